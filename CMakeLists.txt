@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.20...4.0)
+project(bale LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(nanobind CONFIG REQUIRED)
+
+# The parsers are a library of their own, so that including a Python header in one fails to compile.
+file(GLOB_RECURSE parser_sources CONFIGURE_DEPENDS src/core/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS src/core/python/*.cpp)
+list(REMOVE_ITEM parser_sources ${binding_sources})
+
+add_library(parsers STATIC ${parser_sources})
+target_include_directories(parsers PUBLIC src/core)
+target_compile_options(parsers PUBLIC -Wall -Wextra)
+
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_DOMAIN bale NB_SUPPRESS_WARNINGS ${binding_sources})
+target_link_libraries(_core PRIVATE parsers Python::NumPy)
+install(TARGETS _core LIBRARY DESTINATION bale)

@@ -1,0 +1,69 @@
+# Every target sets up what it needs, in .venv and build. The frameworks' environments go to $BALE_PEERS.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+CORE := $(shell find src/core -type f)
+PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
+PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
+CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
+
+.PHONY: demo test lint test-core test-arm interop bench clean
+.NOTPARALLEL:
+
+demo: .venv/.installed
+	$(BIN)/python examples/demo.py
+
+test: lint test-core
+	$(BIN)/pytest -q
+
+lint: .venv/.installed .venv/.test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-core: build/core-tests
+	build/core-tests
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-arm:
+	mkdir -p build
+	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static tests/core/*.cpp $(PARSERS) -o build/core-tests-arm
+	qemu-aarch64 build/core-tests-arm
+
+interop: $(PEERS:%=interop-%)
+
+interop-%: build/wheel/.built
+	scripts/peer $* -m pytest -q interop/$*
+
+bench: bench-tfrecord
+
+bench-tfrecord: build/wheel/.built
+	scripts/peer tensorflow -m benchmarks.tfrecord
+	scripts/peer tensorflow -m benchmarks.tfrecord_package
+
+clean:
+	rm -rf .venv build
+
+.venv/.build-tools: requirements/build.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r $<
+	touch $@
+
+.venv/.test-tools: requirements/test.txt .venv/.build-tools
+	$(BIN)/pip install -q -r $<
+	touch $@
+
+.venv/.installed: pyproject.toml CMakeLists.txt $(CORE) .venv/.build-tools
+	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/editable -e .
+	touch $@
+
+build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py') .venv/.build-tools
+	rm -rf build/wheel
+	$(BIN)/pip wheel -q --no-deps --no-build-isolation -Cbuild-dir=build/editable -w build/wheel .
+	touch $@
+
+build/core-tests: $(wildcard tests/core/*) $(filter-out src/core/python/%,$(CORE))
+	mkdir -p build
+	$(CXX) $(CORE_FLAGS) tests/core/*.cpp $(PARSERS) -o $@

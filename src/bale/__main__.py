@@ -1,0 +1,3 @@
+from bale.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The `bale` command. Results go to stdout and remarks to stderr. Exit status: 0 clean, 1 damage found, 2 failure."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+import bale
+from bale.cli import index, info, repair, show, verify
+from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        emit(f"bale {bale.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Inspect, check and mend machine-learning datasets.
+
+    Exit status: 0 clean, 1 damage found, 2 failure.
+    """
+
+
+def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", UserWarning)
+                warnings.showwarning = lambda message, *place, **more: remark(f"warning: {explain(message)}")
+                status = command(**arguments)
+        except (bale.BaleError, OSError, ValueError, TypeError, IndexError, ImportError, MemoryError) as error:
+            remark(f"error: {explain(error)}")
+            status = DAMAGED if isinstance(error, bale.CorruptError) else FAILED
+        raise typer.Exit(status)
+
+    return run
+
+
+for _command in (info.info, show.show, verify.verify, repair.repair, index.index):
+    app.command()(_with_exit_status(_command))
+
+
+def main() -> None:
+    try:
+        app(prog_name="bale")
+    except Exception:
+        # Python's own status for a crash is 1, which here would mean damaged data.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(FAILED)

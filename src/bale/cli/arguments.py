@@ -1,0 +1,47 @@
+"""Arguments that several commands take."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bale.sizes import parse_size
+
+Sources = Annotated[
+    list[str], typer.Argument(metavar="SOURCE...", help="Files, directories, globs or name@N. - reads standard input.")
+]
+Source = Annotated[str, typer.Argument(help="A file, a directory, a quoted glob or name@N. - reads standard input.")]
+FormatName = Annotated[str | None, typer.Option("--format", help="The source's format, if its bytes do not tell.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
+MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")]
+Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Only these fields.")]
+SchemaText = Annotated[
+    str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, or "infer".')
+]
+
+
+def source_of(sources: list[str] | str) -> Any:
+    if isinstance(sources, str):
+        return sys.stdin.buffer if sources == "-" else sources
+    return [source_of(source) for source in sources]
+
+
+def size_of(text: str) -> int:
+    return int(text) if text.isdecimal() else parse_size(text)
+
+
+def names_in(lists: list[str] | None) -> list[str] | None:
+    return [name for names in lists for name in names.split(",") if name] if lists else None
+
+
+def schema_from(text: str | None) -> Any:
+    if text is None or text == "infer":
+        return text
+    is_inline = text.lstrip().startswith("{")
+    try:
+        return json.loads(text if is_inline else Path(text).expanduser().read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{'--schema' if is_inline else text} is not valid JSON: {error}") from None

@@ -1,0 +1,99 @@
+"""`bale info`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from bale.cli import arguments as common
+from bale.cli.rendering import jsonable, shape_text, summary
+from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
+from bale.dataset.sequence import Dataset
+from bale.jobs.integrity import open_tolerantly
+from bale.jobs.summary import Summary, summarize
+from bale.schema.field import schema_to_json
+from bale.schema.survey import is_text
+from bale.sizes import describe_size
+
+
+def info(
+    sources: common.Sources,
+    schema: Annotated[bool, typer.Option("--schema", help="Print only the inferred schema, as JSON.")] = False,
+    count: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD", help="Tally a field's values. Repeatable.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Look only at this many records.")] = None,
+    format: common.FormatName = None,
+    max_record_size: common.MaxRecordSize = "2GiB",
+    as_json: common.AsJson = False,
+) -> int:
+    """Describe a dataset: its format, size and fields."""
+    options = {"format": format, "max_record_size": common.size_of(max_record_size)}
+    with open_tolerantly(common.source_of(sources), **options) as dataset:
+        with progress_bar() as progress:
+            found = summarize(dataset._limited(0, limit), count or [], progress)
+        if found.undecodable and schema:
+            raise found.undecodable
+        facts = _facts(dataset, found)
+    if schema:
+        emit_json(schema_to_json(found.survey.schema()))
+    elif as_json:
+        emit_json(facts)
+    else:
+        _print(facts, found, is_partial=found.records == limit)
+    if found.undecodable:
+        remark(f"the fields are unknown: {explain(found.undecodable)}")
+    return remark_on(dataset.damage)
+
+
+def _facts(dataset: Dataset, found: Summary) -> dict[str, Any]:
+    shards = dataset._shards.shards
+    # A survey of some records says nothing of the shards after them, and opening those could take long.
+    codecs = dict.fromkeys(shard.compression for shard in shards[:100])
+    total = found.survey.total
+    fields = {
+        "/".join(map(str, path)): {
+            "type": " or ".join(sorted(field.types)) or "None",
+            "shape": field.shape(total),
+            "absent": total - field.present,
+        }
+        for path, field in found.survey.fields.items()
+    }
+    return {
+        "format": dataset.format,
+        "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
+        "shards": len(shards),
+        "bytes": None if dataset._pipe else sum(shard.source.size for shard in shards),
+        "records": found.records,
+        "fields": None if found.undecodable else fields,
+        "metadata": jsonable(dataset.metadata, False),
+        "counts": {
+            path: [{"value": jsonable(value, True), "count": count} for value, count in tally.most_common()]
+            for path, tally in found.tallies.items()
+        },
+        "damage": damage_as_json(dataset.damage),
+    }
+
+
+def _print(facts: dict[str, Any], found: Summary, is_partial: bool) -> None:
+    rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
+    rows += [("shards", f"{facts['shards']:,}")]
+    rows += [] if facts["bytes"] is None else [("size", describe_size(facts["bytes"]))]
+    rows += [("records", f"{found.records:,}{' or more' * is_partial}")]
+    rows += [("metadata", summary(facts["metadata"]))] if facts["metadata"] else []
+    emit_table(rows)
+    if facts["fields"]:
+        emit()
+        emit_table([("field", "type", "shape", ""), *(_field_row(*item) for item in facts["fields"].items())])
+    for path, tally in found.tallies.items():
+        emit()
+        emit_table([(path, "count"), *((_label(value), f"{count:,}") for value, count in tally.most_common())])
+
+
+def _field_row(name: str, field: dict[str, Any]) -> tuple[str, ...]:
+    absence = f"absent from {field['absent']:,}" if field["absent"] else ""
+    return name or "(the record)", field["type"], shape_text(field["shape"]), absence
+
+
+def _label(value: Any) -> str:
+    value = value.decode() if isinstance(value, bytes) and is_text(value) else value
+    return value if isinstance(value, str) and 0 < len(value) <= 100 else summary(value)

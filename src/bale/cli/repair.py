@@ -1,0 +1,27 @@
+"""`bale repair`."""
+
+from typing import Annotated
+
+import typer
+
+from bale.cli import arguments as common
+from bale.cli.reports import print_report
+from bale.cli.terminal import progress_bar
+from bale.jobs.integrity import mend
+
+
+def repair(
+    source: common.Source,
+    dest: Annotated[
+        str | None, typer.Argument(help="Leave it out to finish what a dead writer of SOURCE left.")
+    ] = None,
+    overwrite: common.Overwrite = False,
+    format: common.FormatName = None,
+    max_record_size: common.MaxRecordSize = "2GiB",
+    as_json: common.AsJson = False,
+) -> int:
+    """Save every intact record into a new dataset."""
+    options = {"format": format, "max_record_size": common.size_of(max_record_size), "overwrite": overwrite}
+    with progress_bar() as progress:
+        report = mend(common.source_of(source), dest, options, progress)
+    return print_report(report, f"saved to {dest or source}", as_json)

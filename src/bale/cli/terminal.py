@@ -1,0 +1,79 @@
+"""Printing. Whatever comes from data is escaped, so that it cannot steer the terminal."""
+
+import dataclasses
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from bale.damage import Damage
+from bale.progress import Progress
+
+CLEAN, DAMAGED, FAILED = 0, 1, 2
+
+_ARGUMENT = re.compile(
+    r"(?<= )(raw|overwrite|resume|allow_pickle|format|fields|schema|split|max_record_size|shard_size|protocol)"
+    r"(?:(=\d+)|=True|=)"
+)
+
+
+def escaped(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _print(text: str, stream: TextIO) -> bool:
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
+
+
+def emit(line: str = "") -> bool:
+    """Print one line of results. Returns False if the reader has gone."""
+    return _print(line, sys.stdout)
+
+
+def emit_json(value: Any, indent: int | None = 2) -> bool:
+    return all(emit(line) for line in json.dumps(value, indent=indent, allow_nan=False).split("\n"))
+
+
+def emit_table(rows: Iterable[Sequence[str]], indent: str = "") -> bool:
+    cells = [[escaped(cell) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
+    return all(emit(indent + "  ".join(map(str.ljust, row, widths)).rstrip()) for row in cells)
+
+
+def remark(line: str) -> None:
+    _print(f"bale: {line}", sys.stderr)
+
+
+def explain(error: object) -> str:
+    """An error's text, with the library's advice about arguments reworded for flags."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    text = str(error) or type(error).__name__
+    return _ARGUMENT.sub(lambda found: "--" + found[1].replace("_", "-") + (found[2] or ""), text)
+
+
+def remark_on(damage: list[Damage]) -> int:
+    """Mention skipped damage, and return the exit status that it calls for."""
+    for item in damage:
+        remark(f"damage: {item}")
+    return DAMAGED if damage else CLEAN
+
+
+def damage_as_json(damage: list[Damage]) -> list[dict[str, Any]]:
+    return [dataclasses.asdict(item) for item in damage]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def progress_bar() -> Progress:
+    return Progress(is_shown=sys.stderr.isatty(), delay=0.5)

@@ -1,0 +1,1 @@
+"""Codecs. Nothing is decompressed without a cap on the output."""

@@ -1,0 +1,144 @@
+"""`bale.open`."""
+
+import dataclasses
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from bale.aliases import MAX_RECORD_SIZE
+from bale.damage import DamageLog
+from bale.dataset.discovery import expand, files_in
+from bale.dataset.sequence import Dataset
+from bale.errors import FormatError
+from bale.formats.base import Contents, Format, ReadOptions
+from bale.progress import Progress
+from bale.registry import all_formats, format_named, identify
+from bale.schema.field import Schema, schema_of
+from bale.schema.survey import Survey
+from bale.storage.file_objects import source_of_file
+from bale.storage.places import Place, place_of
+from bale.storage.scratch import Scratch
+from bale.storage.source import Source
+
+
+def open(
+    source: Any,
+    *,
+    format: str | None = None,
+    schema: Mapping[str, Any] | Literal["infer"] | None = None,
+    fields: Iterable[str] | None = None,
+    raw: bool = False,
+    arrays: Literal["numpy", "torch", "stored"] = "numpy",
+    on_damage: Literal["raise", "skip"] = "raise",
+    allow_pickle: bool = False,
+    max_record_size: int = MAX_RECORD_SIZE,
+    cache_dir: str | os.PathLike[str] | None = None,
+    **format_options: Any,
+) -> Dataset:
+    """Open a dataset: a path, a glob, `name@N`, a directory, a binary file object, or a list of these.
+
+    The format and the compression are found from the bytes. Checksums are always verified.
+    """
+    if arrays not in ("numpy", "torch", "stored"):
+        raise ValueError(f'arrays must be "numpy", "torch" or "stored", not {arrays!r}')
+    if on_damage not in ("raise", "skip") and not isinstance(on_damage, DamageLog):
+        raise ValueError(f'on_damage must be "raise" or "skip", not {on_damage!r}')
+    if raw and (schema is not None or fields is not None):
+        raise ValueError("raw=True gives undecoded bytes, so it takes neither schema= nor fields=")
+    if operator.index(max_record_size) < 0:
+        raise ValueError("max_record_size cannot be negative")
+    options = ReadOptions(
+        fields=_checked_fields(fields),
+        raw=raw,
+        arrays=arrays,
+        allow_pickle=allow_pickle,
+        max_record_size=min(max_record_size, 2**60),
+        damage=on_damage if isinstance(on_damage, DamageLog) else DamageLog(skips=on_damage == "skip"),
+        scratch=Scratch(None if cache_dir is None else os.path.expanduser(cache_dir)),
+        extra=format_options,
+    )
+    given = None if schema is None or schema == "infer" else schema_of(schema)
+    found, contents = find_contents(source, None if format is None else format_named(format), options)
+    if schema == "infer":
+        plain = Dataset(found, contents, dataclasses.replace(options, arrays="numpy"), None)
+        plain._check_open(seeks=True)
+        given = infer_schema(plain, Progress())
+    return Dataset(found, contents, options, given)
+
+
+def infer_schema(dataset: Dataset, progress: Progress) -> Schema:
+    batches = dataset._batches_by_bytes(progress, "inferring the schema")
+    return Survey(is_typed=dataset._format.is_typed).add(batches).schema()
+
+
+def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
+    if fields is None:
+        return None
+    paths = (fields,) if isinstance(fields, str) else tuple(fields)
+    if not all(isinstance(path, str) for path in paths):
+        raise TypeError('fields must be names, with nested ones written as "a/b"')
+    return paths
+
+
+def _places(source: Any, damage: DamageLog) -> Iterator[Place | Source]:
+    """Existing files and directories, and open files."""
+    if isinstance(source, Source):
+        yield source
+    elif isinstance(source, str | os.PathLike | Place):
+        place = source if isinstance(source, Place) else place_of(source)
+        yield from [place] if place.exists() else expand(place, damage)
+    elif hasattr(source, "read"):
+        yield source_of_file(source)
+    elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
+        for item in source:
+            yield from _places(item, damage)
+    else:
+        advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
+        raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
+
+
+def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
+    found: list[tuple[Format, Contents]] = []
+    files: list[Source] = []
+
+    def open_files() -> None:
+        if files:
+            chosen = format or identify(files)
+            _check_options(chosen, options)
+            found.append((chosen, chosen.open(files.copy(), options)))
+            files.clear()
+
+    for item in _places(source, options.damage):
+        if isinstance(item, Source):
+            files.append(item)
+        elif not item.is_directory():
+            files.append(item.source())
+        elif laid_out := _discover(item, format, options):
+            open_files()
+            found.append(laid_out)
+        else:
+            files.extend(file.source() for file in files_in(item, options.damage))
+    open_files()
+    if not found:
+        raise ValueError("the list of sources is empty")
+    (first, contents), *others = found
+    for other, more in others:
+        if other is not first:
+            raise FormatError(f"one dataset cannot mix {first.name} and {other.name}", path=more.shards[0].source.name)
+        contents.shards += more.shards
+    return first, contents
+
+
+def _discover(directory: Place, format: Format | None, options: ReadOptions) -> tuple[Format, Contents] | None:
+    for candidate in [format] if format else all_formats():
+        if contents := candidate.discover(directory, options):
+            _check_options(candidate, options)
+            return candidate, contents
+    return None
+
+
+def _check_options(format: Format, options: ReadOptions) -> None:
+    if unknown := options.extra.keys() - set(format.read_options):
+        known = f". Its options are {', '.join(format.read_options)}" if format.read_options else ""
+        raise TypeError(f"reading {format.name} has no option {min(unknown)!r}{known}")

@@ -1,0 +1,77 @@
+"""What bale raises and warns of. Wrong arguments raise `TypeError` or `ValueError` instead."""
+
+from typing import Self
+
+
+class BaleError(Exception):
+    """Bytes that cannot be read, or a value that cannot be stored.
+
+    `path`, `record`, `offset` and `field` say where, as far as that is known. `record` counts from 0 within the file.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        *,
+        path: str | None = None,
+        record: int | None = None,
+        offset: int | None = None,
+        field: str | None = None,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.path = path
+        self.record = record
+        self.offset = offset
+        self.field = field
+
+    def _at(self, path: str | None = None, record: int | None = None, offset: int | None = None) -> Self:
+        """Add the parts of the place that the code which raised could not know."""
+        self.path = path if self.path is None else self.path
+        self.record = record if self.record is None else self.record
+        self.offset = offset if self.offset is None else self.offset
+        return self
+
+    def _within(self, parent: object) -> Self:
+        """Put the name of the enclosing field ahead of the field's path."""
+        self.field = str(parent) if self.field is None else f"{parent}/{self.field}"
+        return self
+
+    def __str__(self) -> str:
+        place = describe_place(self.path, self.record, self.offset, self.field)
+        return f"{place}: {self.cause}" if place else self.cause
+
+
+class FormatError(BaleError):
+    """The bytes are not in the expected format, or use a part of it that bale does not read."""
+
+
+class CorruptError(BaleError):
+    """The bytes are damaged, cut off or missing."""
+
+
+class SchemaError(BaleError):
+    """A value does not fit the schema, or the format that it is written to."""
+
+
+class UnsafeError(BaleError):
+    """Going on would take running code that the data names."""
+
+
+class LimitError(BaleError):
+    """The data exceeds a limit on size, nesting or pixels."""
+
+
+class PrecisionWarning(UserWarning):
+    """Doubles were rounded to float32, because the format or the schema has no wider type."""
+
+
+class DamageWarning(UserWarning):
+    """Damage was skipped, as `on_damage="skip"` asks."""
+
+
+def describe_place(path: str | None, record: int | None, offset: int | None, field: str | None = None) -> str:
+    position = " at ".join(
+        f"{word} {number}" for word, number in (("record", record), ("byte", offset)) if number is not None
+    )
+    return ", ".join(part for part in (path, position, field and f"field {field}") if part)

@@ -1,0 +1,169 @@
+"""What a format supplies. Everything else is written once, above it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bale.aliases import MAX_RECORD_SIZE, Int64s
+from bale.batch.trees import rows_of
+from bale.damage import DamageLog
+from bale.errors import BaleError
+from bale.formats.blocks import Block, Finish
+from bale.formats.probe import Probe
+from bale.storage.places import Place
+from bale.storage.scratch import Scratch
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    fields: tuple[str, ...] | None = None
+    raw: bool = False
+    arrays: str = "numpy"
+    allow_pickle: bool = False
+    max_record_size: int = MAX_RECORD_SIZE
+    damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
+    scratch: Scratch = field(default_factory=Scratch)
+    # The format's own options.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    compression: str | None = None
+    raw: bool = False
+    metadata: Any = None
+    allow_pickle: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Shard(ABC):
+    """The good records of one file. Threads share it, and it pickles. Making one reads nothing."""
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.source, self.options = source, options
+
+    @property
+    def compression(self) -> str | None:
+        return None
+
+    @abstractmethod
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        """The records from `start` on, in order and in bounded memory."""
+
+    @abstractmethod
+    def count(self, up_to: int | None = None) -> int:
+        """How many records there are. Counting may stop early, once it has reached `up_to`."""
+
+    @abstractmethod
+    def take(self, rows: Int64s) -> list[Block]:
+        """The records at `rows`, which ascend and exist."""
+
+    def record(self, row: int, finish: Finish) -> Any:
+        """One record, or `IndexError`."""
+        if row >= self.count(row + 1):
+            raise IndexError("the dataset has no such record")
+        [block] = self.take(np.array([row]))
+        [record] = block.records(finish)
+        return record
+
+    def close(self) -> None:
+        self.source.close()
+
+
+@dataclass
+class Contents:
+    """What a path turned out to hold."""
+
+    shards: list[Shard]
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class Encoder(ABC):
+    """Records into payloads, or `SchemaError`. Apart from the writer, so that a refused record leaves no trace."""
+
+    @abstractmethod
+    def record(self, record: Any) -> Any: ...
+
+    size_of: Callable[[Any], int] = len
+
+    def batch(self, columns: Any, count: int) -> list[Any]:
+        """The payload of every row. An error's `record` is the row."""
+        payloads = []
+        try:
+            for record in rows_of(columns, count):
+                payloads.append(self.record(record))
+        except BaleError as error:
+            raise error._at(record=len(payloads)) from None
+        return payloads
+
+
+class RawEncoder(Encoder):
+    def record(self, record: Any) -> Any:
+        if not isinstance(record, bytes | bytearray | memoryview):
+            raise TypeError(f"with raw=True a record is bytes, not {type(record).__name__}")
+        return bytes(record)
+
+
+class ShardWriter(ABC):
+    """Payloads into one file."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.sink = sink
+
+    @abstractmethod
+    def append(self, payload: Any) -> None: ...
+
+    def flush(self) -> None:
+        self.sink.flush()
+
+    def finish(self) -> None:
+        self.sink.close()
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    # The parts of a file's name, between dots, that mean this format.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    read_options: ClassVar[tuple[str, ...]] = ()
+    write_options: ClassVar[tuple[str, ...]] = ()
+    compressions: ClassVar[tuple[str, ...]] = ()
+    # Whether records keep their types and shapes. If not, a schema can tell more than the records do.
+    is_typed: ClassVar[bool] = True
+    float_dtype: ClassVar[str] = "float64"
+    # Bytes that a record takes beyond its payload.
+    frame_overhead: ClassVar[int] = 0
+    has_checksums: ClassVar[bool] = False
+    holds_metadata: ClassVar[bool] = False
+    # Whether the decoder applies `fields=` itself.
+    selects_fields: ClassVar[bool] = False
+    # Whether a payload means the same in any file of the format, so that it can be copied undecoded.
+    has_portable_payloads: ClassVar[bool] = False
+
+    def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
+        return type(self), ()
+
+    @abstractmethod
+    def sniff(self, probe: Probe) -> bool:
+        """Whether a file's first bytes are this format's."""
+
+    def sniff_damaged(self, probe: Probe) -> bool:
+        """Whether a file that no format recognised is this one, damaged at its start."""
+        return False
+
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        """The dataset in `directory`, if this format has laid it out."""
+        return None
+
+    @abstractmethod
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents: ...
+
+    @abstractmethod
+    def encoder(self, options: WriteOptions) -> Encoder: ...
+
+    @abstractmethod
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter: ...

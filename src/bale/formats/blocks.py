@@ -1,0 +1,106 @@
+"""Blocks: runs of one shard's records that have been read and checked, but not decoded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, Self
+
+from bale.aliases import Buffer, ByteArray, Extents, Int64s
+from bale.errors import BaleError
+
+Finish = Callable[[Any], Any] | None
+
+
+class Decoder(Protocol):
+    """Payloads into records. Threads share it, and it pickles."""
+
+    def record(self, data: Buffer, start: int, end: int) -> Any: ...
+
+    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
+        """The batch of all payloads, or of those that `order` picks. None if there is no way but `collate`."""
+
+
+class RawDecoder:
+    def record(self, data: Buffer, start: int, end: int) -> bytes:
+        return bytes(memoryview(data)[start:end])  # type: ignore[arg-type]
+
+    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> None:
+        return None
+
+
+class Block(ABC):
+    """`numbers` and `offsets` place each record in its file. Past damage that hid the framing, `is_verified` is off."""
+
+    def __init__(self, path: str, numbers: Int64s, offsets: Int64s | None) -> None:
+        self.path, self.numbers, self.offsets = path, numbers, offsets
+        self.is_verified = True
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """About how many bytes the records take."""
+
+    @abstractmethod
+    def _decode(self) -> Iterator[Any]: ...
+
+    def pick(self, rows: slice | Int64s) -> Self:
+        """A block of some of the records."""
+        part = object.__new__(type(self))
+        part.__dict__.update(self.__dict__)
+        part.numbers = self.numbers[rows]
+        part.offsets = None if self.offsets is None else self.offsets[rows]
+        return part
+
+    def records(self, finish: Finish = None) -> Iterator[Any]:
+        """Decode the records one by one and pass each through `finish`. Errors from either get the record's place."""
+        done = 0
+        try:
+            for record in self._decode() if finish is None else map(finish, self._decode()):
+                yield record
+                done += 1
+        except BaleError as error:
+            self.place(error, done)
+            raise
+
+    def place(self, error: BaleError, row: int) -> None:
+        error._at(self.path, int(self.numbers[row]), None if self.offsets is None else int(self.offsets[row]))
+
+    @classmethod
+    def columns(cls, blocks: Sequence[Self], order: Int64s | None) -> Any:
+        """The batch of the blocks' records, or None if there is no way but `collate`."""
+        return None
+
+
+class ByteBlock(Block):
+    """Payloads at `extents` in `data`, which belongs to no one else."""
+
+    def __init__(
+        self, decoder: Decoder, data: ByteArray, extents: Extents, path: str, numbers: Int64s, offsets: Int64s | None
+    ) -> None:
+        super().__init__(path, numbers, offsets)
+        self.decoder, self.data, self.extents = decoder, data, extents
+
+    @property
+    def size(self) -> int:
+        return int(self.extents[-1, 1] - self.extents[0, 0]) if len(self) else 0
+
+    def pick(self, rows: slice | Int64s) -> Self:
+        part = super().pick(rows)
+        part.extents = self.extents[rows].copy()
+        return part
+
+    def payloads(self) -> Iterator[bytes]:
+        return (self.data[start:end].tobytes() for start, end in self.extents.tolist())
+
+    def _decode(self) -> Iterator[Any]:
+        starts, ends = self.extents.T.tolist()
+        return map(self.decoder.record, [self.data.data] * len(starts), starts, ends)
+
+    @classmethod
+    def columns(cls, blocks: Sequence[Self], order: Int64s | None) -> Any:
+        decoder = blocks[0].decoder
+        if any(block.decoder is not decoder for block in blocks):
+            return None
+        return decoder.batch([(block.data, block.extents) for block in blocks], order)

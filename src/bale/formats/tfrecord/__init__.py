@@ -1,0 +1,58 @@
+"""TFRecord, as TensorFlow 2.22 reads and writes it.
+
+A file is frames back to back, perhaps inside one gzip or zlib stream. A frame is a u64 length, a u32 masked CRC-32C of
+that length, the payload, and a u32 masked CRC-32C of the payload, all little-endian. Nothing names the payloads' type.
+"""
+
+from bale import _core
+from bale.compression.streams import compressing
+from bale.formats.base import Contents, Encoder, Format, RawEncoder, ReadOptions, ShardWriter, WriteOptions
+from bale.formats.blocks import RawDecoder
+from bale.formats.probe import Probe
+from bale.formats.tfrecord.decoding import ExampleDecoder
+from bale.formats.tfrecord.encoding import ExampleEncoder
+from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard, begins_with_header, holds_header
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+
+class _FrameWriter(ShardWriter):
+    def append(self, payload: bytes) -> None:
+        if len(payload) < 32 << 10:
+            self.sink.write(_core.tfrecord_frame(payload))
+            return
+        length = len(payload).to_bytes(8, "little")
+        self.sink.write(length + _core.tfrecord_masked_crc(length).to_bytes(4, "little"))
+        self.sink.write(payload)
+        self.sink.write(_core.tfrecord_masked_crc(payload).to_bytes(4, "little"))
+
+
+class TFRecord(Format):
+    name = "tfrecord"
+    suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
+    compressions = ("gzip", "zlib")
+    is_typed = False
+    float_dtype = "float32"
+    frame_overhead = OVERHEAD
+    has_checksums = True
+    selects_fields = True
+    has_portable_payloads = True
+
+    def sniff(self, probe: Probe) -> bool:
+        return begins_with_header(probe.start) or (probe.codec is not None and begins_with_header(probe.content))
+
+    def sniff_damaged(self, probe: Probe) -> bool:
+        return holds_header(probe.head) or holds_header(probe.content)
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
+        return Contents([TFRecordShard(source, options, decoder) for source in sources])
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        return RawEncoder() if options.raw else ExampleEncoder()
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return _FrameWriter(compressing(sink, options.compression))
+
+
+FORMAT = TFRecord()

@@ -1,0 +1,153 @@
+"""Records into Examples. The core reads the common types in place, and the rest are simplified here first."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import MAX_DEPTH, Array
+from bale.batch.ragged import Ragged
+from bale.errors import BaleError, SchemaError
+from bale.formats.base import Encoder
+from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
+from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
+
+_WAY_OUT = "Write a .bale file, or drop the field"
+
+
+def _is_sequence_example(record: Mapping[Any, Any]) -> bool:
+    if len(record) != 2:
+        return False
+    return isinstance(record.get("context"), Mapping) and isinstance(record.get("feature_lists"), Mapping)
+
+
+def _as_dict(value: Any) -> dict[Any, Any] | None:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value) if isinstance(value, Mapping) else None
+
+
+def _flatten(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if not isinstance(name, str):
+            raise SchemaError(f"TFRecord names must be text, not {name!r}")
+        if isinstance(value, Mapping) and value and prefix.count("/") < MAX_DEPTH:
+            yield from _flatten(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value
+
+
+class _Simplifier:
+    """Turns a value into one that the core can read in place."""
+
+    def __init__(self) -> None:
+        self.narrowed = PrecisionLog("the only floating type in TFRecord")
+
+    def __call__(self, value: Any, path: str) -> Any:
+        try:
+            return self._simplify(value, path)
+        except BaleError as error:
+            raise error._within(path) from None
+
+    def _simplify(self, value: Any, path: str) -> Any:
+        if is_tensor(value):
+            value = tensor_to_array(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return self._from_array(value, path)
+        if isinstance(value, bytearray | memoryview):
+            return bytes(value)
+        if isinstance(value, float):
+            return float(value)
+        if isinstance(value, list | tuple | range):
+            return self._from_list(value, path)
+        if (fields := _as_dict(value)) is not None:
+            return fields
+        raise SchemaError(f"TFRecord cannot hold a value of type {type(value).__name__}. {_WAY_OUT}")
+
+    def _from_array(self, value: Any, path: str) -> Any:
+        if hasattr(value, "mask"):
+            raise SchemaError("TFRecord cannot hold a masked array. Fill it first")
+        array = np.asarray(value)
+        if array.dtype.kind in "SUOT":
+            return self._from_list(array.ravel().tolist(), path)
+        return self.numbers(array, path)
+
+    def numbers(self, array: Array, path: str) -> Array:
+        if not is_number_dtype(array.dtype) or array.dtype.kind == "c":
+            raise SchemaError(f"TFRecord cannot hold {array.dtype.name} values. {_WAY_OUT}")
+        dtype = np.dtype(np.int64 if array.dtype.kind in "biu" else np.float32)
+        return np.require(cast_exactly(array, dtype, partial(self.narrowed, path)), requirements=["C", "A"])
+
+    def _from_list(self, items: Any, path: str) -> Any:
+        flat = list(items)
+        for _ in range(32):
+            if not flat or not all(isinstance(item, list | tuple) for item in flat):
+                break
+            if len(set(map(len, flat))) > 1:
+                raise SchemaError(f"TFRecord cannot hold nested lists that differ in length. {_WAY_OUT}")
+            flat = [item for inner in flat for item in inner]
+        types = set(map(type, flat))
+        if all(issubclass(kind, bytes | str | bytearray | memoryview) for kind in types):
+            return [item if isinstance(item, bytes | str) else bytes(item) for item in flat]
+        if not types <= {int, float, bool}:
+            flat = [tensor_to_array(item) if is_tensor(item) else item for item in flat]
+            for item in flat:
+                if not isinstance(item, int | float | np.ndarray | np.generic) or hasattr(item, "mask"):
+                    held = f"a list of {' and '.join(sorted(kind.__name__ for kind in types))} values"
+                    raise SchemaError(f"TFRecord cannot hold {held}. {_WAY_OUT}")
+        numbers = self.numbers(array_of_numbers(flat), path)
+        if numbers.dtype == np.float32 and any(issubclass(kind, int | np.integer) for kind in types):
+            for item, stored in zip(flat, numbers.tolist(), strict=True):
+                if isinstance(item, int | np.integer) and item != stored:
+                    raise SchemaError(f"the integer {item} would be rounded among the float32 values beside it")
+        return numbers
+
+
+class ExampleEncoder(Encoder):
+    def __init__(self) -> None:
+        self._simplify = _Simplifier()
+        self._core = _core.ExampleEncoder(self._simplify, self._simplify.narrowed)
+
+    def record(self, record: Any) -> bytes:
+        fields = record if type(record) is dict else _as_dict(record)
+        if fields is None:
+            advice = " Pass raw=True to write payloads as they are" if isinstance(record, bytes) else ""
+            raise SchemaError(f"a TFRecord record is a dict of fields, not a {type(record).__name__}.{advice}")
+        if not _is_sequence_example(fields):
+            return self._core.example(fields)
+        lists = {}
+        for name, steps in _flatten(fields["feature_lists"]):
+            path = f"feature_lists/{name}"
+            if name in lists:
+                raise SchemaError("two fields have this name once nested dicts are flattened. Rename one", field=path)
+            is_steps = isinstance(steps, list | tuple | Ragged) or getattr(steps, "ndim", 0) > 0
+            if not is_steps and steps is not None:
+                raise SchemaError(f"a feature list is a list of steps, not a {type(steps).__name__}", field=path)
+            lists[name] = steps
+        present = {name: list(steps) for name, steps in lists.items() if steps is not None}
+        return self._core.sequence_example(dict(fields["context"]), present)
+
+    def batch(self, columns: Any, count: int) -> list[Any]:
+        if isinstance(columns, Mapping) and not _is_sequence_example(columns):
+            # After an error, going row by row finds the record to name.
+            with contextlib.suppress(BaleError):
+                sources = [self._source(name, column, count) for name, column in _flatten(columns)]
+                if None not in sources:
+                    return self._core.rows(sources, count)
+        return super().batch(columns, count)
+
+    def _source(self, name: str, column: Any, count: int) -> tuple[str, Any, Any] | None:
+        """A column as the core takes it, unless it has to be taken apart into rows."""
+        if isinstance(column, list):
+            return name, column, None
+        is_ragged = isinstance(column, Ragged)
+        values, offsets = (column.values, column.offsets) if is_ragged else (column, np.arange(count + 1))
+        values = tensor_to_array(values) if is_tensor(values) else values
+        if type(values) is not np.ndarray or not is_number_dtype(values.dtype):
+            return None
+        return name, self._simplify.numbers(values, name), np.asarray(offsets, np.int64) * math.prod(values.shape[1:])

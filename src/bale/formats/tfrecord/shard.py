@@ -1,0 +1,174 @@
+"""Finding the frames of one file, and finding them again after damage."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from bale import _core
+from bale.aliases import ByteArray, Extents
+from bale.errors import FormatError, LimitError
+from bale.formats.base import ReadOptions
+from bale.formats.blocks import ByteBlock, Decoder
+from bale.formats.probe import Probe, resemblance
+from bale.formats.scanned import ScannedShard
+from bale.storage.source import Source
+from bale.storage.window import CHUNK_SIZE, Window
+
+HEADER_SIZE = 12
+OVERHEAD = 16
+_ANY_LENGTH = 2**40
+
+
+def begins_with_header(data: bytes | ByteArray) -> bool:
+    return _core.tfrecord_declared_length(data) is not None
+
+
+def holds_header(data: bytes | ByteArray) -> bool:
+    return _core.tfrecord_find_header(data, _ANY_LENGTH) is not None
+
+
+class TFRecordShard(ScannedShard):
+    margins = (HEADER_SIZE, OVERHEAD - HEADER_SIZE)
+
+    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
+        super().__init__(source, options)
+        self._decoder = decoder
+
+    @property
+    def decoder(self) -> Decoder:
+        return self._decoder
+
+    @cached_property
+    def stream_codec(self) -> str | None:
+        # A plain file's first length can spell a codec's magic, so its checksum is asked first.
+        probe = Probe(self.source)
+        if begins_with_header(probe.start) or probe.codec is None:
+            return None
+        return probe.codec if probe.content or not holds_header(probe.head) else None
+
+    def _scan(self, window: Window) -> Iterator[ByteBlock]:
+        limit = self.options.max_record_size
+        number, is_verified = 0, True
+        while window.fill(HEADER_SIZE) or len(window) or window.breakage:
+            extents, end = _core.tfrecord_scan_frames(window.data, limit)
+            if end:
+                block = self._block(window, extents, number)
+                block.is_verified = is_verified
+                number += len(block)
+                window.advance(end)
+                yield block
+                if not window.fill(HEADER_SIZE):
+                    continue
+            length = _core.tfrecord_declared_length(window.data)
+            if length is None:
+                lost = (
+                    self._pass_bad_header(window, number)
+                    if len(window) >= HEADER_SIZE
+                    else self._pass_cut(window, number)
+                )
+            elif not window.may_hold(length + OVERHEAD):
+                lost = self._pass_cut(window, number)
+            elif length > limit:
+                cause = f"the record has {length} bytes, which is more than max_record_size={limit}"
+                raise LimitError(cause, path=self.source.name, record=number, offset=window.offset)
+            elif end or len(window) < length + OVERHEAD:
+                if window.fill(length + OVERHEAD):
+                    continue
+                lost = self._pass_cut(window, number)
+            else:
+                lost = self._pass_bad_payload(window, number, length + OVERHEAD)
+            number += 1 if lost is None else lost
+            is_verified &= lost is not None
+
+    # Each of these reports damage and moves past it. It returns the number of records lost, if that is certain.
+
+    def _pass_cut(self, window: Window, number: int) -> int | None:
+        start, breakage, is_inside = window.offset, window.breakage, len(window) > 0
+        cause = breakage or "the file is cut off inside this record"
+        if start == 0 and (looks := resemblance(window.data[:HEADER_SIZE].tobytes())):
+            cause = self._foreign(looks)
+        if not self.options.damage.skips:
+            self._report(cause, start, None, number, None)
+        window.skip_to_end()
+        self._report(cause, start, window.offset, number, None)
+        window.resume()
+        return None if is_inside or window.fill(1) else 0
+
+    def _pass_bad_payload(self, window: Window, number: int, size: int) -> int | None:
+        start, cause = window.offset, "the record's checksum does not match"
+        if not self.options.damage.skips:
+            self._report(cause, start, start + size, number, 1)
+        # If bytes were dropped or inserted, the length no longer leads to the next record.
+        is_astray = window.fill(size + HEADER_SIZE) and not begins_with_header(window.data[size:])
+        if is_astray and holds_header(window.data[1 : size + HEADER_SIZE]):
+            self._find_next_frame(window)
+            self._report(cause, start, window.offset, number, None)
+            return None
+        window.advance(size)
+        self._report(cause, start, window.offset, number, 1)
+        return 1
+
+    def _pass_bad_header(self, window: Window, number: int) -> int | None:
+        start = window.offset
+        window.fill(1024)
+        head = window.data[:4096].tobytes()
+        cause = (
+            "the record's length is damaged" if any(head[:HEADER_SIZE]) else "there are zeros where a record should be"
+        )
+        if start == 0 and (looks := resemblance(head)):
+            cause = self._foreign(looks)
+        if not self.options.damage.skips:
+            self._report(cause, start, None, number, None)
+        # If only the length's checksum was hit, the payload's checksum vouches for the length.
+        size = int.from_bytes(head[:8], "little") + OVERHEAD
+        if size <= min(self.options.max_record_size, 64 << 20) and window.may_hold(size) and window.fill(size):
+            frame = window.data[:size]
+            if _core.tfrecord_masked_crc(frame[HEADER_SIZE:-4]) == int.from_bytes(frame[-4:].tobytes(), "little"):
+                window.advance(size)
+                self._report(cause, start, window.offset, number, 1)
+                return 1
+        self._find_next_frame(window)
+        self._report(cause, start, window.offset, number, None)
+        return None
+
+    def _foreign(self, looks: str) -> str:
+        cause = f"this is not a TFRecord file. It looks like {looks}"
+        if not self.options.damage.skips:
+            raise FormatError(cause, path=self.source.name)
+        return cause
+
+    def _find_next_frame(self, window: Window) -> None:
+        """Move to the next place where both checksums hold, or to the end."""
+        start, checked = window.offset, 0
+        window.advance(1)
+        while window.fill(OVERHEAD):
+            at = _core.tfrecord_find_header(window.data, self.options.max_record_size)
+            window.advance(len(window) - HEADER_SIZE + 1 if at is None else at)
+            if at is None:
+                continue
+            size = (_core.tfrecord_declared_length(window.data) or 0) + OVERHEAD
+            is_whole = window.may_hold(size) and window.fill(size)
+            if is_whole and _core.tfrecord_is_frame(window.data[:size]):
+                return
+            # A file full of headers that claim long payloads must not take quadratic time.
+            checked += size if is_whole else 0
+            window.advance(size if is_whole and checked > 16 * (window.offset - start + size) else 1)
+        window.advance(len(window))
+
+    def _scan_extents(self) -> Iterator[Extents]:
+        offset, size, step = 0, self.source.size, CHUNK_SIZE
+        while offset < size:
+            data = self.source.read(offset, min(size, offset + step))
+            extents, end = _core.tfrecord_scan_headers(data, self.options.max_record_size)
+            if end == 0:
+                return
+            yield extents + offset
+            offset += end
+            # Hopping from header to header beats reading large payloads, unless each read is a round trip.
+            step = HEADER_SIZE if end // len(extents) > 32 << 10 and not self.source.is_remote else CHUNK_SIZE
+
+    def _first_damaged(self, data: ByteArray, extents: Extents) -> int | None:
+        found, end = _core.tfrecord_scan_frames(data, self.options.max_record_size)
+        if end == len(data) and found.tobytes() == extents.tobytes():
+            return None
+        differing = (found[: len(extents)] != extents[: len(found)]).any(axis=1).nonzero()[0]
+        return int(differing[0]) if len(differing) else len(found)

@@ -1,0 +1,1 @@
+"""Work on whole datasets, written once for every format."""

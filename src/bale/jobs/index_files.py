@@ -1,0 +1,54 @@
+"""The index files of DALI and the `tfrecord` package: a line with each frame's offset and size."""
+
+from dataclasses import dataclass
+
+from bale.dataset.opening import open as open_dataset
+from bale.formats.blocks import ByteBlock
+from bale.progress import Progress
+from bale.storage.places import Place, place_of
+
+
+@dataclass(frozen=True)
+class IndexFile:
+    shard: str
+    path: str
+    records: int
+    is_compressed: bool
+
+
+def write_index_files(
+    source: str, dest: str | None, suffix: str, overwrite: bool, progress: Progress
+) -> list[IndexFile]:
+    """Index each shard, checking every record on the way."""
+    written = []
+    with open_dataset(source, format="tfrecord", raw=True) as dataset:
+        shards = dataset._shards.shards
+        inputs = [place_of(shard.source.name) for shard in shards]
+        places = _index_places(inputs, dest, suffix)
+        if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(
+            places
+        ):
+            raise ValueError("an index would replace a shard, or another index. Choose other names")
+        for place in places:
+            if place.exists() and not overwrite:
+                raise FileExistsError(f"{place} exists. Pass overwrite=True to replace it")
+        progress.restart("indexing")
+        for shard, place in zip(shards, places, strict=True):
+            text, count = bytearray(), 0
+            for block in shard.blocks():
+                assert isinstance(block, ByteBlock)
+                assert block.offsets is not None
+                sizes = block.extents[:, 1] - block.extents[:, 0] + dataset._format.frame_overhead
+                text += b"".join(b"%d %d\n" % line for line in zip(block.offsets.tolist(), sizes.tolist(), strict=True))
+                count += len(block)
+                progress.advance(len(block), block.size)
+            place.write_bytes(bytes(text))
+            written.append(IndexFile(shard.source.name, str(place), count, shard.compression is not None))
+    return written
+
+
+def _index_places(shards: list[Place], dest: str | None, suffix: str) -> list[Place]:
+    given = None if dest is None else place_of(dest)
+    if dest and given and len(shards) == 1 and not given.is_directory() and not dest.endswith("/"):
+        return [given]
+    return [(given or shard.parent) / (shard.name.removesuffix(".tfrecord") + suffix) for shard in shards]

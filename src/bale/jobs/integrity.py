@@ -1,0 +1,141 @@
+"""`verify` and `repair`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from bale.damage import Damage, DamageLog
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import Dataset
+from bale.formats.blocks import Block, ByteBlock
+from bale.progress import Progress
+from bale.registry import format_by_suffix, format_named
+from bale.storage.places import Place, place_of
+from bale.storage.staging import Staging, staging_place
+from bale.writer.output import Output, followed
+from bale.writer.part import PartWriter
+from bale.writer.target import target_of
+from bale.writer.writing import Writer
+
+
+@dataclass
+class Report:
+    """`records` counts the good records. `unverified` counts those among them that were found by scanning past damage,
+    in a format that cannot tell them from look-alikes inside a lost record.
+    """
+
+    records: int = 0
+    damage: list[Damage] = field(default_factory=list)
+    unverified: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+
+def verify(source: Any, **options: Any) -> Report:
+    """Read all of a dataset and report its damage. `options` are those of `bale.open`."""
+    return check(source, options, Progress())
+
+
+def repair(
+    source: Any, dest: Any = None, *, format: str | None = None, overwrite: bool = False, **options: Any
+) -> Report:
+    """Write every good record of `source` to `dest`, and report what was lost.
+
+    If a writer of `source` died, its records are the ones saved. Leave `dest` out to finish `source` itself.
+    `format` is that of `source`. `options` are `max_record_size` and those of `Writer`.
+    """
+    return mend(source, dest, {"format": format, "overwrite": overwrite, **options}, Progress())
+
+
+def open_tolerantly(source: Any, **options: Any) -> Dataset:
+    """A dataset that skips damage without warnings, for callers that report it themselves."""
+    return open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)})
+
+
+def _good_blocks(dataset: Dataset, report: Report, progress: Progress, label: str) -> Iterator[Block]:
+    for block in dataset._tracked_blocks(progress, label):
+        report.records += len(block)
+        report.unverified += 0 if block.is_verified else len(block)
+        yield block
+    report.damage = dataset.damage
+    if not dataset._format.has_checksums:
+        report.notes.append(f"{dataset.format} has no checksums, so a changed value inside a record goes unnoticed")
+
+
+def check(source: Any, options: dict[str, Any], progress: Progress) -> Report:
+    report = Report()
+    with open_tolerantly(source, **options) as dataset:
+        for _ in _good_blocks(dataset, report, progress, "verifying"):
+            pass
+    return report
+
+
+def mend(source: Any, dest: Any, options: dict[str, Any], progress: Progress) -> Report:
+    reading: dict[str, Any] = {name: options.pop(name) for name in ("format", "max_record_size") if name in options}
+    place = followed(place_of(source)) if isinstance(source, str | os.PathLike) else None
+    if place and staging_place(place).exists():
+        staging = Staging(place)
+        try:
+            if staging.finish_commit():
+                if dest is None:
+                    return check(place, reading, progress)
+            elif staging.is_precious or not place.exists():
+                return _rescue(staging, dest, reading, options, progress)
+        finally:
+            staging.release()
+    if dest is None:
+        raise ValueError("repair needs a dest, since no interrupted writer is waiting to be finished")
+    return _rewrite(source, dest, reading, options, progress)
+
+
+def _rescue(
+    staging: Staging, dest: Any, reading: dict[str, Any], writing: dict[str, Any], progress: Progress
+) -> Report:
+    description, shards = staging.description, staging.shards()
+    if not description or not shards:
+        staging.discard()
+        raise FileNotFoundError(f"{staging.dest}: its writer died before it had written anything")
+    reading["format"] = description["target"]["format"]
+    if dest is not None and not (isinstance(dest, str | os.PathLike) and _is_same(place_of(dest), staging.dest)):
+        report = _rewrite(shards, dest, reading, writing, progress)
+        staging.discard()
+        return report
+    is_raw = format_named(reading["format"]).has_portable_payloads
+    with open_tolerantly(shards, arrays="stored", **reading) as dataset:
+        target = target_of("", raw=is_raw, metadata=dataset.metadata, **description["target"])
+        output = Output(staging, target, description["overwrite"] or writing["overwrite"])
+        output.check_vacancy()
+        part = output.part("repaired")
+        try:
+            report = _copy(dataset, part, is_raw, progress)
+            output.commit(part.finish())
+        finally:
+            part.abandon()
+    return report
+
+
+def _is_same(left: Place, right: Place) -> bool:
+    return left.canonical == right.canonical
+
+
+def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str, Any], progress: Progress) -> Report:
+    named = format_by_suffix(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else None
+    with open_tolerantly(source, arrays="stored", **reading) as dataset:
+        format = named or dataset._format
+        is_raw = format is dataset._format and format.has_portable_payloads
+        if format.holds_metadata:
+            writing.setdefault("metadata", dataset.metadata)
+        with Writer(dest, format=format.name, raw=is_raw, **writing) as writer:
+            return _copy(dataset, writer._part, is_raw, progress)
+
+
+def _copy(dataset: Dataset, part: PartWriter, is_raw: bool, progress: Progress) -> Report:
+    report = Report()
+    for block in _good_blocks(dataset, report, progress, "repairing"):
+        for record in block.payloads() if is_raw and isinstance(block, ByteBlock) else block.records():
+            part.write(record)
+    return report

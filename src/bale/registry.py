@@ -1,0 +1,68 @@
+"""Which format a name or some bytes mean."""
+
+import importlib
+from collections.abc import Iterator
+
+from bale.errors import FormatError
+from bale.formats.base import Format
+from bale.formats.probe import Probe, resemblance
+from bale.storage.shard_names import parse_shard_name
+from bale.storage.source import Source
+
+# In the order of sniffing: the stronger a format's signature, the earlier it stands.
+_MODULES = {"tfrecord": "tfrecord"}
+
+_CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"} | {
+    "lz4": "lz4",
+    "bz2": "bz2",
+    "xz": "lzma",
+    "lzma": "lzma",
+}
+
+
+def format_named(name: str) -> Format:
+    if name not in _MODULES:
+        raise ValueError(f"there is no format named {name!r}. The formats are {', '.join(_MODULES)}")
+    return importlib.import_module(f"bale.formats.{_MODULES[name]}").FORMAT  # type: ignore[no-any-return]
+
+
+def all_formats() -> Iterator[Format]:
+    return map(format_named, _MODULES)
+
+
+def suffixes_of(name: str) -> list[str]:
+    """The parts of a file's name after each dot, the last first, without any shard number."""
+    name = name.rpartition("/")[2]
+    if shard := parse_shard_name(name):
+        name = shard.stem + shard.suffix
+    return name.lower().split(".")[:0:-1]
+
+
+def format_by_suffix(name: str) -> Format | None:
+    matches = (format for suffix in suffixes_of(name) for format in all_formats() if suffix in format.suffixes)
+    return next(matches, None)
+
+
+def codec_by_suffix(name: str) -> str | None:
+    return next((_CODEC_SUFFIXES[suffix] for suffix in suffixes_of(name) if suffix in _CODEC_SUFFIXES), None)
+
+
+def identify(sources: list[Source]) -> Format:
+    """The format of the first file that holds anything. Only empty or damaged files are judged by their name."""
+    for source in sources:
+        probe = Probe(source)
+        for format in all_formats():
+            if probe.start and format.sniff(probe):
+                return format
+        if probe.is_empty:
+            continue
+        looks = resemblance(probe.head) or resemblance(probe.content)
+        if looks is None:
+            found = next((format for format in all_formats() if format.sniff_damaged(probe)), None)
+            if found := found or format_by_suffix(source.name):
+                return found
+        cause = f"it looks like {looks}" if looks else "pass format= if it is one, and damaged at its start"
+        raise FormatError(f"this is in no format that bale reads: {cause}", path=source.name)
+    if found := format_by_suffix(sources[0].name):
+        return found
+    raise FormatError("the file is empty, and its name tells no format. Pass format=", path=sources[0].name)

@@ -1,0 +1,1 @@
+"""Types and shapes for formats that lack them."""

@@ -1,0 +1,1 @@
+"""Bytes from and to files, pipes and object stores."""

@@ -1,0 +1,130 @@
+"""Sources that the caller opened: file objects, pipes and bytes in memory."""
+
+import io
+import os
+from typing import Any, NoReturn
+
+from bale.aliases import Buffer
+from bale.storage.source import Source, Stream
+from bale.threads import Lock
+
+
+def source_of_file(file: Any) -> Source:
+    """Wrap a binary file object, from its current position on. It is never closed here."""
+    if isinstance(file, io.TextIOBase):
+        raise TypeError('the file is open in text mode. Open it with "rb"')
+    name = getattr(file, "name", None)
+    name = name if isinstance(name, str) else f"<{type(file).__name__}>"
+    is_seekable = hasattr(file, "seekable") and file.seekable()
+    return _SeekableFile(file, name) if is_seekable else Pipe(file, name)
+
+
+def _read_into(file: Any, buffer: memoryview) -> int:
+    # `read1` returns what has arrived, so the records of a slow pipe are not held back.
+    is_buffered = isinstance(file, io.BufferedReader)
+    data = file.read1(len(buffer)) if is_buffered else file.read(len(buffer))
+    if data is None:
+        raise BlockingIOError("bale cannot read from a non-blocking file")
+    buffer[: len(data)] = data
+    return len(data)
+
+
+class Memory(Source):
+    def __init__(self, data: Buffer, name: str = "<bytes>") -> None:
+        self.name = name
+        self._data = data
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        part = memoryview(self._data)[offset : offset + len(buffer)]  # type: ignore[arg-type]
+        buffer[: len(part)] = part
+        return len(part)
+
+
+class _SeekableFile(Source):
+    def __init__(self, file: Any, name: str) -> None:
+        self.name = name
+        self._file = file
+        self._lock = Lock()
+        self._start: int = file.tell()
+        file.seek(0, os.SEEK_END)
+        self._size: int = file.tell() - self._start
+        file.seek(self._start)
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
+            # A forked child shares the file's position with its parent, so that must not be used.
+            return os.preadv(self._file.fileno(), [buffer[: 1 << 30]], self._start + offset)
+        with self._lock:
+            self._file.seek(self._start + offset)
+            return _read_into(self._file, buffer)
+
+
+class Pipe(Source):
+    """Bytes that can be read once."""
+
+    is_pipe = True
+
+    def __init__(self, file: Any, name: str, *, owns_file: bool = False) -> None:
+        self.name = name
+        self._file = file
+        self._owns_file = owns_file
+        self._peeked = b""
+        self._is_used = False
+
+    def refuse(self) -> NoReturn:
+        raise TypeError(f"{self.name} is a pipe, which can only be iterated, and only once. Save it to a file first")
+
+    def __reduce__(self) -> NoReturn:
+        self.refuse()
+
+    def __del__(self) -> None:
+        self.close()
+
+    @property
+    def size(self) -> int:
+        self.refuse()
+
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        self.refuse()
+
+    def close(self) -> None:
+        if self._owns_file:
+            self._file.close()
+
+    def peek(self, size: int) -> bytes:
+        if self._is_used:
+            self.refuse()
+        while len(self._peeked) < size:
+            more = bytearray(size - len(self._peeked))
+            count = _read_into(self._file, memoryview(more))
+            if count == 0:
+                break
+            self._peeked += more[:count]
+        return self._peeked[:size]
+
+    def stream(self, offset: int = 0) -> Stream:
+        if self._is_used or offset:
+            self.refuse()
+        self._is_used = True
+        return _PipeStream(self._file, self._peeked)
+
+
+class _PipeStream:
+    def __init__(self, file: Any, peeked: bytes) -> None:
+        self._file = file
+        self._peeked = peeked
+
+    def read_into(self, buffer: memoryview) -> int:
+        if not self._peeked:
+            return _read_into(self._file, buffer)
+        part, self._peeked = self._peeked[: len(buffer)], self._peeked[len(buffer) :]
+        buffer[: len(part)] = part
+        return len(part)

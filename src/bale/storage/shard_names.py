@@ -1,0 +1,74 @@
+"""Numbered sets of shards: `train-00003-of-00010.tfrecord`, which `train@10.tfrecord` stands for."""
+
+import re
+from typing import NamedTuple
+
+_NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL | re.ASCII)
+_WHOLE_SET = re.compile(r"(.*)@(\d+|\*)((?:\..*)?)", re.DOTALL | re.ASCII)
+
+
+class ShardName(NamedTuple):
+    stem: str
+    number: int
+    total: int
+    suffix: str
+    width: int = 5
+
+    def __str__(self) -> str:
+        width = max(self.width, len(str(self.total))) if self.width >= 5 else self.width
+        return f"{self.stem}-{self.number:0{width}}-of-{self.total:0{width}}{self.suffix}"
+
+
+def parse_shard_name(name: str) -> ShardName | None:
+    found = _NUMBERED.fullmatch(name)
+    return ShardName(found[1], int(found[2]), int(found[3]), found[4], len(found[2])) if found else None
+
+
+def names_whole_set(name: str) -> bool:
+    return _WHOLE_SET.fullmatch(name) is not None
+
+
+def members_of(name: str, siblings: list[str]) -> list[str]:
+    """The shards among `siblings` that `name` stands for, be it `train@10.tfrecord` or plain `train.tfrecord`."""
+    whole_set = _WHOLE_SET.fullmatch(name)
+
+    def belongs(shard: ShardName | None) -> bool:
+        if shard is None:
+            return False
+        if whole_set is None:
+            return shard.stem + shard.suffix == name
+        stem, total, suffix = whole_set.groups()
+        is_named = (shard.stem, shard.suffix) == (stem, suffix) or shard.stem + shard.suffix == stem + suffix
+        return is_named and (total == "*" or int(total) == shard.total)
+
+    return sorted((sibling for sibling in siblings if belongs(parse_shard_name(sibling))), key=natural_order)
+
+
+def missing_members(names: list[str]) -> list[str]:
+    """The shards that the numbered sets among `names` lack. Of a set with many gaps, only the first are given."""
+    sets: dict[ShardName, set[int]] = {}
+    for shard in filter(None, map(parse_shard_name, names)):
+        sets.setdefault(shard._replace(number=0, width=min(shard.width, 5)), set()).add(shard.number)
+    missing = []
+    for shard, numbers in sets.items():
+        first = int(0 not in numbers and shard.total in numbers)  # terf counts from 1
+        expected = range(first, first + min(shard.total, len(numbers) + 1000))
+        missing += [str(shard._replace(number=number)) for number in expected if number not in numbers]
+    return missing
+
+
+def rival_members(names: list[str]) -> tuple[str, str] | None:
+    """Two shards that have one name but different totals, as two runs of one job leave behind."""
+    seen: dict[tuple[str, str], tuple[int, str]] = {}
+    for name in names:
+        if shard := parse_shard_name(name):
+            total, first = seen.setdefault((shard.stem, shard.suffix), (shard.total, name))
+            if total != shard.total:
+                return first, name
+    return None
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `part-2` before `part-10`."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

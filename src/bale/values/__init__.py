@@ -1,0 +1,1 @@
+"""What a record holds besides built-in values."""

@@ -1,0 +1,73 @@
+"""Changes of dtype that keep every value."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import Array
+from bale.errors import PrecisionWarning, SchemaError
+from bale.values.tensors import is_number_dtype
+
+
+class PrecisionLog:
+    """Warns once for each field in which doubles were rounded."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+        self._fields: set[str] = set()
+
+    def __call__(self, field: str) -> None:
+        if field not in self._fields:
+            self._fields.add(field)
+            warnings.warn(f"field {field}: doubles were rounded to float32, {self._reason}", PrecisionWarning, 3)
+
+
+def cast_exactly(array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None]) -> Array:
+    """`array` as `dtype`, or `SchemaError` if a value would change. Rounding to float32 only calls `narrowed`."""
+    if array.dtype == dtype:
+        return array
+    if not is_number_dtype(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):
+        raise SchemaError(f"expected {dtype.name} numbers, got {array.dtype.name}")
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype)
+        if np.can_cast(array.dtype, dtype) and (array.dtype.kind not in "iu" or array.itemsize < dtype.itemsize):
+            return cast
+        returned = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
+        # Casting back undoes a wrap-around and a saturation, so the values themselves are compared too.
+        changed = ((returned != array) | (cast.astype(np.complex128) != array.astype(np.complex128))) & (
+            (array == array) | (cast == cast)
+        )
+        if dtype.kind in "iu" and array.dtype.kind == "f":
+            changed |= array >= float(np.iinfo(dtype).max + 1)
+        if array.dtype.kind in "iu" and dtype.kind == "f":
+            changed |= cast.astype(np.float64) >= float(np.iinfo(array.dtype).max + 1)
+    if not changed.any():
+        return cast
+    if dtype == np.float32 and array.dtype.kind == "f":
+        changed &= np.isinf(cast)
+        if not changed.any():
+            narrowed()
+            return cast
+    raise SchemaError(f"{array[changed].flat[0]} does not fit {dtype.name}")
+
+
+def array_of_numbers(values: Any) -> Array:
+    """Python or NumPy numbers, in lists nested to any depth, as an array that holds each exactly."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise SchemaError("the nested lists differ in length, so they make no array") from None
+    # NumPy makes floats of integers that stand beside floats, or that no one integer type holds.
+    if array.dtype == object or (array.dtype.kind in "fc" and (np.abs(array.real) >= np.float64(2**53)).any()):
+        items = list(np.asarray(values, object).flat)
+        for item in items:
+            if not isinstance(item, int | float | complex | np.number | np.bool_):
+                raise SchemaError(f"expected numbers, got {type(item).__name__}")
+        integers = [int(item) for item in items if isinstance(item, int | np.integer)]
+        if array.dtype == object or len(integers) == len(items) or any(float(item) != item for item in integers):
+            raise SchemaError("an integer is too large to be held exactly among the other numbers")
+    if not is_number_dtype(array.dtype):
+        raise SchemaError("expected numbers only")
+    return array

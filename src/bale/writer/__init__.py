@@ -1,0 +1,1 @@
+"""Output as independent parts and then one commit."""

@@ -1,0 +1,93 @@
+"""A dataset on its way to a name: the checks before, and the commit after."""
+
+import os
+from typing import Any
+
+from bale.storage.places import LocalPlace, Place
+from bale.storage.shard_names import ShardName, members_of, names_whole_set
+from bale.storage.staging import Staging
+from bale.writer.part import PartWriter, StagedShard
+from bale.writer.target import Target
+
+
+def followed(dest: Place) -> Place:
+    """What `dest` links to. Renaming onto a link would replace the link and leave the data behind it stale."""
+    return LocalPlace(dest.canonical) if isinstance(dest, LocalPlace) and os.path.islink(dest.path) else dest
+
+
+def files_under(dest: Place) -> list[str]:
+    """The names in the parent of `dest` that make up the dataset there now, the first shard first."""
+    return [dest.name] * dest.exists() + members_of(dest.name, dest.parent.names())
+
+
+class Output:
+    """Holds the staging directory from the start until `commit` or `abandon`."""
+
+    def __init__(self, staging: Staging, target: Target, overwrite: bool) -> None:
+        self.staging, self.target, self._overwrite = staging, target, overwrite
+        self.dest = staging.dest
+
+    @classmethod
+    def begin(cls, dest: Place, target: Target, overwrite: bool) -> "Output":
+        dest = followed(dest)
+        if names_whole_set(dest.name):
+            raise ValueError(f"{dest}: to write shards, give a plain name and shard_size")
+        output = cls(Staging(dest), target, overwrite)
+        if output.staging.is_precious:
+            output.staging.release()
+            raise FileExistsError(
+                f"{dest}: an interrupted writer left records that it had flushed. "
+                f"Save them with `bale repair {dest}`, or delete {output.staging.folder}"
+            )
+        try:
+            output.check_vacancy()
+            output.staging.clear()
+            output.staging.describe(output.description())
+        except BaseException:
+            output.staging.discard()
+            raise
+        return output
+
+    def description(self) -> dict[str, Any]:
+        return {"target": self.target.description(), "overwrite": self._overwrite}
+
+    def check_vacancy(self) -> list[str]:
+        """The files that a commit would replace."""
+        if self.dest.is_directory():
+            raise IsADirectoryError(f"{self.dest} is a directory. Name a file inside it")
+        existing = files_under(self.dest)
+        if existing and not self._overwrite:
+            raise FileExistsError(f"{self.dest.parent / existing[0]} exists. Pass overwrite=True to replace it")
+        return existing
+
+    def part(self, key: int | str = 0) -> PartWriter:
+        return PartWriter.into(self.staging.folder, self.target, key)
+
+    def keep(self) -> None:
+        if self.staging.is_precious:
+            self.staging.folder.sync()
+        else:
+            self.staging.keep(self.description())
+
+    def commit(self, shards: list[StagedShard]) -> None:
+        names = [self.dest.name]
+        if self.target.is_sharded:
+            stem, suffix = self._split_name()
+            names = [str(ShardName(stem, number, len(shards), suffix)) for number in range(len(shards))]
+        existing = self.check_vacancy()
+        # With its first shard gone, the old set no longer opens. Its other shards are replaced or removed.
+        replaced = set(names if len(names) == 1 else names[1:])
+        removals = sorted((name for name in existing if name not in replaced), key=lambda name: name == self.dest.name)
+        self.staging.commit(removals, [(shard.name, name) for shard, name in zip(shards, names, strict=True)][::-1])
+
+    def _split_name(self) -> tuple[str, str]:
+        parts = self.dest.name.split(".")
+        known = (at for at, part in enumerate(parts) if at and part.lower() in self.target.format.suffixes)
+        at = next(known, max(len(parts) - 1, 1))
+        return ".".join(parts[:at]), "".join(f".{part}" for part in parts[at:])
+
+    def abandon(self) -> None:
+        if self.staging.is_precious:
+            self.staging.release()
+        else:
+            self.staging.discard()

@@ -1,0 +1,111 @@
+"""A part: the shards that one job writes, knowing nothing of the other jobs."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from bale.batch.trees import row_count
+from bale.errors import BaleError
+from bale.formats.base import ShardWriter
+from bale.storage.places import Place
+from bale.storage.sinks import Sink
+from bale.storage.staging import staged_name
+from bale.writer.target import Target
+
+
+@dataclass(frozen=True)
+class StagedShard:
+    name: str
+    records: int
+
+
+class PartWriter:
+    """Cuts records into shards. After a failure to write, `is_broken` is set and nothing more is accepted."""
+
+    def __init__(self, target: Target, create: Callable[[str], Sink], key: int | str = 0) -> None:
+        self._target, self._create, self._key = target, create, key
+        self._encoder = target.format.encoder(target.options)
+        self._max_bytes = target.max_bytes or sys.maxsize
+        self._shard: ShardWriter | None = None
+        # The values of `count` and `size` at which the open shard began, and beyond which it is full.
+        self._first = self._count_limit = self._size_limit = 0
+        self.shards: list[StagedShard] = []
+        self.count = self.size = 0
+        self.is_broken = False
+
+    @classmethod
+    def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
+        return cls(target, lambda name: (folder / name).create(), key)
+
+    def write(self, record: Any) -> None:
+        try:
+            payload = self._encoder.record(record)
+        except BaleError as error:
+            raise error._at(record=self.count) from error.__cause__
+        self.append(payload)
+
+    def write_batch(self, columns: Any) -> None:
+        try:
+            payloads = self._encoder.batch(columns, row_count(columns))
+        except BaleError as error:
+            error.record = self.count + (error.record or 0)
+            raise
+        for payload in payloads:
+            self.append(payload)
+
+    def append(self, payload: Any) -> None:
+        if self.is_broken:
+            self._refuse()
+        self.is_broken = True
+        size = self._encoder.size_of(payload) + self._target.format.frame_overhead
+        shard = self._shard
+        is_full = self.count == self._count_limit or (self.size + size > self._size_limit and self.count > self._first)
+        if shard is None or is_full:
+            shard = self._next_shard()
+        shard.append(payload)
+        self.count += 1
+        self.size += size
+        self.is_broken = False
+
+    def _refuse(self) -> None:
+        raise ValueError("an earlier write failed part-way, so this writer can accept nothing more")
+
+    def _next_shard(self) -> ShardWriter:
+        self._finish_shard()
+        sink = self._create(staged_name(self._key, len(self.shards)))
+        try:
+            self._shard = self._target.format.writer(sink, self._target.options)
+        except BaseException:
+            sink.abandon()
+            raise
+        self._first, self._size_limit = self.count, self.size + self._max_bytes
+        self._count_limit = self.count + (self._target.max_records or sys.maxsize)
+        return self._shard
+
+    def _finish_shard(self) -> None:
+        if self._shard is not None:
+            self._shard.finish()
+            self._shard = None
+            self.shards.append(StagedShard(staged_name(self._key, len(self.shards)), self.count - self._first))
+
+    def _guarded(self, step: Callable[[], object]) -> None:
+        if self.is_broken:
+            self._refuse()
+        self.is_broken = True
+        step()
+        self.is_broken = False
+
+    def flush(self) -> None:
+        self._guarded(lambda: (self._shard or self._next_shard()).flush())
+
+    def finish(self) -> list[StagedShard]:
+        """Close the last shard. A part without records is one empty shard."""
+        if self._shard is None and not self.shards:
+            self._guarded(self._next_shard)
+        self._guarded(self._finish_shard)
+        return self.shards
+
+    def abandon(self) -> None:
+        if self._shard is not None:
+            self._shard.sink.abandon()

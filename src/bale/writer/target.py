@@ -1,0 +1,73 @@
+"""What to write: the format, its options and the size of a shard, from the name and the arguments."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from bale.formats.base import Format, WriteOptions
+from bale.registry import codec_by_suffix, format_by_suffix, format_named
+from bale.sizes import parse_size
+
+
+@dataclass(frozen=True)
+class Target:
+    format: Format
+    options: WriteOptions
+    max_records: int | None = None
+    max_bytes: int | None = None
+
+    @property
+    def is_sharded(self) -> bool:
+        return self.max_records is not None or self.max_bytes is not None
+
+    def description(self) -> dict[str, Any]:
+        """The arguments of `target_of` that JSON can hold."""
+        plain = {name: value for name, value in self.options.extra.items() if isinstance(value, str | int)}
+        return {
+            "format": self.format.name,
+            "compression": self.options.compression or "none",
+            "shard_size": f"{self.max_bytes}B" if self.max_bytes else self.max_records,
+            **plain,
+        }
+
+
+def target_of(
+    name: str,
+    /,
+    *,
+    format: str | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    raw: bool = False,
+    metadata: Any = None,
+    allow_pickle: bool = False,
+    **extra: Any,
+) -> Target:
+    chosen = format_by_suffix(name) if format is None else format_named(format)
+    if chosen is None:
+        subject = f"the name {name!r}" if name else "a file object"
+        raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
+    if unknown := extra.keys() - set(chosen.write_options):
+        known = f". Its options are {', '.join(chosen.write_options)}" if chosen.write_options else ""
+        raise TypeError(f"writing {chosen.name} has no option {min(unknown)!r}{known}")
+    codec = codec_by_suffix(name) if compression is None else compression.lower()
+    codec = None if codec in ("none", "") else codec
+    if codec is not None and codec not in chosen.compressions:
+        choices = ", ".join([*chosen.compressions, "none"])
+        raise ValueError(f"{chosen.name} cannot be compressed with {codec!r}. The choices are {choices}")
+    if metadata and not chosen.holds_metadata:
+        raise ValueError(f"{chosen.name} has no place for metadata. Write a .bale file, or leave it out")
+    return Target(chosen, WriteOptions(codec, raw, metadata, allow_pickle, extra), *_limits(shard_size))
+
+
+def _limits(shard_size: int | str | None) -> tuple[int | None, int | None]:
+    if shard_size is None:
+        return None, None
+    is_bytes = isinstance(shard_size, str) and not shard_size.replace("_", "").isdecimal()
+    if isinstance(shard_size, str):
+        limit = parse_size(shard_size) if is_bytes else int(shard_size)
+    else:
+        limit = operator.index(shard_size)
+    if limit < 1:
+        raise ValueError(f"shard_size must be at least one record or byte, not {shard_size!r}")
+    return (None, limit) if is_bytes else (limit, None)

@@ -1,0 +1,134 @@
+"""`Writer` and `bale.write`."""
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from bale.progress import Progress
+from bale.storage.places import LocalPlace, Place, place_of
+from bale.storage.sinks import FileObjectSink, FileSink
+from bale.writer.output import Output
+from bale.writer.part import PartWriter
+from bale.writer.target import target_of
+
+
+class Writer:
+    """Writes a dataset, which appears under its name only when the writer closes without an error.
+
+    `dest` is a path, whose suffixes give the format and compression, or a binary file object with `format=`.
+    `shard_size` is a number of records, or of bytes before compression, as in `"256MB"`. A refused record leaves the
+    writer usable, and no reference to a record is kept. One thread at a time may use a writer.
+    """
+
+    def __init__(
+        self,
+        dest: Any,
+        *,
+        format: str | None = None,
+        compression: str | None = None,
+        shard_size: int | str | None = None,
+        overwrite: bool = False,
+        raw: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        allow_pickle: bool = False,
+        **format_options: Any,
+    ) -> None:
+        place = dest if isinstance(dest, Place) else place_of(dest) if isinstance(dest, str | os.PathLike) else None
+        if place is None and not hasattr(dest, "write"):
+            raise TypeError(f"dest must be a path or a binary file, not {type(dest).__name__}")
+        target = target_of(
+            place.name if place else "",
+            format=format,
+            compression=compression,
+            shard_size=shard_size,
+            raw=raw,
+            metadata=metadata,
+            allow_pickle=allow_pickle,
+            **format_options,
+        )
+        self._output: Output | None = None
+        if place is None or (isinstance(place, LocalPlace) and place.is_stream()):
+            if target.is_sharded:
+                raise ValueError("shards need a path, not a file object or a pipe")
+            sink = FileSink(place.path) if isinstance(place, LocalPlace) else FileObjectSink(dest)
+            self._part = PartWriter(target, lambda name: sink)
+        else:
+            self._output = Output.begin(place, target, overwrite)
+            try:
+                self._part = self._output.part()
+            except BaseException:
+                self._output.abandon()
+                raise
+        self._is_closed = False
+        self._finalizer = weakref.finalize(self, _give_up_forgotten, self._part, self._output, str(dest), os.getpid())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exception_type: object, *exception: object) -> None:
+        if exception_type is None:
+            self.close()
+        elif self._shut():
+            _give_up(self._part, self._output)
+
+    def _open_part(self) -> PartWriter:
+        if self._is_closed:
+            raise ValueError("the writer is closed")
+        return self._part
+
+    def write(self, record: Any) -> None:
+        self._open_part().write(record)
+
+    def write_batch(self, columns: Any) -> None:
+        """Write each row of a batch, or none of them if one is refused."""
+        self._open_part().write_batch(columns)
+
+    def flush(self) -> None:
+        """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
+        self._open_part().flush()
+        if self._output:
+            self._output.keep()
+
+    def close(self) -> None:
+        """Finish the dataset and give it its name."""
+        if not self._shut():
+            return
+        try:
+            shards = self._part.finish()
+            if self._output:
+                self._output.commit(shards)
+        except BaseException:
+            _give_up(self._part, self._output)
+            raise
+
+    def _shut(self) -> bool:
+        self._is_closed = True
+        return self._finalizer.detach() is not None
+
+
+def _give_up(part: PartWriter, output: Output | None) -> None:
+    part.abandon()
+    if output:
+        output.abandon()
+
+
+def _give_up_forgotten(part: PartWriter, output: Output | None, name: str, owner: int) -> None:
+    if owner == os.getpid():
+        _give_up(part, output)
+        warnings.warn(f"{name} was not finished, because its Writer was never closed", RuntimeWarning, stacklevel=1)
+
+
+def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **options: Any) -> int:
+    """Write `records` with the options of `Writer`, and return how many there were."""
+    if isinstance(records, Mapping | str | bytes):
+        raise TypeError(f"records must be an iterable of records, not one {type(records).__name__}")
+    with Writer(dest, **options) as writer, Progress("writing", is_shown=progress) as bar:
+        part = writer._part
+        for record in records:
+            size = part.size
+            part.write(record)
+            if progress:
+                bar.advance(1, part.size - size)
+    return part.count

@@ -1,0 +1,115 @@
+// Fresh pages cost the kernel more to fault in and clear than it costs to parse into them, and malloc hands large
+// blocks back to the kernel as soon as they are freed. So the memory of large arrays is kept for the next ones.
+// The GIL guards the pool.
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "python/support.h"
+
+namespace bale::python {
+namespace {
+
+constexpr size_t kSmallestPooled = 128 << 10;
+constexpr size_t kPoolCapacity = 64 << 20;
+constexpr size_t kHugePage = 2 << 20;
+
+struct Allocation {
+  void* data;
+  size_t size;
+};
+
+// Oldest first. Never destroyed, because arrays may be freed while the process exits.
+auto& idle = *new std::deque<Allocation>;
+size_t idle_size = 0;
+
+Allocation allocate(size_t wanted) {
+  // Eight sizes to each doubling let batches of slightly different sizes share memory.
+  const size_t step = std::bit_floor(wanted) / 8, size = (wanted + step - 1) / step * step;
+  for (auto place = idle.rbegin(); place != idle.rend(); ++place) {
+    if (place->size != size) continue;
+    const Allocation found = *place;
+    idle.erase(std::next(place).base());
+    idle_size -= size;
+    return found;
+  }
+  void* data = nullptr;
+  if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
+#endif
+  return {data, size};
+}
+
+void recycle(Allocation allocation) {
+  if (allocation.size > kPoolCapacity) return std::free(allocation.data);
+  idle.push_back(allocation);
+  for (idle_size += allocation.size; idle_size > kPoolCapacity; idle.pop_front()) {
+    idle_size -= idle.front().size;
+    std::free(idle.front().data);
+  }
+}
+
+void recycle_capsule(PyObject* capsule) {
+  recycle({PyCapsule_GetPointer(capsule, nullptr), reinterpret_cast<size_t>(PyCapsule_GetContext(capsule))});
+}
+
+}  // namespace
+
+nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape) {
+  size_t size = size_t(PyDataType_ELSIZE(dtype));
+  for (const npy_intp length : shape)
+    if (__builtin_mul_overflow(size, size_t(length), &size) || size >> 62) throw std::bad_alloc();
+  const auto make = [&](void* data, int flags) {
+    Py_INCREF(dtype);
+    return own(
+        PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, data, flags, nullptr));
+  };
+  if (size < kSmallestPooled) return make(nullptr, 0);
+
+  const Allocation allocation = allocate(size);
+  nb::object owner = own(PyCapsule_New(allocation.data, nullptr, recycle_capsule));
+  PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void*>(allocation.size));
+  nb::object array = make(allocation.data, NPY_ARRAY_CARRAY);
+  check(PyArray_SetBaseObject(as_array(array), owner.release().ptr()));
+  return array;
+}
+
+nb::object new_array(int type_number, std::initializer_list<size_t> shape) {
+  const nb::object dtype = own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_number)));
+  return new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()),
+                   {reinterpret_cast<const npy_intp*>(shape.begin()), shape.size()});
+}
+
+nb::object extents_to_array(std::span<const Extent> extents) {
+  nb::object array = new_array(NPY_INT64, {extents.size(), 2});
+  copy_bytes(array_data(array), {reinterpret_cast<const uint8_t*>(extents.data()), extents.size_bytes()});
+  return array;
+}
+
+std::span<const Extent> extents_of(nb::handle object) {
+  PyArrayObject* const array = as_array(object);
+  if (!PyArray_Check(object.ptr()) || !PyArray_ISCARRAY_RO(array) || !PyArray_ISSIGNED(array) ||
+      PyArray_ITEMSIZE(array) != 8 || PyArray_NDIM(array) != 2 || PyArray_DIM(array, 1) != 2)
+    throw nb::type_error("extents must be a contiguous int64 array of shape (n, 2)");
+  return {static_cast<const Extent*>(PyArray_DATA(array)), size_t(PyArray_DIM(array, 0))};
+}
+
+Payloads::Payloads(nb::list blocks, nb::handle order) {
+  for (const nb::handle block : blocks) {
+    const Buffer& buffer = buffers_.emplace_back(block[0]);
+    for (const Extent extent : extents_of(block[1])) {
+      payloads_.push_back(buffer.slice(extent));
+      total_size_ += payloads_.back().size();
+    }
+  }
+  if (order.is_none()) return;
+  const nb::object rows = own(PyArray_FROMANY(order.ptr(), NPY_INT64, 1, 1, NPY_ARRAY_CARRAY_RO));
+  std::vector<Bytes> picked;
+  for (const size_t row :
+       std::span(reinterpret_cast<const size_t*>(array_data(rows)), size_t(PyArray_SIZE(as_array(rows)))))
+    picked.push_back(payloads_.at(row));
+  payloads_ = std::move(picked);
+}
+
+}  // namespace bale::python

@@ -1,0 +1,244 @@
+// Python objects into Examples. The common types are read in place. Any other value goes to the Python function
+// `simplify(value, path)`, which returns one of those types or raises.
+#include <cmath>
+
+#include "python/support.h"
+#include "tfrecord/example_builder.h"
+
+namespace bale::python {
+namespace {
+
+using namespace tfrecord;
+
+constexpr int kMaxDepth = 100;
+
+// The kind of an array that can be read in place, or None.
+Kind kind_of_array(nb::handle value) {
+  PyArrayObject* const array = as_array(value);
+  if (!PyArray_CheckExact(value.ptr()) || !PyArray_ISCARRAY_RO(array)) return Kind::None;
+  if (PyArray_TYPE(array) == NPY_FLOAT32) return Kind::Float;
+  return PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 8 ? Kind::Int64 : Kind::None;
+}
+
+Bytes string_of(PyObject* value) {
+  if (PyBytes_Check(value)) return bytes_of(value);
+  Py_ssize_t size;
+  if (const char* text = PyUnicode_AsUTF8AndSize(value, &size)) return as_bytes({text, size_t(size)});
+  PyErr_Clear();
+  fail(Fault::Schema, "the text holds a lone surrogate, which UTF-8 cannot encode");
+}
+
+class ExampleEncoder {
+ public:
+  // `narrowed(path)` is told of each field in which a double lost precision.
+  ExampleEncoder(nb::object simplify, nb::object narrowed)
+      : simplify_(std::move(simplify)), narrowed_(std::move(narrowed)) {}
+
+  nb::object example(nb::dict features) {
+    const Cleanup cleanup{*this};
+    add_dict(features, {}, 0);
+    return payload();
+  }
+
+  // `feature_lists` maps each name to a list of steps.
+  nb::object sequence_example(nb::dict context, nb::dict feature_lists) {
+    const Cleanup cleanup{*this};
+    section_ = "context/";
+    add_dict(context, {}, 0);
+    section_ = "feature_lists/";
+    builder_.begin_feature_lists();
+    for (const auto [name, steps] : feature_lists) {
+      const std::string_view key = key_of(name, {});
+      builder_.begin_entry(key);
+      for (const nb::handle step : steps) {
+        if (step.is_none()) builder_.add_kindless();
+        else if (!add_if_simple(step, key, false) && !add_if_simple(simplified(step, key), key, false))
+          refuse(key, "a step of a feature list cannot be a dict");
+      }
+    }
+    return payload();
+  }
+
+  // Each column is (name, values, offsets): a flat array that can be read in place and the bounds of its rows,
+  // or a list with a value for each row and None.
+  nb::object rows(nb::list columns, size_t count) {
+    struct Source {
+      nb::object name, values, offsets;
+      Kind kind;
+    };
+    std::vector<Source> sources;
+    for (const nb::handle column : columns) {
+      const Source& source = sources.emplace_back(Source{column[0], column[1], column[2], kind_of_array(column[1])});
+      if (source.kind != Kind::None &&
+          (kind_of_array(source.offsets) != Kind::Int64 || size_t(PyArray_SIZE(as_array(source.offsets))) != count + 1))
+        throw nb::value_error("a column needs an int64 offset for each row and one more");
+    }
+    nb::object payloads = new_list(count);
+    for (size_t row = 0; row < count; ++row) {
+      const Cleanup cleanup{*this};
+      for (const Source& source : sources) {
+        const std::string_view key = key_of(source.name, {});
+        if (source.kind == Kind::None) {
+          add_field(key, source.values[row], 0);
+          continue;
+        }
+        const auto* const bounds = reinterpret_cast<const uint64_t*>(array_data(source.offsets)) + row;
+        if (bounds[0] > bounds[1] || bounds[1] > uint64_t(PyArray_SIZE(as_array(source.values))))
+          throw nb::value_error("a row lies outside its column");
+        builder_.begin_entry(key);
+        add_numbers(source.values, source.kind, bounds[0], bounds[1] - bounds[0]);
+      }
+      put(payloads, row, payload());
+      check(PyErr_CheckSignals());
+    }
+    return payloads;
+  }
+
+ private:
+  // Lets go of the caller's objects whether or not a record is accepted.
+  struct Cleanup {
+    ExampleEncoder& encoder;
+    ~Cleanup() {
+      encoder.builder_.clear();
+      encoder.keep_.clear();
+      encoder.joined_keys_.clear();
+      encoder.section_ = "";
+    }
+  };
+
+  nb::object payload() {
+    nb::object bytes = new_bytes(builder_.finish());
+    builder_.write(bytes_data(bytes));
+    return bytes;
+  }
+
+  std::string path_of(std::string_view key) const { return std::string(section_).append(key); }
+
+  [[noreturn]] void refuse(std::string_view key, const std::string& cause) const {
+    Error error(Fault::Schema, cause);
+    error.field = path_of(key);
+    throw error;
+  }
+
+  nb::object simplified(nb::handle value, std::string_view key) const {
+    return simplify_(value, name_to_str(path_of(key)));
+  }
+
+  std::string_view key_of(nb::handle name, std::optional<std::string_view> parent) {
+    if (!PyUnicode_Check(name.ptr()))
+      refuse(parent.value_or(""), std::string("TFRecord names must be text, not ") + nb::repr(name).c_str());
+    keep_.push_back(nb::borrow(name));
+    const std::string_view key = str_to_name(name, keep_);
+    return parent ? joined_keys_.emplace_back(*parent).append("/").append(key) : key;
+  }
+
+  void add_dict(nb::handle dict, std::optional<std::string_view> parent, int depth) {
+    if (depth >= kMaxDepth) fail(Fault::Limit, "the record nests more than 100 levels deep, or contains itself");
+    PyObject *name, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &name, &value);) {
+      nb::object held = nb::borrow(value);
+      add_field(key_of(name, parent), std::move(held), depth);
+    }
+  }
+
+  void add_field(std::string_view key, nb::object value, int depth) {
+    if (value.is_none() || add_if_simple(value, key, true)) return;
+    if (!PyDict_CheckExact(value.ptr())) {
+      value = simplified(value, key);
+      if (add_if_simple(value, key, true)) return;
+    }
+    if (nb::cast<nb::dict>(value).size() == 0) refuse(key, "TFRecord cannot hold an empty dict. Drop the field");
+    add_dict(value, key, depth + 1);
+  }
+
+  void add_numbers(nb::handle array, Kind kind, size_t first, size_t count) {
+    if (kind == Kind::Float) builder_.add_floats({array_data(array) + 4 * first, 4 * count});
+    else builder_.add_int64s({reinterpret_cast<const int64_t*>(array_data(array)) + first, count});
+  }
+
+  int64_t integer_of(PyObject* value) const {
+    int overflow;
+    const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow) fail(Fault::Schema, "TFRecord cannot hold an integer beyond int64");
+    return integer;
+  }
+
+  float float_of(PyObject* value, std::string_view key) const {
+    const double wide = PyFloat_AS_DOUBLE(value);
+    const float narrow = float(wide);
+    if (narrow == wide || std::isnan(wide)) return narrow;
+    if (std::isinf(narrow)) fail(Fault::Schema, "TFRecord cannot hold a number beyond the range of float32");
+    narrowed_(name_to_str(path_of(key)));
+    return narrow;
+  }
+
+  // Adds nothing and returns false unless the value can be read in place.
+  bool add_if_simple(nb::handle handle, std::string_view key, bool begins_entry) try {
+    PyObject* const value = handle.ptr();
+    const auto begin = [&] {
+      if (begins_entry) builder_.begin_entry(key);
+    };
+    if (PyLong_Check(value)) {
+      const int64_t integer = integer_of(value);
+      begin();
+      builder_.add_int64s({&integer, 1});
+    } else if (PyFloat_CheckExact(value)) {
+      begin();
+      builder_.add_float(float_of(value, key));
+    } else if (const Kind kind = kind_of_array(handle); kind != Kind::None) {
+      keep_.push_back(nb::borrow(handle));
+      begin();
+      add_numbers(handle, kind, 0, size_t(PyArray_SIZE(as_array(handle))));
+    } else if (PyList_CheckExact(value) || PyTuple_CheckExact(value)) {
+      const std::span items(PySequence_Fast_ITEMS(value), size_t(PySequence_Fast_GET_SIZE(value)));
+      const auto all = [&](auto is) { return std::all_of(items.begin(), items.end(), is); };
+      if (all([](PyObject* item) { return PyBytes_Check(item) || PyUnicode_Check(item); })) {
+        begin();
+        add_strings(items);
+      } else if (all([](PyObject* item) { return PyLong_Check(item); })) {
+        integers_.clear();
+        for (PyObject* const item : items) integers_.push_back(integer_of(item));
+        begin();
+        builder_.add_int64s(integers_);
+      } else {
+        return false;
+      }
+    } else if (PyBytes_Check(value) || PyUnicode_Check(value)) {
+      begin();
+      add_strings({&value, 1});
+    } else {
+      return false;
+    }
+    return true;
+  } catch (const Error& error) {
+    refuse(key, error.what());
+  }
+
+  void add_strings(std::span<PyObject* const> items) {
+    builder_.add_bytes_list();
+    for (PyObject* const item : items) {
+      keep_.push_back(nb::borrow(item));
+      builder_.append_bytes(string_of(item));
+    }
+  }
+
+  nb::object simplify_, narrowed_;
+  ExampleBuilder builder_;
+  std::string_view section_;
+  // The builder points into these until the payload is written.
+  std::vector<nb::object> keep_;
+  std::deque<std::string> joined_keys_;
+  std::vector<int64_t> integers_;
+};
+
+}  // namespace
+
+void bind_example_encoder(nb::module_& module) {
+  nb::class_<ExampleEncoder>(module, "ExampleEncoder")
+      .def(nb::init<nb::object, nb::object>())
+      .def("example", &ExampleEncoder::example)
+      .def("sequence_example", &ExampleEncoder::sequence_example)
+      .def("rows", &ExampleEncoder::rows);
+}
+
+}  // namespace bale::python

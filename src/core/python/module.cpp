@@ -1,0 +1,31 @@
+#define BALE_IMPORTS_NUMPY
+#include "python/support.h"
+
+namespace bale::python {
+namespace {
+
+void raise_in_python(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    constexpr const char* kClasses[] = {"FormatError", "CorruptError", "SchemaError", "UnsafeError", "LimitError"};
+    const nb::object type = nb::module_::import_("bale.errors").attr(kClasses[int(error.fault)]);
+    const nb::object field = error.field.empty() ? nb::none() : name_to_str(error.field);
+    PyErr_SetObject(type.ptr(), type(name_to_str(error.what()), "field"_a = field).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace bale::python
+
+NB_MODULE(_core, module) {
+  using namespace bale::python;
+  check(_import_array());
+  // Daemon threads and module globals may rightly hold objects when the interpreter stops.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(raise_in_python);
+  bind_primitives(module);
+  bind_tfrecord_frames(module);
+  bind_example_decoder(module);
+  bind_example_encoder(module);
+}

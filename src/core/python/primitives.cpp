@@ -1,0 +1,91 @@
+// Checksums, varints, protobuf fields and reads: what all formats build on.
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "crc32c.h"
+#include "python/support.h"
+#include "wire.h"
+
+namespace bale::python {
+namespace {
+
+uint32_t checksum(nb::handle data, uint32_t crc) {
+  const Buffer buffer(data);
+  const ReleaseGilFor work(buffer.bytes().size() / 16);
+  return crc32c(buffer.bytes(), crc);
+}
+
+nb::object decode_varints(nb::handle data) {
+  const Buffer buffer(data);
+  const size_t count = varints.count(buffer.bytes());
+  nb::object values = new_array(NPY_INT64, {count});
+  varints.decode(buffer.bytes(), {reinterpret_cast<int64_t*>(array_data(values)), count});
+  return values;
+}
+
+nb::list wire_fields(nb::handle message) {
+  const Buffer buffer(message);
+  nb::list fields;
+  for (WireReader reader(buffer.bytes()); !reader.done();) {
+    const WireField field = reader.next();
+    fields.append(nb::make_tuple(field.number, new_bytes(field.value)));
+  }
+  return fields;
+}
+
+// Returns how many bytes arrived before the file ended, or the negated errno.
+ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
+  size_t done = 0;
+  while (extent.start + done < extent.end) {
+    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, 1 << 30);
+    const ssize_t got = pread(descriptor, to + done, wanted, off_t(extent.start + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) return -errno;
+    if (got > 0) done += size_t(got);
+  }
+  return ssize_t(done);
+}
+
+// A shuffled batch is hundreds of small reads, and in Python each would take and drop the GIL.
+// Returns None if the file ends early.
+nb::object read_extents(int descriptor, nb::handle extent_array) {
+  std::vector<Extent> merged;
+  size_t total = 0;
+  for (const Extent extent : extents_of(extent_array)) {
+    if (extent.start > extent.end || __builtin_add_overflow(total, extent.end - extent.start, &total))
+      throw nb::value_error("an extent ends before it starts");
+    if (!merged.empty() && merged.back().end == extent.start) merged.back().end = extent.end;
+    else merged.push_back(extent);
+  }
+  nb::object data = new_array(NPY_UINT8, {total});
+  size_t done = 0;
+  ssize_t got = 0;
+  {
+    const nb::gil_scoped_release released;
+    for (const Extent extent : merged) {
+      if ((got = read_fully(descriptor, array_data(data) + done, extent)) < 0) break;
+      done += size_t(got);
+      if (size_t(got) < extent.end - extent.start) break;
+    }
+  }
+  if (got < 0) {
+    errno = int(-got);
+    return own(PyErr_SetFromErrno(PyExc_OSError));
+  }
+  return done == total ? data : nb::none();
+}
+
+}  // namespace
+
+void bind_primitives(nb::module_& module) {
+  module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
+  module.def("decode_varints", decode_varints);
+  module.def("wire_fields", wire_fields);
+  module.def("read_extents", read_extents);
+  module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });
+  module.attr("CRC_PATH") = crc_paths().back().name;
+  module.attr("VARINT_PATH") = varints.name;
+}
+
+}  // namespace bale::python

@@ -1,0 +1,123 @@
+// What every binding needs: Python's and NumPy's C interfaces, and owning wrappers around them.
+//
+// nanobind binds the functions. Objects that are made by the million go through the C interfaces directly.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL bale_numpy_api
+#ifndef BALE_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "bytes.h"
+#include "selection.h"
+
+namespace bale::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+// Takes over the result of a C function that returns a new reference, or null with an exception set.
+inline nb::object own(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+inline void check(int status) {
+  if (status < 0) throw nb::python_error();
+}
+
+// Holds the memory of a contiguous bytes-like object in place.
+class Buffer {
+ public:
+  explicit Buffer(nb::handle object) { check(PyObject_GetBuffer(object.ptr(), &view_, PyBUF_SIMPLE)); }
+  ~Buffer() { PyBuffer_Release(&view_); }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  Bytes bytes() const { return {static_cast<const uint8_t*>(view_.buf), size_t(view_.len)}; }
+
+  Bytes slice(Extent extent) const {
+    if (extent.start > extent.end || extent.end > bytes().size()) throw nb::index_error("extent outside the buffer");
+    return bytes().subspan(extent.start, extent.end - extent.start);
+  }
+
+ private:
+  Py_buffer view_;
+};
+
+// Lets other threads run, unless the work is so little that getting the GIL back would take longer.
+class ReleaseGilFor {
+ public:
+  explicit ReleaseGilFor(size_t bytes) {
+    if (bytes >= 32 << 10) released_.emplace();
+  }
+
+ private:
+  std::optional<nb::gil_scoped_release> released_;
+};
+
+inline PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
+inline uint8_t* array_data(nb::handle array) { return static_cast<uint8_t*>(PyArray_DATA(as_array(array))); }
+inline uint8_t* bytes_data(nb::handle bytes) { return reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes.ptr())); }
+inline Bytes bytes_of(nb::handle bytes) { return {bytes_data(bytes), size_t(PyBytes_GET_SIZE(bytes.ptr()))}; }
+
+inline nb::object new_bytes(size_t size) { return own(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(size))); }
+inline nb::object new_bytes(Bytes data) {
+  return own(PyBytes_FromStringAndSize(as_text(data).data(), Py_ssize_t(data.size())));
+}
+inline nb::object new_list(size_t size) { return own(PyList_New(Py_ssize_t(size))); }
+inline nb::object new_dict(size_t expected_size) { return own(_PyDict_NewPresized(Py_ssize_t(expected_size))); }
+
+// Fills a place in a list that `new_list` made.
+inline void put(nb::handle list, size_t index, nb::object item) {
+  PyList_SET_ITEM(list.ptr(), Py_ssize_t(index), item.release().ptr());
+}
+
+inline void put(nb::handle dict, nb::handle key, nb::handle value) {
+  check(PyDict_SetItem(dict.ptr(), key.ptr(), value.ptr()));
+}
+
+// An uninitialised, writable, C-ordered array. Large ones reuse the memory of those that were freed.
+nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape);
+nb::object new_array(int type_number, std::initializer_list<size_t> shape);
+
+nb::object extents_to_array(std::span<const Extent> extents);
+std::span<const Extent> extents_of(nb::handle array);
+
+// The records of several blocks, given as a list of (data, extents). `order` is None, or the rows to pick.
+class Payloads {
+ public:
+  Payloads(nb::list blocks, nb::handle order);
+  std::span<const Bytes> all() const { return payloads_; }
+  size_t total_size() const { return total_size_; }
+
+ private:
+  std::deque<Buffer> buffers_;
+  std::vector<Bytes> payloads_;
+  size_t total_size_ = 0;
+};
+
+// A field's name as a str, from a cache, its hash already known. Bytes that are not UTF-8 become surrogates.
+nb::object name_to_str(std::string_view name);
+
+// The reverse. `keep` holds the bytes if the str itself cannot.
+std::string_view str_to_name(nb::handle text, std::vector<nb::object>& keep);
+
+// From a sequence of paths, or None for everything.
+Selection selection_of(nb::handle fields);
+
+void bind_primitives(nb::module_& module);
+void bind_tfrecord_frames(nb::module_& module);
+void bind_example_decoder(nb::module_& module);
+void bind_example_encoder(nb::module_& module);
+
+}  // namespace bale::python

@@ -1,0 +1,52 @@
+#include <nanobind/stl/optional.h>
+
+#include "python/support.h"
+#include "tfrecord/frames.h"
+
+namespace bale::python {
+namespace {
+
+template <auto scan>
+nb::tuple scan_with(nb::handle data, uint64_t max_length) {
+  const Buffer buffer(data);
+  std::vector<Extent> payloads;
+  size_t end;
+  {
+    const ReleaseGilFor work(buffer.bytes().size());
+    end = scan(buffer.bytes(), max_length, payloads);
+  }
+  return nb::make_tuple(extents_to_array(payloads), end);
+}
+
+bool is_frame(nb::handle data) {
+  const Buffer buffer(data);
+  const Bytes frame = buffer.bytes();
+  if (frame.size() < tfrecord::kOverhead) return false;
+  const size_t length = frame.size() - tfrecord::kOverhead;
+  return tfrecord::declared_length(frame) == length &&
+         tfrecord::masked_crc(frame.subspan(tfrecord::kHeaderSize, length)) == load<uint32_t>(frame.last(4).data());
+}
+
+nb::object frame(nb::handle payload) {
+  const Buffer buffer(payload);
+  nb::object framed = new_bytes(buffer.bytes().size() + tfrecord::kOverhead);
+  tfrecord::write_frame(buffer.bytes(), bytes_data(framed));
+  return framed;
+}
+
+}  // namespace
+
+void bind_tfrecord_frames(nb::module_& module) {
+  module.def("tfrecord_scan_frames", scan_with<tfrecord::scan_frames>);
+  module.def("tfrecord_scan_headers", scan_with<tfrecord::scan_headers>);
+  module.def("tfrecord_is_frame", is_frame);
+  module.def("tfrecord_frame", frame);
+  module.def("tfrecord_masked_crc", [](nb::handle data) { return tfrecord::masked_crc(Buffer(data).bytes()); });
+  module.def("tfrecord_declared_length",
+             [](nb::handle data) { return tfrecord::declared_length(Buffer(data).bytes()); });
+  module.def("tfrecord_find_header", [](nb::handle data, uint64_t max_length) {
+    return tfrecord::find_header(Buffer(data).bytes(), max_length);
+  });
+}
+
+}  // namespace bale::python

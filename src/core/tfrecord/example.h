@@ -1,0 +1,113 @@
+// Parsing of tf.train.Example and SequenceExample, by protobuf's merging rules.
+//
+//   Example          1 Features
+//   SequenceExample  1 Features (the context), 2 FeatureLists
+//   Features         1 repeated entry {1 key, 2 Feature}
+//   FeatureLists     1 repeated entry {1 key, 2 FeatureList {1 repeated Feature}}
+//   Feature          one of 1 BytesList, 2 FloatList, 3 Int64List, each {1 repeated value}
+//
+// Parsing only locates values. They are decoded once the caller has made room for them.
+#pragma once
+
+#include <vector>
+
+#include "wire.h"
+
+namespace bale::tfrecord {
+
+// The values are the field numbers in Feature.
+enum class Kind : uint8_t { None, Bytes, Float, Int64 };
+
+// Where one feature's values are. A run is one bytes value, or any number of packed floats or varints.
+struct Feature {
+  Kind kind = Kind::None;
+  bool is_one_number = false;
+  uint32_t run_count = 0;
+  // The number's bits if `is_one_number`, else the index of the first run.
+  uint64_t word = 0;
+};
+
+// The parts of a payload. Protobuf merges a field that occurs several times, so each is a list.
+struct Sections {
+  std::vector<Bytes> features, feature_lists;
+
+  void split(Bytes payload);
+  bool is_sequence() const { return !feature_lists.empty(); }
+};
+
+struct FeatureList {
+  std::string_view key;
+  Bytes entry;
+};
+
+std::vector<FeatureList> find_feature_lists(const Sections& sections);
+
+class FeatureParser {
+ public:
+  // For each entry, fills the Feature that `slot_for(key)` points to. A null pointer skips the entry.
+  template <class SlotFor>
+  void parse_features(Bytes features, SlotFor&& slot_for) {
+    WireReader reader(features);
+    bool found_entry = false;
+    while (!reader.done()) {
+      if (const size_t size = parse_short_entry(reader.rest(), slot_for)) {
+        reader.take(size);
+      } else {
+        const WireField field = reader.next();
+        if (!field.is(1)) continue;
+        if (Feature* slot = slot_for(key_of(field.value))) *slot = parse_entry(field.value);
+      }
+      found_entry = true;
+    }
+    if (!found_entry && !features.empty()) fail(Fault::Format, "it has only unknown fields");
+  }
+
+  std::vector<Feature> parse_steps(const FeatureList& list);
+
+  std::span<const Bytes> runs(const Feature& feature) const {
+    return feature.run_count ? std::span(runs_).subspan(feature.word, feature.run_count) : std::span<const Bytes>();
+  }
+
+  size_t count(const Feature& feature) const;
+
+  // Writes a feature's numbers at `to` as float32 or int64. `count` is what `count(feature)` gave.
+  void decode_numbers(const Feature& feature, size_t count, uint8_t* to) const;
+
+  static std::string_view key_of(Bytes entry);
+
+ private:
+  // Nearly every entry under 128 bytes reads `0a L 0a K key 12 n+4 kind n+2 0a n run`, which a few comparisons
+  // confirm. Returns the bytes used, or 0 for any other layout.
+  template <class SlotFor>
+  size_t parse_short_entry(Bytes rest, SlotFor& slot_for) {
+    const uint8_t* const at = rest.data();
+    if (rest.size() < 10 || (load<uint32_t>(at) & 0x80ff80ff) != 0x000a000a) return 0;
+    const size_t size = size_t(at[1]) + 2, run_start = size_t(at[3]) + 10;
+    if (size > rest.size() || run_start > size) return 0;
+    const uint64_t n = size - run_start, header = load<uint64_t>(at + run_start - 8) >> 16;
+    const auto kind = Kind(header >> 19 & 3);
+    const uint64_t expected = (0x000a02020412 + n * 0x010001000100) | uint64_t(kind) << 19;
+    if (header != expected || kind == Kind::None || (kind == Kind::Float && n % 4)) return 0;
+
+    Feature* const slot = slot_for(as_text({at + 4, at[3]}));
+    if (!slot) return size;
+    if (n - 1 < 8 && kind != Kind::Bytes) {
+      const uint64_t unused_bits = 64 - 8 * n, tail = load<uint64_t>(at + size - 8) >> unused_bits;
+      const bool is_float = kind == Kind::Float;
+      if (is_float ? n == 4 : (tail & kContinuationBits) == kContinuationBits >> 8 >> unused_bits) {
+        *slot = {kind, true, 0, is_float ? tail : join_septets(tail)};
+        return size;
+      }
+    }
+    *slot = {kind, false, 1, runs_.size()};
+    runs_.emplace_back(at + run_start, n);
+    return size;
+  }
+
+  Feature parse_entry(Bytes entry);
+  void merge(Bytes message, Feature& feature);
+
+  std::vector<Bytes> runs_;
+};
+
+}  // namespace bale::tfrecord
