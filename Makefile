@@ -56,7 +56,7 @@ clean:
 	touch $@
 
 .venv/.installed: pyproject.toml CMakeLists.txt $(CORE) .venv/.build-tools
-	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/editable -e .
+	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/editable -Cinstall.strip=false -e .
 	touch $@
 
 build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py') .venv/.build-tools

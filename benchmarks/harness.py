@@ -23,7 +23,7 @@ def drain(items: Iterable[Any]) -> None:
 
 
 def race(
-    jobs: Mapping[str, Job], *, rounds: int = 5, patience: float = 6, before: Job | None = None
+    jobs: Mapping[str, Job], *, rounds: int = 7, patience: float = 5, before: Job | None = None
 ) -> dict[str, float]:
     """The best time of each job. They take turns, so that a busy moment hurts all alike.
 

@@ -85,7 +85,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         for threads in (None, tf.data.AUTOTUNE):
             pipeline = tf_batches(path, size, spec, buffer_size, threads)
             jobs[f"tf.data: {buffer_size} {threads}"] = lambda pipeline=pipeline: drain(pipeline.as_numpy_iterator())
-    times = race(jobs, rounds=7, patience=2)
+    times = race(jobs, rounds=15, patience=3)
     results.ratio("TFRecord, batches", name, times, "tf.data", floors[0])
     results.ratio("TFRecord, batches", name, times, "reading bytes")
 

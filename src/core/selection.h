@@ -27,6 +27,8 @@ class Selection {
     }
   }
 
+  bool names(std::string_view path) const { return paths_ && std::binary_search(paths_->begin(), paths_->end(), path); }
+
  private:
   std::optional<std::vector<std::string>> paths_;
 };

@@ -49,17 +49,20 @@ uint8_t* encode_portable(std::span<const int64_t> values, uint8_t* to) {
       to = write_varint(to, word);
       continue;
     }
-    const size_t size = varint_size(word);
-    word = (word & 0x000000000fffffff) | (word & 0x00fffffff0000000) << 4;
-    word = (word & 0x00003fff00003fff) | (word & 0x0fffc0000fffc000) << 2;
-    word = (word & 0x007f007f007f007f) | (word & 0x3f803f803f803f80) << 1;
-    store(to, word | (kContinuationBits & ((uint64_t{1} << 8 * (size - 1)) - 1)));
-    to += size;
+    store(to, varint_word(word));
+    to += varint_size(word);
   }
   return to;
 }
 
+// The compiler vectorises this as widely as the function that it is inlined into allows.
+[[gnu::always_inline]] inline void join_portable(std::span<const uint64_t> words, int64_t* __restrict to) {
+  for (size_t at = 0; at < words.size(); ++at) to[at] = int64_t(join_septets(words[at]));
+}
+
 #ifdef SHUFFLE_TARGET
+SHUFFLE_TARGET void join_wide(std::span<const uint64_t> words, int64_t* __restrict to) { join_portable(words, to); }
+
 // For each pattern of continuation bits in 8 bytes: how to move its leading varints of up to 4 bytes into
 // 32-bit lanes, how many those are, and how many bytes they take.
 struct Shuffles {
@@ -195,6 +198,8 @@ AVX512_TARGET void decode_avx512(Bytes run, std::span<int64_t> out) {
   decode_portable({at, end}, {to, out_end});
 }
 
+AVX512_TARGET void join_avx512(std::span<const uint64_t> words, int64_t* __restrict to) { join_portable(words, to); }
+
 AVX512_TARGET uint8_t* encode_avx512(std::span<const int64_t> values, uint8_t* to) {
   for (; values.size() >= 8; values = values.subspan(8)) {
     const __m512i lanes = _mm512_loadu_si512(values.data());
@@ -218,15 +223,15 @@ AVX512_TARGET uint8_t* encode_avx512(std::span<const int64_t> values, uint8_t* t
 }  // namespace
 
 std::vector<VarintPath> varint_paths() {
-  std::vector<VarintPath> paths{{"portable", count_portable, decode_portable, encode_portable}};
+  std::vector<VarintPath> paths{{"portable", count_portable, decode_portable, encode_portable, join_portable}};
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2"))
-    paths.push_back({"avx2", count_by_masks, decode_by_shuffles, encode_portable});
+    paths.push_back({"avx2", count_by_masks, decode_by_shuffles, encode_portable, join_wide});
   if (__builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("avx512vbmi"))
-    paths.push_back({"avx512", count_by_masks, decode_avx512, encode_avx512});
+    paths.push_back({"avx512", count_by_masks, decode_avx512, encode_avx512, join_avx512});
 #elif defined(__aarch64__)
-  paths.push_back({"neon", count_by_masks, decode_by_shuffles, encode_portable});
+  paths.push_back({"neon", count_by_masks, decode_by_shuffles, encode_portable, join_wide});
 #endif
   return paths;
 }

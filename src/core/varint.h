@@ -17,6 +17,11 @@ inline uint64_t join_septets(uint64_t word) {
   return (word & 0x000000000fffffff) | (word & 0x0fffffff00000000) >> 4;
 }
 
+// Whether the `size` low bytes of `word`, which has no others, are exactly one varint.
+inline bool is_one_varint(uint64_t word, size_t size) {
+  return (word & kContinuationBits) == kContinuationBits >> 8 >> (64 - 8 * size);
+}
+
 inline uint64_t read_varint(const uint8_t*& at, const uint8_t* end) {
   uint64_t value = 0;
   for (unsigned shift = 0; shift < 7 * kMaxVarintSize; shift += 7) {
@@ -36,6 +41,15 @@ inline uint8_t* write_varint(uint8_t* to, uint64_t value) {
   return to;
 }
 
+// The varint of a value below 2^56, as a word. Unlike `write_varint`, it has no branch to mispredict.
+inline uint64_t varint_word(uint64_t value) {
+  const size_t size = varint_size(value);
+  value = (value & 0x000000000fffffff) | (value & 0x00fffffff0000000) << 4;
+  value = (value & 0x00003fff00003fff) | (value & 0x0fffc0000fffc000) << 2;
+  value = (value & 0x007f007f007f007f) | (value & 0x3f803f803f803f80) << 1;
+  return value | (kContinuationBits & ((uint64_t{1} << 8 * (size - 1)) - 1));
+}
+
 // The room that encoding `count` values needs. Vector stores run past the last byte.
 inline size_t varint_room(size_t count) { return count * kMaxVarintSize + 64; }
 
@@ -47,6 +61,8 @@ struct VarintPath {
   void (*decode)(Bytes run, std::span<int64_t> out);
   // Writes at `to`, which has `varint_room` bytes, and returns the end of the run.
   uint8_t* (*encode)(std::span<const int64_t> values, uint8_t* to);
+  // Applies `join_septets` to each word.
+  void (*join)(std::span<const uint64_t> words, int64_t* __restrict to);
 };
 
 // What this processor can run: the portable path first, the one in use last.

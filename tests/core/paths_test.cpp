@@ -61,6 +61,10 @@ void test_varints(const VarintPath& path) {
     CHECK(run == std::vector(expected.data(), end));
     CHECK(decoded_by(path, run) == values);
 
+    std::vector<uint64_t> words(values.begin(), values.end());
+    path.join(words, values.data());
+    for (size_t at = 0; at < words.size(); ++at) CHECK(uint64_t(values[at]) == join_septets(words[at]));
+
     for (size_t changes = random_bits() % 200; changes && !run.empty(); --changes)
       run[random_bits() % run.size()] |= 0x80;
     CHECK(decoded_by(path, run) == decoded_one_by_one(run));

@@ -48,8 +48,10 @@ def open(
         raise ValueError("raw=True gives undecoded bytes, so it takes neither schema= nor fields=")
     if operator.index(max_record_size) < 0:
         raise ValueError("max_record_size cannot be negative")
+    given = None if schema is None or schema == "infer" else schema_of(schema)
     options = ReadOptions(
         fields=_checked_fields(fields),
+        schema=given,
         raw=raw,
         arrays=arrays,
         allow_pickle=allow_pickle,
@@ -58,7 +60,6 @@ def open(
         scratch=Scratch(None if cache_dir is None else os.path.expanduser(cache_dir)),
         extra=format_options,
     )
-    given = None if schema is None or schema == "infer" else schema_of(schema)
     found, contents = find_contents(source, None if format is None else format_named(format), options)
     if schema == "infer":
         plain = Dataset(found, contents, dataclasses.replace(options, arrays="numpy"), None)

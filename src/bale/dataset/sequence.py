@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -12,11 +13,12 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.batch.collation import column_of
 from bale.damage import Damage
-from bale.dataset.pipeline import Pipeline, groups_of
+from bale.dataset.batching import batches_of
+from bale.dataset.pipeline import Pipeline
 from bale.dataset.shard_list import ShardList
 from bale.errors import BaleError
 from bale.formats.base import Contents, Format, ReadOptions
-from bale.formats.blocks import Block
+from bale.formats.blocks import Block, Stretch
 from bale.progress import Progress
 from bale.schema.field import Schema
 from bale.storage.file_objects import Pipe
@@ -191,17 +193,31 @@ class Dataset:
             raise ValueError(f"a batch holds at least one record, not {size}")
         if self._maps:
             return self._mapped_batches(size, drop_last)
-        return self._pipeline.decode(groups_of(self._blocks(), size, drop_last), self._pipe is not None)
+        return self._decoded_batches(size, drop_last, Progress())
 
-    def _batches_by_bytes(self, progress: Progress, label: str) -> Iterator[tuple[Any, int]]:
-        """Batches of a block each, which bounds their memory whatever the records' size. Ignores `map`."""
-        groups = ([block] for block in self._tracked_blocks(progress, label) if len(block))
-        return self._pipeline.decode(groups, self._pipe is not None)
+    def _decoded_batches(self, size: int | None, drop_last: bool, progress: Progress) -> Iterator[tuple[Any, int]]:
+        """Without a `size`, a batch is what was read at once, which bounds its memory. Ignores `map`."""
+        done, owner = 0, None
+        while owner != os.getpid():  # A forked child has none of the threads, and starts anew from where it is.
+            owner, view = os.getpid(), self._limited(done, None)
+            stretches = self._shards.stretches() if view._span is _ALL else map(Stretch, view._blocks())
+            for batch, count in batches_of(stretches, self._pipeline, size, drop_last, self._pipe is None, progress):
+                yield batch, count
+                done += count
+                if owner != os.getpid():
+                    break
 
-    def _tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:
+    def _announce(self, progress: Progress, label: str) -> Progress:
         shards = self._shards.shards
         is_sized = self._span is _ALL and not self._pipe and not any(shard.compression for shard in shards[:1])
         progress.restart(label, total_size=sum(shard.source.size for shard in shards) if is_sized else None)
+        return progress
+
+    def _batches_by_bytes(self, progress: Progress, label: str) -> Iterator[tuple[Any, int]]:
+        return self._decoded_batches(None, False, self._announce(progress, label))
+
+    def _tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:
+        self._announce(progress, label)
         for block in self._blocks():
             yield block
             progress.advance(len(block), abs(block.size))

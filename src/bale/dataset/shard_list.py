@@ -6,7 +6,7 @@ from typing import Any
 
 from bale.aliases import Int64s
 from bale.formats.base import Shard
-from bale.formats.blocks import Block, Finish
+from bale.formats.blocks import Block, Finish, Stretch
 from bale.threads import Lock
 
 
@@ -76,6 +76,13 @@ class ShardList:
                 if len(block):
                     yield block
             skipped = 0
+
+    def stretches(self) -> Iterator[Stretch]:
+        for shard in self.shards:
+            for stretch in shard.stretches():
+                if self.is_closed:
+                    raise ValueError("the dataset is closed")
+                yield stretch
 
     def close(self) -> None:
         self.is_closed = True

@@ -11,17 +11,23 @@ from bale.aliases import MAX_RECORD_SIZE, Int64s
 from bale.batch.trees import rows_of
 from bale.damage import DamageLog
 from bale.errors import BaleError
-from bale.formats.blocks import Block, Finish
+from bale.formats.blocks import Block, Finish, Stretch
 from bale.formats.probe import Probe
+from bale.schema.field import Schema
 from bale.storage.places import Place
 from bale.storage.scratch import Scratch
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
+# Payloads go to a shard's writer in runs of about this many bytes.
+RUN_SIZE = 256 << 10
+
 
 @dataclass(frozen=True)
 class ReadOptions:
     fields: tuple[str, ...] | None = None
+    # The schema, which a format may use to spare work. It is applied afterwards all the same.
+    schema: Schema | None = None
     raw: bool = False
     arrays: str = "numpy"
     allow_pickle: bool = False
@@ -55,6 +61,10 @@ class Shard(ABC):
     def blocks(self, start: int = 0) -> Iterator[Block]:
         """The records from `start` on, in order and in bounded memory."""
 
+    def stretches(self) -> Iterator[Stretch]:
+        """All records. A format that can read ranges of a file independently lets threads share the reading."""
+        return map(Stretch, self.blocks())
+
     @abstractmethod
     def count(self, up_to: int | None = None) -> int:
         """How many records there are. Counting may stop early, once it has reached `up_to`."""
@@ -84,7 +94,10 @@ class Contents:
 
 
 class Encoder(ABC):
-    """Records into payloads, or `SchemaError`. Apart from the writer, so that a refused record leaves no trace."""
+    """Records into payloads, or `SchemaError`. Apart from the writer, so that a refused record leaves no trace.
+
+    A payload under `RUN_SIZE` may wait for others, so it must not share memory with the record.
+    """
 
     @abstractmethod
     def record(self, record: Any) -> Any: ...
@@ -116,7 +129,7 @@ class ShardWriter(ABC):
         self.sink = sink
 
     @abstractmethod
-    def append(self, payload: Any) -> None: ...
+    def extend(self, payloads: list[Any]) -> None: ...
 
     def flush(self) -> None:
         self.sink.flush()

@@ -73,6 +73,20 @@ class Block(ABC):
         return None
 
 
+class Stretch:
+    """A step of one pass over a shard. Any thread may `load` it early. Then `blocks` runs once for each, in order."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self.size = abs(block.size)
+
+    def load(self) -> None:
+        pass
+
+    def blocks(self) -> Iterator[Block]:
+        yield self._block
+
+
 class ByteBlock(Block):
     """Payloads at `extents` in `data`, which belongs to no one else."""
 

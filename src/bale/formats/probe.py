@@ -44,7 +44,7 @@ def _is_utf8(head: bytes) -> bool:
     try:
         head.decode()
     except UnicodeDecodeError as error:
-        return error.start >= len(head) - 3 > 0
+        return error.start >= len(head) - 3 > 1000
     return True
 
 

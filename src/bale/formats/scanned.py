@@ -13,7 +13,8 @@ from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish
+from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch
+from bale.formats.ranges import split_into_ranges
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
 from bale.storage.window import CHUNK_SIZE, Window
@@ -35,6 +36,8 @@ class ScannedShard(Shard):
 
     # How many bytes before and after a payload belong to its frame.
     margins: ClassVar[tuple[int, int]] = (0, 0)
+    # Whether `_find_frames` is supplied.
+    has_findable_frames: ClassVar[bool] = False
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         super().__init__(source, options)
@@ -61,8 +64,8 @@ class ScannedShard(Shard):
         return self.stream_codec
 
     @abstractmethod
-    def _scan(self, window: Window) -> Iterator[ByteBlock]:
-        """Yield what `_block` makes of the payloads, and report damage."""
+    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+        """Yield what `_block` makes of the payloads, and report damage. The window is at record `number`."""
 
     def _scan_extents(self) -> Iterator[Extents] | None:
         """A quicker way to find the payloads of an undamaged file. Where it stops early, `_scan` takes over."""
@@ -72,10 +75,14 @@ class ScannedShard(Shard):
         """Check payloads that were read through the index."""
         return None
 
-    def _block(self, window: Window, extents: Extents, first_number: int) -> ByteBlock:
+    def _block(self, data: ByteArray, offset: int, extents: Extents, first_number: int) -> ByteBlock:
         numbers = np.arange(first_number, first_number + len(extents))
-        offsets = extents[:, 0] + (window.offset - self.margins[0])
-        return ByteBlock(self.decoder, window.data, extents, self.source.name, numbers, offsets)
+        offsets = extents[:, 0] + (offset - self.margins[0])
+        return ByteBlock(self.decoder, data, extents, self.source.name, numbers, offsets)
+
+    def _find_frames(self, data: ByteArray, offset: int) -> tuple[int, Extents, int]:
+        """Where the first frame in `data` seems to begin, the intact payloads from there on, and where they end."""
+        raise NotImplementedError
 
     def _report(self, cause: str, offset: int | None, end: int | None, record: int | None, lost: int | None) -> None:
         self.options.damage.report(Damage(self.source.name, offset, end, record, cause, lost))
@@ -96,6 +103,11 @@ class ScannedShard(Shard):
             if start < len(block):
                 yield block.pick(slice(start, None)) if start else block
             start = max(0, start - len(block))
+
+    def stretches(self) -> Iterator[Stretch]:
+        if not self.has_findable_frames or self.source.is_pipe or self.stream_codec:
+            return super().stretches()
+        return split_into_ranges(self)
 
     def _blocks_by_index(self, start: int) -> Iterator[Block]:
         index = self.index()

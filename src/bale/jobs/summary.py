@@ -1,7 +1,6 @@
 """What a dataset holds, from one pass over it."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 from bale.batch.ragged import Ragged
 from bale.dataset.sequence import Dataset
 from bale.errors import FormatError, SchemaError
-from bale.formats.blocks import Block
 from bale.progress import Progress
 from bale.schema.survey import Survey
 
@@ -28,23 +26,20 @@ def summarize(dataset: Dataset, tallied: list[str], progress: Progress) -> Summa
     """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
     summary = Summary(0, Survey(is_typed=dataset._format.is_typed), {path: Counter() for path in tallied}, None)
 
-    def counted() -> Iterator[list[Block]]:
-        for block in dataset._tracked_blocks(progress, "reading"):
-            summary.records += len(block)
-            yield [block]
-
-    groups = counted()
-    try:
-        for batch, count in dataset._pipeline.decode(groups, dataset._pipe is not None):
-            summary.survey.add([(batch, count)])
-            for path, tally in summary.tallies.items():
-                _tally(_column_at(batch, path), tally, path)
-    except FormatError as error:
-        if tallied or error.record is None:
-            raise
-        summary.undecodable = error
-        for _ in groups:
-            pass
+    for block in dataset._tracked_blocks(progress, "reading"):
+        summary.records += len(block)
+        if summary.undecodable or not len(block):
+            continue
+        try:
+            batch = dataset._pipeline.batch([block])
+        except FormatError as error:
+            if tallied:
+                raise
+            summary.undecodable = error
+            continue
+        summary.survey.add([(batch, len(block))])
+        for path, tally in summary.tallies.items():
+            _tally(_column_at(batch, path), tally, path)
     names = ["/".join(map(str, path)) for path in summary.survey.fields]
     for path in tallied:
         if summary.records and not summary.tallies[path] and path not in names:

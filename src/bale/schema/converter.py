@@ -152,10 +152,15 @@ class Converter:
     def column(self, column: Any) -> Any:
         """Convert a column, at once where its layout allows."""
         shape = self._shape
-        is_one_object = self._holds_objects and shape == () and not self._field.encoding
-        if is_one_object and all(type(row) is list and len(row) == 1 and type(row[0]) is bytes for row in column):
-            items = [row[0] for row in column]
-            return items if self._field.dtype is bytes else list(map(self._object_of, items))
+        if self._holds_objects and shape == () and not self._field.encoding:
+            types = set(map(type, column))
+            if types == {list} and set(map(len, column)) == {1}:
+                column = [row[0] for row in column]
+                types = set(map(type, column))
+            if types == {self._field.dtype}:
+                return column
+            if types == {bytes}:
+                return list(map(self._object_of, column))
         is_simple = not self._holds_objects and not self._field.encoding and self._default is not None
         if not is_simple or shape is None or None in shape[1:] or 0 in shape:
             return self.collate([self.value(row) for row in column])

@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -120,6 +120,11 @@ def schema_of(given: Any) -> Schema:
         except (TypeError, ValueError) as error:
             raise type(error)(f"schema field {name}: {error}") from None
     return schema
+
+
+def fields_of(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Field]]:
+    for name, spec in schema.items():
+        yield from [(prefix + name, spec)] if isinstance(spec, Field) else fields_of(spec, f"{prefix}{name}/")
 
 
 def _field_from_json(spec: dict[str, Any]) -> Field:

@@ -23,7 +23,7 @@ class Sink(ABC):
 
     def write(self, data: Buffer) -> None:
         if len(data) < _BUFFER_SIZE // 8:
-            self._gathered += data.data if hasattr(data, "dtype") else data  # type: ignore[union-attr]
+            self._gathered += data if type(data) is bytes else memoryview(data)  # type: ignore[arg-type]
             if len(self._gathered) >= _BUFFER_SIZE:
                 self._drain()
         else:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bale.batch.trees import row_count
 from bale.errors import BaleError
-from bale.formats.base import ShardWriter
+from bale.formats.base import RUN_SIZE, ShardWriter
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.staging import staged_name
@@ -26,6 +26,9 @@ class PartWriter:
     def __init__(self, target: Target, create: Callable[[str], Sink], key: int | str = 0) -> None:
         self._target, self._create, self._key = target, create, key
         self._encoder = target.format.encoder(target.options)
+        self._size_of, self._overhead = self._encoder.size_of, target.format.frame_overhead
+        self._run: list[Any] = []
+        self._run_limit = RUN_SIZE
         self._max_bytes = target.max_bytes or sys.maxsize
         self._shard: ShardWriter | None = None
         # The values of `count` and `size` at which the open shard began, and beyond which it is full.
@@ -57,16 +60,19 @@ class PartWriter:
     def append(self, payload: Any) -> None:
         if self.is_broken:
             self._refuse()
-        self.is_broken = True
-        size = self._encoder.size_of(payload) + self._target.format.frame_overhead
-        shard = self._shard
-        is_full = self.count == self._count_limit or (self.size + size > self._size_limit and self.count > self._first)
-        if shard is None or is_full:
-            shard = self._next_shard()
-        shard.append(payload)
+        size = self.size + self._size_of(payload) + self._overhead
+        if self.count == self._count_limit or (size > self._size_limit and self.count > self._first):
+            self._guarded(self._next_shard)
+        self._run.append(payload)
         self.count += 1
-        self.size += size
-        self.is_broken = False
+        self.size = size
+        if size >= self._run_limit:
+            self._guarded(self._write_run)
+
+    def _write_run(self) -> None:
+        if self._shard and self._run:
+            self._shard.extend(self._run)
+            self._run, self._run_limit = [], self.size + RUN_SIZE
 
     def _refuse(self) -> None:
         raise ValueError("an earlier write failed part-way, so this writer can accept nothing more")
@@ -85,6 +91,7 @@ class PartWriter:
 
     def _finish_shard(self) -> None:
         if self._shard is not None:
+            self._write_run()
             self._shard.finish()
             self._shard = None
             self.shards.append(StagedShard(staged_name(self._key, len(self.shards)), self.count - self._first))
@@ -97,6 +104,7 @@ class PartWriter:
         self.is_broken = False
 
     def flush(self) -> None:
+        self._guarded(self._write_run)
         self._guarded(lambda: (self._shard or self._next_shard()).flush())
 
     def finish(self) -> list[StagedShard]:

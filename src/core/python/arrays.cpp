@@ -81,6 +81,16 @@ nb::object new_array(int type_number, std::initializer_list<size_t> shape) {
                    {reinterpret_cast<const npy_intp*>(shape.begin()), shape.size()});
 }
 
+// glibc hands freed memory straight back to the kernel until it has seen a large block freed. Then it holds on to twice
+// that much. Any program that has dropped a large array is in this state, which halves the time of a batch of pictures.
+void keep_freed_memory() {
+  [[maybe_unused]] static const bool is_done = [] {
+    void* volatile block = std::malloc(24 << 20);
+    std::free(block);
+    return true;
+  }();
+}
+
 nb::object extents_to_array(std::span<const Extent> extents) {
   nb::object array = new_array(NPY_INT64, {extents.size(), 2});
   copy_bytes(array_data(array), {reinterpret_cast<const uint8_t*>(extents.data()), extents.size_bytes()});

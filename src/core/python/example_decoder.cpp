@@ -1,4 +1,5 @@
 // Examples into Python objects: one as a dict, or many as columns.
+#include "bulk_copy.h"
 #include "python/support.h"
 #include "tfrecord/example_table.h"
 
@@ -31,8 +32,13 @@ class ColumnMaker {
  public:
   ColumnMaker(const ExampleTable& table, nb::handle make_ragged) : table_(table), make_ragged_(make_ragged) {}
 
-  nb::object make(const Column& column) {
-    const size_t rows = column.rows.size();
+  nb::object make(const Column& column, bool wants_singles) {
+    const size_t rows = column.row_count;
+    if (column.kind == Kind::Bytes && wants_singles && column.total() == rows && column.is_rectangular()) {
+      nb::object list = new_list(rows);
+      for (size_t row = 0; row < rows; ++row) put(list, row, make_bytes(table_.parser().runs(column.rows[row])[0]));
+      return list;
+    }
     if (column.kind == Kind::None || column.kind == Kind::Bytes) {
       nb::object list = new_list(rows);
       for (size_t row = 0; row < rows; ++row)
@@ -51,19 +57,23 @@ class ColumnMaker {
     return make_ragged_(values, offsets);
   }
 
-  void fill() const {
+  void fill(size_t total_size) const {
     for (const auto& [column, to] : numbers_) table_.decode_numbers(*column, to);
-    for (const auto& [value, to] : copies_) copy_bytes(to, value);
+    const BulkCopier copier(total_size);
+    for (const auto& [value, to] : copies_) copier.copy(to, value);
   }
 
  private:
+  nb::object make_bytes(Bytes value) {
+    if (value.size() < 1024) return new_bytes(value);
+    keep_freed_memory();
+    nb::object blank = new_bytes(value.size());
+    copies_.emplace_back(value, bytes_data(blank));
+    return blank;
+  }
+
   nb::object make_bytes_row(const Feature& feature) {
-    return bytes_list(table_.parser().runs(feature), [&](Bytes value) {
-      if (value.size() < 1024) return new_bytes(value);
-      nb::object blank = new_bytes(value.size());
-      copies_.emplace_back(value, bytes_data(blank));
-      return blank;
-    });
+    return bytes_list(table_.parser().runs(feature), [&](Bytes value) { return make_bytes(value); });
   }
 
   const ExampleTable& table_;
@@ -75,7 +85,8 @@ class ColumnMaker {
 
 class ExampleDecoder {
  public:
-  explicit ExampleDecoder(nb::handle fields) : selection_(selection_of(fields)) {}
+  ExampleDecoder(nb::handle fields, nb::handle singles)
+      : selection_(selection_of(fields)), singles_(selection_of(singles)) {}
 
   nb::object record(nb::handle data, uint64_t start, uint64_t end) const try {
     const Buffer buffer(data);
@@ -102,10 +113,11 @@ class ExampleDecoder {
     if (!is_table) return nb::none();
     nb::object batch = new_dict(table.columns().size());
     ColumnMaker maker(table, make_ragged);
-    for (const Column& column : table.columns()) put(batch, name_to_str(column.key), maker.make(column));
+    for (const Column& column : table.columns())
+      put(batch, name_to_str(column.key), maker.make(column, singles_.names(column.key)));
     {
       const ReleaseGilFor work(payloads.total_size());
-      maker.fill();
+      maker.fill(payloads.total_size());
     }
     return batch;
   }
@@ -141,14 +153,14 @@ class ExampleDecoder {
     return dict;
   }
 
-  Selection selection_;
+  Selection selection_, singles_;
 };
 
 }  // namespace
 
 void bind_example_decoder(nb::module_& module) {
   nb::class_<ExampleDecoder>(module, "ExampleDecoder")
-      .def(nb::init<nb::handle>(), "fields"_a.none())
+      .def(nb::init<nb::handle, nb::handle>(), "fields"_a.none(), "singles"_a)
       .def("record", &ExampleDecoder::record)
       .def("batch", &ExampleDecoder::batch, "blocks"_a, "order"_a.none(), "make_ragged"_a);
 }

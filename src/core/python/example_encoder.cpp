@@ -1,6 +1,7 @@
 // Python objects into Examples. The common types are read in place. Any other value goes to the Python function
 // `simplify(value, path)`, which returns one of those types or raises.
 #include <cmath>
+#include <unordered_set>
 
 #include "python/support.h"
 #include "tfrecord/example_builder.h"
@@ -79,12 +80,20 @@ class ExampleEncoder {
       for (const Source& source : sources) {
         const std::string_view key = key_of(source.name, {});
         if (source.kind == Kind::None) {
-          add_field(key, source.values[row], 0);
+          add_field(key, nb::object(source.values[row]), 0);
           continue;
         }
         const auto* const bounds = reinterpret_cast<const uint64_t*>(array_data(source.offsets)) + row;
         if (bounds[0] > bounds[1] || bounds[1] > uint64_t(PyArray_SIZE(as_array(source.values))))
           throw nb::value_error("a row lies outside its column");
+        if (bounds[1] - bounds[0] == 1) {
+          const uint8_t* const data = array_data(source.values);
+          if (source.kind == Kind::Int64 && add_if_small(key, load<int64_t>(data + 8 * bounds[0]))) continue;
+          if (source.kind == Kind::Float) {
+            builder_.add_number_entry(key, Kind::Float, load<uint32_t>(data + 4 * bounds[0]), 4);
+            continue;
+          }
+        }
         builder_.begin_entry(key);
         add_numbers(source.values, source.kind, bounds[0], bounds[1] - bounds[0]);
       }
@@ -101,6 +110,11 @@ class ExampleEncoder {
     ~Cleanup() {
       encoder.builder_.clear();
       encoder.keep_.clear();
+      for (const auto& [name, value] : encoder.items_) {
+        Py_DECREF(name);
+        Py_DECREF(value);
+      }
+      encoder.items_.clear();
       encoder.joined_keys_.clear();
       encoder.section_ = "";
     }
@@ -134,15 +148,47 @@ class ExampleEncoder {
 
   void add_dict(nb::handle dict, std::optional<std::string_view> parent, int depth) {
     if (depth >= kMaxDepth) fail(Fault::Limit, "the record nests more than 100 levels deep, or contains itself");
+    // A record's values are often scattered over the heap. Asking for all at once overlaps the cache misses.
     PyObject *name, *value;
+    const size_t first = items_.size();
     for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &name, &value);) {
-      nb::object held = nb::borrow(value);
-      add_field(key_of(name, parent), std::move(held), depth);
+      __builtin_prefetch(value);
+      items_.emplace_back(name, value);
+    }
+    const size_t end = items_.size();
+    for (size_t at = first; at < end; ++at) {
+      Py_INCREF(items_[at].first);
+      Py_INCREF(items_[at].second);
+    }
+    for (size_t at = first; at < end; ++at) {
+      const auto [key, item] = items_[at];
+      const bool is_plain = !parent && PyUnicode_CheckExact(key);
+      add_field(is_plain ? str_to_name(key, keep_) : key_of(key, parent), item, depth);
     }
   }
 
-  void add_field(std::string_view key, nb::object value, int depth) {
-    if (value.is_none() || add_if_simple(value, key, true)) return;
+  bool add_if_one_number(std::string_view key, PyObject* value) {
+    if (PyLong_CheckExact(value)) {
+      int overflow;
+      return add_if_small(key, PyLong_AsLongLongAndOverflow(value, &overflow));
+    }
+    if (!PyFloat_CheckExact(value)) return false;
+    const auto narrow = float(PyFloat_AS_DOUBLE(value));
+    if (narrow != PyFloat_AS_DOUBLE(value)) return false;
+    builder_.add_number_entry(key, Kind::Float, std::bit_cast<uint32_t>(narrow), 4);
+    return true;
+  }
+
+  bool add_if_small(std::string_view key, int64_t integer) {
+    const auto value = uint64_t(integer);
+    if (value >> 56) return false;
+    builder_.add_number_entry(key, Kind::Int64, varint_word(value), varint_size(value));
+    return true;
+  }
+
+  void add_field(std::string_view key, nb::handle given, int depth) {
+    if (add_if_one_number(key, given.ptr()) || given.is_none() || add_if_simple(given, key, true)) return;
+    nb::object value = nb::borrow(given);
     if (!PyDict_CheckExact(value.ptr())) {
       value = simplified(value, key);
       if (add_if_simple(value, key, true)) return;
@@ -163,12 +209,15 @@ class ExampleEncoder {
     return integer;
   }
 
-  float float_of(PyObject* value, std::string_view key) const {
+  float float_of(PyObject* value, std::string_view key) {
     const double wide = PyFloat_AS_DOUBLE(value);
     const float narrow = float(wide);
     if (narrow == wide || std::isnan(wide)) return narrow;
     if (std::isinf(narrow)) fail(Fault::Schema, "TFRecord cannot hold a number beyond the range of float32");
-    narrowed_(name_to_str(path_of(key)));
+    if (std::string path = path_of(key); !reported_.contains(path)) {
+      narrowed_(name_to_str(path));
+      reported_.insert(std::move(path));
+    }
     return narrow;
   }
 
@@ -223,10 +272,12 @@ class ExampleEncoder {
   }
 
   nb::object simplify_, narrowed_;
+  std::unordered_set<std::string> reported_;
   ExampleBuilder builder_;
   std::string_view section_;
   // The builder points into these until the payload is written.
   std::vector<nb::object> keep_;
+  std::vector<std::pair<PyObject*, PyObject*>> items_;
   std::deque<std::string> joined_keys_;
   std::vector<int64_t> integers_;
 };

@@ -27,11 +27,6 @@ size_t set_of(std::string_view name) {
   return (hash ^ hash >> 32) * kMultiplier >> (64 - kCacheBits);
 }
 
-std::string_view ascii_of(PyObject* text) {
-  return {reinterpret_cast<const char*>(reinterpret_cast<PyASCIIObject*>(text) + 1),
-          size_t(PyUnicode_GET_LENGTH(text))};
-}
-
 }  // namespace
 
 nb::object name_to_str(std::string_view name) {
@@ -51,8 +46,7 @@ nb::object name_to_str(std::string_view name) {
   return text;
 }
 
-std::string_view str_to_name(nb::handle text, std::vector<nb::object>& keep) {
-  if (PyUnicode_IS_COMPACT_ASCII(text.ptr())) return ascii_of(text.ptr());
+std::string_view encode_name(nb::handle text, std::vector<nb::object>& keep) {
   PyObject* const encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape");
   if (!encoded) {
     PyErr_Clear();

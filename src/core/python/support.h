@@ -90,6 +90,9 @@ inline void put(nb::handle dict, nb::handle key, nb::handle value) {
 nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape);
 nb::object new_array(int type_number, std::initializer_list<size_t> shape);
 
+// For callers that make many large bytes objects.
+void keep_freed_memory();
+
 nb::object extents_to_array(std::span<const Extent> extents);
 std::span<const Extent> extents_of(nb::handle array);
 
@@ -109,8 +112,17 @@ class Payloads {
 // A field's name as a str, from a cache, its hash already known. Bytes that are not UTF-8 become surrogates.
 nb::object name_to_str(std::string_view name);
 
-// The reverse. `keep` holds the bytes if the str itself cannot.
-std::string_view str_to_name(nb::handle text, std::vector<nb::object>& keep);
+inline std::string_view ascii_of(PyObject* text) {
+  return {reinterpret_cast<const char*>(reinterpret_cast<PyASCIIObject*>(text) + 1),
+          size_t(PyUnicode_GET_LENGTH(text))};
+}
+
+std::string_view encode_name(nb::handle text, std::vector<nb::object>& keep);
+
+// The reverse of `name_to_str`. `keep` holds the bytes if the str itself cannot.
+inline std::string_view str_to_name(nb::handle text, std::vector<nb::object>& keep) {
+  return PyUnicode_IS_COMPACT_ASCII(text.ptr()) ? ascii_of(text.ptr()) : encode_name(text, keep);
+}
 
 // From a sequence of paths, or None for everything.
 Selection selection_of(nb::handle fields);

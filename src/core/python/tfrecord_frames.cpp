@@ -27,10 +27,15 @@ bool is_frame(nb::handle data) {
          tfrecord::masked_crc(frame.subspan(tfrecord::kHeaderSize, length)) == load<uint32_t>(frame.last(4).data());
 }
 
-nb::object frame(nb::handle payload) {
-  const Buffer buffer(payload);
-  nb::object framed = new_bytes(buffer.bytes().size() + tfrecord::kOverhead);
-  tfrecord::write_frame(buffer.bytes(), bytes_data(framed));
+nb::object frames(nb::list payloads) {
+  size_t size = 0;
+  for (const nb::handle payload : payloads) size += nb::cast<nb::bytes>(payload).size() + tfrecord::kOverhead;
+  nb::object framed = new_array(NPY_UINT8, {size});
+  uint8_t* to = array_data(framed);
+  for (const nb::handle payload : payloads) {
+    tfrecord::write_frame(bytes_of(payload), to);
+    to += bytes_of(payload).size() + tfrecord::kOverhead;
+  }
   return framed;
 }
 
@@ -40,7 +45,7 @@ void bind_tfrecord_frames(nb::module_& module) {
   module.def("tfrecord_scan_frames", scan_with<tfrecord::scan_frames>);
   module.def("tfrecord_scan_headers", scan_with<tfrecord::scan_headers>);
   module.def("tfrecord_is_frame", is_frame);
-  module.def("tfrecord_frame", frame);
+  module.def("tfrecord_frames", frames);
   module.def("tfrecord_masked_crc", [](nb::handle data) { return tfrecord::masked_crc(Buffer(data).bytes()); });
   module.def("tfrecord_declared_length",
              [](nb::handle data) { return tfrecord::declared_length(Buffer(data).bytes()); });

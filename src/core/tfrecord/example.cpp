@@ -56,6 +56,22 @@ std::string_view FeatureParser::key_of(Bytes entry) {
   return as_text(key);
 }
 
+std::optional<FeatureParser::PlainEntry> FeatureParser::as_plain_entry(Bytes entry) {
+  if (entry.size() < 2 || entry[0] != 0x0a || entry[1] >= 0x80 || size_t(entry[1]) + 2 > entry.size()) return {};
+  const uint8_t *at = entry.data() + 2 + entry[1], *const end = entry.data() + entry.size();
+  // Enters a field that fills the rest of the entry, and returns its tag. Returns 0 for any other.
+  const auto enter = [&]() -> uint8_t {
+    if (end - at < 2 || (*at & 0x87) != 2) return 0;
+    const uint8_t tag = *at++;
+    const uint64_t size = read_varint(at, end);
+    return size == uint64_t(end - at) ? tag : 0;
+  };
+  if (enter() != 0x12) return {};
+  const auto kind = Kind(enter() >> 3);
+  if (kind == Kind::None || kind > Kind::Int64 || enter() != 0x0a || (kind == Kind::Float && (end - at) % 4)) return {};
+  return PlainEntry{as_text(entry.subspan(2, entry[1])), kind, {at, end}};
+}
+
 Feature FeatureParser::parse_entry(Bytes entry) {
   Feature feature;
   for_each_delimited(entry, 2, [&](Bytes message) { merge(message, feature); });
@@ -102,7 +118,7 @@ void FeatureParser::decode_numbers(const Feature& feature, size_t count, uint8_t
     for (const Bytes run : runs(feature)) to = copy_bytes(to, run);
     return;
   }
-  if (feature.is_one_number) store(to, feature.word);
+  if (feature.is_one_number) store(to, join_septets(feature.word));
   std::span out(reinterpret_cast<int64_t*>(to), count);
   for (const Bytes run : runs(feature)) {
     const size_t in_run = feature.run_count == 1 ? count : std::min(varints.count(run), out.size());

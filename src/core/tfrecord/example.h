@@ -9,6 +9,7 @@
 // Parsing only locates values. They are decoded once the caller has made room for them.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "wire.h"
@@ -23,7 +24,7 @@ struct Feature {
   Kind kind = Kind::None;
   bool is_one_number = false;
   uint32_t run_count = 0;
-  // The number's bits if `is_one_number`, else the index of the first run.
+  // The number's bytes as stored if `is_one_number`, else the index of the first run.
   uint64_t word = 0;
 };
 
@@ -44,21 +45,30 @@ std::vector<FeatureList> find_feature_lists(const Sections& sections);
 
 class FeatureParser {
  public:
-  // For each entry, fills the Feature that `slot_for(key)` points to. A null pointer skips the entry.
+  // Parses the field of a Features message that `rest` begins with, and returns what follows it. If it is an entry,
+  // fills the Feature that `slot_for(key)` points to. A null pointer skips the entry.
+  template <class SlotFor>
+  Bytes parse_field(Bytes rest, SlotFor&& slot_for) {
+    if (const size_t size = parse_short_entry(rest, slot_for)) return rest.subspan(size);
+    WireReader reader(rest);
+    const WireField field = reader.next();
+    if (!field.is(1)) return reader.rest();
+    if (const auto plain = as_plain_entry(field.value)) {
+      if (Feature* slot = slot_for(plain->key)) *slot = add_run(plain->kind, plain->run);
+    } else if (Feature* slot = slot_for(key_of(field.value))) {
+      *slot = parse_entry(field.value);
+    }
+    return reader.rest();
+  }
+
   template <class SlotFor>
   void parse_features(Bytes features, SlotFor&& slot_for) {
-    WireReader reader(features);
     bool found_entry = false;
-    while (!reader.done()) {
-      if (const size_t size = parse_short_entry(reader.rest(), slot_for)) {
-        reader.take(size);
-      } else {
-        const WireField field = reader.next();
-        if (!field.is(1)) continue;
-        if (Feature* slot = slot_for(key_of(field.value))) *slot = parse_entry(field.value);
-      }
-      found_entry = true;
-    }
+    for (Bytes rest = features; !rest.empty();)
+      rest = parse_field(rest, [&](std::string_view key) {
+        found_entry = true;
+        return slot_for(key);
+      });
     if (!found_entry && !features.empty()) fail(Fault::Format, "it has only unknown fields");
   }
 
@@ -92,16 +102,27 @@ class FeatureParser {
     Feature* const slot = slot_for(as_text({at + 4, at[3]}));
     if (!slot) return size;
     if (n - 1 < 8 && kind != Kind::Bytes) {
-      const uint64_t unused_bits = 64 - 8 * n, tail = load<uint64_t>(at + size - 8) >> unused_bits;
-      const bool is_float = kind == Kind::Float;
-      if (is_float ? n == 4 : (tail & kContinuationBits) == kContinuationBits >> 8 >> unused_bits) {
-        *slot = {kind, true, 0, is_float ? tail : join_septets(tail)};
+      const uint64_t word = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
+      if (kind == Kind::Float ? n == 4 : is_one_varint(word, n)) {
+        *slot = {kind, true, 0, word};
         return size;
       }
     }
-    *slot = {kind, false, 1, runs_.size()};
-    runs_.emplace_back(at + run_start, n);
+    *slot = add_run(kind, {at + run_start, n});
     return size;
+  }
+
+  // The same layout at any length.
+  struct PlainEntry {
+    std::string_view key;
+    Kind kind;
+    Bytes run;
+  };
+  static std::optional<PlainEntry> as_plain_entry(Bytes entry);
+
+  Feature add_run(Kind kind, Bytes run) {
+    runs_.push_back(run);
+    return {kind, false, 1, runs_.size() - 1};
   }
 
   Feature parse_entry(Bytes entry);

@@ -80,27 +80,34 @@ void ExampleBuilder::add_bytes_list() { begin_value(Kind::Bytes); }
 
 void ExampleBuilder::append_bytes(Bytes value) { add_run({value.data(), 0, value.size()}); }
 
-void ExampleBuilder::measure(Map& map, bool has_steps) const {
+void ExampleBuilder::sort(Map& map) {
+  const auto is_same = [](const Entry& entry, const std::string& key) { return same_name(entry.key, key); };
+  if (std::equal(map.entries.begin(), map.entries.end(), map.keys.begin(), map.keys.end(), is_same) &&
+      map.order.size() == map.keys.size())
+    return;
   const auto in_order = [&](size_t a, size_t b) { return comes_before(map.entries[a].key, map.entries[b].key); };
-  const auto first_misplaced = [&] {
-    return std::adjacent_find(map.order.begin(), map.order.end(), std::not_fn(in_order));
-  };
-  if (map.order.size() != map.entries.size() || first_misplaced() != map.order.end()) {
-    map.order.resize(map.entries.size());
-    std::iota(map.order.begin(), map.order.end(), 0);
-    std::sort(map.order.begin(), map.order.end(), in_order);
-    if (const auto repeated = first_misplaced(); repeated != map.order.end()) {
-      Error error(Fault::Schema, "two fields have this name once nested dicts are flattened. Rename one");
-      error.field = map.entries[*repeated].key;
-      throw error;
-    }
+  map.keys.clear();
+  map.order.resize(map.entries.size());
+  std::iota(map.order.begin(), map.order.end(), 0);
+  std::sort(map.order.begin(), map.order.end(), in_order);
+  const auto repeated = std::adjacent_find(map.order.begin(), map.order.end(), std::not_fn(in_order));
+  if (repeated != map.order.end()) {
+    Error error(Fault::Schema, "two fields have this name once nested dicts are flattened. Rename one");
+    error.field = map.entries[*repeated].key;
+    throw error;
   }
-  map.size = 0;
+  for (const Entry& entry : map.entries) map.keys.emplace_back(entry.key);
+}
+
+void ExampleBuilder::measure(Map& map, bool has_steps) const {
+  sort(map);
+  size_t size = 0;
   for (Entry& entry : map.entries) {
-    for (const Value& value : std::span(values_).subspan(entry.first_value, entry.value_count))
-      entry.value_size += has_steps ? delimited_size(value.size()) : value.size();
-    map.size += delimited_size(entry.size());
+    for (size_t at = entry.first_value; at != entry.first_value + entry.value_count; ++at)
+      entry.value_size += has_steps ? delimited_size(values_[at].size()) : values_[at].size();
+    size += entry.is_short() ? entry.key.size() + entry.value_size + 6 : delimited_size(entry.size());
   }
+  map.size = size;
 }
 
 size_t ExampleBuilder::finish() {
@@ -117,11 +124,20 @@ void ExampleBuilder::write(uint8_t* to) const {
 }
 
 uint8_t* ExampleBuilder::write_map(const Map& map, bool has_steps, uint8_t* to) const {
+  const uint8_t* const end = to + map.size;
   for (const size_t index : map.order) {
     const Entry& entry = map.entries[index];
     to = begin_delimited(to, 1, entry.size());
     to = copy_bytes(begin_delimited(to, 1, entry.key.size()), as_bytes(entry.key));
     to = begin_delimited(to, 2, entry.value_size);
+    if (entry.number_kind != Kind::None) {
+      const size_t size = entry.value_size - 4;
+      to = begin_delimited(begin_delimited(to, uint8_t(entry.number_kind), size + 2), 1, size);
+      if (end - to >= 8) store(to, entry.first_value);
+      else std::memcpy(to, &entry.first_value, size);
+      to += size;
+      continue;
+    }
     for (const Value& value : std::span(values_).subspan(entry.first_value, entry.value_count))
       to = write_value(value, has_steps ? begin_delimited(to, 1, value.size()) : to);
   }

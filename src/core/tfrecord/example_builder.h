@@ -18,6 +18,11 @@ class ExampleBuilder {
   void begin_feature_lists();
   void begin_entry(std::string_view key);
 
+  // A whole entry of one number, the commonest kind. `word` is its `size` bytes as stored.
+  void add_number_entry(std::string_view key, Kind kind, uint64_t word, size_t size) {
+    features_.entries.push_back({key, word, 0, size + 4, kind});
+  }
+
   void add_kindless();
   void add_int64s(std::span<const int64_t> values);
   void add_float(float value);
@@ -44,11 +49,17 @@ class ExampleBuilder {
   struct Entry {
     std::string_view key;
     size_t first_value, value_count, value_size;
-    size_t size() const { return delimited_size(key.size()) + delimited_size(value_size); }
+    // If this is set, the entry is one number, whose bytes are in `first_value`.
+    Kind number_kind = Kind::None;
+    bool is_short() const { return key.size() + value_size < 124; }
+    size_t size() const {
+      return is_short() ? key.size() + value_size + 4 : delimited_size(key.size()) + delimited_size(value_size);
+    }
   };
   struct Map {
     std::vector<Entry> entries;
     // Kept between records, which mostly have the same keys.
+    std::vector<std::string> keys;
     std::vector<size_t> order;
     size_t size = 0;
   };
@@ -58,6 +69,7 @@ class ExampleBuilder {
   void add_run(Run run);
   uint8_t* reserve_scratch(size_t size);
   void commit_scratch(size_t size);
+  static void sort(Map& map);
   void measure(Map& map, bool has_steps) const;
   uint8_t* write_map(const Map& map, bool has_steps, uint8_t* to) const;
   uint8_t* write_value(const Value& value, uint8_t* to) const;

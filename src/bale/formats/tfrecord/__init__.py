@@ -12,19 +12,14 @@ from bale.formats.probe import Probe
 from bale.formats.tfrecord.decoding import ExampleDecoder
 from bale.formats.tfrecord.encoding import ExampleEncoder
 from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard, begins_with_header, holds_header
+from bale.schema.field import fields_of
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
 
 class _FrameWriter(ShardWriter):
-    def append(self, payload: bytes) -> None:
-        if len(payload) < 32 << 10:
-            self.sink.write(_core.tfrecord_frame(payload))
-            return
-        length = len(payload).to_bytes(8, "little")
-        self.sink.write(length + _core.tfrecord_masked_crc(length).to_bytes(4, "little"))
-        self.sink.write(payload)
-        self.sink.write(_core.tfrecord_masked_crc(payload).to_bytes(4, "little"))
+    def extend(self, payloads: list[bytes]) -> None:
+        self.sink.write(_core.tfrecord_frames(payloads))
 
 
 class TFRecord(Format):
@@ -45,7 +40,8 @@ class TFRecord(Format):
         return holds_header(probe.head) or holds_header(probe.content)
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
-        decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
+        singles = [path for path, field in fields_of(options.schema or {}) if field.shape == ()]
+        decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields, singles)
         return Contents([TFRecordShard(source, options, decoder) for source in sources])
 
     def encoder(self, options: WriteOptions) -> Encoder:

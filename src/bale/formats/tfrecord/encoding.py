@@ -100,12 +100,12 @@ class _Simplifier:
                 if not isinstance(item, int | float | np.ndarray | np.generic) or hasattr(item, "mask"):
                     held = f"a list of {' and '.join(sorted(kind.__name__ for kind in types))} values"
                     raise SchemaError(f"TFRecord cannot hold {held}. {_WAY_OUT}")
-        numbers = self.numbers(array_of_numbers(flat), path)
-        if numbers.dtype == np.float32 and any(issubclass(kind, int | np.integer) for kind in types):
-            for item, stored in zip(flat, numbers.tolist(), strict=True):
-                if isinstance(item, int | np.integer) and item != stored:
+        numbers = array_of_numbers(flat)
+        if numbers.dtype.kind == "f":
+            for item in flat:
+                if isinstance(item, int | np.integer) and abs(int(item)) < 2**127 and int(np.float32(item)) != item:
                     raise SchemaError(f"the integer {item} would be rounded among the float32 values beside it")
-        return numbers
+        return self.numbers(numbers, path)
 
 
 class ExampleEncoder(Encoder):
@@ -114,7 +114,9 @@ class ExampleEncoder(Encoder):
         self._core = _core.ExampleEncoder(self._simplify, self._simplify.narrowed)
 
     def record(self, record: Any) -> bytes:
-        fields = record if type(record) is dict else _as_dict(record)
+        if type(record) is dict and "feature_lists" not in record:
+            return self._core.example(record)
+        fields = _as_dict(record)
         if fields is None:
             advice = " Pass raw=True to write payloads as they are" if isinstance(record, bytes) else ""
             raise SchemaError(f"a TFRecord record is a dict of fields, not a {type(record).__name__}.{advice}")

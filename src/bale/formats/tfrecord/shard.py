@@ -28,6 +28,7 @@ def holds_header(data: bytes | ByteArray) -> bool:
 
 class TFRecordShard(ScannedShard):
     margins = (HEADER_SIZE, OVERHEAD - HEADER_SIZE)
+    has_findable_frames = True
 
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
@@ -45,13 +46,13 @@ class TFRecordShard(ScannedShard):
             return None
         return probe.codec if probe.content or not holds_header(probe.head) else None
 
-    def _scan(self, window: Window) -> Iterator[ByteBlock]:
+    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
         limit = self.options.max_record_size
-        number, is_verified = 0, True
+        is_verified = True
         while window.fill(HEADER_SIZE) or len(window) or window.breakage:
             extents, end = _core.tfrecord_scan_frames(window.data, limit)
             if end:
-                block = self._block(window, extents, number)
+                block = self._block(window.data, window.offset, extents, number)
                 block.is_verified = is_verified
                 number += len(block)
                 window.advance(end)
@@ -153,6 +154,11 @@ class TFRecordShard(ScannedShard):
             checked += size if is_whole else 0
             window.advance(size if is_whole and checked > 16 * (window.offset - start + size) else 1)
         window.advance(len(window))
+
+    def _find_frames(self, data: ByteArray, offset: int) -> tuple[int, Extents, int]:
+        limit = self.options.max_record_size
+        start = _core.tfrecord_find_header(data, limit) or 0
+        return start, *_core.tfrecord_scan_frames(data[start:], limit)
 
     def _scan_extents(self) -> Iterator[Extents]:
         offset, size, step = 0, self.source.size, CHUNK_SIZE
