@@ -37,11 +37,15 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
-bench: bench-tfrecord
+bench: bench-tfrecord bench-messages
 
 bench-tfrecord: build/wheel/.built
 	scripts/peer tensorflow -m benchmarks.tfrecord
 	scripts/peer tensorflow -m benchmarks.tfrecord_package
+
+bench-messages: build/wheel/.built
+	scripts/peer ray -m benchmarks.messages
+	scripts/peer nvflare -m benchmarks.dam
 
 clean:
 	rm -rf .venv build

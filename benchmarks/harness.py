@@ -30,6 +30,8 @@ def race(
     A job sits out once it has run twice and for `patience` seconds. Jobs named `peer: setting` count as one peer, at
     its best setting.
     """
+    # Once glibc has seen a large block freed, it reuses memory instead of faulting in fresh pages. All jobs get that.
+    bytes(30 << 20)
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():

@@ -30,6 +30,21 @@ def columns(name: str, scale: float = 1.0) -> dict[str, Any]:
     raise ValueError(f"no workload is named {name!r}")
 
 
+def messages() -> dict[str, dict[str, Any]]:
+    """Three RPC payloads: no arrays, small arrays, and 9.6 MB of arrays."""
+    rng = np.random.default_rng(0)
+    embedding, tokens = rng.random(768, dtype=np.float32), rng.integers(0, 50_000, 128)
+    return {
+        "small": {"id": 123, "prompt": "hello world " * 5, "temperature": 0.7, "stop": ["a", "b"], "stream": True},
+        "embed": {"id": 1, "text": "x" * 100, "embedding": embedding, "tokens": tokens},
+        "batch": {
+            "id": 1,
+            "images": rng.random((16, 3, 224, 224), dtype=np.float32),
+            "labels": rng.integers(0, 1000, 16),
+        },
+    }
+
+
 def records(table: dict[str, Any]) -> list[dict[str, Any]]:
     """The same data as dicts, with single numbers as Python's."""
     lists = [column.tolist() if getattr(column, "ndim", 0) == 1 else list(column) for column in table.values()]

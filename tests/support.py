@@ -26,7 +26,7 @@ def plain(value):
     if isinstance(value, tuple):
         return (kind, *map(plain, value))
     if isinstance(value, set | frozenset):
-        return kind, sorted(repr(plain(item)) for item in value)
+        return kind, tuple(sorted(repr(plain(item)) for item in value))
     if isinstance(value, np.ndarray | np.generic):
         return kind, str(value.dtype), value.shape, value.tobytes()
     if kind == "Tensor":

@@ -1,5 +1,8 @@
 """Read, write and convert machine-learning records: fast, safely, and without their frameworks."""
 
+import importlib
+from typing import Any
+
 from bale.batch.collation import collate
 from bale.batch.ragged import Ragged
 from bale.damage import Damage
@@ -16,12 +19,18 @@ from bale.errors import (
     UnsafeError,
 )
 from bale.jobs.integrity import Report, repair, verify
+from bale.message.codec import dump_buffers, dumps, loads
 from bale.schema.field import Field
+from bale.values.image import Image
+from bale.values.recordings import Audio, Video
+from bale.values.registered import register
+from bale.values.sparse import Sparse
 from bale.writer.writing import Writer, write
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audio",
     "BaleError",
     "CorruptError",
     "Damage",
@@ -29,16 +38,31 @@ __all__ = [
     "Dataset",
     "Field",
     "FormatError",
+    "Image",
     "LimitError",
     "PrecisionWarning",
     "Ragged",
     "Report",
     "SchemaError",
+    "Sparse",
     "UnsafeError",
+    "Video",
     "Writer",
     "collate",
+    "dump_buffers",
+    "dumps",
+    "loads",
     "open",
+    "register",
     "repair",
     "verify",
     "write",
 ]
+
+_FACES = ("dam", "rpc")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FACES:
+        return importlib.import_module(f"bale.{name}")
+    raise AttributeError(f"module 'bale' has no attribute {name!r}")

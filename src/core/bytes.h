@@ -17,6 +17,8 @@ static_assert(std::endian::native == std::endian::little && sizeof(size_t) == 8,
 
 using Bytes = std::span<const uint8_t>;
 
+constexpr int kMaxDepth = 100;
+
 // A half-open range of offsets. Python sees an array of these as int64 with shape (n, 2).
 struct Extent {
   uint64_t start;

@@ -27,6 +27,12 @@ class Selection {
     }
   }
 
+  // Whether something that lies under `path` was named.
+  bool reaches_under(const std::string& path) const {
+    const auto next = std::lower_bound(paths_->begin(), paths_->end(), path + '/');
+    return next != paths_->end() && next->starts_with(path + '/');
+  }
+
   bool names(std::string_view path) const { return paths_ && std::binary_search(paths_->begin(), paths_->end(), path); }
 
  private:

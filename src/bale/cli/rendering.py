@@ -8,6 +8,8 @@ import numpy as np
 
 from bale.schema.survey import is_text
 from bale.sizes import describe_size
+from bale.values.media import Media
+from bale.values.sparse import Sparse
 
 _MAX_ITEMS = 8
 _MAX_CHARACTERS = 100
@@ -47,6 +49,10 @@ def jsonable(value: Any, guesses_text: bool) -> Any:
     """Bytes become `{"$bytes": base64}`, or a string if `guesses_text` and they are text. NaN becomes "NaN"."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist()
+    if isinstance(value, Media):
+        return {f"${type(value).__name__.lower()}": base64.b64encode(value._as_file()).decode()}
+    if isinstance(value, Sparse):
+        value = {"$sparse": value.shape, "indices": value.indices, "values": value.values}
     if isinstance(value, dict):
         return {key if isinstance(key, str) else str(key): jsonable(item, guesses_text) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

@@ -59,15 +59,11 @@ def _skip_gzip_header(window: Window) -> bool:
 
 
 def _find_member(window: Window) -> bool:
-    while window.fill(10):
-        data = window.data[:_INPUT_SIZE].tobytes()
-        at = data.find(GZIP_MAGIC)
-        window.advance(len(data) - 2 if at < 0 else at)
-        if at >= 0 and window.fill(10):
-            # Compressed data holds the magic by chance, so the rest of the header must be plausible too.
-            if window.data[3] < 32 and window.data[8] in (0, 2, 4):
-                return True
-            window.advance(1)
+    while window.find(GZIP_MAGIC) and window.fill(10):
+        # Compressed data holds the magic by chance, so the rest of the header must be plausible too.
+        if window.data[3] < 32 and window.data[8] in (0, 2, 4):
+            return True
+        window.advance(1)
     return False
 
 

@@ -138,6 +138,13 @@ class ShardWriter(ABC):
         self.sink.close()
 
 
+class JoiningWriter(ShardWriter):
+    """For payloads that need nothing between them."""
+
+    def extend(self, payloads: list[bytes]) -> None:
+        self.sink.write(b"".join(payloads))
+
+
 class Format(ABC):
     name: ClassVar[str]
     # The parts of a file's name, between dots, that mean this format.

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
-from bale.errors import BaleError
+from bale.damage import Damage, DamageLog
+from bale.errors import BaleError, CorruptError
 
 Finish = Callable[[Any], Any] | None
 
@@ -19,12 +20,16 @@ class Decoder(Protocol):
         """The batch of all payloads, or of those that `order` picks. None if there is no way but `collate`."""
 
 
-class RawDecoder:
+class RecordDecoder:
+    """The base of a decoder that has no quicker way to a batch."""
+
+    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
+        return None
+
+
+class RawDecoder(RecordDecoder):
     def record(self, data: Buffer, start: int, end: int) -> bytes:
         return bytes(memoryview(data)[start:end])  # type: ignore[arg-type]
-
-    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> None:
-        return None
 
 
 class Block(ABC):
@@ -71,6 +76,27 @@ class Block(ABC):
     def columns(cls, blocks: Sequence[Self], order: Int64s | None) -> Any:
         """The batch of the blocks' records, or None if there is no way but `collate`."""
         return None
+
+
+AnyBlock = TypeVar("AnyBlock", bound=Block)
+
+
+def sifted(block: AnyBlock, damage: DamageLog) -> Iterator[AnyBlock]:
+    """When damage is skipped in a format without checksums, only decoding tells which records are good."""
+    if not damage.skips:
+        yield block
+        return
+    start = 0
+    while start < len(block):
+        rest, good = block.pick(slice(start, None)), 0
+        try:
+            for _ in rest.records():
+                good += 1
+        except CorruptError as error:
+            damage.report(Damage(block.path, error.offset, None, error.record, error.cause, 1))
+        if good:
+            yield rest.pick(slice(good))
+        start += good + 1
 
 
 class Stretch:

@@ -11,9 +11,9 @@ import numpy as np
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.compression.streams import window_into
 from bale.damage import Damage
-from bale.errors import BaleError, CorruptError
+from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch
+from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch, sifted
 from bale.formats.ranges import split_into_ranges
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
@@ -39,8 +39,9 @@ class ScannedShard(Shard):
     # Whether `_find_frames` is supplied.
     has_findable_frames: ClassVar[bool] = False
 
-    def __init__(self, source: Source, options: ReadOptions) -> None:
+    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
+        self.decoder = decoder
         self._lock = Lock()
         self._count: int | None = None
         self._seen = 0
@@ -49,10 +50,6 @@ class ScannedShard(Shard):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_copy": None if isinstance(self._copy, Copy) else self._copy}
-
-    @property
-    @abstractmethod
-    def decoder(self) -> Decoder: ...
 
     @cached_property
     def stream_codec(self) -> str | None:
@@ -83,6 +80,18 @@ class ScannedShard(Shard):
     def _find_frames(self, data: ByteArray, offset: int) -> tuple[int, Extents, int]:
         """Where the first frame in `data` seems to begin, the intact payloads from there on, and where they end."""
         raise NotImplementedError
+
+    def _sifted(self, block: ByteBlock) -> Iterator[ByteBlock]:
+        return sifted(block, self.options.damage)
+
+    def _fill_record(self, window: Window, size: int, frame_size: int, number: int) -> bool:
+        """Read a frame whose payload has `size` bytes, and return whether all of it is there."""
+        if not window.may_hold(frame_size):
+            return False
+        if size > (limit := self.options.max_record_size):
+            cause = f"the record has {size} bytes, which is more than max_record_size={limit}"
+            raise LimitError(cause, path=self.source.name, record=number, offset=window.offset)
+        return window.fill(frame_size)
 
     def _report(self, cause: str, offset: int | None, end: int | None, record: int | None, lost: int | None) -> None:
         self.options.damage.report(Damage(self.source.name, offset, end, record, cause, lost))

@@ -12,6 +12,7 @@ from bale.errors import SchemaError
 from bale.schema.field import UNSET, Field
 from bale.schema.tensor_proto import parse_tensor
 from bale.values.casting import array_of_numbers, cast_exactly
+from bale.values.media import Media
 from bale.values.tensors import is_tensor, tensor_to_array
 
 Shape = tuple[int | None, ...]
@@ -117,6 +118,10 @@ class Converter:
         wanted = self._field.dtype
         if isinstance(item, wanted):
             return item
+        if isinstance(item, bytes) and issubclass(wanted, Media):
+            return wanted(item)
+        if isinstance(item, Media) and wanted is bytes:
+            return item._as_file()
         try:
             if isinstance(item, bytes) and wanted is str:
                 return item.decode()

@@ -7,10 +7,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from bale.values.image import Image
+from bale.values.recordings import Audio, Video
 from bale.values.tensors import dtype_named, is_number_dtype
 
 NUMBER_TYPES: dict[str, type] = {"int": int, "float": float, "bool": bool}
-OBJECT_TYPES: dict[str, type] = {"str": str, "bytes": bytes}
+OBJECT_TYPES: dict[str, type] = {"str": str, "bytes": bytes, "Image": Image, "Video": Video, "Audio": Audio}
 _TYPES = NUMBER_TYPES | OBJECT_TYPES
 
 
@@ -27,7 +29,8 @@ UNSET = Unset.UNSET
 class Field:
     """The type and shape of one field.
 
-    `dtype` is `int`, `float`, `bool`, `str`, `bytes`, or a NumPy dtype or its name. `None` in `shape` is a length that
+    `dtype` is `int`, `float`, `bool`, `str`, `bytes`, a media class, or a NumPy dtype or its name.
+    `None` in `shape` is a length that
     varies. An absent or empty value takes `default`. `encoding` reads a bytes value that holds bare array memory
     (`"raw"`, 1-D unless `shape` says otherwise) or a `tf.io.serialize_tensor` (`"tensor"`, of any shape unless given).
     """

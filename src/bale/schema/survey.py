@@ -8,6 +8,7 @@ import numpy as np
 
 from bale.batch.ragged import Ragged
 from bale.schema.field import NUMBER_TYPES, OBJECT_TYPES, Field, Schema
+from bale.values.image import Image
 from bale.values.tensors import dtype_named, is_number_dtype
 
 Shape = tuple[int | None, ...]
@@ -17,7 +18,7 @@ class FieldSurvey:
     """The types and the shape that cover every value of one field.
 
     In an untyped format everything is a list of numbers or of bytes. There, one value is taken for a scalar, bytes
-    that are all UTF-8 for text, and a field that is sometimes absent for one of varying length.
+    that are all pictures or all UTF-8 for that, and a field that is sometimes absent for one of varying length.
     """
 
     def __init__(self, is_typed: bool) -> None:
@@ -66,9 +67,10 @@ class FieldSurvey:
             self._add_shape(outer)
 
     def _type_of_bytes(self, values: list[bytes]) -> str:
-        if "bytes" not in self.types and all(map(is_text, values)):
-            return "str"
-        self.types.discard("str")
+        for name, fits in (("Image", Image._format_of), ("str", is_text)):
+            if self.types <= {name} and all(map(fits, values)):
+                return name
+        self.types -= {"Image", "str"}
         return "bytes"
 
     def shape(self, total: int) -> Shape | None:

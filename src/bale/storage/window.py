@@ -73,6 +73,17 @@ class Window:
         self.advance(len(taken))
         return taken
 
+    def find(self, marker: bytes) -> bool:
+        """Move to the next `marker`, or to the end if there is none."""
+        while self.fill(len(marker)):
+            data = self.data[: 16 << 10].tobytes()
+            at = data.find(marker)
+            self.advance(len(data) - len(marker) + 1 if at < 0 else at)
+            if at >= 0:
+                return True
+        self.advance(len(self))
+        return False
+
     def skip_to_end(self) -> None:
         while self.fill(1):
             self.advance(len(self))

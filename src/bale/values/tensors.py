@@ -10,7 +10,7 @@ from bale.errors import SchemaError
 from bale.extras import require
 
 # The types that torch and ml_dtypes both have, under the same names, but that NumPy lacks.
-_EXTENDED = frozenset(
+EXTENDED_DTYPES = frozenset(
     {"bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"}
 )
 
@@ -36,7 +36,7 @@ def tensor_to_array(tensor: Any) -> Array:
     torch = sys.modules["torch"]
     name = str(tensor.dtype).removeprefix("torch.")
     try:
-        if name not in _EXTENDED:
+        if name not in EXTENDED_DTYPES:
             return tensor.numpy(force=True)  # type: ignore[no-any-return]
         bits = tensor.detach().view(torch.int16 if name == "bfloat16" else torch.uint8)
         return bits.numpy(force=True).view(dtype_named(name))  # type: ignore[no-any-return]
@@ -48,8 +48,8 @@ def array_to_tensor(array: Array) -> Any:
     """A tensor that shares the array's memory where torch allows it. Dtypes that torch lacks stay NumPy."""
     torch = sys.modules.get("torch") or require("torch", "torch", 'arrays="torch"')
     dtype = array.dtype
-    is_extended = dtype.isbuiltin == 2 and dtype.name in _EXTENDED
-    if not is_extended and (dtype.char not in "?bBhHiIlLqQefdFD"):
+    is_extended = dtype.isbuiltin == 2 and dtype.name in EXTENDED_DTYPES
+    if not is_extended and (dtype.isbuiltin == 2 or dtype.char not in "?bBhHiIlLqQefdFD"):
         return array
     flags = array.flags
     if not (dtype.isnative and flags.writeable and flags.aligned and (flags.c_contiguous or flags.f_contiguous)):

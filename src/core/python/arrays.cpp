@@ -56,23 +56,34 @@ void recycle_capsule(PyObject* capsule) {
 
 }  // namespace
 
-nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape) {
+nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape, int order) {
   size_t size = size_t(PyDataType_ELSIZE(dtype));
   for (const npy_intp length : shape)
     if (__builtin_mul_overflow(size, size_t(length), &size) || size >> 62) throw std::bad_alloc();
-  const auto make = [&](void* data, int flags) {
+  if (size < kSmallestPooled) {
     Py_INCREF(dtype);
     return own(
-        PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, data, flags, nullptr));
-  };
-  if (size < kSmallestPooled) return make(nullptr, 0);
-
+        PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, nullptr, order, nullptr));
+  }
   const Allocation allocation = allocate(size);
-  nb::object owner = own(PyCapsule_New(allocation.data, nullptr, recycle_capsule));
+  const nb::object owner = own(PyCapsule_New(allocation.data, nullptr, recycle_capsule));
   PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void*>(allocation.size));
-  nb::object array = make(allocation.data, NPY_ARRAY_CARRAY);
-  check(PyArray_SetBaseObject(as_array(array), owner.release().ptr()));
+  return view_of(static_cast<uint8_t*>(allocation.data), dtype, shape, order | NPY_ARRAY_WRITEABLE, owner);
+}
+
+nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const npy_intp> shape, int flags,
+                   nb::handle owner) {
+  Py_INCREF(dtype);
+  nb::object array = own(PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr,
+                                              const_cast<uint8_t*>(data), flags, nullptr));
+  check(PyArray_SetBaseObject(as_array(array), owner.inc_ref().ptr()));
   return array;
+}
+
+nb::object view_of(Bytes bytes, nb::handle owner, bool is_writable) {
+  static PyArray_Descr* const dtype = PyArray_DescrFromType(NPY_UINT8);
+  const auto size = npy_intp(bytes.size());
+  return view_of(bytes.data(), dtype, {&size, 1}, is_writable ? NPY_ARRAY_WRITEABLE : 0, owner);
 }
 
 nb::object new_array(int type_number, std::initializer_list<size_t> shape) {

@@ -11,8 +11,6 @@ namespace {
 
 using namespace tfrecord;
 
-constexpr int kMaxDepth = 100;
-
 // The kind of an array that can be read in place, or None.
 Kind kind_of_array(nb::handle value) {
   PyArrayObject* const array = as_array(value);

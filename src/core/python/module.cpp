@@ -25,6 +25,9 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   bind_primitives(module);
+  bind_message_encoder(module);
+  bind_message_decoder(module);
+  bind_unpickler(module);
   bind_tfrecord_frames(module);
   bind_example_decoder(module);
   bind_example_encoder(module);

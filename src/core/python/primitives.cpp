@@ -24,6 +24,25 @@ nb::object decode_varints(nb::handle data) {
   return values;
 }
 
+// The array of a list or tuple of exactly ints or exactly floats, or None. NumPy takes three times as long.
+template <class Number>
+nb::object array_of_list(nb::handle list) {
+  if (!PyList_CheckExact(list.ptr()) && !PyTuple_CheckExact(list.ptr())) return nb::none();
+  constexpr bool kIsFloat = std::is_same_v<Number, double>;
+  const auto size = size_t(PySequence_Fast_GET_SIZE(list.ptr()));
+  nb::object array = new_array(kIsFloat ? NPY_FLOAT64 : NPY_INT64, {size});
+  if (size != size_t(PySequence_Fast_GET_SIZE(list.ptr()))) return nb::none();
+  auto* to = reinterpret_cast<Number*>(array_data(array));
+  for (PyObject* const item : std::span(PySequence_Fast_ITEMS(list.ptr()), size)) {
+    int overflow = 0;
+    if (!Py_IS_TYPE(item, kIsFloat ? &PyFloat_Type : &PyLong_Type)) return nb::none();
+    if constexpr (kIsFloat) *to++ = PyFloat_AS_DOUBLE(item);
+    else *to++ = PyLong_AsLongLongAndOverflow(item, &overflow);
+    if (overflow) return nb::none();
+  }
+  return array;
+}
+
 nb::list wire_fields(nb::handle message) {
   const Buffer buffer(message);
   nb::list fields;
@@ -81,6 +100,8 @@ nb::object read_extents(int descriptor, nb::handle extent_array) {
 void bind_primitives(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
   module.def("decode_varints", decode_varints);
+  module.def("array_of_ints", array_of_list<int64_t>);
+  module.def("array_of_floats", array_of_list<double>);
   module.def("wire_fields", wire_fields);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });

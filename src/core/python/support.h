@@ -12,6 +12,7 @@
 #define NO_IMPORT_ARRAY
 #endif
 #include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
 
 #include <deque>
 #include <optional>
@@ -86,9 +87,14 @@ inline void put(nb::handle dict, nb::handle key, nb::handle value) {
   check(PyDict_SetItem(dict.ptr(), key.ptr(), value.ptr()));
 }
 
-// An uninitialised, writable, C-ordered array. Large ones reuse the memory of those that were freed.
-nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape);
+// An uninitialised, writable array. Large ones reuse the memory of those that were freed.
+nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape, int order = 0);
 nb::object new_array(int type_number, std::initializer_list<size_t> shape);
+
+// Arrays over the memory of `owner`, which they keep alive.
+nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const npy_intp> shape, int flags,
+                   nb::handle owner);
+nb::object view_of(Bytes bytes, nb::handle owner, bool is_writable);
 
 // For callers that make many large bytes objects.
 void keep_freed_memory();
@@ -127,6 +133,26 @@ inline std::string_view str_to_name(nb::handle text, std::vector<nb::object>& ke
 // From a sequence of paths, or None for everything.
 Selection selection_of(nb::handle fields);
 
+// Runs `work`. If it fails over a value, puts `name()` ahead of the path of the field in the error.
+template <class Name, class Work>
+[[gnu::always_inline]] inline void within(Name&& name, Work&& work) {
+  try {
+    work();
+  } catch (Error& error) {
+    std::vector<nb::object> keep;
+    if (error.fault != Fault::Limit)
+      error.field =
+          std::string(str_to_name(nb::str(nb::handle(name())), keep)) + (error.field.empty() ? "" : "/") + error.field;
+    throw;
+  } catch (nb::python_error& error) {
+    if (nb::hasattr(error.value(), "_within")) error.value().attr("_within")(name());
+    throw;
+  }
+}
+
+void bind_message_encoder(nb::module_& module);
+void bind_message_decoder(nb::module_& module);
+void bind_unpickler(nb::module_& module);
 void bind_primitives(nb::module_& module);
 void bind_tfrecord_frames(nb::module_& module);
 void bind_example_decoder(nb::module_& module);

@@ -15,6 +15,8 @@ from bale.batch.ragged import Ragged
 from bale.errors import BaleError, SchemaError
 from bale.formats.base import Encoder
 from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
+from bale.values.image import Image, is_pil_image
+from bale.values.media import Media
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
 
 _WAY_OUT = "Write a .bale file, or drop the field"
@@ -42,6 +44,10 @@ def _flatten(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + name, value
 
 
+def _file_of(value: Any) -> bytes:
+    return (value if isinstance(value, Media) else Image.from_pil(value))._as_file()
+
+
 class _Simplifier:
     """Turns a value into one that the core can read in place."""
 
@@ -61,6 +67,8 @@ class _Simplifier:
             return self._from_array(value, path)
         if isinstance(value, bytearray | memoryview):
             return bytes(value)
+        if isinstance(value, Media) or is_pil_image(value):
+            return _file_of(value)
         if isinstance(value, float):
             return float(value)
         if isinstance(value, list | tuple | range):
@@ -91,6 +99,8 @@ class _Simplifier:
             if len(set(map(len, flat))) > 1:
                 raise SchemaError(f"TFRecord cannot hold nested lists that differ in length. {_WAY_OUT}")
             flat = [item for inner in flat for item in inner]
+        if flat and (isinstance(flat[0], Media) or is_pil_image(flat[0])):
+            flat = [_file_of(item) if isinstance(item, Media) or is_pil_image(item) else item for item in flat]
         types = set(map(type, flat))
         if all(issubclass(kind, bytes | str | bytearray | memoryview) for kind in types):
             return [item if isinstance(item, bytes | str) else bytes(item) for item in flat]

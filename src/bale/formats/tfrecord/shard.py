@@ -5,12 +5,10 @@ from functools import cached_property
 
 from bale import _core
 from bale.aliases import ByteArray, Extents
-from bale.errors import FormatError, LimitError
-from bale.formats.base import ReadOptions
-from bale.formats.blocks import ByteBlock, Decoder
+from bale.errors import FormatError
+from bale.formats.blocks import ByteBlock
 from bale.formats.probe import Probe, resemblance
 from bale.formats.scanned import ScannedShard
-from bale.storage.source import Source
 from bale.storage.window import CHUNK_SIZE, Window
 
 HEADER_SIZE = 12
@@ -29,14 +27,6 @@ def holds_header(data: bytes | ByteArray) -> bool:
 class TFRecordShard(ScannedShard):
     margins = (HEADER_SIZE, OVERHEAD - HEADER_SIZE)
     has_findable_frames = True
-
-    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
-        super().__init__(source, options)
-        self._decoder = decoder
-
-    @property
-    def decoder(self) -> Decoder:
-        return self._decoder
 
     @cached_property
     def stream_codec(self) -> str | None:
@@ -66,13 +56,8 @@ class TFRecordShard(ScannedShard):
                     if len(window) >= HEADER_SIZE
                     else self._pass_cut(window, number)
                 )
-            elif not window.may_hold(length + OVERHEAD):
-                lost = self._pass_cut(window, number)
-            elif length > limit:
-                cause = f"the record has {length} bytes, which is more than max_record_size={limit}"
-                raise LimitError(cause, path=self.source.name, record=number, offset=window.offset)
-            elif end or len(window) < length + OVERHEAD:
-                if window.fill(length + OVERHEAD):
+            elif end or len(window) < length + OVERHEAD or length > limit:
+                if self._fill_record(window, length, length + OVERHEAD, number):
                     continue
                 lost = self._pass_cut(window, number)
             else:

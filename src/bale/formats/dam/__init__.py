@@ -1,0 +1,143 @@
+"""Files of DAM messages, one record each. Bytes after the last message are normal, since senders reuse buffers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import Buffer
+from bale.errors import BaleError, CorruptError, FormatError, SchemaError
+from bale.formats.base import (
+    Contents,
+    Encoder,
+    Format,
+    JoiningWriter,
+    RawEncoder,
+    ReadOptions,
+    ShardWriter,
+    WriteOptions,
+)
+from bale.formats.blocks import ByteBlock, RawDecoder, RecordDecoder
+from bale.formats.dam import layout
+from bale.formats.dam.layout import HEADER, LOCAL_SIGNATURE, SIGNATURE
+from bale.formats.probe import Probe, resemblance
+from bale.formats.scanned import ScannedShard
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+from bale.storage.window import Window
+from bale.values.casting import array_of_numbers
+from bale.values.tensors import is_tensor, tensor_to_array
+
+_STEM = SIGNATURE[:7]
+
+
+class _Decoder(RecordDecoder):
+    def record(self, data: Buffer, start: int, end: int) -> dict[str, Any]:
+        message = memoryview(data)[start:end]  # type: ignore[arg-type]
+        signature, _, data_set_id = HEADER.unpack_from(message)
+        entries, at = [], HEADER.size
+        while at < len(message):
+            try:
+                value, at = layout.read_entry(message, at)
+            except BaleError as error:
+                raise CorruptError(error.cause) from None
+            is_array = isinstance(value, np.ndarray)
+            entries.append(
+                value.copy() if is_array else list(map(bytes, value)) if isinstance(value, list) else bytes(value)
+            )
+        return {"data_set_id": data_set_id, "local": signature == LOCAL_SIGNATURE, "entries": entries}
+
+
+class _Shard(ScannedShard):
+    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+        while window.fill(HEADER.size) or len(window):
+            start, head = window.offset, window.data[: HEADER.size].tobytes()
+            size = int.from_bytes(head[8:16], "little", signed=True)
+            if head[:8] not in (SIGNATURE, LOCAL_SIGNATURE) and not _STEM.startswith(head):
+                if not self._pass_other_bytes(window, head, number):
+                    return
+            elif len(head) == HEADER.size and (size < HEADER.size or size % 8):
+                self._find_signature(window)
+                self._report(f"the DAM message has the impossible size {size}", start, window.offset, number, None)
+            elif len(head) < HEADER.size or not self._fill_record(window, size, size, number):
+                self._find_signature(window)
+                self._report("the file is cut off inside this message", start, window.offset, number, None)
+            else:
+                block = self._block(window.data, start, np.array([[0, size]]), number)
+                window.advance(size)
+                yield from self._sifted(block)
+            number += 1
+
+    def _pass_other_bytes(self, window: Window, head: bytes, number: int) -> bool:
+        """Tell a buffer's stale tail from damage. Returns whether there is more to read."""
+        start = window.offset
+        if start == 0 and not self.options.damage.skips:
+            looks = resemblance(window.data[:4096].tobytes())
+            if looks:
+                raise FormatError(f"this is not DAM. It looks like {looks}", path=self.source.name)
+        is_nearly_signature = sum(a == b for a, b in zip(head, SIGNATURE, strict=False)) >= 6
+        has_more = self._find_signature(window)
+        if has_more or is_nearly_signature or start == 0:
+            self._report("there is no DAM signature where a message should begin", start, window.offset, number, None)
+        return has_more
+
+    @staticmethod
+    def _find_signature(window: Window) -> bool:
+        window.advance(1)
+        return window.find(_STEM)
+
+
+class _Encoder(Encoder):
+    def record(self, record: Any) -> bytes:
+        if not isinstance(record, Mapping) or not {"data_set_id", "entries"} <= record.keys():
+            raise SchemaError(
+                'a DAM record is {"data_set_id": int, "local": bool, "entries": list}. Write a .bale file'
+            )
+        if unknown := record.keys() - {"data_set_id", "local", "entries"}:
+            raise SchemaError("DAM has no place for this field. Drop it", field=str(next(iter(unknown))))
+        if not isinstance(record["entries"], list | tuple) and getattr(record["entries"], "ndim", 0) != 2:
+            raise SchemaError("the entries must be a list", field="entries")
+        if record.get("local", False) not in (False, True):
+            raise SchemaError("expected a bool", field="local")
+        parts: list[Buffer] = []
+        for position, value in enumerate(record["entries"]):
+            try:
+                parts += self._entry(value)
+            except BaleError as error:
+                raise error._within(f"entries/{position}") from None
+        return layout.join_message(record["data_set_id"], record.get("local", False), parts)
+
+    @staticmethod
+    def _entry(value: Any) -> list[Buffer]:
+        if isinstance(value, bytes | bytearray | memoryview):
+            return layout.buffer_entry(bytes(value))
+        if isinstance(value, list | tuple):
+            if all(isinstance(item, bytes | bytearray | memoryview) for item in value):
+                return layout.buffer_array_entry(list(map(bytes, value)))
+            value = array_of_numbers(value)
+        value = tensor_to_array(value) if is_tensor(value) else value
+        if not isinstance(value, np.ndarray):
+            raise SchemaError(f"a DAM entry is an array, bytes or a list of bytes, not {type(value).__name__}")
+        return layout.array_entry(layout.numbers_of(value, np.int64 if value.dtype.kind in "biu" else np.float64))
+
+
+class Dam(Format):
+    name = "dam"
+    suffixes = ("dam",)
+    has_portable_payloads = True
+
+    def sniff(self, probe: Probe) -> bool:
+        return probe.start[:8] in (SIGNATURE, LOCAL_SIGNATURE)
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        decoder = RawDecoder() if options.raw else _Decoder()
+        return Contents([_Shard(source, options, decoder) for source in sources])
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        return RawEncoder() if options.raw else _Encoder()
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return JoiningWriter(sink)
+
+
+FORMAT = Dam()

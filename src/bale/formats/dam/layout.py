@@ -1,0 +1,86 @@
+"""DAM messages, as NVFlare 2.9 and its C++ XGBoost plugins write them.
+
+Every number is 8 bytes, little-endian. A message is an 8-byte signature, its whole size and a data set id, and then
+entries. An entry is a type, a count, a payload, and zeros up to a multiple of 8. There is no checksum.
+"""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import Array, Buffer
+from bale.errors import CorruptError, FormatError, SchemaError
+from bale.values.casting import array_of_numbers, cast_exactly
+from bale.values.tensors import is_tensor, tensor_to_array
+
+SIGNATURE, LOCAL_SIGNATURE = b"NVDADAM1", b"NVDADAML"
+HEADER = struct.Struct("<8sqq")
+BUFFER, INT_ARRAY, FLOAT_ARRAY, BUFFER_ARRAY = 4, 257, 258, 259
+TYPE_NAMES = {BUFFER: "buffer", INT_ARRAY: "int array", FLOAT_ARRAY: "float array", BUFFER_ARRAY: "buffer array"}
+
+_ENTRY = struct.Struct("<qq")
+
+
+def entry_type(message: memoryview, at: int) -> int:
+    if len(message) - at < _ENTRY.size:
+        raise CorruptError("the DAM message ends where an entry should begin", offset=at)
+    return int.from_bytes(message[at : at + 8], "little", signed=True)
+
+
+def read_entry(message: memoryview, at: int) -> tuple[Any, int]:
+    """An entry as views of `message`, and the place of the next."""
+    kind, count = entry_type(message, at), _ENTRY.unpack_from(message, at)[1]
+    if kind not in TYPE_NAMES:
+        raise FormatError(f"a DAM entry has the unknown type {kind}")
+    rest = message[at + _ENTRY.size :]
+    size = count if kind == BUFFER else 8 * count
+    if not 0 <= size <= len(rest):
+        raise CorruptError(f"a DAM {TYPE_NAMES[kind]} claims {count} items, which its message does not hold")
+    value: Any = rest[:size] if kind == BUFFER else np.frombuffer(rest[:size], "<f8" if kind == FLOAT_ARRAY else "<i8")
+    if kind == BUFFER_ARRAY:
+        lengths, value = value.tolist(), []
+        for length in lengths:
+            if not 0 <= length <= len(rest) - size:
+                raise CorruptError("a buffer in a DAM buffer array runs past the end of its message")
+            value.append(rest[size : size + length])
+            size += length
+    return value, at + _ENTRY.size + size + -size % 8
+
+
+def numbers_of(values: Any, dtype: type) -> Array:
+    """A flat sequence of numbers as int64 or float64. It may be `values` itself."""
+    array = (_core.array_of_ints if dtype is np.int64 else _core.array_of_floats)(values)
+    if array is not None:
+        return array
+    array = tensor_to_array(values) if is_tensor(values) else values
+    array = array if isinstance(array, np.ndarray) else array_of_numbers(list(values))
+    if array.ndim != 1 or hasattr(array, "mask"):
+        raise SchemaError(f"DAM holds only flat, unmasked arrays, not one of shape {array.shape}. Flatten it first")
+    if dtype is np.int64 and array.dtype.kind == "f" and array.size:
+        raise SchemaError("a DAM int array cannot hold floats")
+    return np.ascontiguousarray(cast_exactly(array, np.dtype(dtype), lambda: None))
+
+
+def array_entry(array: Array) -> list[Buffer]:
+    return [_ENTRY.pack(FLOAT_ARRAY if array.dtype.kind == "f" else INT_ARRAY, len(array)), array.view(np.uint8)]
+
+
+def buffer_entry(data: bytes) -> list[Buffer]:
+    return [_ENTRY.pack(BUFFER, len(data)), data, bytes(-len(data) % 8)]
+
+
+def buffer_array_entry(buffers: list[bytes]) -> list[Buffer]:
+    lengths = np.array([len(buffer) for buffer in buffers], "<i8")
+    return [_ENTRY.pack(BUFFER_ARRAY, len(buffers)), lengths.tobytes(), *buffers, bytes(-int(lengths.sum()) % 8)]
+
+
+def join_message(data_set_id: Any, is_local: bool, parts: list[Buffer]) -> bytes:
+    try:
+        header = HEADER.pack(
+            LOCAL_SIGNATURE if is_local else SIGNATURE, HEADER.size + sum(map(len, parts)), data_set_id
+        )
+    except struct.error:
+        raise SchemaError(f"a DAM data set id is a 64-bit integer, not {data_set_id!r:.40}") from None
+    return b"".join([header, *parts])  # type: ignore[list-item]

@@ -1,0 +1,1 @@
+"""One value as bytes. docs/spec-message.md is the specification."""

@@ -1,0 +1,1 @@
+"""Pickles read as data. Nothing that a pickle names is imported or called."""

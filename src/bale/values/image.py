@@ -1,0 +1,217 @@
+"""`Image`. Pillow decodes, with the GIL released; where it would drop bits, tifffile or FFmpeg does."""
+
+import contextlib
+import io
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bale.aliases import Array
+from bale.errors import BaleError, CorruptError, FormatError, LimitError
+from bale.extras import require
+from bale.values.media import Media
+
+MAX_PIXELS = 2**27
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_TIFF_MODES = ("CMYK", "F", "I", "LAB", "PA", "I;16B", "YCbCr")
+
+
+def is_pil_image(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+@contextlib.contextmanager
+def reported_as_damage(what: str) -> Iterator[None]:
+    """Decoders raise nearly every kind of exception on bad bytes."""
+    try:
+        yield
+    except (BaleError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        kind = LimitError if "DecompressionBomb" in type(error).__name__ else CorruptError
+        raise kind(f"the {what} cannot be decoded: {error}") from error
+
+
+def check_pixels(count: int, max_pixels: int) -> None:
+    if count > max_pixels:
+        raise LimitError(f"decoding would give {count:,} pixels or more, which is over max_pixels={max_pixels}")
+
+
+class Image(Media):
+    """A picture as it is stored. Nothing is decoded or re-encoded unasked."""
+
+    __slots__ = ("_layout",)
+
+    _signatures: ClassVar[dict[str, bytes]] = {
+        "jpeg": rb"\xff\xd8\xff",
+        "png": rb"\x89PNG\r\n\x1a\n",
+        "webp": rb"RIFF....WEBP",
+        "gif": rb"GIF8[79]a",
+        "tiff": rb"II[*+]\x00|MM\x00[*+]",
+        "bmp": rb"BM....\x00\x00\x00\x00....[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00",
+        "avif": rb"....ftypavi[fs]",
+        "jpeg2000": rb"\x00\x00\x00\x0cjP  \r\n|\xff\x4f\xff\x51",
+    }
+
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
+        super().__init__(data)
+        # Pillow's mode, the width and the height, if the bytes are bare pixels.
+        self._layout: tuple[str, int, int] | None = None
+
+    @classmethod
+    def _of_pixels(cls, pixels: bytes, mode: str, width: int, height: int) -> Self:
+        image = cls(pixels)
+        image._layout = (str(mode), int(width), int(height))
+        return image
+
+    @classmethod
+    def from_pil(cls, picture: Any) -> Self:
+        """The picture's file if it is untouched since it was opened, or else a lossless encoding of it."""
+        if original := original_file(picture):
+            return cls(original)
+        if picture.mode not in _PNG_MODES + _TIFF_MODES or 0 in picture.size:
+            return cls._of_pixels(picture.tobytes(), picture.mode, *picture.size)
+        file = io.BytesIO()
+        if picture.mode in _PNG_MODES:
+            picture.save(file, "PNG", compress_level=1)
+        else:
+            picture.save(file, "TIFF", compression="raw")
+        return cls(file.getvalue())
+
+    @property
+    def format(self) -> str:
+        """`"jpeg"`, `"png"`, `"tiff"` and so on, from the bytes; `"raw"` for bare pixels; or `"unknown"`."""
+        return "raw" if self._layout else super().format
+
+    def _state(self) -> Any:
+        return [self._data, *self._layout] if self._layout else self._data
+
+    def _as_file(self) -> bytes:
+        if not self._layout:
+            return self._data
+        image = self.from_pil(self.to_pil())
+        if image._layout:
+            raise FormatError(
+                f"no picture file holds {self._layout[1]}x{self._layout[2]} pixels of mode {self._layout[0]}"
+            )
+        return image._data
+
+    def _open(self, max_pixels: int) -> Any:
+        import PIL.Image
+
+        if self._layout:
+            mode, width, height = self._layout
+            check_pixels(width * height, min(max_pixels, 8 * len(self._data)))
+            return PIL.Image.frombytes(mode, (width, height), self._data)
+        # Only the plugin that the bytes call for sees them. Some of the others start programs.
+        name = self.format.upper()
+        for load_plugins in (PIL.Image.preinit, PIL.Image.init):
+            if name not in PIL.Image.OPEN:
+                load_plugins()
+        if name not in PIL.Image.OPEN:
+            raise FormatError("the bytes are not a picture in a format that bale can decode")
+        picture = PIL.Image.OPEN[name][0](io.BytesIO(self._data), "")
+        check_pixels(picture.width * picture.height, max_pixels)
+        return picture
+
+    def to_pil(self, *, max_pixels: int = MAX_PIXELS) -> Any:
+        """A Pillow image, which also gives access to further frames."""
+        with reported_as_damage("picture"):
+            picture = self._open(max_pixels)
+            picture.load()
+        return picture
+
+    def decode(
+        self, mode: str | None = None, size: tuple[int, int] | None = None, *, max_pixels: int = MAX_PIXELS
+    ) -> Array:
+        """The first frame as an array of height, width and channels. Palettes apply; EXIF rotation does not.
+
+        `mode` is one of Pillow's, such as `"RGB"`; without it, channels and depth are as stored. `size` is (height,
+        width), reached with an antialiased bilinear filter.
+        """
+        import PIL.Image
+
+        if mode is not None and mode not in PIL.Image.MODES:
+            raise ValueError(f'mode must be one of Pillow\'s, such as "RGB" or "L", not {mode!r}')
+        if size is not None and (len(size) != 2 or min(size) < 1):
+            raise ValueError(f"size must be (height, width), not {size!r}")
+        with reported_as_damage("picture"):
+            if mode is None and size is None and (exact := self._decode_beyond_pillow(max_pixels)) is not None:
+                return exact
+            picture = self._open(max_pixels)
+            if size and picture.format == "JPEG" and picture.height >= 4 * size[0]:
+                # The decoder can shrink almost for free. Twice the size is left for the filter to work on.
+                picture.draft(None, (2 * size[1], 2 * size[0]))
+            picture = _converted(picture, mode)
+            if size and picture.size != (size[1], size[0]):
+                picture = picture.resize((size[1], size[0]), PIL.Image.Resampling.BILINEAR)
+            pixels = np.asarray(picture)
+        pixels = pixels.astype(pixels.dtype.newbyteorder("="))
+        return pixels[:, :, None] if pixels.ndim == 2 else pixels
+
+    def _decode_beyond_pillow(self, max_pixels: int) -> Array | None:
+        format = self.format
+        if format == "png" and self._data[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
+            self._open(max_pixels)
+            av = require("av", "media", "Decoding a PNG with 16 bits in each of several channels")
+            [frame] = av.CodecContext.create("png", "r").decode(av.Packet(self._data))
+            channels, [plane] = len(frame.format.components), frame.planes
+            rows = np.frombuffer(plane, ">u2").reshape(-1, plane.line_size // 2)[
+                : frame.height, : frame.width * channels
+            ]
+            return rows.reshape(frame.height, frame.width, channels).astype(np.uint16)
+        if format != "tiff":
+            return None
+        with contextlib.suppress(SyntaxError, OSError):
+            picture = self._open(max_pixels)
+            bits, kind = picture.tag_v2.get(258, (1,)), picture.tag_v2.get(339, (1,))
+            is_plain = (max(bits) <= 8 or bits == (16,)) and set(kind) == {1} and len(bits) == len(picture.getbands())
+            if is_plain or (bits, kind) == ((32,), (3,)):
+                return None
+        with require("tifffile", "media", "Decoding this kind of TIFF").TiffFile(io.BytesIO(self._data)) as file:
+            page = file.pages.first
+            check_pixels(math.prod(page.shape) // min(page.samplesperpixel, 4), max_pixels)
+            pixels = page.asarray(squeeze=False)[:, 0]
+        return np.ascontiguousarray(pixels.transpose(1, 2, 0, 3)).reshape(*pixels.shape[1:3], -1)
+
+
+def _converted(picture: Any, mode: str | None) -> Any:
+    import PIL.Image
+
+    if picture.mode.startswith("I;16") and mode not in (None, "I", "F", picture.mode):
+        # Pillow would clip to 255, not scale.
+        picture = PIL.Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.mode in ("P", "PA") and mode not in ("P", "PA"):
+        picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    mode = "L" if mode is None and picture.mode == "1" else mode
+    return picture if mode in (None, picture.mode) else picture.convert(mode)
+
+
+def original_file(picture: Any) -> bytes | None:
+    """The bytes that a Pillow image was opened from, if they can still be had and still show what it shows."""
+    file, path = getattr(picture, "fp", None), getattr(picture, "filename", None)
+    if not picture.format or picture.tell():
+        return None
+    try:
+        if file is not None and not getattr(file, "closed", False):
+            position = file.tell()
+            file.seek(0)
+            stored = Image(file.read())
+            file.seek(position)
+        elif path:
+            stored = Image.from_file(path)
+        else:
+            return None
+        with reported_as_damage("picture"):
+            fresh = stored._open(sys.maxsize)
+            if (fresh.mode, fresh.size) != (picture.mode, picture.size):
+                return None
+            is_unread = bool(picture.tile) and file is not None
+            is_same = is_unread or (fresh.tobytes(), fresh.getpalette()) == (picture.tobytes(), picture.getpalette())
+    except (OSError, BaleError):
+        return None
+    return stored.data if is_same else None

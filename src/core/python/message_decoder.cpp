@@ -1,0 +1,240 @@
+// Messages into Python objects.
+#include "python/message.h"
+
+namespace bale::python {
+namespace {
+
+using namespace message;
+
+class Decoder {
+ public:
+  Decoder(std::span<const Segment> segments, DataCursor data, size_t structure_size, const DecodeOptions& options)
+      : segments_(segments), data_(data), unclaimed_(structure_size), options_(options) {}
+
+  const DataCursor& data() const { return data_; }
+
+  nb::object value(Reader& reader, int depth) { return value(reader.next(), reader, depth); }
+
+  // Only what the selection names, in dicts at any depth.
+  nb::object selected(const Token& map, Reader& reader, const std::string& prefix, int depth) {
+    check_depth(depth + 1);
+    nb::dict dict;
+    for (uint64_t left = map.word; left; --left) {
+      const nb::object key = value(reader, depth + 1);
+      const Token token = reader.next();
+      std::vector<nb::object> keep;
+      std::string path = prefix;
+      if (PyUnicode_CheckExact(key.ptr()) || PyLong_CheckExact(key.ptr())) path += str_to_name(nb::str(key), keep);
+      else path += '\0';
+      if (options_.selection->includes(path)) put(dict, key, value(token, reader, depth + 1));
+      else if (token.type == Type::Map && options_.selection->reaches_under(path))
+        put(dict, key, selected(token, reader, path + '/', depth + 1));
+      else skip(token, reader, data_, depth + 1);
+    }
+    return dict;
+  }
+
+ private:
+  [[gnu::always_inline]] nb::object value(const Token& token, Reader& reader, int depth) {
+    switch (token.type) {
+      case Type::Nil: return nb::none();
+      case Type::Bool: return nb::bool_(token.word != 0);
+      case Type::Integer: return own(PyLong_FromLongLong(int64_t(token.word)));
+      case Type::Unsigned: return own(PyLong_FromUnsignedLongLong(token.word));
+      case Type::Float: return own(PyFloat_FromDouble(std::bit_cast<double>(token.word)));
+      case Type::Text: return decode_text(token.bytes);
+      case Type::Binary: return new_bytes(token.bytes);
+      case Type::List: return list(token.word, reader, depth + 1);
+      case Type::Map: return dict(token.word, reader, depth + 1);
+      case Type::Extension: return extension(Extension(token.word), token.bytes, depth);
+    }
+    __builtin_unreachable();
+  }
+
+  // Each item takes a byte at least, so all containers together cannot hold more items than the structure has bytes.
+  void enter(uint64_t items, int depth) {
+    check_depth(depth);
+    if (items > unclaimed_) fail(Fault::Corrupt, "a container claims more items than the message holds");
+    unclaimed_ -= items;
+    if (++containers_ % 4096 == 0) check(PyErr_CheckSignals());
+  }
+
+  [[gnu::noinline]] nb::object list(uint64_t size, Reader& reader, int depth) {
+    enter(size, depth);
+    nb::object list = new_list(size);
+    for (size_t index = 0; index < size; ++index) put(list, index, value(reader.next(), reader, depth));
+    return list;
+  }
+
+  [[gnu::noinline]] nb::object dict(uint64_t size, Reader& reader, int depth) {
+    enter(2 * size, depth);
+    nb::object dict = new_dict(size);
+    for (uint64_t left = size; left; --left) {
+      const Token token = reader.next();
+      const nb::object key = token.type == Type::Text ? name_to_str(as_text(token.bytes)) : value(token, reader, depth);
+      if (PyDict_SetItem(dict.ptr(), key.ptr(), value(reader.next(), reader, depth).ptr()) < 0) unhashable();
+    }
+    if (uint64_t(PyDict_GET_SIZE(dict.ptr())) != size) fail(Fault::Corrupt, "a dict in the message repeats a key");
+    return dict;
+  }
+
+  [[noreturn]] static void unhashable() {
+    if (!PyErr_ExceptionMatches(PyExc_TypeError) && !PyErr_ExceptionMatches(PyExc_ValueError)) throw nb::python_error();
+    PyErr_Clear();
+    fail(Fault::Corrupt, "a key or a member of a set in the message cannot be hashed");
+  }
+
+  nb::object items(Bytes payload, int depth) {
+    Reader reader(payload);
+    const Token token = reader.next();
+    if (token.type != Type::List) fail(Fault::Corrupt, "a container in the message holds no list");
+    nb::object found = list(token.word, reader, depth + 1);
+    if (!reader.done()) fail(Fault::Corrupt, "a container in the message is longer than its items");
+    return found;
+  }
+
+  [[gnu::noinline]] nb::object extension(Extension code, Bytes payload, int depth) {
+    switch (code) {
+      case Extension::Array: return array(ArrayHeader(payload));
+      case Extension::Tuple: return own(PyList_AsTuple(items(payload, depth).ptr()));
+      case Extension::Set:
+      case Extension::FrozenSet: {
+        PyObject* const set = (code == Extension::Set ? PySet_New : PyFrozenSet_New)(items(payload, depth).ptr());
+        if (!set) unhashable();
+        return nb::steal(set);
+      }
+      case Extension::BigInteger:
+        return nb::handle(&PyLong_Type).attr("from_bytes")(new_bytes(payload), "little", "signed"_a = true);
+      case Extension::Complex:
+        if (payload.size() != 16) break;
+        return own(PyComplex_FromDoubles(load<double>(&payload[0]), load<double>(&payload[8])));
+      case Extension::Scalar: {
+        if (payload.empty() || payload[0] >= kPlainDtypes || payload.size() != 1u + kItemSizes[payload[0]]) break;
+        alignas(16) uint8_t bytes[16];
+        copy_bytes(bytes, payload.subspan(1));
+        return own(PyArray_Scalar(bytes, plain_dtype(payload[0]), nullptr));
+      }
+      case Extension::Blob: {
+        Reader reader(payload);
+        const bool is_text = reader.take(1)[0];
+        const Bytes bytes = claim(reader.next_count()).bytes;
+        return is_text ? decode_text(bytes) : new_bytes(bytes);
+      }
+      case Extension::Object: {
+        const nb::object parts = items(payload, depth);
+        if (nb::len(parts) != 2) break;
+        return message_hooks().restore(parts[0], parts[1], options_.allow_pickle);
+      }
+    }
+    fail(Fault::Format,
+         "the message has an unknown extension. It is damaged, or needs a newer bale: upgrade to read it");
+  }
+
+  Segment claim(uint64_t size) {
+    const Extent extent = data_.claim(size);
+    while (extent.start - segment_start_ >= segments_[0].bytes.size() && segments_.size() > 1) {
+      segment_start_ += segments_[0].bytes.size();
+      segments_ = segments_.subspan(1);
+    }
+    const Segment& segment = segments_[0];
+    if (extent.end - segment_start_ > segment.bytes.size()) throw std::length_error("the buffers must be joined");
+    return {segment.bytes.subspan(extent.start - segment_start_, size), segment.owner, segment.is_writable};
+  }
+
+  nb::object array(const ArrayHeader& header) {
+    nb::object held;
+    if (header.code >= kPlainDtypes || header.flags & kBigEndian)
+      held = message_hooks().dtype_of(header.code, header.parameter, bool(header.flags & kBigEndian));
+    PyArray_Descr* const dtype = held ? reinterpret_cast<PyArray_Descr*>(held.ptr()) : plain_dtype(header.code);
+    if (size_t(PyDataType_ELSIZE(dtype)) != header.item_size) fail(Fault::Corrupt, "an array has an impossible dtype");
+    const Segment stored = claim(header.stored_size);
+    const std::span shape(reinterpret_cast<const npy_intp*>(header.shape), header.rank);
+    const size_t width = packed_width(header.flags);
+    const int order = header.flags & kFortran ? NPY_ARRAY_F_CONTIGUOUS : 0;
+    nb::object array;
+    if (width || stored.bytes.size() < options_.smallest_view) {
+      array = new_array(dtype, shape, order);
+      const ReleaseGilFor work(stored.bytes.size() / 16);
+      if (width) unpack(stored.bytes, width, header.item_size, array_data(array));
+      else copy_bytes(array_data(array), stored.bytes);
+    } else {
+      array = view_of(stored.bytes.data(), dtype, shape, order | (stored.is_writable ? NPY_ARRAY_WRITEABLE : 0),
+                      stored.owner);
+    }
+    return header.flags & kTensor && options_.makes_tensors ? message_hooks().to_tensor(array) : array;
+  }
+
+  std::span<const Segment> segments_;
+  uint64_t segment_start_ = 0;
+  DataCursor data_;
+  uint64_t unclaimed_;
+  size_t containers_ = 0;
+  const DecodeOptions& options_;
+};
+
+// A memoryview keeps a bytearray from being resized while arrays point into it.
+Segment segment_of(nb::handle buffer, nb::object& keep) {
+  if (PyBytes_CheckExact(buffer.ptr())) return {bytes_of(buffer), buffer};
+  keep = own(PyMemoryView_GetContiguous(buffer.ptr(), PyBUF_READ, 'C'));
+  const Py_buffer* const view = PyMemoryView_GET_BUFFER(keep.ptr());
+  return {{static_cast<const uint8_t*>(view->buf), size_t(view->len)}, keep, !view->readonly};
+}
+
+nb::object loads(nb::handle data, bool copy, bool makes_tensors, bool allow_pickle) {
+  const DecodeOptions options{makes_tensors, allow_pickle, copy ? SIZE_MAX : 0};
+  nb::object joined, keep;
+  if (PyList_Check(data.ptr()) || PyTuple_Check(data.ptr())) {
+    const nb::object buffers = own(PySequence_Tuple(data.ptr()));
+    std::vector<nb::object> kept(nb::len(buffers));
+    std::vector<Segment> segments;
+    for (const nb::handle buffer : buffers) segments.push_back(segment_of(buffer, kept[segments.size()]));
+    // A transport may have cut the message in other places than `dump_buffers` did.
+    const Bytes head = segments.empty() ? Bytes() : segments[0].bytes;
+    if (head.size() >= kHeaderSize && load<uint64_t>(&head[4]) <= head.size() - kHeaderSize) try {
+        return decode_message(segments, options);
+      } catch (const std::length_error&) {
+      }
+    data = joined = nb::bytes("").attr("join")(buffers);
+  }
+  const Segment segment = segment_of(data, keep);
+  return decode_message({&segment, 1}, options);
+}
+
+}  // namespace
+
+nb::object decode_text(Bytes utf8) {
+  if (PyObject* text = PyUnicode_DecodeUTF8(as_text(utf8).data(), Py_ssize_t(utf8.size()), nullptr))
+    return nb::steal(text);
+  if (!PyErr_ExceptionMatches(PyExc_UnicodeError)) throw nb::python_error();
+  PyErr_Clear();
+  fail(Fault::Corrupt, "a string is not UTF-8");
+}
+
+nb::object decode_message(std::span<const Segment> segments, const DecodeOptions& options) {
+  const Bytes structure = structure_of(segments[0].bytes);
+  uint64_t size = 0;
+  for (const Segment& segment : segments) size += segment.bytes.size();
+  Decoder decoder(segments, {kHeaderSize + structure.size(), size}, structure.size(), options);
+  Reader reader(structure);
+  nb::object value;
+  if (options.selection && !options.selection->is_everything()) {
+    const Token token = reader.next();
+    if (token.type != Type::Map) fail(Fault::Schema, "fields= needs records that are dicts");
+    value = decoder.selected(token, reader, "", 0);
+  } else {
+    value = decoder.value(reader, 0);
+  }
+  if (!reader.done()) fail(Fault::Corrupt, "the message's structure holds more than one value");
+  decoder.data().expect_end();
+  return value;
+}
+
+nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, int depth, const DecodeOptions& options) {
+  const Segment segment{whole, {}};
+  Reader reader(structure);
+  return Decoder({&segment, 1}, {data_offset, whole.size()}, structure.size(), options).value(reader, depth);
+}
+
+void bind_message_decoder(nb::module_& module) { module.def("loads", loads); }
+
+}  // namespace bale::python

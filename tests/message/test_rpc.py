@@ -1,0 +1,31 @@
+import pickle
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import bale
+from bale.rpc import RPCSerializer, SerializationMethod, clear_serializer_cache
+
+
+def test_the_default_holds_arrays_and_refuses_pickles():
+    serializer = RPCSerializer()
+    assert_same(serializer.loads_request(serializer.dumps_request((np.ones(2),))), (np.ones(2),))
+    with pytest.raises(bale.FormatError):
+        serializer.loads_request(pickle.dumps(1))
+
+
+def test_each_direction_has_its_method_in_any_case():
+    serializer = pickle.loads(pickle.dumps(RPCSerializer("OrJSON", SerializationMethod.NOOP)))
+    assert (serializer.dumps_request([1]), serializer.dumps_response(b"x")) == (b"[1]", b"x")
+    with pytest.raises(TypeError):
+        serializer.loads_response(bytearray())
+    with pytest.raises(ValueError, match="response serialization method: json"):
+        RPCSerializer("pickle", "json")
+
+
+def test_the_cache():
+    first = RPCSerializer.get_cached_serializer("pickle", "msgpack")
+    assert RPCSerializer.get_cached_serializer("PICKLE", "msgpack") is first
+    clear_serializer_cache()
+    assert RPCSerializer.get_cached_serializer("pickle", "msgpack") is not first

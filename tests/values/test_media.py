@@ -1,0 +1,151 @@
+import io
+import pickle
+import struct
+import wave
+import zlib
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+from media_samples import PIXELS, picture_file, video_file
+from support import assert_same, run_python
+
+import bale
+
+
+@pytest.mark.parametrize(
+    ("format", "mode", "channels"),
+    [
+        ("jpeg", "RGB", 3),
+        ("jpeg", "L", 1),
+        ("jpeg", "CMYK", 4),
+        ("png", "RGBA", 4),
+        ("png", "P", 3),
+        ("png", "1", 1),
+        ("webp", "RGB", 3),
+        ("gif", "P", 3),
+        ("tiff", "CMYK", 4),
+        ("bmp", "RGB", 3),
+    ],
+)
+def test_pictures_decode_as_stored_or_as_asked(format, mode, channels):
+    Path("picture.jpg").write_bytes(picture_file(format, mode))
+    image = pickle.loads(pickle.dumps(bale.Image.from_file("picture.jpg")))
+    pixels = image.decode()
+    assert (image.format, pixels.shape, pixels.dtype, pixels.flags.writeable) == (
+        format,
+        (6, 8, channels),
+        np.uint8,
+        True,
+    )
+    with PIL.Image.open("picture.jpg") as expected:
+        assert_same(image.decode("RGB"), np.array(expected.convert("RGB")))
+        assert_same(image.decode("RGB", size=(3, 5)), np.array(expected.convert("RGB").resize((5, 3), 2)))
+
+
+def png_of(pixels, colour_type, size=None):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = struct.pack(">IIBB3x", *(size or pixels.shape[1::-1]), 16, colour_type)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + rows) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize(("channels", "colour_type"), [(1, 0), (2, 4), (3, 2)])
+def test_sixteen_bits_are_kept_and_scaled_only_when_asked(channels, colour_type):
+    pixels = PIXELS[:, :, :channels].astype(np.uint16) * 256 + 7
+    image = bale.Image(png_of(pixels, colour_type))
+    assert_same(image.decode(), pixels)
+    assert_same(image.decode("RGB")[:, :, 0], PIXELS[:, :, 0])
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int16", "float64"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_tiffs_keep_their_depth(dtype, channels):
+    file, pixels = io.BytesIO(), PIXELS[:, :, :channels].astype(dtype) * 100
+    tifffile.imwrite(file, pixels.squeeze(), photometric="rgb" if channels == 3 else "minisblack")
+    assert_same(bale.Image(file.getvalue()).decode(), pixels)
+
+
+def test_bad_pictures():
+    with pytest.raises(bale.LimitError, match="max_pixels"):
+        bale.Image(png_of(PIXELS, 2, (60_000, 60_000))).decode()
+    with pytest.raises(bale.CorruptError):
+        bale.Image(picture_file("jpeg")[:-40]).decode()
+    with pytest.raises(bale.FormatError):
+        bale.Image(b"%!PS-Adobe-3.0").decode()
+    with pytest.raises(TypeError, match="from_file"):
+        bale.Image("picture.jpg")
+
+
+def test_an_untouched_pil_image_keeps_its_file_and_an_edited_one_its_pixels():
+    Path("picture.jpg").write_bytes(picture_file("jpeg"))
+    with PIL.Image.open("picture.jpg") as picture:
+        assert bale.loads(bale.dumps(picture)).data == picture_file("jpeg")
+        picture.load()
+        assert bale.loads(bale.dumps(picture)).data == picture_file("jpeg")
+        picture.putpixel((0, 0), (1, 2, 3))
+        assert_same(bale.loads(bale.dumps(picture)).decode(), np.array(picture))
+
+
+@pytest.mark.parametrize("mode", ["1", "P", "LA", "CMYK", "F", "I", "HSV", "YCbCr"])
+def test_any_pil_image_is_kept_losslessly(mode):
+    picture = PIL.Image.fromarray(PIXELS).convert(mode)
+    back = bale.loads(bale.dumps(picture)).to_pil()
+    assert (back.mode, back.tobytes(), back.convert("RGB").tobytes()) == (
+        mode,
+        picture.tobytes(),
+        picture.convert("RGB").tobytes(),
+    )
+
+
+def test_pictures_in_tfrecord():
+    image = bale.Image(picture_file("png"))
+    bale.write("x.tfrecord", [{"one": image, "many": [image] * 2}])
+    for schema in ("infer", {"one": bale.Image, "many": bale.Field(bale.Image, (None,))}):
+        assert bale.open("x.tfrecord", schema=schema)[0] == {"one": image, "many": [image] * 2}
+        assert next(bale.open("x.tfrecord", schema=schema).batches(1))["one"] == [image]
+
+
+def test_video_with_and_without_sound():
+    video = bale.Video(video_file(has_sound=True))
+    frames = video.decode()
+    assert (video.format, frames.shape, video.audio().shape[0]) == ("mp4", (5, 16, 32, 3), 2)
+    assert np.allclose(frames.mean(axis=(1, 2, 3)), [0, 50, 100, 150, 200], atol=4)
+    assert {"fps": 10, "frames": 5, "sample_rate": 8000}.items() <= video.metadata.items()
+    assert bale.Video(video_file(has_sound=False)).audio() is None
+    with pytest.raises(bale.LimitError):
+        video.decode(max_pixels=1000)
+    with pytest.raises(bale.CorruptError):
+        bale.Video(video.data[:200]).decode()
+
+
+def test_a_playlist_cannot_reach_other_files():
+    Path("secret.mp4").write_bytes(video_file(has_sound=False))
+    with pytest.raises(bale.CorruptError):
+        bale.Video(b"ffconcat version 1.0\nfile secret.mp4\n").decode()
+
+
+def test_audio():
+    file, samples = io.BytesIO(), np.arange(20, dtype=np.int16).reshape(10, 2)
+    with wave.open(file, "wb") as sound:
+        sound.setparams((2, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(samples.tobytes())
+    audio = bale.Audio(file.getvalue())
+    assert (audio.format, audio.metadata["sample_rate"]) == ("wav", 8000)
+    assert_same(audio.decode(), samples.T)
+
+
+def test_a_missing_extra_says_how_to_install_it():
+    result = run_python("import sys, bale; sys.modules['av'] = None; bale.Video(b'').decode()", check=False)
+    assert "pip install '.[media]'" in result.stderr
+
+
+def test_sparse():
+    assert_same(bale.Sparse([[0, 1], [0, 1]], [1.0, 2.0], (1, 2)).to_dense(), np.array([[0.0, 3.0]]))
+    assert_same(bale.Sparse([], [], (2, 1)).to_dense(), np.zeros((2, 1)))
+    with pytest.raises(ValueError, match="outside"):
+        bale.Sparse([[0, 2]], [1], (1, 2))
