@@ -9,7 +9,7 @@ PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 
-.PHONY: demo test lint test-core test-arm interop bench clean
+.PHONY: demo test lint test-large test-core test-arm interop bench clean
 .NOTPARALLEL:
 
 demo: .venv/.installed
@@ -22,6 +22,10 @@ lint: .venv/.installed .venv/.test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# These write files of several gigabytes.
+test-large: .venv/.installed .venv/.test-tools
+	$(BIN)/pytest -q -m large
 
 test-core: build/core-tests
 	build/core-tests
@@ -37,7 +41,7 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
-bench: bench-tfrecord bench-messages
+bench: bench-tfrecord bench-messages bench-bale
 
 bench-tfrecord: build/wheel/.built
 	scripts/peer tensorflow -m benchmarks.tfrecord
@@ -46,6 +50,9 @@ bench-tfrecord: build/wheel/.built
 bench-messages: build/wheel/.built
 	scripts/peer ray -m benchmarks.messages
 	scripts/peer nvflare -m benchmarks.dam
+
+bench-bale: build/wheel/.built
+	scripts/peer bagz -m benchmarks.balefile
 
 clean:
 	rm -rf .venv build

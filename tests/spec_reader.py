@@ -3,9 +3,11 @@
 import math
 import struct
 
+import lz4.frame
 import ml_dtypes
 import msgpack
 import numpy as np
+from backports import zstd
 
 DTYPES = dict(enumerate(["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]))
 DTYPES |= {32: ml_dtypes.bfloat16, 33: ml_dtypes.float8_e4m3fn}
@@ -72,3 +74,44 @@ def read_message(message, make_object, make_tensor):
     value = unpack(message[12:end])
     assert end == len(message)
     return value
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
+def read_frame(file, offset):
+    marker, kind, codec, count, length, first, payload_crc, header_crc = struct.unpack_from("<2sBBIQQII", file, offset)
+    padded = file[offset + 32 : offset + 32 + length + -length % 8]
+    assert (marker, crc32c(padded)) == (b"\xba\x1e", payload_crc)
+    assert crc32c(struct.pack("<Q", offset) + file[offset : offset + 28]) == header_crc
+    return kind, count, first, [bytes, zstd.decompress, lz4.frame.decompress][codec](padded[:length])
+
+
+def read_file(file):
+    """The messages of the records, found through the index, and that of the metadata."""
+    assert file[:16] == b"\x89bale\r\n\x1a\1\0\0\0" + struct.pack("<I", crc32c(file[:12]))
+    kind, _, total, trailer = read_frame(file, len(file) - 64)
+    identity, _, directory, metadata = struct.unpack("<12sB3xQQ", trailer)
+    assert (kind, identity) == (7, file[:12])
+    pages, messages = [], []
+    while directory:
+        directory, *entries = np.frombuffer(read_frame(file, directory)[3], "<u8").tolist()
+        pages[:0] = entries[::3]
+    for page in pages:
+        kind, _, _, payload = read_frame(file, page)
+        offsets = np.frombuffer(payload, "<u8").tolist()
+        for offset in (offsets if kind == 4 else offsets[: len(offsets) // 2])[:-1]:
+            kind, count, first, payload = read_frame(file, offset)
+            assert first == len(messages)
+            at = 0 if kind == 1 else 8 * count
+            for size in [len(payload)] if kind == 1 else struct.unpack_from(f"<{count}Q", payload):
+                messages.append(payload[at : at + size])
+                at += size + -size % 8
+    assert len(messages) == total
+    return messages, metadata and read_frame(file, metadata)[3]

@@ -37,6 +37,10 @@ class BaleError(Exception):
         self.field = str(parent) if self.field is None else f"{parent}/{self.field}"
         return self
 
+    def _again(self) -> Self:
+        """A copy to raise, since an exception that is kept would gather tracebacks."""
+        return type(self)(self.cause, path=self.path, record=self.record, offset=self.offset, field=self.field)
+
     def __str__(self) -> str:
         place = describe_place(self.path, self.record, self.offset, self.field)
         return f"{place}: {self.cause}" if place else self.cause

@@ -126,7 +126,7 @@ def test_a_file_that_shrinks_or_is_replaced_raises():
         list(dataset)
 
 
-@pytest.mark.parametrize("name", ["x.tfrecord", "x.tfrecord.gz"])
+@pytest.mark.parametrize("name", ["x.tfrecord", "x.tfrecord.gz", "x.bale"])
 def test_many_shards_need_few_handles(name):
     code = f"""
         import resource, bale

@@ -14,7 +14,7 @@ from support import assert_same, floats, pipe_of, read_until_error
 
 import bale
 
-FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib"]
+FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib", "data.bale", "data.bale.zst", "data.bale.lz4"]
 NAMES = FILES
 SCHEMA = {"number": int, "text": str, "embedding": bale.Field("float32", (2,))}
 RECORDS = [{"number": i, "text": f"récord {i}", "embedding": floats(i, 0.5)} for i in range(50)]

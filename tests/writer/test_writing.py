@@ -10,7 +10,7 @@ from support import run_python
 
 import bale
 
-NAMES = ["x.tfrecord", "x.tfrecord.gz"]
+NAMES = ["x.tfrecord", "x.tfrecord.gz", "x.bale", "x.bale.zst"]
 
 
 def records(*numbers):

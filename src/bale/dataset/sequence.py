@@ -121,8 +121,9 @@ class Dataset:
                 return self._view(_span=(self._span if is_forward else self._span[: len(self)])[index])
             index = int(self._resolve([operator.index(index)])[0])
         record = self._shards.record(index, self._pipeline.finish)
-        for function in self._maps:
-            record = function(record)
+        if self._maps:
+            for function in self._maps:
+                record = function(record)
         return record
 
     def _resolve(self, indices: Any) -> Int64s:

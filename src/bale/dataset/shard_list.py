@@ -17,6 +17,7 @@ class ShardList:
         self._starts = [0]
         self._lock = Lock()
         self.is_closed = False
+        self.record = shards[0].record if len(shards) == 1 else self._record_among_many
 
     def count(self, up_to: int | None = None) -> int:
         """How many records there are, or `up_to` if that is less."""
@@ -31,9 +32,7 @@ class ShardList:
                     starts.append(starts[-1] + count)
         return starts[-1] if up_to is None else min(starts[-1], up_to)
 
-    def record(self, index: int, finish: Finish) -> Any:
-        if len(self.shards) == 1:
-            return self.shards[0].record(index, finish)
+    def _record_among_many(self, index: int, finish: Finish) -> Any:
         if index >= self._starts[-1] and self.count(index + 1) <= index:
             raise IndexError("the dataset has no such record")
         position = bisect_right(self._starts, index) - 1

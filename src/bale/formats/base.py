@@ -45,6 +45,8 @@ class WriteOptions:
     metadata: Any = None
     allow_pickle: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the name or an argument spoke of compression, be it to turn it off.
+    is_compression_chosen: bool = False
 
 
 class Shard(ABC):
@@ -158,6 +160,7 @@ class Format(ABC):
     # Bytes that a record takes beyond its payload.
     frame_overhead: ClassVar[int] = 0
     has_checksums: ClassVar[bool] = False
+    can_append: ClassVar[bool] = False
     holds_metadata: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
     selects_fields: ClassVar[bool] = False
@@ -184,6 +187,10 @@ class Format(ABC):
 
     @abstractmethod
     def encoder(self, options: WriteOptions) -> Encoder: ...
+
+    def appender(self, sink: Sink, existing: Source, options: WriteOptions) -> ShardWriter:
+        """A writer that continues the file `existing`, at whose end `sink` stands."""
+        raise NotImplementedError
 
     @abstractmethod
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter: ...

@@ -81,6 +81,14 @@ class Block(ABC):
 AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
+def skipping(blocks: Iterator[AnyBlock], count: int) -> Iterator[AnyBlock]:
+    """The blocks without their first `count` records."""
+    for block in blocks:
+        if count < len(block):
+            yield block.pick(slice(count, None)) if count else block
+        count = max(0, count - len(block))
+
+
 def sifted(block: AnyBlock, damage: DamageLog) -> Iterator[AnyBlock]:
     """When damage is skipped in a format without checksums, only decoding tells which records are good."""
     if not damage.skips:

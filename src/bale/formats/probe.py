@@ -26,7 +26,7 @@ _SIGNATURES = {
     rb"ARROW1": "an Arrow file",
     rb"SQLite format 3": "an SQLite database",
     rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli or ArrayRecord file",
-    rb"\x89bale\r\n": "a .bale file",
+    rb"\x89bale\r\n\x1a": "a .bale file",
 }
 
 

@@ -13,8 +13,7 @@ from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch, sifted
-from bale.formats.ranges import split_into_ranges
+from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, sifted, skipping
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
 from bale.storage.window import CHUNK_SIZE, Window
@@ -36,8 +35,6 @@ class ScannedShard(Shard):
 
     # How many bytes before and after a payload belong to its frame.
     margins: ClassVar[tuple[int, int]] = (0, 0)
-    # Whether `_find_frames` is supplied.
-    has_findable_frames: ClassVar[bool] = False
 
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
@@ -77,10 +74,6 @@ class ScannedShard(Shard):
         offsets = extents[:, 0] + (offset - self.margins[0])
         return ByteBlock(self.decoder, data, extents, self.source.name, numbers, offsets)
 
-    def _find_frames(self, data: ByteArray, offset: int) -> tuple[int, Extents, int]:
-        """Where the first frame in `data` seems to begin, the intact payloads from there on, and where they end."""
-        raise NotImplementedError
-
     def _sifted(self, block: ByteBlock) -> Iterator[ByteBlock]:
         return sifted(block, self.options.damage)
 
@@ -106,17 +99,8 @@ class ScannedShard(Shard):
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         if start and not self.source.is_pipe and (self._copy or (self._index and self.stream_codec is None)):
-            yield from self._blocks_by_index(start)
-            return
-        for block in self._stream():
-            if start < len(block):
-                yield block.pick(slice(start, None)) if start else block
-            start = max(0, start - len(block))
-
-    def stretches(self) -> Iterator[Stretch]:
-        if not self.has_findable_frames or self.source.is_pipe or self.stream_codec:
-            return super().stretches()
-        return split_into_ranges(self)
+            return self._blocks_by_index(start)
+        return skipping(self._stream(), start)
 
     def _blocks_by_index(self, start: int) -> Iterator[Block]:
         index = self.index()
@@ -149,8 +133,8 @@ class ScannedShard(Shard):
 
     @staticmethod
     def _raise_failure(index: Index) -> None:
-        if failure := index.failure:
-            raise type(failure)(failure.cause, path=failure.path, record=failure.record, offset=failure.offset)
+        if index.failure:
+            raise index.failure._again()
 
     def index(self, *, with_copy: bool = False) -> Index:
         needs_copy = with_copy and self._copy is None and self.stream_codec is not None

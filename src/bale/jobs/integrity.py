@@ -1,5 +1,6 @@
 """`verify` and `repair`."""
 
+import collections
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from bale.progress import Progress
 from bale.registry import format_by_suffix, format_named
 from bale.storage.places import Place, place_of
 from bale.storage.staging import Staging, staging_place
-from bale.writer.output import Output, followed
+from bale.writer.output import Output, files_under, followed
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
 from bale.writer.writing import Writer
@@ -83,12 +84,15 @@ def mend(source: Any, dest: Any, options: dict[str, Any], progress: Progress) ->
             if staging.finish_commit():
                 if dest is None:
                     return check(place, reading, progress)
-            elif staging.is_precious or not place.exists():
+            elif staging.is_precious or not files_under(place):
                 return _rescue(staging, dest, reading, options, progress)
+            else:
+                staging.discard()
         finally:
             staging.release()
     if dest is None:
-        raise ValueError("repair needs a dest, since no interrupted writer is waiting to be finished")
+        options |= _finishing_in_place(source, reading)
+        dest = source
     return _rewrite(source, dest, reading, options, progress)
 
 
@@ -116,6 +120,17 @@ def _rescue(
         finally:
             part.abandon()
     return report
+
+
+def _finishing_in_place(source: Any, reading: dict[str, Any]) -> dict[str, Any]:
+    """The options for replacing a file whose only fault is an interrupted append."""
+    with open_tolerantly(source, **reading) as dataset:
+        shard, *others = dataset._shards.shards
+        if dataset._format.can_append and not others and not dataset._pipe:
+            collections.deque(dataset._blocks(), maxlen=0)
+            if dataset.damage and all(damage.end == shard.source.size for damage in dataset.damage):
+                return {"overwrite": True, "compression": shard.compression or "none"}
+    raise ValueError("repair needs a dest, since no interrupted writer is waiting to be finished")
 
 
 def _is_same(left: Place, right: Place) -> bool:

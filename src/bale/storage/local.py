@@ -1,5 +1,6 @@
 """Local files, read with `pread` through a bounded number of handles."""
 
+import fcntl
 import os
 import weakref
 from collections import deque
@@ -53,6 +54,16 @@ class LocalFile(Source):
 
     def close(self) -> None:
         self._handle = None
+
+    def is_being_appended_to(self) -> bool:
+        with open(self.path, "rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                if isinstance(error, BlockingIOError):
+                    return True
+            # The writer may have finished since the size was taken.
+            return os.fstat(file.fileno()).st_size > self._size
 
     def handle(self) -> Handle:
         return self._handle or self._open()

@@ -37,6 +37,10 @@ class Source(ABC):
         """Text that names this file and changes with its content, if there is such a thing."""
         return None
 
+    def is_being_appended_to(self) -> bool:
+        """Whether what lies at the end may be the unfinished work of a living writer."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Let go of any handle. Reading opens it again."""
 
@@ -48,7 +52,7 @@ class Source(ABC):
         return self.read(0, min(size, self.size)).tobytes()
 
     def read(self, start: int, end: int) -> ByteArray:
-        return self.read_extents(np.array([[start, end]], np.int64))
+        return self.read_extents(np.array(((start, end),), np.int64))
 
     def read_extents(self, extents: Extents) -> ByteArray:
         """The given ranges joined, in a new writable array."""

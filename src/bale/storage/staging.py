@@ -38,6 +38,12 @@ def lock_exclusively(descriptor: int, name: object) -> None:
             raise
 
 
+def unlock_and_close(descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do while a forked child has a copy.
+    os.close(descriptor)
+
+
 class Staging:
     """Making one takes the lock, which `release` or the death of the process gives up."""
 
@@ -63,9 +69,7 @@ class Staging:
     def release(self) -> None:
         if self._descriptor is not None:
             descriptor, self._descriptor = self._descriptor, None
-            with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do while a forked child has a copy.
-            os.close(descriptor)
+            unlock_and_close(descriptor)
 
     def read_note(self, name: str) -> Any:
         try:

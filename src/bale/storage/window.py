@@ -31,8 +31,8 @@ class Window:
         self.breakage: str | None = None
 
     @classmethod
-    def over(cls, source: Source, offset: int = 0) -> "Window":
-        return cls(source.stream(offset), offset, None if source.is_pipe else source.size)
+    def over(cls, source: Source, offset: int = 0, end: int | None = None) -> "Window":
+        return cls(source.stream(offset), offset, None if source.is_pipe else end or source.size)
 
     @property
     def data(self) -> ByteArray:

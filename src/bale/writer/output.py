@@ -20,6 +20,15 @@ def files_under(dest: Place) -> list[str]:
     return [dest.name] * dest.exists() + members_of(dest.name, dest.parent.names())
 
 
+def refuse_if_precious(staging: Staging) -> None:
+    if staging.is_precious:
+        staging.release()
+        raise FileExistsError(
+            f"{staging.dest}: an interrupted writer left records that it had flushed. "
+            f"Save them with `bale repair {staging.dest}`, or delete {staging.folder}"
+        )
+
+
 class Output:
     """Holds the staging directory from the start until `commit` or `abandon`."""
 
@@ -33,12 +42,7 @@ class Output:
         if names_whole_set(dest.name):
             raise ValueError(f"{dest}: to write shards, give a plain name and shard_size")
         output = cls(Staging(dest), target, overwrite)
-        if output.staging.is_precious:
-            output.staging.release()
-            raise FileExistsError(
-                f"{dest}: an interrupted writer left records that it had flushed. "
-                f"Save them with `bale repair {dest}`, or delete {output.staging.folder}"
-            )
+        refuse_if_precious(output.staging)
         try:
             output.check_vacancy()
             output.staging.clear()

@@ -9,7 +9,6 @@ from bale.batch.trees import row_count
 from bale.errors import BaleError
 from bale.formats.base import RUN_SIZE, ShardWriter
 from bale.storage.places import Place
-from bale.storage.sinks import Sink
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
 
@@ -23,8 +22,8 @@ class StagedShard:
 class PartWriter:
     """Cuts records into shards. After a failure to write, `is_broken` is set and nothing more is accepted."""
 
-    def __init__(self, target: Target, create: Callable[[str], Sink], key: int | str = 0) -> None:
-        self._target, self._create, self._key = target, create, key
+    def __init__(self, target: Target, open_shard: Callable[[str], ShardWriter], key: int | str = 0) -> None:
+        self._target, self._open_shard, self._key = target, open_shard, key
         self._encoder = target.format.encoder(target.options)
         self._size_of, self._overhead = self._encoder.size_of, target.format.frame_overhead
         self._run: list[Any] = []
@@ -39,7 +38,7 @@ class PartWriter:
 
     @classmethod
     def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
-        return cls(target, lambda name: (folder / name).create(), key)
+        return cls(target, lambda name: target.shard_writer((folder / name).create()), key)
 
     def write(self, record: Any) -> None:
         try:
@@ -79,12 +78,7 @@ class PartWriter:
 
     def _next_shard(self) -> ShardWriter:
         self._finish_shard()
-        sink = self._create(staged_name(self._key, len(self.shards)))
-        try:
-            self._shard = self._target.format.writer(sink, self._target.options)
-        except BaseException:
-            sink.abandon()
-            raise
+        self._shard = self._open_shard(staged_name(self._key, len(self.shards)))
         self._first, self._size_limit = self.count, self.size + self._max_bytes
         self._count_limit = self.count + (self._target.max_records or sys.maxsize)
         return self._shard
@@ -102,6 +96,10 @@ class PartWriter:
         self.is_broken = True
         step()
         self.is_broken = False
+
+    def begin(self) -> None:
+        """Open the first shard now, without waiting for a record."""
+        self._guarded(self._next_shard)
 
     def flush(self) -> None:
         self._guarded(self._write_run)

@@ -4,9 +4,10 @@ import operator
 from dataclasses import dataclass
 from typing import Any
 
-from bale.formats.base import Format, WriteOptions
+from bale.formats.base import Format, ShardWriter, WriteOptions
 from bale.registry import codec_by_suffix, format_by_suffix, format_named
 from bale.sizes import parse_size
+from bale.storage.sinks import Sink
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class Target:
     @property
     def is_sharded(self) -> bool:
         return self.max_records is not None or self.max_bytes is not None
+
+    def shard_writer(self, sink: Sink) -> ShardWriter:
+        try:
+            return self.format.writer(sink, self.options)
+        except BaseException:
+            sink.abandon()
+            raise
 
     def description(self) -> dict[str, Any]:
         """The arguments of `target_of` that JSON can hold."""
@@ -57,7 +65,11 @@ def target_of(
         raise ValueError(f"{chosen.name} cannot be compressed with {codec!r}. The choices are {choices}")
     if metadata and not chosen.holds_metadata:
         raise ValueError(f"{chosen.name} has no place for metadata. Write a .bale file, or leave it out")
-    return Target(chosen, WriteOptions(codec, raw, metadata, allow_pickle, extra), *_limits(shard_size))
+    return Target(
+        chosen,
+        WriteOptions(codec, raw, metadata, allow_pickle, extra, bool(codec or compression)),
+        *_limits(shard_size),
+    )
 
 
 def _limits(shard_size: int | str | None) -> tuple[int | None, int | None]:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from bale.progress import Progress
 from bale.storage.places import LocalPlace, Place, place_of
 from bale.storage.sinks import FileObjectSink, FileSink
+from bale.writer.appending import Appendage, check_appendable
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
@@ -29,6 +30,7 @@ class Writer:
         format: str | None = None,
         compression: str | None = None,
         shard_size: int | str | None = None,
+        append: bool = False,
         overwrite: bool = False,
         raw: bool = False,
         metadata: Mapping[str, Any] | None = None,
@@ -48,14 +50,17 @@ class Writer:
             allow_pickle=allow_pickle,
             **format_options,
         )
-        self._output: Output | None = None
+        self._output: Output | Appendage | None = None
+        if append:
+            check_appendable(place, target, overwrite)
         if place is None or (isinstance(place, LocalPlace) and place.is_stream()):
             if target.is_sharded:
                 raise ValueError("shards need a path, not a file object or a pipe")
             sink = FileSink(place.path) if isinstance(place, LocalPlace) else FileObjectSink(dest)
-            self._part = PartWriter(target, lambda name: sink)
+            self._part = PartWriter(target, lambda name: target.shard_writer(sink))
         else:
-            self._output = Output.begin(place, target, overwrite)
+            is_continued = append and isinstance(place, LocalPlace) and place.exists()
+            self._output = Appendage(place, target) if is_continued else Output.begin(place, target, overwrite)
             try:
                 self._part = self._output.part()
             except BaseException:
@@ -108,13 +113,13 @@ class Writer:
         return self._finalizer.detach() is not None
 
 
-def _give_up(part: PartWriter, output: Output | None) -> None:
+def _give_up(part: PartWriter, output: Output | Appendage | None) -> None:
     part.abandon()
     if output:
         output.abandon()
 
 
-def _give_up_forgotten(part: PartWriter, output: Output | None, name: str, owner: int) -> None:
+def _give_up_forgotten(part: PartWriter, output: Output | Appendage | None, name: str, owner: int) -> None:
     if owner == os.getpid():
         _give_up(part, output)
         warnings.warn(f"{name} was not finished, because its Writer was never closed", RuntimeWarning, stacklevel=1)

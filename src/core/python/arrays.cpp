@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "bulk_copy.h"
 #include "python/support.h"
 
 namespace bale::python {
@@ -92,14 +93,22 @@ nb::object new_array(int type_number, std::initializer_list<size_t> shape) {
                    {reinterpret_cast<const npy_intp*>(shape.begin()), shape.size()});
 }
 
-// glibc hands freed memory straight back to the kernel until it has seen a large block freed. Then it holds on to twice
-// that much. Any program that has dropped a large array is in this state, which halves the time of a batch of pictures.
-void keep_freed_memory() {
-  [[maybe_unused]] static const bool is_done = [] {
+nb::object LateCopies::new_bytes(Bytes value) {
+  if (value.size() < 1024) return python::new_bytes(value);
+  // glibc hands freed memory straight back to the kernel until it has seen a large block freed. Then it holds on to
+  // twice that much. Any program that has dropped a large array is in this state, which halves the time taken here.
+  [[maybe_unused]] static const bool is_warm = [] {
     void* volatile block = std::malloc(24 << 20);
     std::free(block);
     return true;
   }();
+  total_size_ += value.size();
+  return copies_.emplace_back(value, python::new_bytes(value.size())).second;
+}
+
+void LateCopies::run() const {
+  const BulkCopier copier(total_size_);
+  for (const auto& [value, blank] : copies_) copier.copy(bytes_data(blank), value);
 }
 
 nb::object extents_to_array(std::span<const Extent> extents) {

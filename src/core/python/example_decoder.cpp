@@ -1,5 +1,4 @@
 // Examples into Python objects: one as a dict, or many as columns.
-#include "bulk_copy.h"
 #include "python/support.h"
 #include "tfrecord/example_table.h"
 
@@ -36,7 +35,8 @@ class ColumnMaker {
     const size_t rows = column.row_count;
     if (column.kind == Kind::Bytes && wants_singles && column.total() == rows && column.is_rectangular()) {
       nb::object list = new_list(rows);
-      for (size_t row = 0; row < rows; ++row) put(list, row, make_bytes(table_.parser().runs(column.rows[row])[0]));
+      for (size_t row = 0; row < rows; ++row)
+        put(list, row, copies_.new_bytes(table_.parser().runs(column.rows[row])[0]));
       return list;
     }
     if (column.kind == Kind::None || column.kind == Kind::Bytes) {
@@ -57,30 +57,21 @@ class ColumnMaker {
     return make_ragged_(values, offsets);
   }
 
-  void fill(size_t total_size) const {
+  void fill() const {
     for (const auto& [column, to] : numbers_) table_.decode_numbers(*column, to);
-    const BulkCopier copier(total_size);
-    for (const auto& [value, to] : copies_) copier.copy(to, value);
+    copies_.run();
   }
 
  private:
-  nb::object make_bytes(Bytes value) {
-    if (value.size() < 1024) return new_bytes(value);
-    keep_freed_memory();
-    nb::object blank = new_bytes(value.size());
-    copies_.emplace_back(value, bytes_data(blank));
-    return blank;
-  }
-
   nb::object make_bytes_row(const Feature& feature) {
-    return bytes_list(table_.parser().runs(feature), [&](Bytes value) { return make_bytes(value); });
+    return bytes_list(table_.parser().runs(feature), [&](Bytes value) { return copies_.new_bytes(value); });
   }
 
   const ExampleTable& table_;
   nb::handle make_ragged_;
   std::vector<nb::object> unfilled_;
   std::vector<std::pair<const Column*, uint8_t*>> numbers_;
-  std::vector<std::pair<Bytes, uint8_t*>> copies_;
+  LateCopies copies_;
 };
 
 class ExampleDecoder {
@@ -117,7 +108,7 @@ class ExampleDecoder {
       put(batch, name_to_str(column.key), maker.make(column, singles_.names(column.key)));
     {
       const ReleaseGilFor work(payloads.total_size());
-      maker.fill(payloads.total_size());
+      maker.fill();
     }
     return batch;
   }

@@ -27,6 +27,8 @@ NB_MODULE(_core, module) {
   bind_primitives(module);
   bind_message_encoder(module);
   bind_message_decoder(module);
+  bind_bale_frames(module);
+  bind_record_decoder(module);
   bind_unpickler(module);
   bind_tfrecord_frames(module);
   bind_example_decoder(module);

@@ -53,19 +53,6 @@ nb::list wire_fields(nb::handle message) {
   return fields;
 }
 
-// Returns how many bytes arrived before the file ended, or the negated errno.
-ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
-  size_t done = 0;
-  while (extent.start + done < extent.end) {
-    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, 1 << 30);
-    const ssize_t got = pread(descriptor, to + done, wanted, off_t(extent.start + done));
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) return -errno;
-    if (got > 0) done += size_t(got);
-  }
-  return ssize_t(done);
-}
-
 // A shuffled batch is hundreds of small reads, and in Python each would take and drop the GIL.
 // Returns None if the file ends early.
 nb::object read_extents(int descriptor, nb::handle extent_array) {
@@ -96,6 +83,18 @@ nb::object read_extents(int descriptor, nb::handle extent_array) {
 }
 
 }  // namespace
+
+ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
+  size_t done = 0;
+  while (extent.start + done < extent.end) {
+    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, 1 << 30);
+    const ssize_t got = pread(descriptor, to + done, wanted, off_t(extent.start + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) return -errno;
+    if (got > 0) done += size_t(got);
+  }
+  return ssize_t(done);
+}
 
 void bind_primitives(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);

@@ -46,6 +46,8 @@ class Buffer {
 
   Bytes bytes() const { return {static_cast<const uint8_t*>(view_.buf), size_t(view_.len)}; }
 
+  bool is_writable() const { return !view_.readonly; }
+
   Bytes slice(Extent extent) const {
     if (extent.start > extent.end || extent.end > bytes().size()) throw nb::index_error("extent outside the buffer");
     return bytes().subspan(extent.start, extent.end - extent.start);
@@ -96,8 +98,19 @@ nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const np
                    nb::handle owner);
 nb::object view_of(Bytes bytes, nb::handle owner, bool is_writable);
 
-// For callers that make many large bytes objects.
-void keep_freed_memory();
+// Makes bytes objects while holding the GIL, and fills the large ones later, without it.
+class LateCopies {
+ public:
+  nb::object new_bytes(Bytes value);
+  void run() const;
+
+ private:
+  std::vector<std::pair<Bytes, nb::object>> copies_;
+  size_t total_size_ = 0;
+};
+
+// Returns how many bytes arrived before the file ended, or the negated errno.
+ssize_t read_fully(int descriptor, uint8_t* to, Extent extent);
 
 nb::object extents_to_array(std::span<const Extent> extents);
 std::span<const Extent> extents_of(nb::handle array);
@@ -152,6 +165,8 @@ template <class Name, class Work>
 
 void bind_message_encoder(nb::module_& module);
 void bind_message_decoder(nb::module_& module);
+void bind_bale_frames(nb::module_& module);
+void bind_record_decoder(nb::module_& module);
 void bind_unpickler(nb::module_& module);
 void bind_primitives(nb::module_& module);
 void bind_tfrecord_frames(nb::module_& module);

@@ -6,8 +6,9 @@ from functools import cached_property
 from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import FormatError
-from bale.formats.blocks import ByteBlock
+from bale.formats.blocks import ByteBlock, Stretch
 from bale.formats.probe import Probe, resemblance
+from bale.formats.ranges import Frames, split_into_ranges
 from bale.formats.scanned import ScannedShard
 from bale.storage.window import CHUNK_SIZE, Window
 
@@ -26,7 +27,6 @@ def holds_header(data: bytes | ByteArray) -> bool:
 
 class TFRecordShard(ScannedShard):
     margins = (HEADER_SIZE, OVERHEAD - HEADER_SIZE)
-    has_findable_frames = True
 
     @cached_property
     def stream_codec(self) -> str | None:
@@ -140,10 +140,16 @@ class TFRecordShard(ScannedShard):
             window.advance(size if is_whole and checked > 16 * (window.offset - start + size) else 1)
         window.advance(len(window))
 
-    def _find_frames(self, data: ByteArray, offset: int) -> tuple[int, Extents, int]:
-        limit = self.options.max_record_size
-        start = _core.tfrecord_find_header(data, limit) or 0
-        return start, *_core.tfrecord_scan_frames(data[start:], limit)
+    def stretches(self) -> Iterator[Stretch]:
+        if self.source.is_pipe or self.stream_codec:
+            return super().stretches()
+        return split_into_ranges(self, 0, self.source.size)
+
+    def _find_frames(self, data: ByteArray, offset: int) -> Frames:
+        skipped = _core.tfrecord_find_header(data, self.options.max_record_size) or 0
+        data, offset = data[skipped:], offset + skipped
+        extents, size = _core.tfrecord_scan_frames(data, self.options.max_record_size)
+        return Frames(offset, offset + size, [self._block(data, offset, extents, 0)] if size else [])
 
     def _scan_extents(self) -> Iterator[Extents]:
         offset, size, step = 0, self.source.size, CHUNK_SIZE

@@ -1,0 +1,211 @@
+"""One `.bale` file."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import ByteArray, Extents, Int64s
+from bale.batch.collation import column_of
+from bale.damage import Damage
+from bale.errors import BaleError, CorruptError
+from bale.formats.balefile import layout
+from bale.formats.balefile.index import Index, Page
+from bale.formats.balefile.layout import COUNT, FIRST, KIND, START, Trailer
+from bale.formats.balefile.scanner import Scanner
+from bale.formats.base import ReadOptions, Shard
+from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch, skipping
+from bale.formats.ranges import Frames, split_into_ranges
+from bale.storage.file_objects import Memory
+from bale.storage.local import LocalFile
+from bale.storage.source import Source
+from bale.storage.window import Window
+from bale.threads import Lock
+
+
+def _inner_column(values: list[Any]) -> Any:
+    return column_of(values, depth=1)
+
+
+class MessageDecoder:
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._core = _core.RecordDecoder(options.fields, options.arrays == "stored", options.allow_pickle)
+        self.record, self.read = self._core.record, self._core.read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MessageDecoder, (self._options,)
+
+    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
+        return self._core.batch(parts, order, _inner_column)
+
+
+class BaleShard(Shard):
+    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
+        super().__init__(source, options)
+        self._decoder = decoder
+        self._scanner = Scanner(source.name, options, decoder)
+        self._lock = Lock()
+        self._index: Index | None = None
+        self._reads_directly = isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder)
+
+    @cached_property
+    def _ending(self) -> tuple[Trailer | None, bool]:
+        """The last trailer, and whether a dead writer or damage has left something after it."""
+        if self.source.is_pipe:
+            return None, False
+        layout.is_file_header(self.source.peek(layout.FILE_HEADER_SIZE), self.source.name)
+        if trailer := layout.read_trailer(self.source, self.source.size):
+            return trailer, False
+        trailer = layout.find_last_trailer(self.source)
+        return trailer, trailer is None or not self.source.is_being_appended_to()
+
+    @cached_property
+    def _sound_trailer(self) -> Trailer | None:
+        trailer, has_tail = self._ending
+        is_sound = (
+            trailer
+            and not has_tail
+            and layout.is_file_header(self.source.peek(layout.FILE_HEADER_SIZE), self.source.name)
+        )
+        return trailer if is_sound else None
+
+    @property
+    def compression(self) -> str | None:
+        trailer = self._ending[0]
+        return layout.CODECS[trailer.codec] if trailer and trailer.codec < len(layout.CODECS) else None
+
+    def metadata(self) -> dict[str, Any]:
+        trailer, source, offset = self._ending[0], self.source, layout.FILE_HEADER_SIZE
+        if trailer is None:  # The first frame is where a writer puts it.
+            header = _core.bale_read_header(source.peek(offset + layout.FRAME_HEADER_SIZE)[offset:], offset)
+            if not header or header[0] != layout.METADATA:
+                return {}
+            if source.is_pipe:
+                source = Memory(source.peek(offset + layout.FRAME_HEADER_SIZE + layout.padded(min(header[4], 1 << 28))))
+        elif not (offset := trailer.metadata):
+            return {}
+        frame = layout.read_frame(source, offset)
+        try:
+            metadata = frame and _core.loads(frame.payload, True, self.options.arrays == "stored", False)
+        except BaleError as error:
+            raise error._at(self.source.name, None, offset) from None
+        if not isinstance(metadata, dict) and not self.options.damage.skips:  # Otherwise the scan reports it.
+            self.options.damage.report(Damage(self.source.name, offset, None, None, "the metadata is damaged"))
+        return metadata if isinstance(metadata, dict) else {}
+
+    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+        return self._scanner.scan(window, number)
+
+    def _stream(self) -> Iterator[ByteBlock]:
+        trailer, has_tail = self._ending
+        stops_early = trailer is not None and not (has_tail and self.options.damage.skips)
+        yield from self._scan(Window.over(self.source, 0, trailer.end if trailer and stops_early else None))
+        if trailer and stops_early and has_tail:
+            cause = "an append was interrupted here, or the end of the file is damaged"
+            self.options.damage.report(Damage(self.source.name, trailer.end, self.source.size, trailer.records, cause))
+
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        trailer = self._sound_trailer
+        if not start or trailer is None or self.options.damage.skips:
+            return skipping(self._stream(), start)
+        if start >= trailer.records:
+            return iter(())
+        [[offset, _, within]] = self._built_index().locate(np.array([start])).tolist()
+        return skipping(self._scan(Window.over(self.source, offset, trailer.end), start - within), within)
+
+    def stretches(self) -> Iterator[Stretch]:
+        trailer = self._sound_trailer
+        # A range of compressed frames could expand without bound.
+        if trailer is None or trailer.codec:
+            return super().stretches()
+        return split_into_ranges(self, layout.FILE_HEADER_SIZE, trailer.end)
+
+    def _find_frames(self, data: ByteArray, offset: int) -> Frames:
+        skipped = _core.bale_find_header(data, offset) or 0
+        data, offset = data[skipped:], offset + skipped
+        frames, size = _core.bale_scan_frames(data, offset, self.options.max_record_size)
+        if layout.GROUP in frames[:, KIND].tolist():
+            return Frames(offset, offset, [])
+        return Frames(offset, offset + size, list(self._scanner.blocks_of(data, offset, frames)))
+
+    def _built_index(self) -> Index:
+        if self._index is None:
+            with self._lock:
+                trailer = None if self.options.damage.skips else self._sound_trailer
+                self._index = self._index or (Index.stored(self.source, trailer) if trailer else self._scanned_index())
+        return self._index
+
+    def _scanned_index(self) -> Index:
+        pages, firsts, failure = [], [0], None
+        try:
+            for block in self._stream():
+                assert block.offsets is not None
+                starts, rows = np.unique(block.offsets, return_index=True)
+                last = _core.bale_read_header(
+                    self.source.read(starts[-1], starts[-1] + layout.FRAME_HEADER_SIZE), int(starts[-1])
+                )
+                assert last is not None
+                ends = np.append(starts[1:], starts[-1] + layout.FRAME_HEADER_SIZE + layout.padded(last[4]))
+                pages.append(Page(starts, ends, rows + firsts[-1]))
+                firsts.append(firsts[-1] + len(block))
+        except BaleError as error:
+            failure = error.with_traceback(None)
+        index = Index(self.source, firsts, [])
+        index.pages[:], index.failure = pages, failure
+        return index
+
+    def count(self, up_to: int | None = None) -> int:
+        if not self.options.damage.skips and (trailer := self._sound_trailer):
+            return trailer.records
+        index = self._built_index()
+        if index.failure and (up_to is None or index.firsts[-1] < up_to):
+            raise index.failure._again()
+        return index.firsts[-1]
+
+    def take(self, rows: Int64s) -> list[Block]:
+        index = self._built_index()
+        located = index.locate(rows)
+        # Each record that has a frame to itself is read anew, so that no two share memory.
+        is_new = np.append(True, (located[1:, 0] != located[:-1, 0]) | (located[1:, 2] == 0))
+        places, frame_of_row = np.ascontiguousarray(located[is_new, :2]), np.cumsum(is_new) - 1
+        self._scanner.check_size(int((places[:, 1] - places[:, 0]).max()) - 4 * layout.GROUP_SIZE)
+        data = self.source.read_extents(places)
+        frames = _core.bale_check_frames(data, places)
+        found = frames[frame_of_row[frame_of_row < len(frames)]]
+        within = located[: len(found), 2]
+        is_right = (found[:, KIND] <= layout.GROUP) & (within < found[:, COUNT])
+        is_right &= not index.is_stored or found[:, FIRST] + within == rows[: len(found)]
+        if (bad := int(np.append(is_right, False).argmin())) < len(rows):
+            cause = "a frame's checksum does not match. `bale repair` can save the intact records"
+            raise CorruptError(cause, path=self.source.name, record=int(rows[bad]), offset=int(located[bad, 0]))
+        if (frames[:, KIND] == layout.RECORD).all():
+            self._scanner.check_size(int((frames[:, START + 1] - frames[:, START]).max()))
+            return [
+                ByteBlock(
+                    self._decoder, data, frames[:, START:].copy(), self.source.name, frames[:, FIRST], places[:, 0]
+                )
+            ]
+        cuts = [*np.flatnonzero(is_new).tolist(), len(rows)]
+        blocks: list[Block] = []
+        for frame, offset, start, stop in zip(frames, places[:, 0].tolist(), cuts, cuts[1:], strict=False):
+            [block] = self._scanner.blocks_of(data, offset + layout.FRAME_HEADER_SIZE - frame[START], frame[None])
+            blocks.append(block.pick(within[start:stop]))
+        return blocks
+
+    def record(self, row: int, finish: Finish) -> Any:
+        # The path of a shuffled epoch: one call into the core, and as little as can be around it.
+        index: Any = self._index
+        if index is not None and self._reads_directly and row < index.firsts[-1]:
+            source: Any = self.source
+            handle = source._handle or source.handle()
+            try:
+                limit = self.options.max_record_size
+                record = self._decoder.read(handle.descriptor, index.bounds, index.offsets, row, limit)  # type: ignore[attr-defined]
+                if record is not index.offsets:
+                    return record if finish is None else finish(record)
+            except BaleError as error:
+                raise error._at(source.name, row) from error.__cause__
+        return super().record(row, finish)

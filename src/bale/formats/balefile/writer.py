@@ -1,0 +1,144 @@
+"""Records into frames, with the pages of the index among them so that memory stays flat."""
+
+from collections.abc import Mapping
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import Buffer
+from bale.errors import BaleError
+from bale.formats.balefile import layout
+from bale.formats.balefile.layout import Trailer
+from bale.formats.base import Encoder, ShardWriter
+from bale.storage.sinks import Sink
+
+_PAGE_FRAMES = 4096
+# Larger arrays and bytes go to the file straight from the record's memory.
+_SMALLEST_VIEW = 256 << 10
+
+
+class MessageEncoder(Encoder):
+    """A payload is a message, as bytes or as a list of buffers."""
+
+    def __init__(self, allow_pickle: bool) -> None:
+        self._allow_pickle = allow_pickle
+
+    def record(self, record: Any) -> Any:
+        return _core.dump_for_file(record, self._allow_pickle, _SMALLEST_VIEW)
+
+    def size_of(self, payload: Any) -> int:
+        return layout.padded(len(payload) if type(payload) is bytes else sum(map(len, payload)))
+
+
+def encode_metadata(metadata: Any) -> bytes | None:
+    if metadata is not None and not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+    try:
+        return _core.dumps(dict(metadata)) if metadata else None
+    except BaleError as error:
+        raise error._within("metadata") from None
+
+
+class FrameWriter(ShardWriter):
+    """Starts a file, or continues one that ends with the trailer `previous`."""
+
+    def __init__(self, sink: Sink, codec: str | None, metadata: bytes | None, previous: Trailer | None = None) -> None:
+        super().__init__(sink)
+        self._codec, self._previous = codec, previous
+        self._offset = previous.end if previous else layout.FILE_HEADER_SIZE
+        self._count = previous.records if previous else 0
+        self._metadata_offset = previous.metadata if previous else 0
+        self._directory = [previous.directory if previous else 0]
+        self._group: list[bytes] = []
+        self._group_size = 0
+        if previous is None:
+            sink.write(layout.FILE_HEADER)
+        if metadata:
+            self._metadata_offset = self._write_frame(layout.METADATA, [metadata])
+        self._begin_page()
+
+    def _begin_page(self) -> None:
+        # Where each frame begins and its first record, and the same for the frame to come.
+        self._offsets, self._firsts = [self._offset], [self._count]
+
+    def _write_frame(
+        self, kind: int, parts: list[Buffer], count: int = 0, first: int | None = None, codec: int = 0
+    ) -> int:
+        offset, size, crc = self._offset, sum(map(len, parts)), 0
+        parts = [*parts, bytes(-size % 8)]
+        for part in parts:
+            crc = _core.crc32c(part, crc)
+        self.sink.write(
+            _core.bale_new_header(kind, codec, count, self._count if first is None else first, size, crc, offset)
+        )
+        for part in parts:
+            self.sink.write(part)
+        self._offset += layout.FRAME_HEADER_SIZE + layout.padded(size)
+        return offset
+
+    def _index(self, ends: list[int], records: int) -> None:
+        self._offset, self._count = ends[-1], self._count + records
+        self._offsets += ends
+        if self._codec:
+            self._firsts.append(self._count)
+        if len(self._offsets) > _PAGE_FRAMES:
+            self._write_page()
+
+    def extend(self, payloads: list[Any]) -> None:
+        if self._codec:
+            for payload in payloads:
+                self._add_to_group(payload if type(payload) is bytes else b"".join(payload))
+            return
+        for kind, run in groupby(payloads, type):
+            rest = list(run)
+            while rest:
+                room = _PAGE_FRAMES + 1 - len(self._offsets) if kind is bytes else 1
+                if kind is bytes:
+                    frames, ends = _core.bale_record_frames(rest[:room], self._count, self._offset)
+                    self.sink.write(frames)
+                else:
+                    self._write_frame(layout.RECORD, rest[0], 1)
+                    ends = [self._offset]
+                self._index(ends, len(ends))
+                del rest[:room]
+
+    def _add_to_group(self, message: bytes) -> None:
+        size = 8 + layout.padded(len(message))
+        if self._group_size + size > layout.GROUP_SIZE:
+            self._write_group()
+        self._group.append(message)
+        self._group_size += size
+
+    def _write_group(self) -> None:
+        if self._group and self._codec:
+            codec, payload = layout.pack_group(self._group, self._codec)
+            self._write_frame(layout.GROUP, [payload], len(self._group), codec=codec)
+            self._index([self._offset], len(self._group))
+            self._group, self._group_size = [], 0
+
+    def _write_page(self) -> None:
+        if len(self._offsets) > 1:
+            first = self._firsts[0]
+            kind, numbers = (
+                (layout.GROUP_PAGE, self._offsets + self._firsts) if self._codec else (layout.PAGE, self._offsets)
+            )
+            offset = self._write_frame(kind, [np.array(numbers, "<u8").tobytes()], self._count - first, first)
+            self._directory += [offset, self._offset - offset, first]
+            self._begin_page()
+
+    def flush(self) -> None:
+        self._write_group()
+        self.sink.flush()
+
+    def finish(self) -> None:
+        self._write_group()
+        self._write_page()
+        if self._previous is None or self._offset > self._previous.end:
+            directory = self._write_frame(layout.DIRECTORY, [np.array(self._directory, "<u8").tobytes()])
+            if self._previous:
+                self.sink.flush()  # After a power cut, a trailer must not vouch for frames that never reached the disk.
+            trailer = Trailer(self._count, layout.CODECS.index(self._codec), directory, self._metadata_offset)
+            self._write_frame(layout.TRAILER, [trailer.payload()])
+        self.sink.close()

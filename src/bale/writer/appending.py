@@ -1,0 +1,71 @@
+"""Adding to the end of an existing file, in place."""
+
+import os
+import time
+
+from bale.storage.local import LocalFile
+from bale.storage.places import LocalPlace, Place
+from bale.storage.sinks import FileSink
+from bale.storage.staging import Staging, lock_exclusively, unlock_and_close
+from bale.writer.output import files_under, followed, refuse_if_precious
+from bale.writer.part import PartWriter, StagedShard
+from bale.writer.target import Target
+
+
+def check_appendable(dest: Place | None, target: Target, overwrite: bool) -> None:
+    if overwrite:
+        raise ValueError("choose append or overwrite, not both")
+    if not target.format.can_append:
+        raise ValueError(f"{target.format.name} cannot be appended to. Write another shard, or use a .bale file")
+    if not isinstance(dest, LocalPlace) or dest.is_stream():
+        raise ValueError("only a local file can be appended to")
+    if target.is_sharded or (files_under(dest) and not dest.exists()):
+        raise ValueError("a set of shards cannot be appended to")
+
+
+class Appendage:
+    """Like `Output`, for a file that grows. Giving up cuts the file back, unless records were flushed."""
+
+    def __init__(self, dest: Place, target: Target) -> None:
+        self._dest, self._target = dest, target
+        # The staging lock keeps out all other writers. The lock on the file itself tells readers that one is at work.
+        self._staging = Staging(followed(dest))
+        refuse_if_precious(self._staging)
+        self._descriptor: int | None = None
+        self._undo_size: int | None = None
+
+    def part(self) -> PartWriter:
+        path = self._dest.canonical
+        self._descriptor = os.open(path, os.O_WRONLY)
+        try:
+            lock_exclusively(self._descriptor, self._dest)
+        except FileExistsError:
+            time.sleep(0.1)  # A reader takes the lock for an instant to see whether it is free.
+            lock_exclusively(self._descriptor, self._dest)
+        existing, sink = LocalFile(path, str(self._dest)), FileSink(path, "ab")
+        try:
+            writer = self._target.format.appender(sink, existing, self._target.options)
+            part = PartWriter(self._target, lambda name: writer)
+            self._undo_size = existing.size
+            part.begin()
+        except BaseException:
+            sink.abandon()
+            raise
+        return part
+
+    def keep(self) -> None:
+        self._undo_size = None
+
+    def commit(self, shards: list[StagedShard]) -> None:
+        self.keep()
+        self.abandon()
+
+    def abandon(self) -> None:
+        try:
+            if self._descriptor is not None:
+                descriptor, self._descriptor = self._descriptor, None
+                if self._undo_size is not None:
+                    os.ftruncate(descriptor, self._undo_size)
+                unlock_and_close(descriptor)
+        finally:
+            self._staging.discard()

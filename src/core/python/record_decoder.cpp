@@ -1,0 +1,139 @@
+// The records of a .bale file into Python objects: one as it was written, or many as columns.
+#include "balefile/frames.h"
+#include "message/table.h"
+#include "python/message.h"
+
+namespace bale::python {
+namespace {
+
+using namespace message;
+
+constexpr size_t kLargeRecord = 32 << 10;
+
+std::span<const int64_t> int64s_of(nb::handle object) {
+  PyArrayObject* const array = as_array(object);
+  if (!PyArray_Check(object.ptr()) || !PyArray_ISCARRAY_RO(array) || PyArray_ITEMSIZE(array) != 8)
+    throw nb::type_error("expected a contiguous int64 array");
+  return {reinterpret_cast<const int64_t*>(array_data(object)), size_t(PyArray_SIZE(array))};
+}
+
+class RecordDecoder {
+ public:
+  RecordDecoder(nb::handle fields, bool makes_tensors, bool allow_pickle)
+      : selection_(selection_of(fields)), options_{makes_tensors, allow_pickle, SIZE_MAX, &selection_} {}
+
+  nb::object record(nb::handle data, uint64_t start, uint64_t end) const {
+    const Buffer buffer(data);
+    return decode(buffer.slice({start, end}), data, buffer.is_writable() ? buffer.bytes().size() : SIZE_MAX);
+  }
+
+  // Finds, reads, checks and decodes one record. `offsets[i]` is page i, which begins with row `firsts[i]`, or None.
+  // Returns `offsets` itself if the page is None or anything is amiss, which the general path then explains.
+  nb::object read(int descriptor, nb::handle firsts, nb::list offsets, int64_t row, size_t max_size) const {
+    const auto bounds = int64s_of(firsts);
+    const auto position = size_t(std::upper_bound(bounds.begin(), bounds.end(), row) - bounds.begin()) - 1;
+    if (position >= offsets.size() || offsets[position].is_none()) return offsets;
+    const auto page = int64s_of(offsets[position]);
+    const auto place = size_t(row - bounds[position]);
+    if (place + 1 >= page.size()) return offsets;
+    const auto start = uint64_t(page[place]), end = uint64_t(page[place + 1]);
+    if (end - start > max_size) return offsets;
+    const size_t size = end - start;
+    alignas(64) uint8_t small[kLargeRecord];
+    const nb::object large = size > kLargeRecord ? new_array(NPY_UINT8, {size}) : nb::object();
+    uint8_t* const data = large ? array_data(large) : small;
+    std::optional<balefile::Frame> frame;
+    {
+      const nb::gil_scoped_release released;
+      if (read_fully(descriptor, data, {start, end}) == ssize_t(size))
+        frame = balefile::read_frame({data, size}, start);
+    }
+    if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(row)) return offsets;
+    return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
+  }
+
+  // `column_of(values)` collates a column of mixed values.
+  nb::object batch(nb::list blocks, nb::handle order, nb::handle column_of) const {
+    const Payloads payloads(blocks, order);
+    std::vector<Leaf> leaves;
+    {
+      const ReleaseGilFor work(payloads.total_size());
+      leaves = parse_table(payloads.all(), selection_);
+    }
+    if (leaves.empty()) return nb::none();
+    nb::dict batch;
+    std::vector<std::pair<const Leaf*, nb::object>> unfilled;
+    LateCopies copies;
+    for (const Leaf& leaf : leaves) {
+      if (leaf.kind == Leaf::Kind::Skipped) continue;
+      nb::object column = new_numbers(leaf, payloads.all().size());
+      if (column) unfilled.emplace_back(&leaf, column);
+      else column = new_objects(leaf, payloads.all(), copies);
+      if (leaf.kind == Leaf::Kind::Mixed) column = column_of(column);
+      if (leaf.kind == Leaf::Kind::Array && leaf.model[1] & kTensor && options_.makes_tensors)
+        column = message_hooks().to_tensor(column);
+      nb::object holder = batch;
+      for (const Bytes key : std::span(leaf.path).first(leaf.path.size() - 1))
+        holder = holder.attr("setdefault")(name_to_str(as_text(key)), nb::dict());
+      if (!PyDict_CheckExact(holder.ptr())) return nb::none();
+      put(holder, name_to_str(as_text(leaf.path.back())), column);
+    }
+    const ReleaseGilFor work(payloads.total_size());
+    for (const auto& [leaf, array] : unfilled) leaf->fill(array_data(array));
+    copies.run();
+    return batch;
+  }
+
+ private:
+  // An array that is most of its buffer becomes a view. A smaller one would keep much else alive.
+  nb::object decode(Bytes message, nb::handle owner, size_t buffer_size) const {
+    DecodeOptions options = options_;
+    options.smallest_view = std::max(kLargeRecord, buffer_size / 2);
+    const Segment segment{message, owner, true};
+    return decode_message({&segment, 1}, options);
+  }
+
+  static nb::object new_numbers(const Leaf& leaf, size_t rows) {
+    switch (leaf.kind) {
+      case Leaf::Kind::Bool: return new_array(NPY_BOOL, {rows});
+      case Leaf::Kind::Integer: return new_array(NPY_INT64, {rows});
+      case Leaf::Kind::Float: return new_array(NPY_FLOAT64, {rows});
+      case Leaf::Kind::Scalar: return new_array(plain_dtype(leaf.model[0])->type_num, {rows});
+      case Leaf::Kind::Array: {
+        const ArrayHeader header(leaf.model);
+        std::vector<npy_intp> shape{npy_intp(rows)};
+        shape.insert(shape.end(), header.shape, header.shape + header.rank);
+        return new_array(plain_dtype(header.code), shape);
+      }
+      default: return {};
+    }
+  }
+
+  nb::object new_objects(const Leaf& leaf, std::span<const Bytes> messages, LateCopies& copies) const {
+    DecodeOptions options = options_;
+    options.selection = nullptr;
+    nb::object list = new_list(messages.size());
+    for (size_t row = 0; row < messages.size(); ++row) {
+      const auto& [bytes, word] = leaf.cells[row];
+      if (leaf.kind == Leaf::Kind::Text) put(list, row, decode_text(bytes));
+      else if (leaf.kind == Leaf::Kind::Binary) put(list, row, copies.new_bytes(bytes));
+      else put(list, row, decode_part(messages[row], bytes, word, int(leaf.path.size()), options));
+    }
+    return list;
+  }
+
+  Selection selection_;
+  DecodeOptions options_;
+};
+
+}  // namespace
+
+void bind_record_decoder(nb::module_& module) {
+  nb::class_<RecordDecoder>(module, "RecordDecoder")
+      .def(nb::init<nb::handle, bool, bool>(), "fields"_a.none(), "makes_tensors"_a, "allow_pickle"_a)
+      .def("record", &RecordDecoder::record)
+      .def("read", &RecordDecoder::read)
+      .def("batch", &RecordDecoder::batch, "blocks"_a, "order"_a.none(), "column_of"_a);
+}
+
+}  // namespace bale::python
