@@ -41,7 +41,7 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
-bench: bench-tfrecord bench-messages bench-bale
+bench: bench-tfrecord bench-messages bench-bale bench-litdata bench-docarray
 
 bench-tfrecord: build/wheel/.built
 	scripts/peer tensorflow -m benchmarks.tfrecord
@@ -53,6 +53,12 @@ bench-messages: build/wheel/.built
 
 bench-bale: build/wheel/.built
 	scripts/peer bagz -m benchmarks.balefile
+
+bench-litdata: build/wheel/.built
+	scripts/peer litdata -m benchmarks.litdata_sets
+
+bench-docarray: build/wheel/.built
+	scripts/peer docarray -m benchmarks.docarray_files
 
 clean:
 	rm -rf .venv build

@@ -59,7 +59,7 @@ __all__ = [
     "write",
 ]
 
-_FACES = ("dam", "rpc")
+_FACES = ("dam", "docarray", "litdata", "rpc")
 
 
 def __getattr__(name: str) -> Any:

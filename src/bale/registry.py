@@ -10,7 +10,7 @@ from bale.storage.shard_names import parse_shard_name
 from bale.storage.source import Source
 
 # In the order of sniffing: the stronger a format's signature, the earlier it stands.
-_MODULES = {"bale": "balefile", "tfrecord": "tfrecord", "dam": "dam"}
+_MODULES = {"bale": "balefile", "tfrecord": "tfrecord", "dam": "dam", "litdata": "litdata", "docarray": "docarray"}
 
 _CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"} | {
     "lz4": "lz4",

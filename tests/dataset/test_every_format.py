@@ -15,9 +15,11 @@ from support import assert_same, floats, pipe_of, read_until_error
 import bale
 
 FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib", "data.bale", "data.bale.zst", "data.bale.lz4"]
-NAMES = FILES
-SCHEMA = {"number": int, "text": str, "embedding": bale.Field("float32", (2,))}
-RECORDS = [{"number": i, "text": f"récord {i}", "embedding": floats(i, 0.5)} for i in range(50)]
+FILES += ["data.protobuf", "data.pickle.lz4", "data.protobuf-array.bz2", "data.pickle-array.lzma"]
+NAMES = [*FILES, "data.litdata", "data.litdata.zst"]
+# These are names that DocArray has.
+SCHEMA = {"granularity": int, "text": str, "embedding": bale.Field("float32", (2,))}
+RECORDS = [{"granularity": i + 1, "text": f"récord {i}", "embedding": floats(i, 0.5)} for i in range(50)]
 FIELDS = list(SCHEMA)
 
 
@@ -80,22 +82,24 @@ def test_batches_cross_shards(path):
 
 def test_map_is_lazy_and_batches(path):
     seen = []
-    doubled = opened(path).map(lambda record: seen.append(1) or record["number"]).map(lambda number: 2 * number)
+    doubled = (
+        opened(path).map(lambda record: seen.append(1) or record["granularity"]).map(lambda number: 2 * number - 2)
+    )
     assert (len(doubled), seen) == (50, [])
     assert (doubled[3], doubled.take([5, 1]), list(doubled[:2])) == (6, [10, 2], [0, 2])
     assert_same(list(doubled.batches(25)), [np.arange(0, 50, 2), np.arange(50, 100, 2)])
 
 
 def test_fields_leave_the_rest_out(path):
-    dataset = opened(path, fields=["number"])
-    assert_same(dataset[4], {"number": 4})
-    assert_same(next(dataset.batches(2)), {"number": np.arange(2)})
+    dataset = opened(path, fields=["granularity"])
+    assert_same(dataset[4], {"granularity": 5})
+    assert_same(next(dataset.batches(2)), {"granularity": np.arange(1, 3)})
 
 
 def test_torch_arrays(path):
     dataset = opened(path, arrays="torch")
     assert_same(dataset[1]["embedding"], torch.tensor([1, 0.5]))
-    assert_same(next(dataset.batches(2))["number"], torch.tensor([0, 1]))
+    assert_same(next(dataset.batches(2))["granularity"], torch.tensor([1, 2]))
 
 
 def test_arrays_are_writable_and_outlive_the_dataset(path):

@@ -10,7 +10,7 @@ from support import run_python
 
 import bale
 
-NAMES = ["x.tfrecord", "x.tfrecord.gz", "x.bale", "x.bale.zst"]
+NAMES = ["x.tfrecord", "x.tfrecord.gz", "x.bale", "x.bale.zst", "x.litdata"]
 
 
 def records(*numbers):
@@ -131,7 +131,7 @@ def test_a_full_disk_leaves_nothing_even_if_the_error_is_swallowed(name):
             with bale.Writer({name!r}) as writer:
                 try:
                     while True:
-                        writer.write({{"blob": os.urandom(1000)}})
+                        writer.write({{"blob": os.urandom(100_000)}})
                 except OSError as error:
                     print(error.errno)
         except ValueError as error:

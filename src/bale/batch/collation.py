@@ -59,6 +59,11 @@ def column_of(rows: list[Any], makers: ColumnMakers | None = None, path: str = "
         return rows
 
 
+def inner_column(rows: list[Any]) -> Any:
+    """The column of one field's values."""
+    return column_of(rows, depth=1)
+
+
 def _column_of_arrays(rows: list[Any]) -> Any:
     first = rows[0]
     if any(row.dtype != first.dtype or row.ndim != first.ndim for row in rows):

@@ -126,7 +126,10 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
     (first, contents), *others = found
     for other, more in others:
         if other is not first:
-            raise FormatError(f"one dataset cannot mix {first.name} and {other.name}", path=more.shards[0].source.name)
+            raise FormatError(
+                f"one dataset cannot mix {first.name} and {other.name}",
+                path=more.shards[0].source.name if more.shards else None,
+            )
         contents.shards += more.shards
     return first, contents
 

@@ -35,7 +35,7 @@ class Dataset:
 
     def __init__(self, format: Format, contents: Contents, options: ReadOptions, schema: Schema | None) -> None:
         self._format, self._options, self._schema = format, options, schema
-        self._metadata = contents.metadata
+        self._metadata, self._write_hints = contents.metadata, contents.write_hints
         self._shards = ShardList(contents.shards)
         self._pipeline = Pipeline(format, options, schema)
         self._pipe = next((shard.source for shard in contents.shards if isinstance(shard.source, Pipe)), None)

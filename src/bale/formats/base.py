@@ -47,6 +47,9 @@ class WriteOptions:
     extra: Mapping[str, Any] = field(default_factory=dict)
     # Whether the name or an argument spoke of compression, be it to turn it off.
     is_compression_chosen: bool = False
+    # See `Encoder.layout`. If `is_layout_fixed`, a record that does not fit it is refused.
+    layout: Any = None
+    is_layout_fixed: bool = False
 
 
 class Shard(ABC):
@@ -58,6 +61,11 @@ class Shard(ABC):
     @property
     def compression(self) -> str | None:
         return None
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether reading one record costs about as much as reading many of its neighbours."""
+        return self.source.is_remote
 
     @abstractmethod
     def blocks(self, start: int = 0) -> Iterator[Block]:
@@ -93,6 +101,29 @@ class Contents:
 
     shards: list[Shard]
     metadata: dict[str, Any] = field(default_factory=dict)
+    # The options with which the same format writes a dataset like this one.
+    write_hints: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StagedShard:
+    """A finished shard that awaits the commit. It `is_full` if it was closed for its size."""
+
+    name: str
+    records: int
+    is_full: bool = False
+    layout: Any = None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How staged shards become a directory: the files to remove, each shard's name, and last of all the index."""
+
+    removals: list[str]
+    names: list[str]
+    index_name: str
+    index: bytes
 
 
 class Encoder(ABC):
@@ -105,16 +136,23 @@ class Encoder(ABC):
     def record(self, record: Any) -> Any: ...
 
     size_of: Callable[[Any], int] = len
+    # In a format whose records all have one structure, that structure, as JSON could hold it. The encoder widens it to
+    # fit each record. Payloads of different layouts go to different shards, and the commit rewrites the narrower ones.
+    layout: Any = None
 
     def batch(self, columns: Any, count: int) -> list[Any]:
         """The payload of every row. An error's `record` is the row."""
-        payloads = []
-        try:
-            for record in rows_of(columns, count):
-                payloads.append(self.record(record))
-        except BaleError as error:
-            raise error._at(record=len(payloads)) from None
-        return payloads
+        records, before = rows_of(columns, count), self.layout
+        while True:
+            payloads, layout = [], self.layout
+            try:
+                for record in records:
+                    payloads.append(self.record(record))
+            except BaleError as error:
+                self.layout = before
+                raise error._at(record=len(payloads)) from None
+            if self.layout is layout:
+                return payloads
 
 
 class RawEncoder(Encoder):
@@ -139,6 +177,10 @@ class ShardWriter(ABC):
     def finish(self) -> None:
         self.sink.close()
 
+    def facts(self) -> dict[str, Any]:
+        """What the dataset's index needs to know of the finished shard."""
+        return {}
+
 
 class JoiningWriter(ShardWriter):
     """For payloads that need nothing between them."""
@@ -160,6 +202,10 @@ class Format(ABC):
     # Bytes that a record takes beyond its payload.
     frame_overhead: ClassVar[int] = 0
     has_checksums: ClassVar[bool] = False
+    # Whether a shard is readable only once it is finished, so that flushing must finish it.
+    writes_whole_shards: ClassVar[bool] = False
+    # A format that is a directory is always sharded, and supplies `arrange`.
+    default_shard_size: ClassVar[str | None] = None
     can_append: ClassVar[bool] = False
     holds_metadata: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
@@ -174,6 +220,10 @@ class Format(ABC):
     def sniff(self, probe: Probe) -> bool:
         """Whether a file's first bytes are this format's."""
 
+    def options_in_name(self, name: str) -> dict[str, Any]:
+        """What the name of a file to write says of its options, if the usual suffixes of codecs do not apply."""
+        return {}
+
     def sniff_damaged(self, probe: Probe) -> bool:
         """Whether a file that no format recognised is this one, damaged at its start."""
         return False
@@ -187,6 +237,20 @@ class Format(ABC):
 
     @abstractmethod
     def encoder(self, options: WriteOptions) -> Encoder: ...
+
+    def unify(self, layouts: list[Any]) -> Any:
+        """The narrowest layout that covers all of `layouts`, or `SchemaError`."""
+        return None
+
+    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        return self.open([source], options).shards[0]
+
+    def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+        raise NotImplementedError
+
+    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+        """The options under which shards can be added to the dataset in `directory`."""
+        raise NotImplementedError
 
     def appender(self, sink: Sink, existing: Source, options: WriteOptions) -> ShardWriter:
         """A writer that continues the file `existing`, at whose end `sink` stands."""

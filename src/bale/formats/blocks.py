@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
+import numpy as np
+
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.damage import Damage, DamageLog
 from bale.errors import BaleError, CorruptError
@@ -119,6 +121,35 @@ class Stretch:
 
     def blocks(self) -> Iterator[Block]:
         yield self._block
+
+
+class ValueBlock(Block):
+    """Items that `make` turns into records. It must not return anything that two calls share."""
+
+    def __init__(self, items: list[Any], make: Callable[[Any], Any], path: str, numbers: Int64s, size: int) -> None:
+        super().__init__(path, numbers, None)
+        self._items, self._make, self._item_size = items, make, size // max(len(items), 1)
+
+    @property
+    def size(self) -> int:
+        return self._item_size * len(self)
+
+    def pick(self, rows: slice | Int64s) -> Self:
+        part = super().pick(rows)
+        part._items = self._items[rows] if isinstance(rows, slice) else [self._items[row] for row in rows.tolist()]
+        return part
+
+    def _decode(self) -> Iterator[Any]:
+        return map(self._make, self._items)
+
+
+def joined_extents(extents: Extents) -> Extents:
+    """Where ranges of a file lie once they have been read one after another."""
+    joined = np.empty_like(extents)
+    sizes = extents[:, 1] - extents[:, 0]
+    joined[:, 1] = sizes.cumsum()
+    joined[:, 0] = joined[:, 1] - sizes
+    return joined
 
 
 class ByteBlock(Block):

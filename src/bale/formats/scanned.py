@@ -13,7 +13,7 @@ from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, sifted, skipping
+from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, joined_extents, sifted, skipping
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
 from bale.storage.window import CHUNK_SIZE, Window
@@ -197,10 +197,7 @@ class ScannedShard(Shard):
         before, after = self.margins
         frames = index.extents[rows] + (-before, after)
         data = (self._copy or self.source).read_extents(frames)
-        sizes = frames[:, 1] - frames[:, 0]
-        ends = np.cumsum(sizes)
-        extents = np.empty_like(frames)
-        extents[:, 0], extents[:, 1] = ends - sizes + before, ends - after
+        extents = joined_extents(frames) + np.array((before, -after))
         numbers = rows if index.numbers is None else index.numbers[rows]
         block = ByteBlock(self.decoder, data, extents, self.source.name, numbers, frames[:, 0])
         return block, self._first_damaged(data, extents)

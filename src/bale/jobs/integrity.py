@@ -9,12 +9,14 @@ from typing import Any
 from bale.damage import Damage, DamageLog
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset
+from bale.formats.base import StagedShard
 from bale.formats.blocks import Block, ByteBlock
 from bale.progress import Progress
 from bale.registry import format_by_suffix, format_named
 from bale.storage.places import Place, place_of
 from bale.storage.staging import Staging, staging_place
 from bale.writer.output import Output, files_under, followed
+from bale.writer.packing import copy_records
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
 from bale.writer.writing import Writer
@@ -76,7 +78,10 @@ def check(source: Any, options: dict[str, Any], progress: Progress) -> Report:
 
 
 def mend(source: Any, dest: Any, options: dict[str, Any], progress: Progress) -> Report:
-    reading: dict[str, Any] = {name: options.pop(name) for name in ("format", "max_record_size") if name in options}
+    reading: dict[str, Any] = {
+        name: options.pop(name) for name in ("format", "max_record_size", "storage_options") if name in options
+    }
+    reading |= {name: options[name] for name in ("allow_pickle", "serializers") if name in options}
     place = followed(place_of(source)) if isinstance(source, str | os.PathLike) else None
     if place and staging_place(place).exists():
         staging = Staging(place)
@@ -104,6 +109,8 @@ def _rescue(
         staging.discard()
         raise FileNotFoundError(f"{staging.dest}: its writer died before it had written anything")
     reading["format"] = description["target"]["format"]
+    if format_named(reading["format"]).writes_whole_shards:
+        return _commit_flushed(staging, dest, writing)
     if dest is not None and not (isinstance(dest, str | os.PathLike) and _is_same(place_of(dest), staging.dest)):
         report = _rewrite(shards, dest, reading, writing, progress)
         staging.discard()
@@ -122,11 +129,33 @@ def _rescue(
     return report
 
 
+def _commit_flushed(staging: Staging, dest: Any, writing: dict[str, Any]) -> Report:
+    """In these formats only the shards that a flush finished and listed can be read."""
+    description = staging.description
+    if "shards" not in description:
+        staging.discard()
+        raise FileNotFoundError(f"{staging.dest}: its writer died before it had flushed anything")
+    shards, target = [StagedShard(**shard) for shard in description["shards"]], target_of("", **description["target"])
+    if dest is None or _is_same(place_of(dest), staging.dest):
+        Output(staging, target, description["overwrite"] or writing["overwrite"], description["append"]).commit(shards)
+    else:
+        with Writer(dest, format=(format_by_suffix(os.fspath(dest)) or target.format).name, **writing) as writer:
+            for shard in shards:
+                copy_records(shard, staging.folder, target, writer._part, is_raw=False)
+        staging.discard()
+    return Report(sum(shard.records for shard in shards))
+
+
 def _finishing_in_place(source: Any, reading: dict[str, Any]) -> dict[str, Any]:
     """The options for replacing a file whose only fault is an interrupted append."""
     with open_tolerantly(source, **reading) as dataset:
-        shard, *others = dataset._shards.shards
-        if dataset._format.can_append and not others and not dataset._pipe:
+        if (
+            dataset._format.can_append
+            and dataset._format.has_checksums
+            and len(dataset._shards.shards) == 1
+            and not dataset._pipe
+        ):
+            [shard] = dataset._shards.shards
             collections.deque(dataset._blocks(), maxlen=0)
             if dataset.damage and all(damage.end == shard.source.size for damage in dataset.damage):
                 return {"overwrite": True, "compression": shard.compression or "none"}
@@ -142,6 +171,9 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
     with open_tolerantly(source, arrays="stored", **reading) as dataset:
         format = named or dataset._format
         is_raw = format is dataset._format and format.has_portable_payloads
+        hints = dataset._write_hints if format is dataset._format else {}
+        in_name = format.options_in_name(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else {}
+        writing = {name: value for name, value in hints.items() if name not in in_name} | writing
         if format.holds_metadata:
             writing.setdefault("metadata", dataset.metadata)
         with Writer(dest, format=format.name, raw=is_raw, **writing) as writer:

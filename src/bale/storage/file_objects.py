@@ -44,6 +44,30 @@ class Memory(Source):
         return len(part)
 
 
+class SourceFile(io.RawIOBase):
+    """The reverse: a stretch of a source as a file object, for other libraries."""
+
+    def __init__(self, source: Source, start: int = 0, end: int | None = None) -> None:
+        self._source, self._start = source, start
+        self._size = (source.size if end is None else end) - start
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self._position, self._size)
+        self._position = self._size if size < 0 else min(self._size, start + size)
+        return self._source.read(self._start + start, self._start + self._position).tobytes()
+
+
 class _SeekableFile(Source):
     def __init__(self, file: Any, name: str) -> None:
         self.name = name

@@ -83,6 +83,11 @@ class FileSink(FileObjectSink):
 
     def __init__(self, path: str, mode: str = "wb") -> None:
         super().__init__(io.FileIO(path, mode))
+        self.can_patch: bool = self._file.seekable()
+
+    def patch(self, offset: int, data: bytes) -> None:
+        self._drain()
+        os.pwrite(self._file.fileno(), data, offset)
 
     def _sync(self) -> None:
         if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.

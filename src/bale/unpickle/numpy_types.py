@@ -9,7 +9,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import UnsafeError
-from bale.unpickle.reader import Rebuild, StandIn, of_arguments
+from bale.unpickle.reader import Rebuild, StandIn, of_arguments, refusal
 from bale.values.tensors import EXTENDED_DTYPES, dtype_named
 
 
@@ -50,7 +50,15 @@ def reconstruct(arguments: tuple[Any, ...], state: Any, elements: Any, pairs: An
 
 
 def _construct(shape: Any, dtype: Any, data: Any) -> Array:
+    if isinstance(dtype, StandIn):
+        dtype = _dtype((dtype,), None, None, None, False)
     return array_of_bytes(data, dtype_of_text(dtype) if isinstance(dtype, str) else dtype, shape)
+
+
+def _only_item(array: Array, index: Any) -> Any:
+    if type(array) is not np.ndarray or array.ndim or index != ():
+        raise refusal("operator.getitem")
+    return array[()]
 
 
 def _from_buffer(data: Any, dtype: Any, shape: Any, order: str, axes: Any = None) -> Array:
@@ -64,6 +72,7 @@ def _scalar(dtype: Any, data: bytes) -> Any:
 
 
 NUMPY: dict[str, Rebuild | None] = {
+    "operator.getitem": of_arguments(_only_item),
     "numpy.dtype": _dtype,
     "numpy.ndarray": of_arguments(_construct),
     **{f"ml_dtypes.{name}": None for name in EXTENDED_DTYPES},

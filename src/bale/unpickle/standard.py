@@ -8,6 +8,7 @@ from bale.errors import UnsafeError
 from bale.unpickle.numpy_types import NUMPY
 from bale.unpickle.reader import PickleReader, Rebuild, of_arguments
 from bale.unpickle.torch_types import torch_table
+from bale.values.image import Image
 
 
 def _bytes(data: bytes | str = b"", encoding: str = "latin1") -> bytes:
@@ -60,6 +61,8 @@ def standard_table(makes_tensors: bool) -> dict[str, Rebuild | None]:
         "collections.Counter": _ordered_dict,
         "collections.defaultdict": _default_dict,
         "collections.deque": _collection(list),
+        "io.BytesIO": of_arguments(_bytes),
+        "PIL.Image.open": of_arguments(Image),
         **NUMPY,
         **torch_table(makes_tensors),
     }

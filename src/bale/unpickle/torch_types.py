@@ -74,6 +74,12 @@ def _view(storage: Array, offset: int, shape: Any, strides: Any, metadata: Any) 
     return np.asarray(-array) if flags.get("neg") else array
 
 
+def _dtype_of(dtype: StandIn) -> np.dtype[Any]:
+    if dtype.name.removeprefix("torch.") not in _DTYPES:
+        raise ValueError("a tensor has no dtype")
+    return dtype_named(dtype.name.removeprefix("torch."))
+
+
 def _as_array(value: Any) -> Any:
     return tensor_to_array(value) if is_tensor(value) else value
 
@@ -107,11 +113,7 @@ def torch_table(makes_tensors: bool) -> dict[str, Rebuild | None]:
         return finish(_view(storage, offset, shape, strides, others[2] if others[2:] else None))
 
     def untyped_tensor(storage: Array, offset: int, shape: Any, strides: Any, *others: Any) -> Any:
-        dtype: StandIn = others[2]
-        if dtype.name.removeprefix("torch.") not in _DTYPES:
-            raise ValueError("a tensor has no dtype")
-        typed = storage.view(dtype_named(dtype.name.removeprefix("torch.")))
-        return tensor(typed, offset, shape, strides, None, None, *others[3:])
+        return tensor(storage.view(_dtype_of(others[2])), offset, shape, strides, None, None, *others[3:])
 
     return {
         **{f"torch.{name}": None for name in _DTYPES},
@@ -121,5 +123,7 @@ def torch_table(makes_tensors: bool) -> dict[str, Rebuild | None]:
         "torch._utils._rebuild_parameter": of_arguments(lambda data, *others: finish(_as_array(data))),
         "torch._utils._rebuild_sparse_tensor": of_arguments(_sparse),
         "torch.serialization._get_layout": of_arguments(lambda name: "" + name),
+        "torch.from_numpy": of_arguments(lambda array: finish(np.ndarray.view(array))),
+        "torch.Tensor.view": of_arguments(lambda bits, dtype: finish(_as_array(bits).view(_dtype_of(dtype)))),
         "torch.Size": of_arguments(lambda lengths: tuple(map(int, lengths))),
     }

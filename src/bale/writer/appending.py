@@ -3,12 +3,13 @@
 import os
 import time
 
+from bale.formats.base import StagedShard
 from bale.storage.local import LocalFile
 from bale.storage.places import LocalPlace, Place
 from bale.storage.sinks import FileSink
 from bale.storage.staging import Staging, lock_exclusively, unlock_and_close
 from bale.writer.output import files_under, followed, refuse_if_precious
-from bale.writer.part import PartWriter, StagedShard
+from bale.writer.part import PartWriter
 from bale.writer.target import Target
 
 
@@ -18,8 +19,8 @@ def check_appendable(dest: Place | None, target: Target, overwrite: bool) -> Non
     if not target.format.can_append:
         raise ValueError(f"{target.format.name} cannot be appended to. Write another shard, or use a .bale file")
     if not isinstance(dest, LocalPlace) or dest.is_stream():
-        raise ValueError("only a local file can be appended to")
-    if target.is_sharded or (files_under(dest) and not dest.exists()):
+        raise ValueError("only a local dataset can be appended to")
+    if not target.is_directory and (target.is_sharded or (files_under(dest) and not dest.exists())):
         raise ValueError("a set of shards cannot be appended to")
 
 
@@ -45,7 +46,7 @@ class Appendage:
         existing, sink = LocalFile(path, str(self._dest)), FileSink(path, "ab")
         try:
             writer = self._target.format.appender(sink, existing, self._target.options)
-            part = PartWriter(self._target, lambda name: writer)
+            part = PartWriter(self._target, lambda name, layout: writer)
             self._undo_size = existing.size
             part.begin()
         except BaseException:
@@ -53,11 +54,11 @@ class Appendage:
             raise
         return part
 
-    def keep(self) -> None:
+    def keep(self, shards: list[StagedShard]) -> None:
         self._undo_size = None
 
     def commit(self, shards: list[StagedShard]) -> None:
-        self.keep()
+        self.keep(shards)
         self.abandon()
 
     def abandon(self) -> None:

@@ -2,27 +2,20 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from bale.batch.trees import row_count
 from bale.errors import BaleError
-from bale.formats.base import RUN_SIZE, ShardWriter
+from bale.formats.base import RUN_SIZE, ShardWriter, StagedShard
 from bale.storage.places import Place
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
 
 
-@dataclass(frozen=True)
-class StagedShard:
-    name: str
-    records: int
-
-
 class PartWriter:
     """Cuts records into shards. After a failure to write, `is_broken` is set and nothing more is accepted."""
 
-    def __init__(self, target: Target, open_shard: Callable[[str], ShardWriter], key: int | str = 0) -> None:
+    def __init__(self, target: Target, open_shard: Callable[[str, Any], ShardWriter], key: int | str = 0) -> None:
         self._target, self._open_shard, self._key = target, open_shard, key
         self._encoder = target.format.encoder(target.options)
         self._size_of, self._overhead = self._encoder.size_of, target.format.frame_overhead
@@ -35,10 +28,13 @@ class PartWriter:
         self.shards: list[StagedShard] = []
         self.count = self.size = 0
         self.is_broken = False
+        self._layout: Any = None
+        # Where this part begins in the dataset, if known. Shards then end where they would without parts.
+        self.first_record = 0
 
     @classmethod
     def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
-        return cls(target, lambda name: target.shard_writer((folder / name).create()), key)
+        return cls(target, lambda name, layout: target.shard_writer((folder / name).create(), layout), key)
 
     def write(self, record: Any) -> None:
         try:
@@ -60,8 +56,9 @@ class PartWriter:
         if self.is_broken:
             self._refuse()
         size = self.size + self._size_of(payload) + self._overhead
-        if self.count == self._count_limit or (size > self._size_limit and self.count > self._first):
-            self._guarded(self._next_shard)
+        is_full = self.count == self._count_limit or (size > self._size_limit and self.count > self._first)
+        if is_full or self._shard is None or self._encoder.layout is not self._layout:
+            self._guarded(lambda: self._next_shard(is_full))
         self._run.append(payload)
         self.count += 1
         self.size = size
@@ -76,19 +73,23 @@ class PartWriter:
     def _refuse(self) -> None:
         raise ValueError("an earlier write failed part-way, so this writer can accept nothing more")
 
-    def _next_shard(self) -> ShardWriter:
-        self._finish_shard()
-        self._shard = self._open_shard(staged_name(self._key, len(self.shards)))
+    def _next_shard(self, is_full: bool = False) -> ShardWriter:
+        self._finish_shard(is_full)
+        self._layout = self._encoder.layout
+        self._shard = self._open_shard(staged_name(self._key, len(self.shards)), self._layout)
         self._first, self._size_limit = self.count, self.size + self._max_bytes
-        self._count_limit = self.count + (self._target.max_records or sys.maxsize)
+        most = self._target.max_records or sys.maxsize
+        self._count_limit = self.count + most - (self.first_record + self.count) % most
         return self._shard
 
-    def _finish_shard(self) -> None:
+    def _finish_shard(self, is_full: bool = False) -> None:
         if self._shard is not None:
             self._write_run()
             self._shard.finish()
+            name, count = staged_name(self._key, len(self.shards)), self.count - self._first
+            is_full = count == self._target.max_records if self._target.max_records else is_full
+            self.shards.append(StagedShard(name, count, is_full, self._layout, self._shard.facts()))
             self._shard = None
-            self.shards.append(StagedShard(staged_name(self._key, len(self.shards)), self.count - self._first))
 
     def _guarded(self, step: Callable[[], object]) -> None:
         if self.is_broken:
@@ -102,6 +103,9 @@ class PartWriter:
         self._guarded(self._next_shard)
 
     def flush(self) -> None:
+        if self._target.format.writes_whole_shards:
+            self._guarded(self._finish_shard)
+            return
         self._guarded(self._write_run)
         self._guarded(lambda: (self._shard or self._next_shard()).flush())
 

@@ -1,7 +1,7 @@
 """What to write: the format, its options and the size of a shard, from the name and the arguments."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bale.formats.base import Format, ShardWriter, WriteOptions
@@ -21,9 +21,13 @@ class Target:
     def is_sharded(self) -> bool:
         return self.max_records is not None or self.max_bytes is not None
 
-    def shard_writer(self, sink: Sink) -> ShardWriter:
+    @property
+    def is_directory(self) -> bool:
+        return self.format.default_shard_size is not None
+
+    def shard_writer(self, sink: Sink, layout: Any = None) -> ShardWriter:
         try:
-            return self.format.writer(sink, self.options)
+            return self.format.writer(sink, replace(self.options, layout=layout))
         except BaseException:
             sink.abandon()
             raise
@@ -52,23 +56,28 @@ def target_of(
     **extra: Any,
 ) -> Target:
     chosen = format_by_suffix(name) if format is None else format_named(format)
+    if chosen is None and extra.get("protocol"):
+        chosen = format_named("docarray")
     if chosen is None:
         subject = f"the name {name!r}" if name else "a file object"
         raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
     if unknown := extra.keys() - set(chosen.write_options):
         known = f". Its options are {', '.join(chosen.write_options)}" if chosen.write_options else ""
         raise TypeError(f"writing {chosen.name} has no option {min(unknown)!r}{known}")
-    codec = codec_by_suffix(name) if compression is None else compression.lower()
+    named = {"compression": codec_by_suffix(name)} | chosen.options_in_name(name)
+    named_codec = named.pop("compression")
+    extra = named | {option: value for option, value in extra.items() if value is not None}
+    codec = named_codec if compression is None else compression.lower()
     codec = None if codec in ("none", "") else codec
     if codec is not None and codec not in chosen.compressions:
-        choices = ", ".join([*chosen.compressions, "none"])
+        choices = ", ".join([*(choice for choice in chosen.compressions if ":" not in choice), "none"])
         raise ValueError(f"{chosen.name} cannot be compressed with {codec!r}. The choices are {choices}")
     if metadata and not chosen.holds_metadata:
         raise ValueError(f"{chosen.name} has no place for metadata. Write a .bale file, or leave it out")
     return Target(
         chosen,
         WriteOptions(codec, raw, metadata, allow_pickle, extra, bool(codec or compression)),
-        *_limits(shard_size),
+        *_limits(chosen.default_shard_size if shard_size is None else shard_size),
     )
 
 

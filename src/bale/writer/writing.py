@@ -55,12 +55,12 @@ class Writer:
             check_appendable(place, target, overwrite)
         if place is None or (isinstance(place, LocalPlace) and place.is_stream()):
             if target.is_sharded:
-                raise ValueError("shards need a path, not a file object or a pipe")
+                raise ValueError("shards and directories need a path, not a file object or a pipe")
             sink = FileSink(place.path) if isinstance(place, LocalPlace) else FileObjectSink(dest)
-            self._part = PartWriter(target, lambda name: target.shard_writer(sink))
+            self._part = PartWriter(target, lambda name, layout: target.shard_writer(sink))
         else:
-            is_continued = append and isinstance(place, LocalPlace) and place.exists()
-            self._output = Appendage(place, target) if is_continued else Output.begin(place, target, overwrite)
+            is_continued = append and isinstance(place, LocalPlace) and place.exists() and not target.is_directory
+            self._output = Appendage(place, target) if is_continued else Output.begin(place, target, overwrite, append)
             try:
                 self._part = self._output.part()
             except BaseException:
@@ -92,9 +92,12 @@ class Writer:
 
     def flush(self) -> None:
         """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
-        self._open_part().flush()
+        part = self._open_part()
+        if self._output is None and part._target.format.writes_whole_shards:
+            return  # A file object gets one shard, and no crash could leave that readable.
+        part.flush()
         if self._output:
-            self._output.keep()
+            self._output.keep(self._part.shards)
 
     def close(self) -> None:
         """Finish the dataset and give it its name."""

@@ -29,6 +29,8 @@ NB_MODULE(_core, module) {
   bind_message_decoder(module);
   bind_bale_frames(module);
   bind_record_decoder(module);
+  bind_litdata_items(module);
+  bind_wire(module);
   bind_unpickler(module);
   bind_tfrecord_frames(module);
   bind_example_decoder(module);

@@ -1,11 +1,11 @@
-// Checksums, varints, protobuf fields and reads: what all formats build on.
+// Checksums, reads and buffers: what all formats build on.
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "crc32c.h"
 #include "python/support.h"
-#include "wire.h"
+#include "varint.h"
 
 namespace bale::python {
 namespace {
@@ -14,14 +14,6 @@ uint32_t checksum(nb::handle data, uint32_t crc) {
   const Buffer buffer(data);
   const ReleaseGilFor work(buffer.bytes().size() / 16);
   return crc32c(buffer.bytes(), crc);
-}
-
-nb::object decode_varints(nb::handle data) {
-  const Buffer buffer(data);
-  const size_t count = varints.count(buffer.bytes());
-  nb::object values = new_array(NPY_INT64, {count});
-  varints.decode(buffer.bytes(), {reinterpret_cast<int64_t*>(array_data(values)), count});
-  return values;
 }
 
 // The array of a list or tuple of exactly ints or exactly floats, or None. NumPy takes three times as long.
@@ -41,16 +33,6 @@ nb::object array_of_list(nb::handle list) {
     if (overflow) return nb::none();
   }
   return array;
-}
-
-nb::list wire_fields(nb::handle message) {
-  const Buffer buffer(message);
-  nb::list fields;
-  for (WireReader reader(buffer.bytes()); !reader.done();) {
-    const WireField field = reader.next();
-    fields.append(nb::make_tuple(field.number, new_bytes(field.value)));
-  }
-  return fields;
 }
 
 // A shuffled batch is hundreds of small reads, and in Python each would take and drop the GIL.
@@ -98,10 +80,8 @@ ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
 
 void bind_primitives(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
-  module.def("decode_varints", decode_varints);
   module.def("array_of_ints", array_of_list<int64_t>);
   module.def("array_of_floats", array_of_list<double>);
-  module.def("wire_fields", wire_fields);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });
   module.attr("CRC_PATH") = crc_paths().back().name;

@@ -46,7 +46,7 @@ class Builder {
         }
         return texts_[index];
       case Kind::Global:
-        // A class or function is an argument of a stand-in at most, and never a value.
+        // A class or function is given to a stand-in at most, and never a value.
         if (!is_argument) stand_in(index).attr("refuse")();
         return stand_in(index);
       default: break;
@@ -90,7 +90,7 @@ class Builder {
     for (size_t at = 0; at < node.items.size(); at += 2) {
       const nb::object key = build(node.items[at], depth);
       if (is_state && PyUnicode_CheckExact(key.ptr()) && PySet_Contains(ignored_keys_.ptr(), key.ptr()) == 1) continue;
-      put(dict, key, build(node.items[at + 1], depth));
+      put(dict, key, build(node.items[at + 1], depth, is_state));
     }
     return dict;
   }

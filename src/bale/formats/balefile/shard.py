@@ -8,7 +8,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import ByteArray, Extents, Int64s
-from bale.batch.collation import column_of
+from bale.batch.collation import inner_column
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import layout
@@ -25,10 +25,6 @@ from bale.storage.window import Window
 from bale.threads import Lock
 
 
-def _inner_column(values: list[Any]) -> Any:
-    return column_of(values, depth=1)
-
-
 class MessageDecoder:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -39,7 +35,7 @@ class MessageDecoder:
         return MessageDecoder, (self._options,)
 
     def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
-        return self._core.batch(parts, order, _inner_column)
+        return self._core.batch(parts, order, inner_column)
 
 
 class BaleShard(Shard):

@@ -1,0 +1,40 @@
+"""DocArray files beside docarray 0.21.1. Each side starts from, and ends with, its own kind of document."""
+
+from pathlib import Path
+from typing import Any
+
+from docarray import Document, DocumentArray
+
+import bale
+from benchmarks import workloads
+from benchmarks.harness import Results, drain, memory_backed_folder, race
+
+
+def measure(path: Path, records: list[Any], documents: Any, results: Results) -> None:
+    protocol = path.suffix[1:]
+    is_protobuf = protocol.startswith("protobuf")
+    jobs = {"bale": lambda: bale.write(path, records), "docarray": lambda: documents.save_binary(str(path))}
+    times = race(jobs, rounds=3, before=lambda: path.unlink(missing_ok=True))
+    results.ratio("DocArray, writing", protocol, times, "docarray", 3 if is_protobuf else None)
+
+    documents.save_binary(str(path))
+    jobs = {"bale": lambda: [*iter(bale.open(path))], "docarray: whole": lambda: DocumentArray.load_binary(str(path))}
+    if not protocol.endswith("-array"):
+        jobs["docarray: streaming"] = lambda: drain(DocumentArray.load_binary(str(path), streaming=True))
+    results.ratio("DocArray, reading", protocol, race(jobs, rounds=3), "docarray", 3 if is_protobuf else 0.5)
+    path.unlink()
+
+
+def main() -> None:
+    records = [
+        {"id": str(row["id"]), "text": row["text"].decode(), "embedding": row["embedding"], "tags": {"split": "train"}}
+        for row in workloads.records(workloads.columns("embeddings"))
+    ]
+    documents, results = DocumentArray(Document(**record) for record in records), Results("docarray")
+    with memory_backed_folder() as folder:
+        for protocol in ("protobuf", "protobuf-array", "pickle", "pickle-array"):
+            measure(folder / f"docs.{protocol}", records, documents, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""Real litdata reads what bale writes, and the reverse."""
+
+import io
+import sys
+from operator import methodcaller
+
+import numpy as np
+import peer
+import PIL.Image
+import pytest
+import torch
+from litdata.streaming.serializers import Serializer
+from litdata_samples import TRAPS, plain_samples, rows
+from support import assert_same
+from torch.utils._pytree import tree_map
+
+import bale
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+TENSORS = [{"row": torch.ones(3), "grid": torch.ones(2, 2, dtype=torch.int16), "half": torch.ones(2).bfloat16()}]
+
+
+def picture_file(format):
+    file = io.BytesIO()
+    PIL.Image.fromarray(PIXELS).save(file, format)
+    return file.getvalue()
+
+
+def loosely(value):
+    """0.2.64 gives its int and float leaves as NumPy's."""
+    return tree_map(lambda leaf: leaf.item() if type(leaf) in (np.int64, np.float64) else leaf, value)
+
+
+@pytest.mark.parametrize("release", peer.RELEASES)
+def test_litdata_reads_what_bale_writes(tmp_path, release):
+    cases = {**TRAPS, "plain": plain_samples(), "zstd": plain_samples(), "rows": rows(), "tensors": TENSORS}
+    cases["mixed tensors"] = [*TENSORS, dict.fromkeys(TENSORS[0])]
+    for name, samples in cases.items():
+        bale.write(
+            tmp_path / name, samples, format="litdata", shard_size=4, compression="zstd:9" if name == "zstd" else None
+        )
+    bale.write(tmp_path / "plain", plain_samples(), format="litdata", append=True)
+    cases["plain"] *= 2
+    jpeg, png = bale.Image(picture_file("jpeg")), bale.Image(picture_file("png"))
+    media = {
+        "jpeg": jpeg,
+        "png": png,
+        "list": [jpeg] * 2,
+        "raw": PIL.Image.fromarray(PIXELS),
+        "sound": bale.Audio(b"RIFF"),
+    }
+    bale.write(tmp_path / "media", [{**media, "maybe": png}, {**media, "maybe": None}], format="litdata")
+    bale.write(tmp_path / "tokens", [np.arange(5, dtype="u2"), np.arange(7, dtype="u2")], format="litdata", tokens=True)
+
+    jobs = [("read", tmp_path / name) for name in [*cases, "media"]]
+    *found, media, blocks = peer.run(release, [*jobs, ("read", tmp_path / "tokens", 4)])
+    assert_same(loosely(dict(zip(cases, found, strict=True))), cases)
+    assert_same(blocks, list(bale.open(tmp_path / "tokens", block_size=4)))
+    for pixels in (media[0]["png"].permute(1, 2, 0), media[0]["raw"], media[0]["maybe"]):
+        assert_same(np.array(pixels), PIXELS)
+    assert [picture.shape for picture in (media[0]["jpeg"], *media[0]["list"])] == [(3, 6, 8)] * 3
+    assert (media[1]["sound"], media[1]["maybe"]) == (b"RIFF", None)
+
+
+@pytest.mark.parametrize("release", peer.RELEASES)
+def test_bale_reads_what_litdata_writes(tmp_path, release, monkeypatch):
+    monkeypatch.syspath_prepend(f"{sys.prefix}/overlays/arrow")
+    cases = {
+        "plain": (plain_samples(), {"chunk_size": 3}),
+        "zstd": (plain_samples(), {"chunk_bytes": 300, "compression": "zstd"}),
+        "tuples": ([(1, 2.5)] * 3, {"chunk_size": 3, "compression": "zstd"}),
+        "tensors": ([{"row": torch.ones(3), "grid": torch.eye(2), "none": None}], {"chunk_size": 3}),
+        "tokens": ([torch.arange(5), torch.arange(9)], {"chunk_size": 100, "tokens": True}),
+    } | ({} if release == "0.2.64" else {"rows": (rows(), {"chunk_size": 280, "compression": "zstd"})})
+    peer.run(release, [("write", tmp_path / name, *case) for name, case in cases.items()])
+    for name, (samples, _) in cases.items():
+        dataset = bale.open(tmp_path / name, arrays="stored")
+        assert_same([list(dataset), [dataset[i] for i in range(len(dataset))]], [samples] * 2)
+
+
+def test_the_sixteen_serializers_give_litdatas_bytes(tmp_path):
+    for name, data in {
+        "a.jpg": picture_file("jpeg"),
+        "a.tif": picture_file("tiff"),
+        "a.mp4": b"video",
+        "a.txt": b"x",
+    }.items():
+        (tmp_path / name).write_bytes(data)
+    jpeg = methodcaller("__call__", str(tmp_path / "a.jpg"))
+    items = {
+        "str": "é",
+        "bool": True,
+        "int": -5,
+        "float": 0.5,
+        "bytes": b"x",
+        "pickle": {"a": None},
+        "jpeg": jpeg,
+        "video": str(tmp_path / "a.mp4"),
+        "tifffile": str(tmp_path / "a.tif"),
+        "file": str(tmp_path / "a.txt"),
+        "pil": PIL.Image.fromarray(PIXELS),
+        "no_header_numpy": np.ones(2, bool),
+        "numpy": PIXELS,
+        "no_header_tensor": torch.ones(2),
+        "tensor": torch.ones(2, 3, dtype=torch.int64),
+    }
+    ours = [
+        bale.litdata.SERIALIZERS[name].serialize(item(PIL.Image.open) if item is jpeg else item)
+        for name, item in items.items()
+    ]
+    assert peer.run("0.2.64", [("serialize", *pair) for pair in items.items()]) == ours
+
+    from litdata.streaming.serializers import JPEGArraySerializer
+
+    pictures = [jpeg(PIL.Image.open), jpeg(PIL.Image.open)]
+    assert bale.litdata.JPEGArraySerializer().serialize(pictures) == JPEGArraySerializer().serialize(pictures)
+
+
+class RangeSerializer(Serializer):
+    def serialize(self, item):
+        return bytes([item.stop]), None
+
+    def deserialize(self, data):
+        return range(data[0])
+
+    def can_serialize(self, item):
+        return isinstance(item, range)
+
+
+def test_a_serializer_written_for_litdata_works_unchanged(tmp_path):
+    serializers = {"range": RangeSerializer()}
+    bale.write(tmp_path / "x.litdata", [{"a": range(3), "b": 1}], serializers=serializers)
+    assert bale.open(tmp_path / "x.litdata", serializers=serializers)[0] == {"a": range(3), "b": 1}

@@ -1,0 +1,104 @@
+"""DocArray's encodings in memory, without docarray or protobuf."""
+
+import base64
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from bale.dataset.opening import open as open_dataset
+from bale.errors import BaleError
+from bale.formats.docarray import v2
+from bale.formats.docarray.v1_writing import DocumentWriter
+from bale.formats.docarray.wire_common import field
+from bale.progress import Progress
+from bale.storage.file_objects import Memory
+from bale.writer.writing import write
+
+__all__ = ["from_base64", "from_bytes", "from_protobuf", "to_base64", "to_bytes", "to_protobuf"]
+
+# For each of DocArray's protobuf classes: its version, and whether it holds many documents.
+_CLASSES = {
+    "DocumentProto": (1, False),
+    "DocumentArrayProto": (1, True),
+    "DocProto": (2, False),
+    "DocListProto": (2, True),
+}
+
+
+def to_bytes(
+    records: Iterable[Any],
+    protocol: str | None = None,
+    compression: str | None = None,
+    *,
+    version: int = 1,
+    progress: bool = False,
+    allow_pickle: bool = False,
+) -> bytes:
+    """The bytes of a DocArray file. The default protocol is DocArray's own for that version."""
+    file = io.BytesIO()
+    write(
+        file,
+        records,
+        format="docarray",
+        protocol=protocol,
+        compression=compression,
+        version=version,
+        progress=progress,
+        allow_pickle=allow_pickle,
+    )
+    return file.getvalue()
+
+
+def from_bytes(data: bytes | bytearray | memoryview, *, progress: bool = False, **options: Any) -> list[Any]:
+    """The documents in `data`, whatever its protocol and compression. `options` are those of `bale.open`."""
+    with open_dataset(Memory(data), format="docarray", **options) as dataset, Progress(is_shown=progress) as bar:
+        blocks = dataset._tracked_blocks(bar, "reading")
+        return [record for block in blocks for record in block.records(dataset._pipeline.finish)]
+
+
+def to_base64(
+    records: Iterable[Any], protocol: str | None = None, compression: str | None = None, **options: Any
+) -> str:
+    return base64.b64encode(to_bytes(records, protocol, compression, **options)).decode()
+
+
+def from_base64(text: str | bytes, **options: Any) -> list[Any]:
+    return from_bytes(text.encode() if isinstance(text, str) else text, **options)
+
+
+def _kind_of(message: Any) -> tuple[int, bool]:
+    name = getattr(getattr(message, "DESCRIPTOR", None), "name", None)
+    if name not in _CLASSES:
+        raise TypeError(
+            f"expected one of DocArray's protobuf classes ({', '.join(_CLASSES)}), not {name or message!r:.60}"
+        )
+    return _CLASSES[name]
+
+
+def from_protobuf(message: Any, **options: Any) -> Any:
+    """The records of a message that holds many documents, or the record of one that is a document."""
+    is_columns = getattr(getattr(message, "DESCRIPTOR", None), "name", None) == "DocVecProto"
+    version, is_many = (2, True) if is_columns else _kind_of(message)
+    data = message.SerializeToString()
+    records = from_bytes(data if is_many else field(1, data), version=version, **options)
+    return records if is_many else records[0]
+
+
+def to_protobuf(records: Any, message_class: Any, ndarray_type: str | None = None, *, progress: bool = False) -> Any:
+    """An instance of `message_class`. In v1, `ndarray_type` ("numpy" or "list") is what dense arrays load as."""
+    version, is_many = _kind_of(message_class)
+    if ndarray_type not in (None, "numpy", "list") or (version == 2 and ndarray_type == "list"):
+        raise ValueError(f'ndarray_type is None, "numpy", or in version 1 "list", not {ndarray_type!r}')
+    if is_many == isinstance(records, Mapping):
+        raise TypeError(
+            f"{message_class.DESCRIPTOR.name} takes {'an iterable of records' if is_many else 'one record'}"
+        )
+    encode, parts = v2.write_document if version == 2 else DocumentWriter(ndarray_type).write, []
+    with Progress("encoding", is_shown=progress) as bar:
+        for number, record in enumerate(records if is_many else [records]):
+            try:
+                parts.append(field(1, encode(record)) if is_many else encode(record))
+            except BaleError as error:
+                raise error._at(record=number) from None
+            bar.advance(1, len(parts[-1]))
+    return message_class.FromString(b"".join(parts))

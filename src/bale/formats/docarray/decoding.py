@@ -1,0 +1,46 @@
+"""One document's bytes into a record. Its codec, its protocol and its generation all show in those bytes."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from bale.aliases import Buffer
+from bale.compression.codecs import decompress
+from bale.compression.streams import codec_of
+from bale.errors import CorruptError, FormatError
+from bale.formats.base import ReadOptions
+from bale.formats.blocks import RecordDecoder
+from bale.formats.docarray import v1_reading, v2
+from bale.formats.docarray.pickles import pickle_reader
+
+
+def well_formed(read: Callable[..., Any], *arguments: Any) -> Any:
+    """Fields of the wrong type or size surface as Python's own errors."""
+    try:
+        return read(*arguments)
+    except (FormatError, ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error) as error:
+        raise CorruptError(f"the document is malformed: {error!s:.200}") from None
+
+
+class DocumentDecoder(RecordDecoder):
+    def __init__(self, options: ReadOptions) -> None:
+        self._version, self._max_size = options.extra.get("version"), options.max_record_size
+        self._makes_tensors, self._allow_pickle = options.arrays == "stored", options.allow_pickle
+
+    def record(self, data: Buffer, start: int, end: int) -> Any:
+        payload = bytes(data[start:end])
+        if payload[:1] not in b"\x0a\x80" and (codec := codec_of(payload[:6])):
+            payload = decompress(payload, codec, self._max_size)
+        if payload[:1] != b"\x80":
+            return well_formed(self._read_protobuf, payload)
+        document = self.unpickle(payload)
+        if not isinstance(document, dict):
+            raise CorruptError(f"the pickle holds a {type(document).__name__}, not a document")
+        return document
+
+    def unpickle(self, payload: Buffer) -> Any:
+        return pickle_reader(self._makes_tensors, self._allow_pickle).read(payload, self._max_size)
+
+    def _read_protobuf(self, payload: bytes) -> Any:
+        is_v2 = v2.is_document(payload) if self._version is None else self._version == 2
+        return (v2.read_document if is_v2 else v1_reading.read_document)(payload, self._makes_tensors)

@@ -1,0 +1,69 @@
+"""The protobuf messages that both generations of DocArray share."""
+
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import MAX_DEPTH, Array
+from bale.errors import BaleError, LimitError, SchemaError
+from bale.unpickle.numpy_types import array_of_bytes, dtype_of_text
+
+# Gives (tag, value) pairs. A tag is a field's number times 8 plus its wire type.
+items = _core.wire_items
+field = _core.wire_field
+
+
+def varint_field(number: int, value: int) -> bytes:
+    return _core.encode_varints([number << 3, value])
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitError(f"the document nests more than {MAX_DEPTH} levels deep, or contains itself")
+
+
+def read_entry(entry: bytes) -> tuple[str, bytes]:
+    parts = dict(items(entry))
+    return parts.get(0x0A, b"").decode(), parts.get(0x12, b"")
+
+
+def write_entry(number: int, key: Any, value: bytes) -> bytes:
+    if not isinstance(key, str):
+        raise SchemaError(f"DocArray's keys are text, not {key!r:.40}")
+    return field(number, field(1, utf8(key)), field(2, value))
+
+
+def utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeError:
+        raise SchemaError("the text holds a lone surrogate, which UTF-8 cannot encode") from None
+
+
+def read_dense(message: bytes) -> Array:
+    """Dense: 1 the bytes in C order, 2 the shape, 3 NumPy's type string."""
+    data, shape, dtype = b"", [], b""
+    for tag, value in items(message):
+        if tag == 0x0A:
+            data = value
+        elif tag == 0x1A:
+            dtype = value
+        elif tag >> 3 == 2:
+            shape += read_counts(value)
+    return array_of_bytes(data, dtype_of_text(dtype.decode()), shape)
+
+
+def read_counts(value: bytes | int) -> list[int]:
+    return [value] if isinstance(value, int) else _core.decode_varints(value).tolist()
+
+
+def write_dense(array: Array) -> bytes:
+    try:
+        dtype = dtype_of_text(array.dtype.str)
+    except BaleError:
+        dtype = None
+    if dtype != array.dtype or max(array.shape, default=0) >= 2**32 or type(array) is not np.ndarray:
+        raise SchemaError(f"DocArray cannot hold this array of {array.dtype}. Cast it, or write a .bale file")
+    shape = field(2, _core.encode_varints(array.shape)) if array.ndim else b""
+    return b"".join([field(1, array.tobytes()) if array.size else b"", shape, field(3, array.dtype.str.encode())])

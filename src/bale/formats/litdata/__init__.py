@@ -1,0 +1,176 @@
+"""LitData's optimized datasets: a directory of chunks and an `index.json`.
+
+Everything from litdata 0.2.2 to 0.2.76 is read. What is written is the layout of 0.2.64, which later releases read too.
+"""
+
+import functools
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.compression.codecs import compress
+from bale.damage import Damage
+from bale.errors import BaleError, CorruptError, FormatError
+from bale.formats.base import (
+    Arrangement,
+    Contents,
+    Encoder,
+    Format,
+    ReadOptions,
+    Shard,
+    ShardWriter,
+    StagedShard,
+    WriteOptions,
+)
+from bale.formats.blocks import Decoder, RawDecoder
+from bale.formats.litdata.chunks import Chunk, ChunkEntry
+from bale.formats.litdata.decoding import SampleDecoder, TokenDecoder
+from bale.formats.litdata.encoding import SampleEncoder, TokenEncoder
+from bale.formats.litdata.index import INDEX_NAME, Index, new_index
+from bale.formats.litdata.layouts import unify
+from bale.formats.probe import Probe
+from bale.storage.places import Place
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+_CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
+
+
+class _ChunkWriter(ShardWriter):
+    """The offsets come first, so the items wait in memory."""
+
+    def __init__(self, sink: Sink, codec: str | None) -> None:
+        super().__init__(sink)
+        self._codec = codec
+        self._items: list[bytes] = []
+        self._facts: dict[str, Any] = {}
+
+    def extend(self, payloads: list[bytes]) -> None:
+        self._items += payloads
+
+    def finish(self) -> None:
+        offsets = np.cumsum([4 * (len(self._items) + 2), *map(len, self._items)])
+        if offsets[-1] >= 2**32:
+            raise ValueError("a LitData chunk must stay under 4 GiB. Choose a smaller shard_size")
+        parts, crc = [np.append(len(self._items), offsets).astype("<u4").tobytes(), *self._items], 0
+        if self._codec:
+            runs: Any = [compress(b"".join(parts), "zstd", int(self._codec.partition(":")[2] or 4))]
+        else:
+            step = max(1, (256 << 10) * len(parts) // int(offsets[-1]))
+            runs = (b"".join(parts[at : at + step]) for at in range(0, len(parts), step))
+        for run in runs:
+            crc = _core.crc32c(run, crc)
+            self.sink.write(run)
+        self._facts = {"size": int(offsets[-1]), "item_bytes": int(offsets[-1] - offsets[0]), "crc": crc}
+        self.sink.close()
+
+    def facts(self) -> dict[str, Any]:
+        return self._facts
+
+
+class LitData(Format):
+    name = "litdata"
+    suffixes = ("litdata",)
+    read_options = ("block_size", "serializers")
+    write_options = ("tokens", "serializers")
+    compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
+    writes_whole_shards = True
+    default_shard_size = "64MB"
+    can_append = True
+
+    def sniff(self, probe: Probe) -> bool:
+        name = probe.source.name.rpartition("/")[2]
+        return bool(_CHUNK_NAME.fullmatch(name)) or (name == INDEX_NAME and b'"chunks"' in probe.head)
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        raise FormatError(f"LitData is opened by its directory, which must hold {INDEX_NAME}", path=sources[0].name)
+
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        names = set(directory.names())
+        index = Index.read(directory) if INDEX_NAME in names else None
+        if index is None:
+            if any(map(_CHUNK_NAME.fullmatch, names)):
+                cause = "the index is missing, so the writer did not finish. If bale wrote it, try `bale repair`"
+                raise CorruptError(cause, path=str(directory / INDEX_NAME))
+            return None
+        block_size = options.extra.get("block_size")
+        if block_size is not None and not (index.is_tokens and isinstance(block_size, int) and block_size > 0):
+            raise ValueError("block_size is a positive number of tokens, and only for token sets")
+        try:
+            decoder, token_size = self._decoder(index.layout, index.is_tokens, index.has_old_dtypes, options)
+        except BaleError as error:
+            raise error._at(str(directory / INDEX_NAME)) from None
+        shards: list[Shard] = []
+        for chunk in index.chunks:
+            # litdata unpacks chunks where they lie and deletes the packed ones, without telling the index.
+            name = chunk.name if chunk.name in names else re.sub(r"\.zstd(:\d+)?", "", chunk.name)
+            if name not in names:
+                options.damage.report(
+                    Damage(str(directory / chunk.name), None, None, None, "this chunk is missing", chunk.items)
+                )
+                continue
+            token_bytes = (chunk.tokens or 0) * token_size if index.is_tokens else None
+            entry = ChunkEntry(
+                chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
+            )
+            shards.append(Chunk((directory / name).source(), options, decoder, entry))
+        return Contents(shards, write_hints={"tokens": index.is_tokens})
+
+    @staticmethod
+    def _decoder(layout: Any, is_tokens: bool, has_old_dtypes: bool, options: ReadOptions) -> tuple[Decoder, int]:
+        if is_tokens:
+            tokens = TokenDecoder(layout, options, has_old_dtypes)
+            return RawDecoder() if options.raw else tokens, tokens.token_size
+        return RawDecoder() if options.raw or layout is None else SampleDecoder(layout, options, has_old_dtypes), 0
+
+    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        options = replace(options, extra=written.extra)
+        decoder, _ = self._decoder(shard.layout, bool(written.extra.get("tokens")), False, options)
+        return Chunk(source, options, decoder, ChunkEntry(shard.records, None))
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        if options.raw:
+            raise ValueError("LitData items cannot be written raw, since the index must describe them")
+        return TokenEncoder(options) if options.extra.get("tokens") else SampleEncoder(options)
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return _ChunkWriter(sink, options.compression)
+
+    def unify(self, layouts: list[Any]) -> Any:
+        return functools.reduce(unify, layouts, None)
+
+    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+        contents = self.discover(directory, ReadOptions(extra={"serializers": options.extra.get("serializers")}))
+        index = Index.read(directory) if contents else None
+        if contents is None or index is None:
+            raise FormatError("this is not a LitData dataset, so it cannot be appended to", path=str(directory))
+        config = index.document["config"] or {}
+        is_arrow = any(isinstance(chunk, Chunk) and chunk.is_arrow for chunk in contents.shards[:1])
+        if index.has_old_dtypes or config.get("compression_level") not in (None, "chunk") or is_arrow:
+            raise FormatError(
+                "bale does not write this dataset's layout. Convert it to a new one first", path=str(directory)
+            )
+        if options.is_compression_chosen and options.compression != config.get("compression"):
+            raise ValueError(
+                f"{directory} has the compression {config.get('compression')}, which appending cannot change"
+            )
+        extra = {**options.extra, "tokens": index.is_tokens} if index.chunks else options.extra
+        return replace(
+            options, compression=config.get("compression"), layout=index.layout, is_layout_fixed=True, extra=extra
+        )
+
+    def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+        present = [name for name in directory.names() if _CHUNK_NAME.fullmatch(name)]
+        first = 1 + max((int(re.findall(r"\d+", name)[1]) for name in present), default=-1) if appends else 0
+        suffix = f".{options.compression}.bin" if options.compression else ".bin"
+        names = [f"chunk-0-{number}{suffix}" for number in range(first, first + len(shards))]
+        document = new_index(Index.read(directory) if appends else None, names, shards, options)
+        removals = [] if appends or not directory.names() else [INDEX_NAME, *present]
+        return Arrangement(removals, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
+
+
+FORMAT = LitData()

@@ -1,0 +1,190 @@
+"""Samples into items. Each is checked against the layout, which is widened when that is the only faithful way."""
+
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import MAX_DEPTH
+from bale.errors import LimitError, SchemaError
+from bale.formats.base import Encoder, WriteOptions
+from bale.formats.litdata.layouts import Layout, unify
+from bale.formats.litdata.serializers import (
+    NUMPY_DTYPES,
+    SERIALIZERS,
+    TORCH_DTYPES,
+    VIDEO_SUFFIXES,
+    dtype_at,
+    dtype_index,
+)
+from bale.unpickle.emitter import pickle_of
+from bale.values.image import Image, is_pil_image, original_file
+from bale.values.recordings import Audio, Video
+from bale.values.registered import plain_equivalent
+from bale.values.tensors import is_tensor, tensor_to_array
+
+# Beyond this, a list is taken for data rather than structure.
+_MAX_LIST_LEAVES = 64
+_MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, "tif", "tiff", "jpg", "jpeg", "png", "webp", "bmp", "gif", "wav", "mp3", "flac")
+
+
+def leaf_name(value: Any) -> str:
+    """The narrowest built-in leaf that holds `value` exactly."""
+    kind = type(value)
+    if kind in (bool, bytes) or isinstance(value, float) or (kind is int and -(2**63) <= value < 2**63):
+        return "float" if isinstance(value, float) else kind.__name__
+    if kind is str:
+        return (
+            "str" if value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value) else "pickle"
+        )
+    if kind is np.ndarray or (is_tensor(value) and "sparse" not in str(value.layout)):
+        family, table = ("numpy", NUMPY_DTYPES) if kind is np.ndarray else ("tensor", TORCH_DTYPES)
+        index = dtype_index(table, (value if kind is np.ndarray else tensor_to_array(value)).dtype)
+        if index is None or (value.ndim == 0 and family == "numpy"):
+            return "pickle"
+        return f"no_header_{family}:{index}" if value.ndim == 1 else family
+    if kind is Image:
+        return {"raw": "pil", "tiff": "tifffile"}.get(value.format, "jpeg")
+    if kind is Video:
+        return f"video:{value.format}"
+    # For `a:b`, litdata uses the serializer b. It has none for sound in 0.2.64.
+    return "audio:bytes" if kind is Audio else "pickle"
+
+
+def _leaf_bytes(name: str, value: Any) -> bytes | None:
+    family, found = name.partition(":")[0], leaf_name(value)
+    if family in ("video", "audio"):
+        return value.data if found.startswith(family) else None
+    if name == "jpeg_array":
+        return (
+            SERIALIZERS[name].serialize(value)[0]
+            if type(value) is list and all(type(item) is Image for item in value)
+            else None
+        )
+    widens = found.startswith(f"no_header_{name}:") or (name == "jpeg" and type(value) is Image)
+    return SERIALIZERS[family].serialize(value)[0] if found == name or widens else None
+
+
+class SampleEncoder(Encoder):
+    def __init__(self, options: WriteOptions) -> None:
+        self._options = options
+        self._serializers: dict[str, Any] = dict(options.extra.get("serializers") or {})
+        self.layout = options.layout
+        self._compiled: tuple[Layout, Callable[[Any], bytes | None]] = (None, lambda sample: None)
+        self._has_warned = False
+
+    def record(self, record: Any) -> bytes:
+        layout, encode = self._compiled
+        if layout is self.layout and not self._serializers and (item := encode(record)) is not None:
+            return item
+        sample, found = self._examine(record, 0)
+        if self.layout is not None and self._options.is_layout_fixed:
+            widened = self.layout
+        else:
+            widened = unify(self.layout, found)
+            widened = self.layout if widened == self.layout else widened
+        if widened is not layout:
+            self._compiled = widened, _core.ItemEncoder(self._plan(widened)).encode
+        item = self._compiled[1](sample)
+        if item is None:
+            cause = "this differs in type or structure from the dataset's records. Write all of them anew"
+            raise SchemaError(cause, field=_first_difference(widened, found))
+        self.layout = widened
+        return item
+
+    def _examine(self, value: Any, depth: int) -> tuple[Any, Layout]:
+        """`value` with plain containers and bale's media, and its own layout."""
+        if depth > MAX_DEPTH:
+            raise LimitError(f"the record nests more than {MAX_DEPTH} levels deep, or contains itself")
+        if not isinstance(value, dict | list | tuple):
+            for name, serializer in self._serializers.items():
+                if serializer.can_serialize(value):
+                    data, detailed_name = serializer.serialize(value)
+                    return _Serialized(detailed_name or name, bytes(data)), detailed_name or name
+        if is_pil_image(value) and value.mode not in ("P", "PA") and not original_file(value):
+            value = Image._of_pixels(value.tobytes(), value.mode, *value.size)
+        elif (equivalent := plain_equivalent(value)) is not None:
+            value = equivalent
+        if type(value) not in (dict, list, tuple):
+            self._warn_of_path(value)
+            return value, leaf_name(value)
+        items, layouts = [], []
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            try:
+                item, layout = self._examine(item, depth + 1)
+            except SchemaError as error:
+                raise error._within(key) from None
+            items.append(item)
+            layouts.append(layout)
+        if type(value) is dict:
+            keys = list(value)
+            is_tree = all(type(key) in (str, int) for key in keys) and bool(keys or depth)
+            return dict(zip(keys, items, strict=True)), ["dict", keys, layouts] if is_tree else "pickle"
+        if type(value) is list and items and all(layout == "jpeg" for layout in layouts):
+            return items, "jpeg_array"
+        is_data = (
+            len(items) > _MAX_LIST_LEAVES and all(type(item) in (int, float, str, bool) for item in items)
+        ) or not (items or depth)
+        return type(value)(items), "pickle" if is_data else [type(value).__name__, None, layouts]
+
+    def _warn_of_path(self, value: Any) -> None:
+        is_suspect = (
+            type(value) is str and not self._has_warned and value[-6:].lower().rpartition(".")[2] in _MEDIA_SUFFIXES
+        )
+        if is_suspect and os.path.isfile(value):
+            self._has_warned = True
+            advice = "To store the file, use bale.Image.from_file, bale.Video.from_file or bale.Audio.from_file"
+            warnings.warn(f"{value!r} is stored as text, where litdata would store the file. {advice}", stacklevel=2)
+
+    def _plan(self, layout: Layout) -> Any:
+        if not isinstance(layout, str):
+            return layout[0], layout[1], list(map(self._plan, layout[2]))
+        family, _, detail = layout.partition(":")
+        if self._serializers and (family not in SERIALIZERS or {family, detail} & self._serializers.keys()):
+            return "other", partial(self._own_bytes, layout), ()
+        if family in ("str", "text", "bool", "int", "float", "bytes"):
+            return family.replace("text", "str"), None, ()
+        if family == "no_header_numpy":
+            return "array", dtype_at(NUMPY_DTYPES, detail), ()
+        if family == "pickle":
+            return "other", partial(pickle_of, allow_pickle=self._options.allow_pickle), ()
+        return "other", partial(_leaf_bytes, layout), ()
+
+    @staticmethod
+    def _own_bytes(name: str, value: Any) -> bytes | None:
+        return value.data if type(value) is _Serialized and value.name == name else _leaf_bytes(name, value)
+
+
+class _Serialized:
+    """What one of the user's serializers made of a value."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name, self.data = name, data
+
+
+def _first_difference(wanted: Layout, found: Layout) -> str | None:
+    if isinstance(wanted, list) and isinstance(found, list) and wanted[0] == found[0]:
+        ours, theirs = (dict(zip(node[1] or range(len(node[2])), node[2], strict=True)) for node in (wanted, found))
+        for key in ours | theirs:
+            if ours.get(key) not in (theirs.get(key), "pickle") or key not in theirs:
+                inner = _first_difference(ours.get(key), theirs.get(key))
+                return f"{key}/{inner}" if inner else str(key)
+    return None
+
+
+class TokenEncoder(Encoder):
+    def __init__(self, options: WriteOptions) -> None:
+        self.layout = options.layout
+
+    def record(self, record: Any) -> bytes:
+        name = leaf_name(record)
+        if not name.startswith("no_header_"):
+            raise SchemaError("a record of a token set is one 1-D array or tensor of numbers")
+        if self.layout not in (None, name):
+            raise SchemaError("the tokens differ in type from those before. Cast them to one dtype")
+        self.layout = self.layout or name
+        return SERIALIZERS[name.partition(":")[0]].serialize(record)[0]

@@ -1,0 +1,43 @@
+"""litdata's `Serializer` interface and its classic sixteen serializers, for `serializers=` and for use alone."""
+
+from bale.formats.litdata.serializers import (
+    SERIALIZERS,
+    BooleanSerializer,
+    BytesSerializer,
+    FileSerializer,
+    FloatSerializer,
+    IntegerSerializer,
+    JPEGArraySerializer,
+    JPEGSerializer,
+    NoHeaderNumpySerializer,
+    NoHeaderTensorSerializer,
+    NumpySerializer,
+    PickleSerializer,
+    PILSerializer,
+    Serializer,
+    StringSerializer,
+    TensorSerializer,
+    TIFFSerializer,
+    VideoSerializer,
+)
+
+__all__ = [
+    "SERIALIZERS",
+    "BooleanSerializer",
+    "BytesSerializer",
+    "FileSerializer",
+    "FloatSerializer",
+    "IntegerSerializer",
+    "JPEGArraySerializer",
+    "JPEGSerializer",
+    "NoHeaderNumpySerializer",
+    "NoHeaderTensorSerializer",
+    "NumpySerializer",
+    "PILSerializer",
+    "PickleSerializer",
+    "Serializer",
+    "StringSerializer",
+    "TIFFSerializer",
+    "TensorSerializer",
+    "VideoSerializer",
+]
