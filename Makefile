@@ -16,7 +16,7 @@ demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: lint test-core
-	$(BIN)/pytest -q
+	scripts/offline $(BIN)/pytest -q
 
 lint: .venv/.installed .venv/.test-tools
 	$(BIN)/ruff check .
@@ -41,24 +41,19 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
-bench: bench-tfrecord bench-messages bench-bale bench-litdata bench-docarray
-
-bench-tfrecord: build/wheel/.built
+bench: build/wheel/.built .venv/.installed
+	rm -rf build/bench
 	scripts/peer tensorflow -m benchmarks.tfrecord
 	scripts/peer tensorflow -m benchmarks.tfrecord_package
-
-bench-messages: build/wheel/.built
 	scripts/peer ray -m benchmarks.messages
 	scripts/peer nvflare -m benchmarks.dam
-
-bench-bale: build/wheel/.built
 	scripts/peer bagz -m benchmarks.balefile
-
-bench-litdata: build/wheel/.built
 	scripts/peer litdata -m benchmarks.litdata_sets
-
-bench-docarray: build/wheel/.built
 	scripts/peer docarray -m benchmarks.docarray_files
+	scripts/offline $(BIN)/python -m benchmarks.conversion
+	scripts/peer litdata -m benchmarks.training
+	scripts/peer ray -m benchmarks.ray_data
+	$(BIN)/python -m benchmarks.report
 
 clean:
 	rm -rf .venv build

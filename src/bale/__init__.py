@@ -18,7 +18,10 @@ from bale.errors import (
     SchemaError,
     UnsafeError,
 )
+from bale.jobs.building import build
+from bale.jobs.conversion import convert
 from bale.jobs.integrity import Report, repair, verify
+from bale.loader.training import Loader
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.schema.field import Field
 from bale.values.image import Image
@@ -40,6 +43,7 @@ __all__ = [
     "FormatError",
     "Image",
     "LimitError",
+    "Loader",
     "PrecisionWarning",
     "Ragged",
     "Report",
@@ -48,7 +52,9 @@ __all__ = [
     "UnsafeError",
     "Video",
     "Writer",
+    "build",
     "collate",
+    "convert",
     "dump_buffers",
     "dumps",
     "loads",

@@ -74,6 +74,15 @@ class DamageWarning(UserWarning):
     """Damage was skipped, as `on_damage="skip"` asks."""
 
 
+def add_context(error: Exception, place: str) -> None:
+    """Say where an error from the caller's own function came from, without changing its type."""
+    if isinstance(error, BaleError):
+        error.cause = f"{error.cause} (from {place})"
+    elif type(error).__str__ is Exception.__str__ and len(error.args) <= 1:
+        error.args = (f"{place}: {error}",)
+    error.add_note(f"While working on {place}")
+
+
 def describe_place(path: str | None, record: int | None, offset: int | None, field: str | None = None) -> str:
     position = " at ".join(
         f"{word} {number}" for word, number in (("record", record), ("byte", offset)) if number is not None

@@ -10,7 +10,17 @@ from bale.storage.shard_names import parse_shard_name
 from bale.storage.source import Source
 
 # In the order of sniffing: the stronger a format's signature, the earlier it stands.
-_MODULES = {"bale": "balefile", "tfrecord": "tfrecord", "dam": "dam", "litdata": "litdata", "docarray": "docarray"}
+_MODULES = {
+    "bale": "balefile",
+    "tfrecord": "tfrecord",
+    "dam": "dam",
+    "parquet": "parquet",
+    "litdata": "litdata",
+    "jsonl": "jsonl",
+    "docarray": "docarray",
+    "csv": "csv",
+    "images": "images",
+}
 
 _CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"} | {
     "lz4": "lz4",
@@ -51,8 +61,17 @@ def identify(sources: list[Source]) -> Format:
     """The format of the first file that holds anything. Only empty or damaged files are judged by their name."""
     for source in sources:
         probe = Probe(source)
+        named = None
         for format in all_formats():
-            if probe.start and format.sniff(probe):
+            # Text has no signature. If its name says what it is, no guess may overrule that.
+            if (
+                format.is_text
+                and (named := named or format_by_suffix(source.name))
+                and named.is_text
+                and probe.text is not None
+            ):
+                return named
+            if probe.start and format.sniff(probe) and not (format.is_text and named):
                 return format
         if probe.is_empty:
             continue

@@ -15,6 +15,7 @@ from support import assert_same, floats, pipe_of, read_until_error
 import bale
 
 FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib", "data.bale", "data.bale.zst", "data.bale.lz4"]
+FILES += ["data.jsonl", "data.jsonl.zst", "data.parquet"]
 FILES += ["data.protobuf", "data.pickle.lz4", "data.protobuf-array.bz2", "data.pickle-array.lzma"]
 NAMES = [*FILES, "data.litdata", "data.litdata.zst"]
 # These are names that DocArray has.
@@ -202,6 +203,10 @@ def test_file_objects_and_pipes(name):
     file.seek(7)
     assert_same(opened(file)[9], RECORDS[9])
     with pipe_of(data) as pipe:
+        assert_same(list(opened(pipe).batches(50)), [bale.collate(RECORDS)])
+    if name.endswith(".parquet"):  # Its index is at the end, so a pipe is copied to a file first.
+        return
+    with pipe_of(data) as pipe:
         dataset = opened(pipe)
         for misuse in (len, pickle.dumps, lambda dataset: dataset[0], lambda dataset: dataset[:1]):
             with pytest.raises(TypeError, match="pipe"):
@@ -209,15 +214,13 @@ def test_file_objects_and_pipes(name):
         assert_same(list(dataset), RECORDS)
         with pytest.raises(TypeError, match="only once"):
             list(dataset)
-    with pipe_of(data) as pipe:
-        assert_same(list(opened(pipe).batches(50)), [bale.collate(RECORDS)])
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_cut_off_is_never_a_clean_end(name):
     write(name, RECORDS)
     os.truncate(name, os.path.getsize(name) - 3)
-    records, error = read_until_error(bale.open(name, format=None, schema=SCHEMA, fields=FIELDS))
+    records, error = read_until_error(record for _ in [0] for record in opened(name))
     assert_same(records, RECORDS[: len(records)])
     assert isinstance(error, bale.CorruptError)
     assert error.path == name

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 import bale
-from bale.cli import index, info, repair, show, verify
+from bale.cli import convert, extract, index, info, repair, show, verify
+from bale.cli.arguments import with_ray_address
 from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -25,7 +26,7 @@ def _print_version(is_asked: bool) -> None:
 def _overview(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Inspect, check and mend machine-learning datasets.
+    """Convert, inspect, check and mend machine-learning datasets.
 
     Exit status: 0 clean, 1 damage found, 2 failure.
     """
@@ -47,13 +48,13 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
     return run
 
 
-for _command in (info.info, show.show, verify.verify, repair.repair, index.index):
+for _command in (convert.convert, extract.extract, info.info, show.show, verify.verify, repair.repair, index.index):
     app.command()(_with_exit_status(_command))
 
 
 def main() -> None:
     try:
-        app(prog_name="bale")
+        app(with_ray_address(sys.argv[1:]), prog_name="bale")
     except Exception:
         # Python's own status for a crash is 1, which here would mean damaged data.
         sys.excepthook(*sys.exc_info())

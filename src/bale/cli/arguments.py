@@ -1,12 +1,15 @@
 """Arguments that several commands take."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from bale.jobs.cluster import on_ray
+from bale.jobs.workers import Runner
 from bale.sizes import parse_size
 
 Sources = Annotated[
@@ -17,6 +20,11 @@ FormatName = Annotated[str | None, typer.Option("--format", help="The source's f
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")]
+Limit = Annotated[int | None, typer.Option(min=0, help="Only the first so many records.")]
+Split = Annotated[str | None, typer.Option(help="Of a TFDS directory: train, train[:95%] or all.")]
+Ray = Annotated[
+    str | None, typer.Option("--ray", metavar="[ADDRESS]", help="Run on a Ray cluster: the one at ADDRESS, or any.")
+]
 Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Only these fields.")]
 SchemaText = Annotated[
     str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, or "infer".')
@@ -27,6 +35,20 @@ def source_of(sources: list[str] | str) -> Any:
     if isinstance(sources, str):
         return sys.stdin.buffer if sources == "-" else sources
     return [source_of(source) for source in sources]
+
+
+def runner_of(address: str | None) -> Runner | None:
+    return None if address is None else on_ray(address or None)
+
+
+def with_ray_address(arguments: list[str]) -> list[str]:
+    """Give a bare `--ray` an empty value, since the parser has no options whose value may be left out."""
+    following = [*arguments[1:], ""]
+    is_address = re.compile(r"auto|local|ray://.+|[\w.-]+:\d+").fullmatch
+    return [
+        "--ray=" if word == "--ray" and not is_address(after) else word
+        for word, after in zip(arguments, following, strict=False)
+    ]
 
 
 def size_of(text: str) -> int:

@@ -22,12 +22,13 @@ def info(
         list[str] | None, typer.Option(metavar="FIELD", help="Tally a field's values. Repeatable.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Look only at this many records.")] = None,
+    split: common.Split = None,
     format: common.FormatName = None,
     max_record_size: common.MaxRecordSize = "2GiB",
     as_json: common.AsJson = False,
 ) -> int:
     """Describe a dataset: its format, size and fields."""
-    options = {"format": format, "max_record_size": common.size_of(max_record_size)}
+    options = {"format": format, "split": split, "max_record_size": common.size_of(max_record_size)}
     with open_tolerantly(common.source_of(sources), **options) as dataset:
         with progress_bar() as progress:
             found = summarize(dataset._limited(0, limit), count or [], progress)

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,14 @@ def summary(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 1000:
         return f"<an integer of {value.bit_length():,} bits>"
     return str(value) if isinstance(value, np.generic) else repr(value)
+
+
+def fields_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) and value:
+        for name, item in value.items():
+            yield from fields_in(item, f"{path}/{name}" if path else str(name))
+    else:
+        yield path, value
 
 
 def shape_text(shape: tuple[int | None, ...] | None) -> str:

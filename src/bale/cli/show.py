@@ -1,50 +1,68 @@
 """`bale show`."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from bale.cli import arguments as common
-from bale.cli.rendering import jsonable, summary
+from bale.cli.page import page_of
+from bale.cli.rendering import fields_in, jsonable, summary
 from bale.cli.terminal import emit, emit_json, emit_table, remark_on
+from bale.dataset.opening import infer_schema
 from bale.jobs.integrity import open_tolerantly
+from bale.progress import Progress
+from bale.storage.places import Place, place_of
 
 
 def show(
     sources: common.Sources,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="How many records to print; 0 for all.")] = 5,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=0, help="How many: 5, or 48 on a page; 0 for all.")
+    ] = None,
     start: Annotated[int, typer.Option(min=0, help="The number of the first record to print.")] = 0,
     fields: common.Fields = None,
     schema: common.SchemaText = None,
     raw: Annotated[bool, typer.Option("--raw", help="Print the payloads undecoded.")] = False,
+    split: common.Split = None,
     format: common.FormatName = None,
     max_record_size: common.MaxRecordSize = "2GiB",
     as_json: Annotated[bool, typer.Option("--json", help="Print each record whole, as a line of JSON.")] = False,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Write a page with thumbnails instead.")] = None,
 ) -> int:
     """Print records."""
     with open_tolerantly(
         common.source_of(sources),
         format=format,
+        split=split,
         fields=common.names_in(fields),
         schema=common.schema_from(schema),
         raw=raw,
         max_record_size=common.size_of(max_record_size),
     ) as dataset:
-        guesses_text = not dataset._format.is_typed and not raw
-        for number, record in enumerate(dataset._limited(start, limit or None), start):
+        guesses_text, chosen = (
+            not dataset._is_typed and not raw,
+            dataset._limited(start, (limit if limit is not None else 48 if html else 5) or None),
+        )
+        if html:
+            if guesses_text and schema is None and not dataset._pipe:
+                chosen = chosen._with_schema(infer_schema(chosen, Progress()))
+            _write_page(place_of(html), page_of(" ".join(sources), enumerate(chosen, start)))
+            return remark_on(dataset.damage)
+        for number, record in enumerate(chosen, start):
             if as_json:
                 is_read = emit_json(jsonable(record, guesses_text), indent=None)
             else:
-                is_read = emit(f"record {number}") and emit_table(_rows(record, ""), "  ")
+                is_read = emit(f"record {number}") and emit_table(
+                    ((path, summary(value)) for path, value in fields_in(record)), "  "
+                )
             if not is_read:
                 break
         return remark_on(dataset.damage)
 
 
-def _rows(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and value:
-        for name, item in value.items():
-            yield from _rows(item, f"{path}/{name}" if path else str(name))
-    else:
-        yield path, summary(value)
+def _write_page(place: Place, page: bytes) -> None:
+    # With a glob after the flag, the shell would make a shard the page's name.
+    if place.exists() and not place.source().peek(15).lower().startswith(b"<!doctype html"):
+        raise FileExistsError(f"{place} exists and is not a page. Choose another name")
+    place.write_bytes(page)
+    emit(str(place))

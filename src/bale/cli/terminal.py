@@ -14,7 +14,7 @@ from bale.progress import Progress
 CLEAN, DAMAGED, FAILED = 0, 1, 2
 
 _ARGUMENT = re.compile(
-    r"(?<= )(raw|overwrite|resume|allow_pickle|format|fields|schema|split|max_record_size|shard_size|protocol)"
+    r"(?<= )(raw|overwrite|resume|allow_pickle|format|fields|schema|split|max_record_size|shard_size|protocol|version)"
     r"(?:(=\d+)|=True|=)"
 )
 

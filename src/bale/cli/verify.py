@@ -8,12 +8,14 @@ from bale.jobs.integrity import check
 
 def verify(
     sources: common.Sources,
+    split: common.Split = None,
     format: common.FormatName = None,
     max_record_size: common.MaxRecordSize = "2GiB",
+    ray: common.Ray = None,
     as_json: common.AsJson = False,
 ) -> int:
     """Read a whole dataset and report any damage."""
-    options = {"format": format, "max_record_size": common.size_of(max_record_size)}
+    options = {"format": format, "split": split, "max_record_size": common.size_of(max_record_size)}
     with progress_bar() as progress:
-        report = check(common.source_of(sources), options, progress)
+        report = check(common.source_of(sources), options, progress, common.runner_of(ray))
     return print_report(report, "intact", as_json)

@@ -8,7 +8,7 @@ from bale.compression.codecs import library, new_decompressor
 from bale.compression.deflate import GZIP_MAGIC, inflate, is_zlib_header
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
-from bale.storage.window import CHUNK_SIZE, StreamBreakError, Window
+from bale.storage.window import CHUNK_SIZE, PieceStream, StreamBreakError, Window
 
 _MAGIC = {"gzip": GZIP_MAGIC, "zstd": b"\x28\xb5\x2f\xfd", "lz4": b"\x04\x22\x4d\x18", "lzma": b"\xfd7zXZ\0"}
 
@@ -48,26 +48,6 @@ def _pieces(source: Source, codec: str) -> Iterator[bytes | StreamBreakError]:
                 return
             yield piece
         data = decompressor.unused_data or b""
-
-
-class PieceStream:
-    """A stream of what an iterator yields."""
-
-    def __init__(self, pieces: Iterator[bytes | StreamBreakError]) -> None:
-        self._pieces = pieces
-        self._rest = memoryview(b"")
-
-    def read_into(self, buffer: memoryview) -> int:
-        while not self._rest:
-            piece = next(self._pieces, None)
-            if piece is None:
-                return 0
-            if isinstance(piece, StreamBreakError):
-                raise piece
-            self._rest = memoryview(piece)
-        count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
-        return count
 
 
 class CompressingSink(Sink):

@@ -6,22 +6,9 @@ import re
 
 from bale.damage import Damage, DamageLog
 from bale.errors import FormatError
-from bale.registry import suffixes_of
 from bale.storage.places import Place
-from bale.storage.shard_names import members_of, missing_members, natural_order, rival_members
+from bale.storage.shard_names import is_sidecar, members_of, missing_members, natural_order, rival_members, spelled_out
 from bale.storage.staging import staging_place
-
-_SIDECAR_SUFFIXES = frozenset(
-    {"crc", "idx", "index", "tfindex", "partial", "tmp", "lock", "md5", "sha1", "sha256", "json", "txt", "md", "log"}
-    | {"yaml", "yml", "pbtxt", "py", "sh", "ipynb"}
-)
-_SIDECAR_NAMES = frozenset({"readme", "license", "licence", "notice", "checksums", "thumbs.db", "desktop.ini"})
-
-
-def is_sidecar(name: str) -> bool:
-    """Whether a name is that of a marker, an index or a note rather than of records."""
-    last_suffix = next(iter(suffixes_of(name)), None)
-    return name.startswith((".", "_")) or name.lower() in _SIDECAR_NAMES or last_suffix in _SIDECAR_SUFFIXES
 
 
 def files_in(directory: Place, damage: DamageLog) -> list[Place]:
@@ -36,7 +23,7 @@ def files_in(directory: Place, damage: DamageLog) -> list[Place]:
 
 def expand(place: Place, damage: DamageLog) -> list[Place]:
     """The files or directories that a name which does not itself exist stands for."""
-    if members := members_of(place.name, place.parent.names()):
+    if members := members_of(place.name, place.parent.names()) or (spelled_out(place.name) if place.is_remote else []):
         return _whole([place.parent / name for name in members], place.parent, damage)
     if re.search(r"[*?\[]", str(place)):
         matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
@@ -52,6 +39,8 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
         return wanted
     if staging_place(place).exists():
         cause = f"its writer has not finished. If that has died, `bale repair {place}` saves what it wrote"
+        if (staging_place(place) / "job").exists():
+            cause = "its conversion or build has not finished. If that has died, run it again with resume=True"
         raise FileNotFoundError(f"{place} does not exist: {cause}")
     raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(place))
 

@@ -16,6 +16,7 @@ from bale.progress import Progress
 from bale.registry import all_formats, format_named, identify
 from bale.schema.field import Schema, schema_of
 from bale.schema.survey import Survey
+from bale.sizes import parse_size
 from bale.storage.file_objects import source_of_file
 from bale.storage.places import Place, place_of
 from bale.storage.scratch import Scratch
@@ -28,15 +29,18 @@ def open(
     format: str | None = None,
     schema: Mapping[str, Any] | Literal["infer"] | None = None,
     fields: Iterable[str] | None = None,
+    split: str | None = None,
     raw: bool = False,
     arrays: Literal["numpy", "torch", "stored"] = "numpy",
     on_damage: Literal["raise", "skip"] = "raise",
     allow_pickle: bool = False,
     max_record_size: int = MAX_RECORD_SIZE,
     cache_dir: str | os.PathLike[str] | None = None,
+    cache_size: int | str = "20GB",
+    storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
-    """Open a dataset: a path, a glob, `name@N`, a directory, a binary file object, or a list of these.
+    """Open a dataset: a path, a glob, `name@N`, a directory, a URL, a binary file object, or a list of these.
 
     The format and the compression are found from the bytes. Checksums are always verified.
     """
@@ -57,8 +61,12 @@ def open(
         allow_pickle=allow_pickle,
         max_record_size=min(max_record_size, 2**60),
         damage=on_damage if isinstance(on_damage, DamageLog) else DamageLog(skips=on_damage == "skip"),
-        scratch=Scratch(None if cache_dir is None else os.path.expanduser(cache_dir)),
-        extra=format_options,
+        scratch=Scratch(
+            None if cache_dir is None else os.path.expanduser(cache_dir),
+            parse_size(cache_size) if isinstance(cache_size, str) else cache_size,
+        ),
+        storage_options=storage_options,
+        extra=format_options | ({} if split is None else {"split": split}),
     )
     found, contents = find_contents(source, None if format is None else format_named(format), options)
     if schema == "infer":
@@ -70,7 +78,7 @@ def open(
 
 def infer_schema(dataset: Dataset, progress: Progress) -> Schema:
     batches = dataset._batches_by_bytes(progress, "inferring the schema")
-    return Survey(is_typed=dataset._format.is_typed).add(batches).schema()
+    return Survey(is_typed=dataset._is_typed).add(batches).schema()
 
 
 def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -82,18 +90,18 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     return paths
 
 
-def _places(source: Any, damage: DamageLog) -> Iterator[Place | Source]:
+def _places(source: Any, options: ReadOptions) -> Iterator[Place | Source]:
     """Existing files and directories, and open files."""
     if isinstance(source, Source):
         yield source
     elif isinstance(source, str | os.PathLike | Place):
-        place = source if isinstance(source, Place) else place_of(source)
-        yield from [place] if place.exists() else expand(place, damage)
+        place = source if isinstance(source, Place) else place_of(source, options.storage_options)
+        yield from [place] if place.exists() else expand(place, options.damage)
     elif hasattr(source, "read"):
         yield source_of_file(source)
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
         for item in source:
-            yield from _places(item, damage)
+            yield from _places(item, options)
     else:
         advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
         raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
@@ -110,16 +118,16 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
             found.append((chosen, chosen.open(files.copy(), options)))
             files.clear()
 
-    for item in _places(source, options.damage):
+    for item in _places(source, options):
         if isinstance(item, Source):
             files.append(item)
         elif not item.is_directory():
-            files.append(item.source())
+            files.append(options.source_at(item))
         elif laid_out := _discover(item, format, options):
             open_files()
             found.append(laid_out)
         else:
-            files.extend(file.source() for file in files_in(item, options.damage))
+            files.extend(map(options.source_at, files_in(item, options.damage)))
     open_files()
     if not found:
         raise ValueError("the list of sources is empty")

@@ -17,7 +17,7 @@ from bale.dataset.batching import batches_of
 from bale.dataset.pipeline import Pipeline
 from bale.dataset.shard_list import ShardList
 from bale.errors import BaleError
-from bale.formats.base import Contents, Format, ReadOptions
+from bale.formats.base import Contents, Format, ReadOptions, Shard
 from bale.formats.blocks import Block, Stretch
 from bale.progress import Progress
 from bale.schema.field import Schema
@@ -36,6 +36,7 @@ class Dataset:
     def __init__(self, format: Format, contents: Contents, options: ReadOptions, schema: Schema | None) -> None:
         self._format, self._options, self._schema = format, options, schema
         self._metadata, self._write_hints = contents.metadata, contents.write_hints
+        self._is_typed = format.is_typed or contents.is_typed
         self._shards = ShardList(contents.shards)
         self._pipeline = Pipeline(format, options, schema)
         self._pipe = next((shard.source for shard in contents.shards if isinstance(shard.source, Pipe)), None)
@@ -222,6 +223,12 @@ class Dataset:
         for block in self._blocks():
             yield block
             progress.advance(len(block), abs(block.size))
+
+    def _of_shards(self, shards: list[Shard]) -> Self:
+        return self._view(_shards=ShardList(shards))
+
+    def _with_schema(self, schema: Schema) -> Self:
+        return self._view(_schema=schema, _pipeline=Pipeline(self._format, self._options, schema))
 
     def _limited(self, start: int, count: int | None) -> Self:
         """Like a slice, but also for a pipe."""

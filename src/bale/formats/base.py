@@ -15,6 +15,7 @@ from bale.formats.blocks import Block, Finish, Stretch
 from bale.formats.probe import Probe
 from bale.schema.field import Schema
 from bale.storage.places import Place
+from bale.storage.remote import CachedFile
 from bale.storage.scratch import Scratch
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
@@ -34,8 +35,13 @@ class ReadOptions:
     max_record_size: int = MAX_RECORD_SIZE
     damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
     scratch: Scratch = field(default_factory=Scratch)
+    storage_options: Mapping[str, Any] | None = None
     # The format's own options.
     extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def source_at(self, place: Place) -> Source:
+        source = place.source()
+        return CachedFile(source, self.scratch) if source.is_remote and self.scratch.can_keep(source) else source
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,10 @@ class Shard(ABC):
     def is_sequential(self) -> bool:
         """Whether reading one record costs about as much as reading many of its neighbours."""
         return self.source.is_remote
+
+    def group_starts(self) -> list[int]:
+        """The first record of each group that is stored as a whole, if those are large."""
+        return []
 
     @abstractmethod
     def blocks(self, start: int = 0) -> Iterator[Block]:
@@ -103,6 +113,8 @@ class Contents:
     metadata: dict[str, Any] = field(default_factory=dict)
     # The options with which the same format writes a dataset like this one.
     write_hints: dict[str, Any] = field(default_factory=dict)
+    # Set where the records have types although the format has none.
+    is_typed: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,6 +189,9 @@ class ShardWriter(ABC):
     def finish(self) -> None:
         self.sink.close()
 
+    def abandon(self) -> None:
+        self.sink.abandon()
+
     def facts(self) -> dict[str, Any]:
         """What the dataset's index needs to know of the finished shard."""
         return {}
@@ -206,6 +221,9 @@ class Format(ABC):
     writes_whole_shards: ClassVar[bool] = False
     # A format that is a directory is always sharded, and supplies `arrange`.
     default_shard_size: ClassVar[str | None] = None
+    # Whether its encoder has a `layout`.
+    has_layouts: ClassVar[bool] = False
+    is_text: ClassVar[bool] = False
     can_append: ClassVar[bool] = False
     holds_metadata: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
@@ -235,8 +253,8 @@ class Format(ABC):
     @abstractmethod
     def open(self, sources: list[Source], options: ReadOptions) -> Contents: ...
 
-    @abstractmethod
-    def encoder(self, options: WriteOptions) -> Encoder: ...
+    def encoder(self, options: WriteOptions) -> Encoder:
+        raise ValueError(f"bale reads {self.name}, but does not write it")
 
     def unify(self, layouts: list[Any]) -> Any:
         """The narrowest layout that covers all of `layouts`, or `SchemaError`."""
@@ -256,5 +274,5 @@ class Format(ABC):
         """A writer that continues the file `existing`, at whose end `sink` stands."""
         raise NotImplementedError
 
-    @abstractmethod
-    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter: ...
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        raise NotImplementedError

@@ -143,6 +143,10 @@ class ValueBlock(Block):
         return map(self._make, self._items)
 
 
+def unchanged(record: Any) -> Any:
+    return record
+
+
 def joined_extents(extents: Extents) -> Extents:
     """Where ranges of a file lie once they have been read one after another."""
     joined = np.empty_like(extents)

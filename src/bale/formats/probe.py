@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 
 from bale.compression.streams import codec_of, window_into
+from bale.formats.text import wide_encoding
 from bale.storage.file_objects import Memory
 from bale.storage.source import Source
 
@@ -77,6 +78,14 @@ class Probe:
     def content(self) -> bytes:
         """The first bytes after decompression."""
         return self._inflated[0] if self.codec else self.head
+
+    @cached_property
+    def text(self) -> str | None:
+        """The start of the content, if it is text and not something well known, such as an error page."""
+        content = self.head if self.codec == "zlib" else self.content
+        text = content.decode(wide_encoding(content) or "utf-8-sig", "replace")
+        is_other = re.search(r"[\x00-\x08\x0e-\x1f]", text[:4096]) or resemblance(content) not in (None, "text")
+        return None if is_other else text
 
     @property
     def is_empty(self) -> bool:

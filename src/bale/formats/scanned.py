@@ -89,9 +89,16 @@ class ScannedShard(Shard):
     def _report(self, cause: str, offset: int | None, end: int | None, record: int | None, lost: int | None) -> None:
         self.options.damage.report(Damage(self.source.name, offset, end, record, cause, lost))
 
+    def _window(self) -> Window:
+        return window_into(self.source, self.stream_codec)
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.source.is_remote or self.stream_codec is not None
+
     def _stream(self) -> Iterator[ByteBlock]:
         count = 0
-        for block in self._scan(window_into(self.source, self.stream_codec)):
+        for block in self._scan(self._window()):
             count += len(block)
             self._seen = max(self._seen, count)
             yield block
@@ -143,8 +150,8 @@ class ScannedShard(Shard):
                 scratch = self.options.scratch
                 self._index = self._index or self._load_index()
                 if needs_copy and self._copy is None:
-                    found = self._index and not self._index.failure and scratch.find_copy(self.source, "inflated")
-                    self._copy = found or scratch.make_copy(self.source, "inflated", self._build_index())
+                    found = self._index and not self._index.failure and scratch.find_copy(self.source, self._cache_key)
+                    self._copy = found or scratch.make_copy(self.source, self._cache_key, self._build_index())
                 elif self._index is None and not self._build_index_quickly():
                     for _ in self._build_index():
                         pass
@@ -152,8 +159,12 @@ class ScannedShard(Shard):
         return self._index
 
     @property
+    def _cache_key(self) -> str:
+        return type(self).__name__
+
+    @property
     def _index_kind(self) -> str:
-        return f"{type(self).__name__}-{self.options.max_record_size}-{int(self.options.damage.skips)}.index"
+        return f"{self._cache_key}-{self.options.max_record_size}-{int(self.options.damage.skips)}.index"
 
     def _load_index(self) -> Index | None:
         stored = self.options.scratch.load(self.source, self._index_kind)

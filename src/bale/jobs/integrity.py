@@ -4,6 +4,7 @@ import collections
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from bale.damage import Damage, DamageLog
@@ -11,6 +12,7 @@ from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset
 from bale.formats.base import StagedShard
 from bale.formats.blocks import Block, ByteBlock
+from bale.jobs.workers import Runner
 from bale.progress import Progress
 from bale.registry import format_by_suffix, format_named
 from bale.storage.places import Place, place_of
@@ -69,21 +71,41 @@ def _good_blocks(dataset: Dataset, report: Report, progress: Progress, label: st
         report.notes.append(f"{dataset.format} has no checksums, so a changed value inside a record goes unnoticed")
 
 
-def check(source: Any, options: dict[str, Any], progress: Progress) -> Report:
+def _checked(dataset: Dataset, progress: Progress) -> Report:
     report = Report()
-    with open_tolerantly(source, **options) as dataset:
-        for _ in _good_blocks(dataset, report, progress, "verifying"):
-            pass
+    collections.deque(_good_blocks(dataset, report, progress, "verifying"), maxlen=0)
     return report
+
+
+def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runner | None = None) -> Report:
+    with open_tolerantly(source, **options) as dataset:
+        if runner is None:
+            return _checked(dataset, progress)
+        tasks: list[Any] = [
+            partial(_checked, dataset._of_shards([shard]), Progress()) for shard in dataset._shards.shards
+        ]
+        reports = [
+            _checked(dataset._of_shards([]), progress),
+            *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),
+        ]
+    damage = list(dict.fromkeys(item for report in reports for item in report.damage))
+    return Report(
+        sum(report.records for report in reports),
+        damage,
+        sum(report.unverified for report in reports),
+        reports[0].notes,
+    )
 
 
 def mend(source: Any, dest: Any, options: dict[str, Any], progress: Progress) -> Report:
     reading: dict[str, Any] = {
-        name: options.pop(name) for name in ("format", "max_record_size", "storage_options") if name in options
+        name: options.pop(name) for name in ("format", "max_record_size", "split") if name in options
     }
-    reading |= {name: options[name] for name in ("allow_pickle", "serializers") if name in options}
-    place = followed(place_of(source)) if isinstance(source, str | os.PathLike) else None
-    if place and staging_place(place).exists():
+    reading |= {name: options[name] for name in ("allow_pickle", "serializers", "storage_options") if name in options}
+    place = (
+        followed(place_of(source, reading.get("storage_options"))) if isinstance(source, str | os.PathLike) else None
+    )
+    if place and not str(place).startswith("http") and staging_place(place).exists():
         staging = Staging(place)
         try:
             if staging.finish_commit():
@@ -105,6 +127,8 @@ def _rescue(
     staging: Staging, dest: Any, reading: dict[str, Any], writing: dict[str, Any], progress: Progress
 ) -> Report:
     description, shards = staging.description, staging.shards()
+    if staging.read_note("job"):
+        raise ValueError(f"{staging.dest} is from an interrupted conversion or build. Run that again with resume=True")
     if not description or not shards:
         staging.discard()
         raise FileNotFoundError(f"{staging.dest}: its writer died before it had written anything")

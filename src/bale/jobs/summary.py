@@ -24,7 +24,7 @@ class Summary:
 
 def summarize(dataset: Dataset, tallied: list[str], progress: Progress) -> Summary:
     """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
-    summary = Summary(0, Survey(is_typed=dataset._format.is_typed), {path: Counter() for path in tallied}, None)
+    summary = Summary(0, Survey(is_typed=dataset._is_typed), {path: Counter() for path in tallied}, None)
 
     for block in dataset._tracked_blocks(progress, "reading"):
         summary.records += len(block)

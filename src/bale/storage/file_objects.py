@@ -4,6 +4,7 @@ import io
 import os
 from typing import Any, NoReturn
 
+from bale import _core
 from bale.aliases import Buffer
 from bale.storage.source import Source, Stream
 from bale.threads import Lock
@@ -37,6 +38,10 @@ class Memory(Source):
     @property
     def size(self) -> int:
         return len(self._data)
+
+    @property
+    def identity(self) -> str:
+        return f"{self.name}:{_core.crc32c(self._data)}:{self.size}"
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         part = memoryview(self._data)[offset : offset + len(buffer)]  # type: ignore[arg-type]

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from bale import _core
 from bale.aliases import Buffer
 from bale.storage.local import Handle, LocalFile
 from bale.storage.places import LocalPlace
 from bale.storage.source import Source
+from bale.storage.window import pieces_of
 from bale.threads import Lock
 
 
@@ -26,6 +28,9 @@ def _write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer
 
 class Copy(Source):
     """A stretch of an unnamed temporary file."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self.name} came through a pipe, so it cannot be pickled")
 
     def __init__(self, name: str, handle: Handle, base: int, size: int) -> None:
         self.name = name
@@ -45,7 +50,8 @@ class Scratch:
     An entry's key holds its source's identity, so the entries of a file that changed are never found.
     """
 
-    def __init__(self, cache_dir: str | None = None) -> None:
+    def __init__(self, cache_dir: str | None = None, cache_size: int = 0) -> None:
+        self._capacity = cache_size
         self._folder = None if cache_dir is None else LocalPlace(cache_dir)
         self._lock = Lock()
         self._handle: Handle | None = None
@@ -84,6 +90,7 @@ class Scratch:
         size = self.load(source, f"{kind}.size")
         with contextlib.suppress(FileNotFoundError):
             if entry and size and (copy := LocalFile(entry.path, source.name)).size == int(size):
+                os.utime(f"{entry.path}.size")  # Eviction goes by this time.
                 return copy
         return None
 
@@ -110,4 +117,28 @@ class Scratch:
                 with contextlib.suppress(FileExistsError):
                     os.link(draft.name, entry.path)
                 self.store(source, f"{kind}.size", b"%d" % size)
-        return copy or LocalFile(entry.path, source.name)
+        copy = copy or LocalFile(entry.path, source.name)
+        copy.peek(1)  # An open file stays readable even if it is evicted at once.
+        self._evict(entry.parent)
+        return copy
+
+    def _evict(self, folder: LocalPlace) -> None:
+        """Remove the entries that were used longest ago, until the rest fit."""
+        entries: dict[str, list[tuple[float, int, str]]] = {}
+        for name in folder.names():
+            with contextlib.suppress(FileNotFoundError):
+                if re.match(r"[0-9a-f]{32}\.", name):
+                    status = os.stat((folder / name).path)
+                    entries.setdefault(name[:32], []).append((status.st_mtime, status.st_size, name))
+        used = 0
+        for position, files in enumerate(sorted(entries.values(), key=max, reverse=True)):
+            used += sum(size for _, size, _ in files)
+            for _, _, name in files if position and used > self._capacity else ():
+                (folder / name).remove()
+
+    def can_keep(self, source: Source) -> bool:
+        return self._entry(source, "") is not None and source.size <= self._capacity
+
+    def seekable(self, source: Source) -> Source:
+        """`source`, or a temporary copy if it is a pipe."""
+        return self.make_copy(source, "piped", pieces_of(source.stream())) if source.is_pipe else source

@@ -68,6 +68,26 @@ def rival_members(names: list[str]) -> tuple[str, str] | None:
     return None
 
 
+_SIDECAR_SUFFIXES = frozenset(
+    {"crc", "idx", "index", "tfindex", "partial", "tmp", "lock", "md5", "sha1", "sha256", "json", "txt", "md", "log"}
+    | {"yaml", "yml", "pbtxt", "py", "sh", "ipynb"}
+)
+_SIDECAR_NAMES = frozenset({"readme", "license", "licence", "notice", "checksums", "thumbs.db", "desktop.ini"})
+
+
+def is_sidecar(name: str) -> bool:
+    """Whether a name is that of a marker, an index or a note rather than of records."""
+    last_suffix = name.rpartition(".")[2].lower() if "." in name else None
+    return name.startswith((".", "_")) or name.lower() in _SIDECAR_NAMES or last_suffix in _SIDECAR_SUFFIXES
+
+
+def spelled_out(name: str) -> list[str]:
+    """The usual names of the shards of `train@10.tfrecord`, for where they cannot be listed."""
+    found = _WHOLE_SET.fullmatch(name)
+    total = int(found[2]) if found and found[2] != "*" else 0
+    return [str(ShardName(found[1], number, total, found[3])) for number in range(total) if found]
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `part-2` before `part-10`."""
     parts = re.split(r"([0-9]+)", name)

@@ -1,5 +1,7 @@
 """A sliding view of a stream, for parsers that take buffers."""
 
+from collections.abc import Iterator
+
 from bale import _core
 from bale.aliases import ByteArray
 from bale.storage.source import Source, Stream
@@ -10,6 +12,26 @@ CHUNK_SIZE = 512 << 10
 
 class StreamBreakError(Exception):
     """A stream lost bytes here, or cannot vouch for those before. It may go on afterwards."""
+
+
+class PieceStream:
+    """A stream of what an iterator yields."""
+
+    def __init__(self, pieces: Iterator[bytes | StreamBreakError]) -> None:
+        self._pieces = pieces
+        self._rest = memoryview(b"")
+
+    def read_into(self, buffer: memoryview) -> int:
+        while not self._rest:
+            piece = next(self._pieces, None)
+            if piece is None:
+                return 0
+            if isinstance(piece, StreamBreakError):
+                raise piece
+            self._rest = memoryview(piece)
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
 
 
 class Window:
@@ -101,3 +123,10 @@ class Window:
         self._buffer = _core.new_buffer(size)
         self._buffer[: len(kept)] = kept
         self._start, self._end = 0, len(kept)
+
+
+def pieces_of(stream: Stream) -> Iterator[tuple[int, ByteArray]]:
+    window = Window(stream)
+    while window.fill(1):
+        yield window.offset, window.data
+        window.advance(len(window))

@@ -45,18 +45,23 @@ class Output:
             self.target = replace(target, options=target.format.continued(self.dest, target.options))
 
     @classmethod
-    def begin(cls, dest: Place, target: Target, overwrite: bool, append: bool = False) -> "Output":
+    def begin(
+        cls, dest: Place, target: Target, overwrite: bool, append: bool = False, *, keeps_parts: bool = False
+    ) -> "Output":
         if names_whole_set(dest.name):
             raise ValueError(f"{dest}: to write shards, give a plain name and shard_size")
+        if str(dest).startswith(("http://", "https://")):
+            raise ValueError(f"{dest}: bale cannot write to a web server")
         staging = Staging(followed(dest))
         refuse_if_precious(staging)
         try:
             output = cls(staging, target, overwrite, append)
             output.check_vacancy()
-            staging.clear()
+            if not keeps_parts:
+                staging.clear()
             staging.describe(output.description())
         except BaseException:
-            staging.discard()
+            staging.release() if (staging.folder / "job").exists() else staging.discard()
             raise
         return output
 

@@ -7,6 +7,7 @@ from typing import Any
 from bale.batch.trees import row_count
 from bale.errors import BaleError
 from bale.formats.base import RUN_SIZE, ShardWriter, StagedShard
+from bale.progress import Progress
 from bale.storage.places import Place
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
@@ -31,6 +32,8 @@ class PartWriter:
         self._layout: Any = None
         # Where this part begins in the dataset, if known. Shards then end where they would without parts.
         self.first_record = 0
+        self.on_shard: Callable[[], None] | None = None
+        self.progress: Progress | None = None
 
     @classmethod
     def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
@@ -90,6 +93,8 @@ class PartWriter:
             is_full = count == self._target.max_records if self._target.max_records else is_full
             self.shards.append(StagedShard(name, count, is_full, self._layout, self._shard.facts()))
             self._shard = None
+            if self.on_shard:
+                self.on_shard()
 
     def _guarded(self, step: Callable[[], object]) -> None:
         if self.is_broken:
@@ -118,4 +123,4 @@ class PartWriter:
 
     def abandon(self) -> None:
         if self._shard is not None:
-            self._shard.sink.abandon()
+            self._shard.abandon()

@@ -43,6 +43,14 @@ class Target:
         }
 
 
+def format_to_write(name: str, format: str | None, protocol: str | None) -> Format:
+    chosen = format_by_suffix(name) if format is None else format_named(format)
+    if chosen is None and not protocol:
+        subject = f"the name {name!r}" if name else "a file object"
+        raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
+    return chosen or format_named("docarray")
+
+
 def target_of(
     name: str,
     /,
@@ -55,12 +63,7 @@ def target_of(
     allow_pickle: bool = False,
     **extra: Any,
 ) -> Target:
-    chosen = format_by_suffix(name) if format is None else format_named(format)
-    if chosen is None and extra.get("protocol"):
-        chosen = format_named("docarray")
-    if chosen is None:
-        subject = f"the name {name!r}" if name else "a file object"
-        raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
+    chosen = format_to_write(name, format, extra.get("protocol"))
     if unknown := extra.keys() - set(chosen.write_options):
         known = f". Its options are {', '.join(chosen.write_options)}" if chosen.write_options else ""
         raise TypeError(f"writing {chosen.name} has no option {min(unknown)!r}{known}")

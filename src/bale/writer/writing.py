@@ -10,6 +10,7 @@ from bale.progress import Progress
 from bale.storage.places import LocalPlace, Place, place_of
 from bale.storage.sinks import FileObjectSink, FileSink
 from bale.writer.appending import Appendage, check_appendable
+from bale.writer.delivery import Delivery
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
@@ -35,9 +36,16 @@ class Writer:
         raw: bool = False,
         metadata: Mapping[str, Any] | None = None,
         allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
         **format_options: Any,
     ) -> None:
-        place = dest if isinstance(dest, Place) else place_of(dest) if isinstance(dest, str | os.PathLike) else None
+        place = (
+            dest
+            if isinstance(dest, Place)
+            else place_of(dest, storage_options)
+            if isinstance(dest, str | os.PathLike)
+            else None
+        )
         if place is None and not hasattr(dest, "write"):
             raise TypeError(f"dest must be a path or a binary file, not {type(dest).__name__}")
         target = target_of(
@@ -50,14 +58,19 @@ class Writer:
             allow_pickle=allow_pickle,
             **format_options,
         )
-        self._output: Output | Appendage | None = None
+        self._output: Output | Appendage | Delivery | None = None
         if append:
             check_appendable(place, target, overwrite)
         if place is None or (isinstance(place, LocalPlace) and place.is_stream()):
             if target.is_sharded:
                 raise ValueError("shards and directories need a path, not a file object or a pipe")
             sink = FileSink(place.path) if isinstance(place, LocalPlace) else FileObjectSink(dest)
-            self._part = PartWriter(target, lambda name, layout: target.shard_writer(sink))
+            self._output = Delivery(sink, target) if target.format.has_layouts else None
+            self._part = (
+                self._output.part()
+                if self._output
+                else PartWriter(target, lambda name, layout: target.shard_writer(sink))
+            )
         else:
             is_continued = append and isinstance(place, LocalPlace) and place.exists() and not target.is_directory
             self._output = Appendage(place, target) if is_continued else Output.begin(place, target, overwrite, append)
@@ -93,6 +106,8 @@ class Writer:
     def flush(self) -> None:
         """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
         part = self._open_part()
+        if isinstance(self._output, Output) and self._output.dest.is_remote:
+            raise ValueError("an object store takes a dataset only when it is complete, so it cannot be flushed")
         if self._output is None and part._target.format.writes_whole_shards:
             return  # A file object gets one shard, and no crash could leave that readable.
         part.flush()
@@ -116,13 +131,13 @@ class Writer:
         return self._finalizer.detach() is not None
 
 
-def _give_up(part: PartWriter, output: Output | Appendage | None) -> None:
+def _give_up(part: PartWriter, output: Output | Appendage | Delivery | None) -> None:
     part.abandon()
     if output:
         output.abandon()
 
 
-def _give_up_forgotten(part: PartWriter, output: Output | Appendage | None, name: str, owner: int) -> None:
+def _give_up_forgotten(part: PartWriter, output: Output | Appendage | Delivery | None, name: str, owner: int) -> None:
     if owner == os.getpid():
         _give_up(part, output)
         warnings.warn(f"{name} was not finished, because its Writer was never closed", RuntimeWarning, stacklevel=1)

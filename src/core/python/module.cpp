@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   bind_record_decoder(module);
   bind_litdata_items(module);
   bind_wire(module);
+  bind_docarray_documents(module);
   bind_unpickler(module);
   bind_tfrecord_frames(module);
   bind_example_decoder(module);

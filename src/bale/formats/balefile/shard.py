@@ -115,7 +115,7 @@ class BaleShard(Shard):
     def stretches(self) -> Iterator[Stretch]:
         trailer = self._sound_trailer
         # A range of compressed frames could expand without bound.
-        if trailer is None or trailer.codec:
+        if trailer is None or trailer.codec or self.source.is_remote:
             return super().stretches()
         return split_into_ranges(self, layout.FILE_HEADER_SIZE, trailer.end)
 

@@ -132,6 +132,11 @@ class _StreamWriter(ShardWriter):
                 shutil.copyfileobj(spool, self.sink, 1 << 20)
         self.sink.close()
 
+    def abandon(self) -> None:
+        if self._spool is not None:
+            self._spool.close()
+        super().abandon()
+
 
 class _ArrayWriter(ShardWriter):
     def __init__(self, sink: Sink, is_pickle: bool) -> None:

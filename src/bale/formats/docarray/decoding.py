@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
+from bale import _core
 from bale.aliases import Buffer
 from bale.compression.codecs import decompress
 from bale.compression.streams import codec_of
@@ -28,6 +29,8 @@ class DocumentDecoder(RecordDecoder):
         self._makes_tensors, self._allow_pickle = options.arrays == "stored", options.allow_pickle
 
     def record(self, data: Buffer, start: int, end: int) -> Any:
+        if self._version != 2 and (plain := _core.read_plain_document(data, start, end)) is not None:
+            return plain
         payload = bytes(data[start:end])
         if payload[:1] not in b"\x0a\x80" and (codec := codec_of(payload[:6])):
             payload = decompress(payload, codec, self._max_size)

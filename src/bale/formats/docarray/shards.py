@@ -18,7 +18,7 @@ from bale.compression.streams import codec_of, window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, ValueBlock
+from bale.formats.blocks import Block, ByteBlock, ValueBlock, unchanged
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
 from bale.formats.scanned import ScannedShard
@@ -151,7 +151,7 @@ class WholeShard(Shard):
     def blocks(self, start: int = 0) -> Iterator[Block]:
         kept = self._kept
         documents, size = kept or self._load()
-        block = ValueBlock(documents, _copied if kept else _itself, self.source.name, np.arange(len(documents)), size)
+        block = ValueBlock(documents, _copied if kept else unchanged, self.source.name, np.arange(len(documents)), size)
         for first in range(start, len(documents), 256):
             yield block.pick(slice(first, first + 256))
 
@@ -166,10 +166,6 @@ class WholeShard(Shard):
     def close(self) -> None:
         super().close()
         self._kept = None
-
-
-def _itself(document: Any) -> Any:
-    return document
 
 
 def _copied(value: Any) -> Any:

@@ -109,6 +109,8 @@ class DocumentWriter:
         self._narrowed = PrecisionLog("as DocArray's protobuf requires")
 
     def write(self, record: Any, depth: int = 0) -> bytes:
+        if self._library is None and (plain := _core.write_plain_document(record)) is not None:
+            return plain
         check_depth(depth)
         parts = []
         for name, value in document_of(record).items():

@@ -117,7 +117,7 @@ class LitData(Format):
             entry = ChunkEntry(
                 chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
             )
-            shards.append(Chunk((directory / name).source(), options, decoder, entry))
+            shards.append(Chunk(options.source_at(directory / name), options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod

@@ -21,7 +21,17 @@ from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.extras import require
 from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, ValueBlock, joined_extents, sifted, skipping
+from bale.formats.blocks import (
+    Block,
+    ByteBlock,
+    Decoder,
+    Finish,
+    ValueBlock,
+    joined_extents,
+    sifted,
+    skipping,
+    unchanged,
+)
 from bale.storage.file_objects import SourceFile
 from bale.storage.local import LocalFile
 from bale.storage.scratch import Copy
@@ -146,8 +156,9 @@ class Chunk(Shard):
         header = self._read_header(window, None if codec else self.source)
         offsets, done = header.offsets, 0
         if header.frames is not None or header.is_arrow:
-            for first in range(start, self._total, 1024):
-                yield from self._take(self.source, header, np.arange(first, min(first + 1024, self._total)))
+            step = max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256)
+            for first in range(start, self._total, step):
+                yield from self._take(self.source, header, np.arange(first, min(first + step, self._total)))
             return
         if start and codec is None and offsets[min(start, self._total)] <= self.source.size:
             done = min(start, self._total)
@@ -270,10 +281,12 @@ class Chunk(Shard):
             for position in np.unique(rows // step).tolist():
                 batch, first = file.get_batch(position), position * step
                 batch.validate(full=True)
-                records += batch.take(rows[rows // step == position] - first).to_pylist()
+                wanted = rows[rows // step == position] - first
+                is_whole = len(wanted) == len(batch) and np.array_equal(wanted, np.arange(len(batch)))
+                records += (batch if is_whole else batch.take(wanted)).to_pylist()
         except (arrow.ArrowException, ValueError, OSError, ZeroDivisionError) as error:
             self._fail(f"the chunk's Arrow rows cannot be read: {error}", first)
-        return ValueBlock(records, _unchanged, self.source.name, rows, store.size * len(rows) // self._total)
+        return ValueBlock(records, unchanged, self.source.name, rows, store.size * len(rows) // self._total)
 
     def record(self, row: int, finish: Finish) -> Any:
         store, header = self._opened or self._open()
@@ -290,7 +303,3 @@ class Chunk(Shard):
                     record = self._decoder.record(data, 0, end - start)
                     return record if finish is None else finish(record)
         return super().record(row, finish)
-
-
-def _unchanged(record: Any) -> Any:
-    return record

@@ -9,10 +9,12 @@ from bale.compression.streams import compressing
 from bale.formats.base import Contents, Encoder, Format, RawEncoder, ReadOptions, ShardWriter, WriteOptions
 from bale.formats.blocks import RawDecoder
 from bale.formats.probe import Probe
+from bale.formats.tfrecord import tfds
 from bale.formats.tfrecord.decoding import ExampleDecoder
 from bale.formats.tfrecord.encoding import ExampleEncoder
 from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard, begins_with_header, holds_header
 from bale.schema.field import fields_of
+from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
@@ -25,6 +27,7 @@ class _FrameWriter(ShardWriter):
 class TFRecord(Format):
     name = "tfrecord"
     suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
+    read_options = ("split",)
     compressions = ("gzip", "zlib")
     is_typed = False
     float_dtype = "float32"
@@ -39,7 +42,12 @@ class TFRecord(Format):
     def sniff_damaged(self, probe: Probe) -> bool:
         return holds_header(probe.head) or holds_header(probe.content)
 
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        return tfds.discover(directory, options)
+
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        if options.extra.get("split"):
+            raise ValueError("split= is for TFDS directories")
         singles = [path for path, field in fields_of(options.schema or {}) if field.shape == ()]
         decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields, singles)
         return Contents([TFRecordShard(source, options, decoder) for source in sources])

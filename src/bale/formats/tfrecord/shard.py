@@ -141,7 +141,7 @@ class TFRecordShard(ScannedShard):
         window.advance(len(window))
 
     def stretches(self) -> Iterator[Stretch]:
-        if self.source.is_pipe or self.stream_codec:
+        if self.source.is_pipe or self.is_sequential:
             return super().stretches()
         return split_into_ranges(self, 0, self.source.size)
 

@@ -1,0 +1,74 @@
+"""A shuffled epoch in torch batches, beside litdata's loader and torchvision's ImageFolder at their best worker counts."""
+
+import io
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from litdata import StreamingDataLoader, StreamingDataset
+from torchvision import datasets, transforms
+
+import bale
+from benchmarks import workloads
+from benchmarks.harness import Results, drain, memory_backed_folder, race
+
+WORKERS = (0, 1, 2)
+
+
+def measure_embeddings(folder: Path, results: Results) -> None:
+    records = [{**row, "text": row["text"].decode()} for row in workloads.records(workloads.columns("embeddings"))]
+    jobs = {}
+    for name, file in {"bale": "data.bale", "same files": "data.litdata"}.items():
+        bale.write(folder / file, records)
+        jobs[name] = partial(drain, bale.Loader(bale.open(folder / file), 256, shuffle=True, arrays="torch"))
+    for workers in WORKERS:
+        dataset = StreamingDataset(str(folder / "data.litdata"), shuffle=True)
+        jobs[f"litdata: {workers}"] = partial(drain, StreamingDataLoader(dataset, batch_size=256, num_workers=workers))
+    times = race(jobs, rounds=5, patience=2)
+    results.ratio("Shuffled epoch, .bale", "embeddings", times, "litdata", 5)
+    results.ratio("Shuffled epoch, LitData", "embeddings", {**times, "bale": times["same files"]}, "litdata")
+
+
+def photograph(rng: np.random.Generator) -> bytes:
+    """Smooth shapes and some grain, which take about as many bytes as a photograph."""
+    size = (int(rng.integers(470, 530)), int(rng.integers(350, 400)))
+    shapes = np.asarray(PIL.Image.fromarray(rng.integers(0, 230, (24, 32, 3), np.uint8)).resize(size))
+    file = io.BytesIO()
+    PIL.Image.fromarray(shapes.clip(0, 230) + rng.integers(0, 25, shapes.shape, np.uint8)).save(
+        file, "JPEG", quality=90
+    )
+    return file.getvalue()
+
+
+def prepare(record: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    return record["image"].decode("RGB", size=(224, 224)).transpose(2, 0, 1), record["label"]
+
+
+def measure_pictures(folder: Path, results: Results) -> None:
+    rng = np.random.default_rng(0)
+    for number in range(1024):
+        (folder / "pictures" / str(number % 8)).mkdir(parents=True, exist_ok=True)
+        (folder / "pictures" / str(number % 8) / f"{number}.jpg").write_bytes(photograph(rng))
+    bale.convert(folder / "pictures", folder / "pictures.bale")
+    loader = bale.Loader(bale.open(folder / "pictures.bale"), 64, shuffle=True, transform=prepare, arrays="torch")
+    theirs = datasets.ImageFolder(
+        folder / "pictures", transforms.Compose([transforms.Resize((224, 224)), transforms.PILToTensor()])
+    )
+    assert np.abs(theirs[0][0].numpy() - prepare(bale.open(folder / "pictures.bale")[0], rng)[0].astype(int)).max() <= 1
+    jobs = {"bale": partial(drain, loader)}
+    for workers in WORKERS:
+        peer = torch.utils.data.DataLoader(
+            theirs, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+        )
+        jobs[f"ImageFolder: {workers}"] = partial(drain, peer)
+    results.ratio("Shuffled epoch, .bale", "JPEGs", race(jobs, rounds=5), "ImageFolder", 1.3)
+
+
+if __name__ == "__main__":
+    results = Results("training")
+    for measure in (measure_embeddings, measure_pictures):
+        with memory_backed_folder() as folder:
+            measure(folder, results)

@@ -1,0 +1,102 @@
+"""A real cluster of two nodes on loopback."""
+
+import json
+import os
+import pickle
+import runpy
+import signal
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import ray
+from ray import serve
+from ray.cluster_utils import Cluster
+from support import assert_same, flipped, run_bale
+
+import bale
+from bale.integrations.ray import read, write
+
+RECORDS = [
+    {"id": i, "text": f"é{i}", "grid": np.full((2, 2), i, "f4"), "tokens": np.arange(i % 3 + 1)} for i in range(40)
+]
+
+
+@pytest.fixture(scope="module")
+def address():
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["RAY_TMPDIR"] = scratch
+        node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 200 << 20}
+        cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+        cluster.add_node(**node)
+        cluster.wait_for_nodes()
+        ray.init(cluster.address, _node_ip_address="127.0.0.1")
+        yield cluster.address
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.mark.parametrize("name", ["x.bale", "x.tfrecord", "x.litdata", "x.parquet"])
+def test_ray_data_reads_and_writes(address, tmp_path, name):
+    schema = {"id": int, "text": str, "grid": bale.Field("float32", (2, 2)), "tokens": bale.Field(int, (None,))}
+    bale.write(tmp_path / name, RECORDS, shard_size=15)
+    assert write(read(tmp_path / name, schema=schema), tmp_path / f"copy-{name}") == 40
+    assert_same(sorted(bale.open(tmp_path / f"copy-{name}", schema=schema), key=lambda record: record["id"]), RECORDS)
+
+
+def test_a_conversion_whose_worker_is_killed_equals_one_on_a_single_machine(address, tmp_path):
+    bale.write(tmp_path / "x.bale", ({"id": i, "text": "word " * 20} for i in range(1_200_000)), shard_size=300_000)
+    bale.convert(tmp_path / "x.bale", tmp_path / "local/y.jsonl", shard_size=70_000, workers=1)
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(
+            run_bale, "convert", tmp_path / "x.bale", tmp_path / "ray/y.jsonl", "--shard-size", 70_000, "--ray", address
+        )
+        writers = []
+        while not writers and not run.done():
+            time.sleep(0.01)
+            workers = [
+                process for process in psutil.Process().children(recursive=True) if process.name().startswith("ray::")
+            ]
+            writers = [
+                worker
+                for worker in workers
+                if any(f"{tmp_path}/ray/.y.jsonl.partial/shard" in file.path for file in worker.open_files())
+            ]
+        writers[0].send_signal(signal.SIGKILL)
+        run.result()
+    local, remote = ({path.name: path.read_bytes() for path in (tmp_path / top).iterdir()} for top in ("local", "ray"))
+    assert local == remote
+
+
+def test_verify_reports_the_same(address, tmp_path):
+    bale.write(tmp_path / "x.bale", RECORDS, shard_size=10)
+    shard = tmp_path / "x-00002-of-00004.bale"
+    shard.write_bytes(flipped(shard.read_bytes(), 100))
+    options = {"status": 1, "env": {**os.environ, "RAY_ADDRESS": address}}
+    local, remote = (
+        json.loads(run_bale("verify", *flag, tmp_path / "x.bale", "--json", **options).stdout)
+        for flag in ([], ["--ray"])
+    )
+    assert (local, local["records"]) == (remote, 39)
+
+
+def test_the_serve_example_and_a_client_that_sends_a_pickle(address):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))
+    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": 8123})
+    serve.run(example["app"])
+    try:
+        assert_same(
+            example["ask"]({"vectors": np.float32([[0, 2]])}, "http://127.0.0.1:8123"),
+            {"vectors": np.float32([[0, 1]])},
+        )
+        for body in (pickle.dumps(1), bale.dumps(range(1), allow_pickle=True)):
+            with pytest.raises(urllib.error.HTTPError, match="400"):
+                urllib.request.urlopen("http://127.0.0.1:8123", body)
+    finally:
+        serve.shutdown()

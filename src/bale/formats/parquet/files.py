@@ -1,0 +1,245 @@
+"""Reading and writing one Parquet file. Importing this needs pyarrow."""
+
+import base64
+import contextlib
+import functools
+import io
+import json
+import weakref
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import Int64s
+from bale.damage import Damage
+from bale.errors import BaleError, CorruptError
+from bale.extras import require
+from bale.formats.base import ReadOptions, Shard, ShardWriter, WriteOptions
+from bale.formats.blocks import Block, ValueBlock, skipping, unchanged
+from bale.formats.parquet.columns import from_arrow, pa, spec_of_type, to_arrow
+from bale.formats.parquet.layouts import MEDIA, MESSAGE
+from bale.storage.file_objects import SourceFile
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+parquet = require("pyarrow.parquet", "arrow", "Parquet")
+
+_ROW_GROUP_SIZE = 16 << 20
+# Parquet cannot count rows that have no columns.
+_PLACEHOLDER = "__bale_empty__"
+
+
+class ParquetShard(Shard):
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        super().__init__(source, options)
+        self._last_group: tuple[int, Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ParquetShard, (self.source, self.options)
+
+    @property
+    def is_sequential(self) -> bool:
+        return True
+
+    @property
+    def compression(self) -> str | None:
+        footer = self._footer
+        codec = (
+            footer.row_group(0).column(0).compression.lower()
+            if footer and footer.num_row_groups and footer.num_columns
+            else None
+        )
+        return None if codec == "uncompressed" else codec
+
+    @contextlib.contextmanager
+    def _reporting(self, record: int | None = None, lost: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except BaleError as error:
+            raise error._at(self.source.name, record) from None
+        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            cause = f"the Parquet file is cut off or damaged: {str(error).strip():.200}"
+            self.options.damage.report(Damage(self.source.name, None, None, record, cause, lost))
+
+    def _file(self, footer: Any = None) -> Any:
+        return parquet.ParquetFile(SourceFile(self.source), metadata=footer, page_checksum_verification=True)
+
+    @cached_property
+    def _footer(self) -> Any:
+        with self._reporting():
+            return self._file().metadata
+        return None
+
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        """What bale recorded in the file: its `layout` and its `metadata`."""
+        with self._reporting():
+            notes = json.loads(((self._footer and self._footer.metadata) or {}).get(b"bale", b"{}"))
+            metadata = (
+                _core.loads(base64.b64decode(notes["metadata"]), True, False, False) if "metadata" in notes else {}
+            )
+            return {"layout": notes.get("layout", {}), "metadata": metadata}
+        return {"layout": {}, "metadata": {}}
+
+    @cached_property
+    def _firsts(self) -> Int64s:
+        groups = range(self._footer.num_row_groups if self._footer else 0)
+        return np.cumsum([0, *(self._footer.row_group(group).num_rows for group in groups)])
+
+    def group_starts(self) -> list[int]:
+        return [] if self.options.damage.skips else self._firsts[:-1].tolist()
+
+    def _columns(self, file: Any) -> list[str] | None:
+        fields = self.options.fields
+        if fields is None:
+            return None
+        names = file.schema_arrow.names
+        return [
+            name
+            for name in names
+            if any(f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/") for path in fields)
+        ] or names[:1]
+
+    def _block(self, table: Any, rows: Int64s) -> Block:
+        records: list[dict[str, Any]] = [{} for _ in rows]
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            spec, nulls = self.notes["layout"].get(name) or (spec_of_type(column.type), "none")
+            array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            values = from_arrow(array, spec, self.options.arrays == "stored", self.options.allow_pickle)
+            is_there = array.is_valid().to_pylist() if nulls == "absent" else [name != _PLACEHOLDER] * len(rows)
+            for record, value, has_field in zip(records, values, is_there, strict=True):
+                if has_field:
+                    record[name] = value
+            if spec == ["file"]:
+                for record, path in zip(records, array.flatten()[1].to_pylist(), strict=True):
+                    if path and not isinstance(record[name], dict):
+                        record.setdefault(f"{name}_path", path)
+        return ValueBlock(records, unchanged, self.source.name, rows, table.nbytes)
+
+    def _stream(self, first_group: int) -> Iterator[Block]:
+        for group in range(first_group, len(self._firsts) - 1):
+            first, stop = self._firsts[group : group + 2].tolist()
+            with self._reporting(first, stop - first):
+                file = self._file(self._footer)
+                size = max(1, (2 << 20) * (stop - first) // max(self._footer.row_group(group).total_byte_size, 1))
+                for batch in file.iter_batches(min(size, 4096), [group], self._columns(file), use_threads=False):
+                    first += len(batch)
+                    yield self._block(batch, np.arange(first - len(batch), first))
+
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        group = 0 if self.options.damage.skips else int(self._firsts.searchsorted(start, "right")) - 1
+        return skipping(self._stream(group), start - int(self._firsts[group]))
+
+    @cached_property
+    def _good_rows(self) -> Int64s:
+        return np.concatenate([np.empty(0, np.int64), *(block.numbers for block in self._stream(0))])
+
+    def count(self, up_to: int | None = None) -> int:
+        return len(self._good_rows) if self.options.damage.skips else int(self._firsts[-1])
+
+    def take(self, rows: Int64s) -> list[Block]:
+        rows, blocks = self._good_rows[rows] if self.options.damage.skips else rows, []
+        groups = self._firsts.searchsorted(rows, "right") - 1
+        for group in np.unique(groups).tolist():
+            wanted = rows[groups == group]
+            with self._reporting(int(wanted[0])):
+                kept = self._last_group
+                if kept is None or kept[0] != group:
+                    file = self._file(self._footer)
+                    kept = group, file.read_row_group(group, self._columns(file), use_threads=False)
+                    _keep_only(self, kept)
+                blocks.append(self._block(kept[1].take(wanted - self._firsts[group]), wanted))
+        if sum(map(len, blocks)) != len(rows):
+            raise CorruptError("the Parquet file is damaged", path=self.source.name)
+        return blocks
+
+    def close(self) -> None:
+        super().close()
+        self._last_group = None
+
+
+_keeper: "weakref.ref[ParquetShard] | None" = None
+
+
+def _keep_only(shard: ParquetShard, group: tuple[int, Any]) -> None:
+    """One row group stays decoded, so that indexing in order is quick and many files take no more memory than one."""
+    global _keeper
+    if previous := _keeper and _keeper():
+        previous._last_group = None
+    _keeper, shard._last_group = weakref.ref(shard), group
+
+
+class _SinkFile(io.RawIOBase):
+    def __init__(self, sink: Sink) -> None:
+        self.sink: Sink | None = sink
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self.sink:
+            self.sink.write(bytes(data))
+        return len(data)
+
+
+class ParquetWriter(ShardWriter):
+    """Payloads are messages, which wait until they fill a row group."""
+
+    def __init__(self, sink: Sink, options: WriteOptions) -> None:
+        super().__init__(sink)
+        self._options, self._layout = options, options.layout or {}
+        self._waiting: list[bytes] = []
+        self._size = 0
+        notes = {"version": 1, "layout": self._layout}
+        notes |= (
+            {"metadata": base64.b64encode(_core.dumps(dict(options.metadata))).decode()} if options.metadata else {}
+        )
+        features = {name: {"_type": spec[0]} for name, (spec, _) in self._layout.items() if spec[0] in MEDIA}
+        metadata = {"bale": json.dumps(notes)} | (
+            {"huggingface": json.dumps({"info": {"features": features}})} if features else {}
+        )
+        codec = options.compression or ("none" if options.is_compression_chosen else "snappy")
+        self._file = _SinkFile(sink)
+        schema = self._table([]).schema.with_metadata(metadata)
+        self._writer = parquet.ParquetWriter(self._file, schema, compression=codec, write_page_checksum=True)
+
+    def _table(self, records: list[dict[str, Any]]) -> Any:
+        columns = {}
+        for name, (spec, nulls) in self._layout.items():
+            values = [record.get(name) for record in records]
+            if spec == MESSAGE:
+                is_null = [name not in record if nulls == "absent" else record[name] is None for record in records]
+                dump = functools.partial(_core.dumps, allow_pickle=self._options.allow_pickle)
+                values = [None if null else dump(value) for value, null in zip(values, is_null, strict=True)]
+            columns[name] = to_arrow(values, spec)
+        return pa.table(columns or {_PLACEHOLDER: pa.nulls(len(records))})
+
+    def extend(self, payloads: list[bytes]) -> None:
+        for payload in payloads:
+            self._waiting.append(payload)
+            self._size += len(payload)
+            if self._size >= _ROW_GROUP_SIZE:
+                self._write_group()
+
+    def _write_group(self) -> None:
+        if self._waiting:
+            records = [_core.loads(payload, False, True, self._options.allow_pickle) for payload in self._waiting]
+            self._writer.write_table(self._table(records), len(records))
+            self._waiting, self._size = [], 0
+
+    def finish(self) -> None:
+        self._write_group()
+        self._writer.close()
+        self.sink.close()
+
+    def abandon(self) -> None:
+        # pyarrow writes a footer when its writer is collected.
+        self._file.sink = None
+        with contextlib.suppress(Exception):
+            self._writer.close()
+        super().abandon()

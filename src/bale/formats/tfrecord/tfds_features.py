@@ -1,0 +1,124 @@
+"""TFDS's `features.json`: from a flat Example to the nested, typed record. Class names in it are never imported."""
+
+import json
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import MAX_DEPTH
+from bale.compression.codecs import decompress
+from bale.errors import BaleError, FormatError, LimitError, SchemaError
+from bale.values.image import Image
+from bale.values.recordings import Audio
+from bale.values.tensors import dtype_named
+
+# A feature is a dict of features, or a tuple: kind, dtype, shape, encoding, and how many sequences enclose it.
+Feature = Any
+
+
+def parse_feature(node: dict[str, Any], rank: int = 0, depth: int = 0) -> Feature:
+    if depth > MAX_DEPTH:
+        raise LimitError(f"the features nest more than {MAX_DEPTH} levels deep")
+    name = (node.get("pythonClassName") or node["type"]).rpartition(".")[2]
+    kind, body = next(((key, value) for key, value in node.items() if isinstance(value, dict)), ("", {}))
+    if kind in ("content", "jsonFeature"):  # Older releases, and custom features.
+        body = json.loads(body["json"]) if kind == "jsonFeature" else body
+        kind = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "BBoxFeature": "boundingBox"}.get(
+            name, name.lower()
+        )
+        body = {"features": body} if kind == "featuresDict" and "features" not in body else body
+    if kind == "featuresDict":
+        return {key: parse_feature(inner, rank, depth + 1) for key, inner in body.get("features", {}).items()}
+    if kind in ("sequence", "dataset", "optional"):
+        return parse_feature(body["feature"], rank + (kind != "optional"), depth + 1)
+    text = ("tensor", "string", (), "none", rank)
+    if kind == "translation":
+        varies = body.get("variableLanguagesPerExample")
+        return (
+            dict.fromkeys(("language", "translation"), (*text[:4], rank + 1))
+            if varies
+            else dict.fromkeys(body["languages"], text)
+        )
+    if kind in ("text", "classLabel", "boundingBox"):
+        return (
+            text
+            if kind == "text"
+            else ("tensor", *(("int64", ()) if kind == "classLabel" else ("float32", (4,))), "none", rank)
+        )
+    if kind in ("image", "video"):
+        return "image", body.get("dtype", "uint8"), (), "none", rank + (kind == "video")
+    if kind not in ("tensor", "scalar", "audio"):
+        raise FormatError(f"bale does not know the TFDS feature {name!r:.60}. Open the shards themselves")
+    lengths = body.get("shape", [None] if kind == "audio" else [])
+    lengths = lengths.get("dimensions", []) if isinstance(lengths, dict) else lengths
+    shape = tuple(-1 if length is None else int(length) for length in lengths)
+    return (
+        "audio" if kind == "audio" else "tensor",
+        body.get("dtype", "int64"),
+        shape,
+        body.get("encoding", "none").lower(),
+        rank,
+    )
+
+
+def decode_feature(feature: Feature, example: dict[str, Any], key: str, max_size: int) -> Any:
+    if isinstance(feature, dict):
+        return {
+            name: decode_feature(inner, example, f"{key}/{name}" if key else name, max_size)
+            for name, inner in feature.items()
+        }
+    rank = feature[4]
+    try:
+        flat_key = f"{key}/ragged_flat_values" if rank > 1 else key
+        if not rank and example.get(key) is None and f"{key}/value" not in example:
+            return None
+        values = _values(feature, example, flat_key, max_size)
+        if not rank:
+            [value] = values
+            return value.item() if isinstance(value, np.int64 | np.float64 | np.bool_) else value
+        for level in reversed(range(rank - 1)):
+            bounds = [0, *np.cumsum(example.get(f"{key}/ragged_row_lengths_{level}", [])).astype(np.int64).tolist()]
+            if bounds[-1] != len(values) or bounds != sorted(bounds):
+                raise ValueError("the rows' lengths do not add up")
+            values = [values[start:stop] for start, stop in pairwise(bounds)]
+        return values
+    except BaleError as error:
+        raise error._within(key) from None
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise SchemaError(f"the value does not match features.json ({error})", field=key) from None
+
+
+def _values(feature: Feature, example: dict[str, Any], key: str, max_size: int) -> Any:
+    """The feature's values, one for each step."""
+    kind, dtype, shape, encoding, rank = feature
+    stored = example.get(key, example.get(f"{key}/value"))
+    stored = [] if stored is None else stored
+    if kind == "image":
+        # A float picture is a PNG whose four channels are the bytes of each float.
+        return [Image(data).decode().view("<f4") if dtype == "float32" else Image(data) for data in stored]
+    if kind == "audio" and encoding == "none" and isinstance(stored, list) and stored:
+        return list(map(Audio, stored))
+    steps = (-1,) if rank else (1,)
+    if dtype == "string":
+        texts = np.array([_text_or_bytes(data) for data in stored], object)
+        return texts.reshape(steps + shape).tolist() if stored or not rank else []
+    if encoding == "none":
+        if not len(stored):
+            return np.empty([max(length, 0) for length in steps + shape], dtype_named(dtype))
+        return np.asarray(stored).astype(dtype_named(dtype), copy=False).reshape(steps + shape)
+    shapes = example[f"{key}/shape"].reshape(-1, len(shape)) if f"{key}/shape" in example else [shape] * len(stored)
+    parts = (decompress(data, "zlib", max_size // len(stored)) if encoding == "zlib" else data for data in stored)
+    arrays = [
+        np.frombuffer(bytearray(data), dtype_named(dtype)).reshape(own) for data, own in zip(parts, shapes, strict=True)
+    ]
+    is_fixed = min(shape, default=0) >= 0 and math.prod(shape) > 0
+    return np.array(arrays, dtype_named(dtype)).reshape(len(arrays), *shape) if is_fixed else arrays
+
+
+def _text_or_bytes(data: bytes) -> str | bytes:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data

@@ -1,0 +1,1 @@
+"""bale with other frameworks. Each module needs its extra."""

@@ -1,0 +1,130 @@
+"""Ray Data and Ray Serve. All nodes must see the data at the same paths."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from bale.batch.ragged import Ragged
+from bale.batch.trees import rows_of
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import Dataset
+from bale.errors import BaleError
+from bale.extras import require
+from bale.formats.base import StagedShard
+from bale.message.codec import dumps, loads
+from bale.progress import Progress
+from bale.storage.places import Place, place_of
+from bale.writer.output import Output
+from bale.writer.part import PartWriter
+from bale.writer.target import Target, target_of
+
+__all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "write"]
+
+MEDIA_TYPE = "application/vnd.bale.message"
+
+_data = require("ray.data", "ray", "bale.integrations.ray")
+_block = require("ray.data.block", "ray", "bale.integrations.ray")
+
+
+def _tables(dataset: Dataset) -> Iterator[Any]:
+    for batch, count in dataset._decoded_batches(None, False, Progress()):
+        columns = batch if isinstance(batch, dict) else {"item": batch}
+        nested = {
+            name: rows_of(column, count)
+            for name, column in columns.items()
+            if isinstance(column, dict | tuple | Ragged)
+        }
+        yield _block.BlockAccessor.batch_to_block(columns | nested)
+
+
+class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__()
+        self._dataset = dataset
+
+    def estimate_inmemory_data_size(self) -> int:
+        return sum(shard.source.size for shard in self._dataset._shards.shards)
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
+    ) -> list[Any]:
+        tasks = []
+        for shard in self._dataset._shards.shards:
+            facts = _block.BlockMetadata(
+                num_rows=None, size_bytes=shard.source.size, exec_stats=None, input_files=[shard.source.name]
+            )
+            tasks.append(
+                _data.ReadTask(
+                    partial(_tables, self._dataset._of_shards([shard])._limited(0, per_task_row_limit)), facts
+                )
+            )
+        return tasks
+
+
+def read(source: Any, **options: Any) -> Any:
+    """A Ray Dataset with a task for each shard. `options` are `bale.open`'s. A record that is no dict is `item`."""
+    return _data.read_datasource(_Source(open_dataset(source, **options)))
+
+
+class _Sink(_data.Datasink):  # type: ignore[misc,name-defined]
+    def __init__(self, folder: Place, target: Target) -> None:
+        self._folder, self._target = folder, target
+        self.shards: list[StagedShard] = []
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[StagedShard]]:
+        # A retried task writes under other names, and only the attempt that returns is committed.
+        part = PartWriter.into(self._folder, self._target, f"{ctx.task_idx}x{os.urandom(4).hex()}")
+        try:
+            for block in blocks:
+                for row in _block.BlockAccessor.for_block(block).iter_rows(public_row_format=True):
+                    part.write(row)
+            return ctx.task_idx, part.finish()
+        finally:
+            part.abandon()
+
+    def on_write_complete(self, write_result: Any) -> None:
+        self.shards = [
+            shard for _, shards in sorted(write_result.write_returns, key=lambda pair: pair[0]) for shard in shards
+        ]
+
+
+def write(
+    dataset: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Any = None, **options: Any
+) -> int:
+    """Store a Ray Dataset atomically, and return the number of records. `options` are those of `bale.Writer`."""
+    place = place_of(dest, storage_options)
+    output = Output.begin(place, target_of(place.name, **options), overwrite)
+    try:
+        sink = _Sink(output.staging.folder, output.target)
+        dataset.write_datasink(sink)
+        output.commit(sink.shards)
+    except BaseException:
+        output.abandon()
+        raise
+    return sum(shard.records for shard in sink.shards)
+
+
+async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: Any) -> Any:
+    """The value in the body of a Starlette request. It is never unpickled. `options` are `copy` and `arrays`.
+
+    A bad body raises Starlette's `HTTPException` with status 400, and one over `max_size` bytes with 413.
+    """
+    from starlette.exceptions import HTTPException
+
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_size:
+            raise HTTPException(413, f"the body has more than {max_size} bytes")
+    try:
+        return loads(body, allow_pickle=False, **options)
+    except BaleError as error:
+        raise HTTPException(400, ascii(str(error))[1:-1]) from None
+
+
+def encode_response(value: Any, status_code: int = 200) -> Any:
+    """A Starlette response whose body is a message, which the client reads with `bale.loads`."""
+    from starlette.responses import Response
+
+    return Response(dumps(value), status_code, media_type=MEDIA_TYPE)

@@ -1,0 +1,242 @@
+"""`bale.convert`."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from bale.batch.trees import rows_of, select
+from bale.dataset.opening import infer_schema
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import Dataset
+from bale.errors import BaleError, SchemaError
+from bale.formats.blocks import Block, ByteBlock
+from bale.jobs.parts import Part, write_parts
+from bale.jobs.workers import Runner, in_processes
+from bale.progress import Progress
+from bale.schema.field import Field, schema_to_json
+from bale.storage.places import Place, place_of
+from bale.threads import core_count
+from bale.writer.output import Output, files_under
+from bale.writer.part import PartWriter
+from bale.writer.target import format_to_write, target_of
+
+_READING = (
+    "schema",
+    "fields",
+    "split",
+    "on_damage",
+    "max_record_size",
+    "cache_dir",
+    "cache_size",
+    "layout",
+    "path_column",
+    "delimiter",
+    "block_size",
+)
+_BOTH = ("allow_pickle", "serializers")
+# Starting workers costs more than converting less than this.
+_WORTH_WORKERS = 64 << 20
+
+
+def convert(
+    source: Any,
+    dest: str | os.PathLike[str],
+    *,
+    source_format: str | None = None,
+    rename: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    workers: int | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> int:
+    """Stream `source` into a new dataset, and return the number of records.
+
+    `options` are those of `bale.open` and of `Writer`; `format` is that of `dest`. `rename` maps fields' paths to new
+    ones. Source shards convert in `workers` processes, with the same result for any number.
+    """
+    with Progress(is_shown=progress) as bar:
+        return Conversion(source, dest, source_format, rename, limit, options).run(
+            workers, bar, overwrite=overwrite, resume=resume
+        )
+
+
+@dataclass(frozen=True)
+class _Copier:
+    dataset: Dataset
+    rename: Mapping[str, str]
+    is_raw: bool
+    is_columnar: bool
+
+    def _records(self, block: Block) -> Iterator[Any]:
+        pipeline, schema = self.dataset._pipeline, self.dataset.schema or {}
+        if self.is_raw and isinstance(block, ByteBlock):
+            return block.payloads()
+        if self.is_columnar and (batch := pipeline.batch([block])).keys() == schema.keys():
+            floats = {name: batch[name].astype(np.float64) for name, field in schema.items() if field == Field(float)}
+            return iter(rows_of(batch | floats, len(block)))
+        return block.records(pipeline.finish)
+
+    def __call__(self, writer: PartWriter, skipped: int) -> None:
+        for block in self.dataset._limited(skipped, None)._blocks():
+            before = writer.count
+            try:
+                for record in self._records(block) if len(block) else ():
+                    writer.write(renamed(record, self.rename) if self.rename else record)
+            except BaleError as error:
+                if error.path is None:
+                    error.record = None
+                    block.place(error, writer.count - before)
+                raise
+            if writer.progress:
+                writer.progress.advance(len(block), abs(block.size))
+
+
+def _take_out(record: Any, path: str) -> list[Any]:
+    if not isinstance(record, dict):
+        return []
+    if path in record:
+        return [record.pop(path)]
+    head, _, rest = path.partition("/")
+    found = _take_out(record.get(head), rest) if rest else []
+    if found and not record[head]:
+        del record[head]
+    return found
+
+
+def renamed(record: Any, names: Mapping[str, str]) -> Any:
+    for new, found in [(new, _take_out(record, old)) for old, new in names.items()]:
+        if found and new in record:
+            raise SchemaError("renaming would replace this field", field=new)
+        if found:
+            record[new] = found[0]
+    return record
+
+
+class Conversion:
+    def __init__(
+        self,
+        source: Any,
+        dest: Any,
+        source_format: str | None,
+        rename: Mapping[str, str] | None,
+        limit: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        if limit is not None and limit < 0:
+            raise ValueError("limit cannot be negative")
+        options = {name: value for name, value in options.items() if value is not None}
+        storage_options = options.pop("storage_options", None)
+        reading = {name: options.pop(name) for name in _READING if name in options}
+        reading |= {name: options[name] for name in _BOTH if name in options}
+        source_format = source_format or ("images" if reading.keys() & {"layout", "path_column"} else None)
+        self._dest, self._rename, self._limit = place_of(dest, storage_options), dict(rename or {}), limit
+        format = format_to_write(self._dest.name, options.get("format"), options.get("protocol"))
+        serializers = reading.pop("serializers", None)
+        self._infers = reading.get("schema") == "infer"
+        reading = {name: value for name, value in reading.items() if not (name == "schema" and self._infers)}
+        self.dataset = dataset = open_dataset(
+            source, format=source_format, arrays="stored", storage_options=storage_options, **reading
+        )
+        if serializers and dataset.format == "litdata":
+            self.dataset = dataset = open_dataset(
+                source, arrays="stored", storage_options=storage_options, serializers=serializers, **reading
+            )
+            options = {
+                name: value for name, value in options.items() if name != "serializers" or format is dataset._format
+            }
+        is_same = format is dataset._format
+        is_changed = bool(
+            self._rename
+            or reading.keys() & {"schema", "fields"}
+            or self._infers
+            or dataset._is_typed != format.is_typed
+        )
+        self._is_raw = is_same and format.has_portable_payloads and not is_changed
+        self._infers |= not dataset._is_typed and format.is_typed and "schema" not in reading
+        if is_same and "block_size" not in reading:
+            named = format.options_in_name(self._dest.name)
+            options = {name: value for name, value in dataset._write_hints.items() if name not in named} | options
+        if format.holds_metadata:
+            options.setdefault("metadata", dataset.metadata)
+        elif dataset.metadata and reading.get("layout") is None:
+            warnings.warn(
+                f"{format.name} has no place for the metadata ({', '.join(map(str, dataset.metadata))})", stacklevel=3
+            )
+        self.target = target_of(self._dest.name, raw=self._is_raw, **options)
+        self._job = {
+            "source": [shard.source.identity or shard.source.name for shard in dataset._shards.shards],
+            "rename": self._rename,
+            "limit": limit,
+        }
+        self._job |= {
+            name: reading.get(name) for name in ("fields", "split", "layout", "block_size", "delimiter", "path_column")
+        }
+        _refuse_own_source(dataset, self._dest, storage_options)
+
+    def _prepare(self, progress: Progress) -> Dataset:
+        dataset = self.dataset
+        if self._infers:
+            if dataset._pipe:
+                raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
+            dataset = dataset._with_schema(infer_schema(dataset._limited(0, self._limit), progress))
+        return dataset
+
+    def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> int:
+        if isinstance(workers, int) and workers < 1:
+            raise ValueError("workers must be at least 1")
+        with self.dataset:
+            if not resume:  # Whatever would be refused is refused before the long work.
+                self.target.format.encoder(self.target.options)
+                Output.begin(self._dest, self.target, overwrite).abandon()
+            dataset = self._prepare(progress)
+            shards, schema = dataset._shards.shards, dataset.schema or {}
+            if self._limit is not None or dataset._pipe or dataset._options.damage.skips or len(shards) < 2:
+                views, firsts = [dataset._limited(0, self._limit)], [0]
+            else:
+                views = [dataset._of_shards([shard]) for shard in shards]
+                firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
+            is_flat = bool(schema) and all(
+                isinstance(field, Field) and None not in (field.shape or ())[1:] for field in schema.values()
+            )
+            is_columnar = self._infers and not dataset._is_typed and is_flat
+            parts = [
+                Part(_Copier(view, self._rename, self._is_raw, is_columnar), first)
+                for view, first in zip(views, firsts, strict=False)
+            ]
+            if workers is None and len(parts) > 1 and sum(shard.source.size for shard in shards) > _WORTH_WORKERS:
+                workers = core_count()
+            runner = (
+                workers
+                if callable(workers)
+                else in_processes(workers)
+                if workers and workers > 1 and parts[1:]
+                else None
+            )
+            job = {**self._job, "schema": schema_to_json(schema)}
+            dataset._announce(progress, "converting")
+            self._warn_of_unknown_fields(dataset)
+            return write_parts(
+                self._dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
+            )
+
+    def _warn_of_unknown_fields(self, dataset: Dataset) -> None:
+        paths = [*(dataset._options.fields or ()), *self._rename]
+        if paths and not dataset._pipe and (sample := list(iter(dataset._limited(0, 100)))):
+            for path in paths:
+                if not any(isinstance(record, dict) and select(record, [path]) for record in sample):
+                    warnings.warn(f"none of the first {len(sample)} records has the field {path!r}", stacklevel=4)
+
+
+def _refuse_own_source(dataset: Dataset, dest: Place, storage_options: Any) -> None:
+    written = {(dest.parent / name).canonical for name in files_under(dest)} | {dest.canonical}
+    for shard in dataset._shards.shards:
+        place = place_of(shard.source.name, storage_options)
+        if place.canonical in written or place.parent.canonical in written:
+            raise ValueError(f"{dest} is the source itself. Convert to another name")

@@ -1,0 +1,111 @@
+"""A dataset from independent parts, which may run anywhere, fail, be retried and be resumed.
+
+Each attempt at a part writes shards under names of its own, and lists the finished ones in the part's note. The commit
+takes only what the notes list.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+from bale.errors import BaleError
+from bale.formats.base import StagedShard
+from bale.jobs.workers import Runner
+from bale.progress import Progress
+from bale.storage.places import Place
+from bale.writer.output import Output
+from bale.writer.part import PartWriter
+from bale.writer.target import Target
+
+
+@dataclass(frozen=True)
+class Part:
+    """`write(writer, skipped)` writes the part's records, less the first `skipped`. `first` is its place, if known."""
+
+    write: Callable[[PartWriter, int], None]
+    first: int = 0
+
+
+def _read_note(folder: Place, position: int) -> tuple[list[StagedShard], bool]:
+    try:
+        shards, is_done = json.loads((folder / f"part-{position}").read_bytes())
+    except FileNotFoundError:
+        return [], False
+    return [StagedShard(**shard) for shard in shards], is_done
+
+
+def write_part(
+    part: Part, position: int, folder: Place, target: Target, progress: Progress | None = None
+) -> list[StagedShard]:
+    earlier, is_done = _read_note(folder, position)
+    if is_done:
+        return earlier
+
+    def note(is_done: bool) -> None:
+        (folder / f"part-{position}").write_bytes(
+            json.dumps([list(map(asdict, earlier + writer.shards)), is_done]).encode()
+        )
+
+    skipped = sum(shard.records for shard in earlier)
+    target = replace(target, options=replace(target.options, layout=earlier[-1].layout)) if earlier else target
+    writer = PartWriter.into(folder, target, f"{position}x{os.urandom(4).hex()}")
+    writer.first_record, writer.on_shard, writer.progress = part.first + skipped, partial(note, False), progress
+    try:
+        part.write(writer, skipped)
+        writer.on_shard = None
+        writer.finish()
+    finally:
+        writer.abandon()
+    note(True)
+    return earlier + writer.shards
+
+
+def write_parts(
+    dest: Place,
+    target: Target,
+    parts: list[Part],
+    job: Any,
+    runner: Runner | None,
+    progress: Progress,
+    *,
+    overwrite: bool,
+    resume: bool,
+) -> int:
+    """`job` describes the input and the options in JSON's terms. Resuming needs an equal one."""
+    output = Output.begin(dest, target, overwrite, keeps_parts=resume)
+    staging, job = output.staging, json.loads(json.dumps({**job, "target": target.description()}, default=repr))
+    earlier = staging.read_note("job") if resume else None
+    if earlier is not None and earlier != job:
+        staging.release()
+        changed = ", ".join(key for key in job if job[key] != earlier.get(key))
+        raise ValueError(
+            f"{dest} cannot be resumed, because these have changed: {changed}. Start over without resume=True"
+        )
+    try:
+        if earlier is None:
+            staging.clear()
+            staging.write_note("job", job)
+        results = [_read_note(staging.folder, position) if earlier else ([], False) for position in range(len(parts))]
+        pending = [position for position, (_, is_done) in enumerate(results) if not is_done]
+        tasks: list[Any] = [
+            partial(write_part, parts[position], position, staging.folder, target) for position in pending
+        ]
+        finished: Iterator[Any] = (
+            runner(tasks) if runner else ((index, task(progress)) for index, task in enumerate(tasks))
+        )
+        with contextlib.closing(finished):  # type: ignore[type-var]
+            for index, shards in finished:
+                results[pending[index]] = shards, True
+                progress.advance(sum(shard.records for shard in shards) if runner else 0, 0)
+        staged = [shard for shards, _ in results for shard in shards]
+        output.commit(staged)
+    except BaseException as error:
+        has_parts = any(name.startswith("part-") for name in staging.folder.names())
+        # Bad data would fail again. After anything else, the finished parts are worth keeping.
+        staging.release() if has_parts and not isinstance(error, BaleError) else output.abandon()
+        raise
+    return sum(shard.records for shard in staged)

@@ -1,0 +1,1 @@
+"""Shuffled, resumable batches for training."""

@@ -1,0 +1,178 @@
+"""`Loader`."""
+
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, Literal
+
+import numpy as np
+
+from bale import _core
+from bale.batch.collation import column_of
+from bale.batch.trees import to_tensors
+from bale.dataset.sequence import Dataset
+from bale.errors import add_context
+from bale.loader import order
+from bale.loader.fetching import DirectFetcher, Fetched, WindowFetcher, block_bounds
+from bale.threads import core_count, ordered_map
+
+
+def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        found = distributed.get_rank(), distributed.get_world_size()
+    else:
+        found = os.environ.get("RANK"), int(os.environ.get("WORLD_SIZE") or 1)
+    world_size = found[1] if world_size is None else world_size
+    if rank is None and world_size > 1 and found[0] is None:
+        raise ValueError(f"world_size is {world_size}, but nothing tells the rank. Pass rank=")
+    rank = rank if rank is not None else int(found[0]) if world_size > 1 else 0
+    if not 0 <= rank < world_size:
+        raise ValueError(f"rank {rank} does not lie within a world_size of {world_size}")
+    return rank, world_size
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    """Equal for a copy of the data in another place."""
+    shards, crc = dataset._shards.shards, _core.crc32c(repr(dataset._span[: len(dataset)]).encode())
+    for shard in shards[:: len(shards) // 32 + 1]:
+        size = shard.source.size
+        crc = _core.crc32c(shard.source.read(max(0, size - 4096), size), _core.crc32c(shard.source.peek(4096), crc))
+    return f"{len(dataset)}:{sum(shard.source.size for shard in shards)}:{crc:08x}"
+
+
+class Loader:
+    """Batches for training, in an order that depends only on `seed` and the epoch.
+
+    Each step, the ranks share the next `batch_size * world_size` records of that order. `rank` and `world_size` come
+    from torch.distributed or its environment variables if not given. `threads` read ahead and call
+    `transform(record, rng)`. A loop that is left early goes on from there next time.
+    """
+
+    def __init__(
+        self,
+        ds: Dataset,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        transform: Callable[[Any, np.random.Generator], Any] | None = None,
+        threads: int | None = None,
+        arrays: Literal["numpy", "torch"] = "numpy",
+    ) -> None:
+        if not isinstance(ds, Dataset):
+            raise TypeError(f"a Loader takes what bale.open returns, not {type(ds).__name__}")
+        if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
+            raise ValueError('batch_size must be positive, threads not negative, and arrays "numpy" or "torch"')
+        self._dataset, self._count, self._transform = ds, len(ds), transform
+        self._rank, self._world_size = _place_in_world(rank, world_size)
+        self._step_size, self._drop_last = batch_size * self._world_size, drop_last
+        self._threads = min(core_count(), 16 if transform else 4) if threads is None else threads
+        self._wants_tensors, self._seed = arrays == "torch", operator.index(seed)
+        self._is_sequential = any(shard.is_sequential for shard in ds._shards.shards[:32])
+        self._kind = "none" if not shuffle else "blocks" if self._is_sequential else "global"
+        self._epoch = self._consumed = 0
+        self._is_epoch_chosen = False
+        self._fingerprint: str | None = None
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch, which is the same on every rank."""
+        return len(self._steps(0))
+
+    def _steps(self, consumed: int) -> range:
+        return range(consumed, self._count - (self._step_size - 1 if self._drop_last else 0), self._step_size)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of `epoch`, unless the loader is in it already."""
+        if operator.index(epoch) != self._epoch:
+            self._epoch, self._consumed = int(epoch), 0
+        self._is_epoch_chosen = True
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been handed out so far. JSON can hold it, and it is the same on every rank."""
+        self._fingerprint = self._fingerprint or _fingerprint(self._dataset)
+        state = {"seed": self._seed, "epoch": self._epoch, "consumed": self._consumed}
+        return {**state, "shuffle": self._kind, "version": order.VERSION, "dataset": self._fingerprint}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume exactly, with any batch size and number of ranks."""
+        own = self.state_dict()
+        if own.keys() - state.keys():
+            raise ValueError("this is not the state of a bale.Loader")
+        if state["dataset"] != own["dataset"]:
+            raise ValueError("the state is from another dataset")
+        if state["version"] != order.VERSION:
+            raise ValueError("the state is from a newer shuffle. Upgrade bale")
+        kinds = ("none",) if self._kind == "none" else ("global", "blocks")
+        if state["shuffle"] not in kinds or not 0 <= state["consumed"] <= self._count:
+            raise ValueError(
+                f"the state has the shuffle {state['shuffle']!r} at {state['consumed']}, which does not fit"
+            )
+        self._seed, self._epoch, self._consumed = int(state["seed"]), int(state["epoch"]), int(state["consumed"])
+        self._kind, self._is_epoch_chosen = state["shuffle"], False
+
+    def _share(self, start: int) -> tuple[int, int]:
+        """This rank's positions in the step that begins at `start`."""
+        size = min(self._step_size, self._count - start)
+        if size < self._world_size:
+            return start + self._rank % size, start + self._rank % size + 1
+        each, left_over = divmod(size, self._world_size)
+        first = start + self._rank * each + min(self._rank, left_over)
+        return first, first + each + (self._rank < left_over)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._consumed and not self._steps(self._consumed) and not self._is_epoch_chosen:
+            self._epoch, self._consumed = self._epoch + 1, 0
+        self._is_epoch_chosen = False
+        key, dataset, stop = order.key_of(self._seed, self._epoch), self._dataset, threading.Event()
+        shuffle_key = None if self._kind == "none" else key
+        fetcher: DirectFetcher | WindowFetcher = DirectFetcher(dataset, shuffle_key)
+        if self._kind == "blocks" or (self._kind == "none" and self._is_sequential):
+            fetcher = WindowFetcher(dataset, order.Windows(block_bounds(dataset), shuffle_key))
+
+        def load(start: int) -> tuple[Any, int]:
+            first, last = self._share(start)
+            return self._batch(fetcher.fetch(first, last), first, key, stop), start
+
+        def counted(batches: Iterator[tuple[Any, int]]) -> Iterator[tuple[Any, int]]:
+            for batch, start in batches:
+                self._consumed = min(start + self._step_size, self._count)
+                yield batch, len(range(*self._share(start)))
+
+        try:
+            with closing(ordered_map(load, self._steps(self._consumed), self._threads)) as batches:
+                is_plain = not self._transform and not dataset._maps
+                yield from (
+                    dataset._pipeline.keep_columns(counted(batches))
+                    if is_plain
+                    else (batch for batch, _ in counted(batches))
+                )
+        finally:
+            stop.set()
+        self._epoch, self._consumed = self._epoch + 1, 0
+
+    def _batch(self, fetched: Fetched, first: int, key: int, stop: threading.Event) -> Any:
+        dataset, transform = self._dataset, self._transform
+        if transform is None and not dataset._maps:
+            batch = dataset._pipeline.batch(fetched.blocks, fetched.order)
+        else:
+            records = dataset._pipeline.records(fetched.blocks, fetched.order)
+            for offset, row in enumerate(fetched.rows.tolist()):
+                if stop.is_set():
+                    return None
+                try:
+                    [record] = dataset._mapped([records[offset]])
+                    records[offset] = (
+                        transform(record, np.random.default_rng([key, first + offset])) if transform else record
+                    )
+                except Exception as error:
+                    add_context(error, f"record {row}")
+                    raise
+            batch = column_of(records)
+        return to_tensors(batch) if self._wants_tensors else batch
