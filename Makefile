@@ -8,8 +8,11 @@ CORE := $(shell find src/core -type f)
 PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_SECONDS ?= 180
+PYTHONS ?= $(PYTHON)
 
-.PHONY: demo test lint test-large test-core test-arm interop bench clean
+.PHONY: demo test lint test-large test-core test-sanitized test-arm test-install fuzz interop bench clean
 .NOTPARALLEL:
 
 demo: .venv/.installed
@@ -30,11 +33,32 @@ test-large: .venv/.installed .venv/.test-tools
 test-core: build/core-tests
 	build/core-tests
 
+test-sanitized:
+	mkdir -p build
+	$(CXX) $(CORE_FLAGS) $(SANITIZERS) tests/core/*.cpp $(PARSERS) -o build/core-tests-sanitized
+	build/core-tests-sanitized
+
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
 	mkdir -p build
 	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static tests/core/*.cpp $(PARSERS) -o build/core-tests-arm
 	qemu-aarch64 build/core-tests-arm
+
+test-install: .venv/.build-tools
+	scripts/check-install $(PYTHONS)
+
+# Needs clang and its runtime. Finds go to build/fuzz.
+fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
+	$(BIN)/python fuzz/readers.py --seeds build/fuzz
+	for parser in example message frames pickle litdata; do \
+		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -verbosity=0 \
+			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
+	done
+	$(BIN)/python fuzz/readers.py $(FUZZ_SECONDS)
+
+build/fuzz/parsers: fuzz/parsers.cpp $(CORE)
+	mkdir -p build/fuzz
+	clang++ $(CORE_FLAGS) $(SANITIZERS) -fsanitize=fuzzer $< $(PARSERS) -o $@
 
 interop: $(PEERS:%=interop-%)
 

@@ -13,10 +13,9 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import web_server
 
 
-def download(url: str) -> None:
-    with urllib.request.urlopen(url) as response:
-        while response.read(1 << 20):
-            pass
+def download(url: str, path: Path) -> None:
+    with urllib.request.urlopen(url) as response, open(path, "wb") as file:
+        shutil.copyfileobj(response, file, 1 << 20)
 
 
 def measure(name: str, folder: Path, results: Results) -> None:
@@ -32,8 +31,14 @@ def measure(name: str, folder: Path, results: Results) -> None:
 
     with web_server(folder, delay=0.03) as server:
         url, size = f"{server.url}/{source.name}", workloads.BATCH_SIZE[name]
-        jobs = {"bale": lambda: drain(bale.open(url).batches(size)), "a download": lambda: download(url)}
-        results.ratio("HTTP with 30 ms a request", name, race(jobs), "a download", 0.8)
+        jobs = {"bale": lambda: drain(bale.open(url).batches(size)), "a download": lambda: download(url, dest)}
+        results.ratio(
+            "HTTP with 30 ms a request",
+            name,
+            race(jobs, before=lambda: dest.unlink(missing_ok=True)),
+            "a download",
+            0.8,
+        )
 
 
 if __name__ == "__main__":

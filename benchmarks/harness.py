@@ -27,7 +27,8 @@ def race(
 ) -> dict[str, float]:
     """The best time of each job. They take turns, so that a busy moment hurts all alike.
 
-    A job sits out once it has run twice and for `patience` seconds. Jobs named `peer: setting` count as one peer, at
+    A job sits out once it has run twice and for `patience` seconds, or once for ten.
+    Jobs named `peer: setting` count as one peer, at
     its best setting.
     """
     # Once glibc has seen a large block freed, it reuses memory instead of faulting in fresh pages. All jobs get that.
@@ -35,7 +36,7 @@ def race(
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
-            if len(times[name]) < 2 or sum(times[name]) < patience:
+            if sum(times[name]) < (10 if len(times[name]) < 2 else patience):
                 if before:
                     before()
                 gc.collect()

@@ -1,4 +1,4 @@
-"""A shuffled epoch in torch batches, beside litdata's loader and torchvision's ImageFolder at their best worker counts."""
+"""A shuffled epoch in torch batches, beside litdata and torchvision at their best numbers of workers."""
 
 import io
 from functools import partial

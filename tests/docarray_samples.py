@@ -14,7 +14,7 @@ V1 = [
         "chunks": [{"id": "b", "parent_id": "a", "granularity": 1, "blob": b"\0\1"}],
         "matches": [{"id": "c", "adjacency": 1, "location": [1.0, 2.0]}],
     },
-    {"id": "d", "tensor": np.arange(6, dtype=">i2").reshape(2, 3), "embedding": [1.5, 2.5]},
+    {"id": "d", "tensor": np.arange(6, dtype="i2").reshape(2, 3), "embedding": [1.5, 2.5]},
 ]
 V2 = [
     {

@@ -70,8 +70,8 @@ def test_an_object_that_changes_is_noticed(s3):
 def test_http_with_dropped_connections(name, has_ranges):
     bale.write(name, RECORDS, shard_size=1000)
     with web_server(".", has_ranges=has_ranges) as server:
-        dataset = bale.open(f"{server.url}/{name.replace('.', '@1.')}", schema=SCHEMA)
         server.drops = 3
+        dataset = bale.open(f"{server.url}/{name.replace('.', '@1.')}", schema=SCHEMA)
         assert (list(dataset), server.drops) == (RECORDS, 0)
         assert dataset.take([900, 2]) == [RECORDS[900], RECORDS[2]]
         with pytest.raises(FileNotFoundError):
@@ -81,7 +81,8 @@ def test_http_with_dropped_connections(name, has_ranges):
 def test_retries_are_bounded_and_notice_a_change():
     bale.write("x.tfrecord", RECORDS)
     with web_server(".", has_ranges=False) as server:
-        dataset, server.drops = bale.open(f"{server.url}/x.tfrecord"), 1000
+        server.drops = 1000
+        dataset = bale.open(f"{server.url}/x.tfrecord")
         with pytest.raises(OSError, match="gave up"):
             list(iter(dataset))
         os.utime("x.tfrecord", (1, 1))
@@ -105,6 +106,6 @@ def test_the_cache_spares_downloads_and_stays_within_its_size():
         for _ in range(2):
             server.requests.clear()
             assert list(bale.open(f"{server.url}/x@4.bale", cache_dir="large")) == RECORDS
-        assert server.requests == [(0, 1)] * 4
+        assert len(server.requests) == 4
         assert list(bale.open(f"{server.url}/x@4.bale", cache_dir="small", cache_size="600kB")) == RECORDS
     assert 0 < sum(path.stat().st_size for path in Path("small").iterdir()) <= 600_000

@@ -45,6 +45,18 @@ def test_pictures_decode_as_stored_or_as_asked(format, mode, channels):
         assert_same(image.decode("RGB", size=(3, 5)), np.array(expected.convert("RGB").resize((5, 3), 2)))
 
 
+def test_scaling_gives_pillows_pixels():
+    rng = np.random.default_rng(0)
+    for height, width, new_height, new_width in [
+        (375, 500, 224, 224),
+        (9, 2000, 3, 2),
+        *rng.integers(1, 60, (300, 4)).tolist(),
+    ]:
+        picture = PIL.Image.fromarray(rng.choice(np.uint8([0, 255, 255, 77]), (height, width, 3)))
+        expected = np.array(picture.resize((new_width, new_height), PIL.Image.Resampling.BILINEAR))
+        assert_same(bale.Image.from_pil(picture).decode(size=(new_height, new_width)), expected)
+
+
 def png_of(pixels, colour_type, size=None):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))

@@ -1,6 +1,7 @@
 """Walks over nested records and batches."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,9 @@ def rows_of(batch: Any, count: int) -> list[Any]:
     """The records of a batch: the reverse of `collate`. Single bools, int64s and doubles become Python's."""
     if isinstance(batch, Mapping):
         columns = [rows_of(column, count) for column in batch.values()]
-        return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)] or [{} for _ in range(count)]
+        return list(map(dict, map(zip, repeat(list(batch)), zip(*columns, strict=True)))) or [{} for _ in range(count)]
     if isinstance(batch, tuple):
         return list(zip(*(rows_of(column, count) for column in batch), strict=True)) or [()] * count
     if type(batch) is np.ndarray and batch.ndim == 1 and (batch.dtype.kind in "bUOT" or batch.dtype in ("i8", "f8")):
         return batch.tolist()  # type: ignore[no-any-return]
-    return [list(row) if isinstance(row, Ragged) else row for row in batch]
+    return [list(row) for row in batch] if isinstance(getattr(batch, "values", None), Ragged) else list(batch)

@@ -83,7 +83,10 @@ class Csv(Format):
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if options.raw:
             raise ValueError("the rows of a CSV file have no raw form")
-        tables = [Table(options.scratch.seekable(source), options.extra.get("delimiter")) for source in sources]
+        tables = [
+            Table(options.scratch.seekable(source), options.extra.get("delimiter"), options.max_record_size)
+            for source in sources
+        ]
         columns = _Columns(tables, options)
         return Contents([_Shard(table, options, columns) for table in tables])
 

@@ -177,7 +177,7 @@ def _manifest(source: Source, root: Place, options: ReadOptions, is_confined: bo
         return _contents(
             source.name, iter(rows), _Loader(root, options, column or "file_name", is_confined), options, {}
         )
-    table = Table(source, None)
+    table = Table(source, None, options.max_record_size)
     names = list(next(table.rows(), (0, {}))[1])
     column = column or next((name for name in _PATH_COLUMNS if name in names), None)
     if names and column not in names and not any(name.endswith("_file_name") for name in names):

@@ -24,7 +24,21 @@ _TAGS = {*_BINARY, "$float", "$message"}
 _LONG_INTEGER = re.compile(rb"[-:,\[ ^][0-9]{19}|^[0-9]{19}")
 
 
+def check_nesting(value: Any) -> Any:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if type(item) in (list, dict)]
+        if not containers:
+            return value
+        level = [inner for item in containers for inner in (item.values() if type(item) is dict else item)]
+    raise LimitError(f"the JSON nests more than {MAX_DEPTH} levels deep")
+
+
 def read_line(line: bytes) -> Any:
+    return check_nesting(_parse(line)) if line.count(b"[") + line.count(b"{") > MAX_DEPTH else _parse(line)
+
+
+def _parse(line: bytes) -> Any:
     try:
         if b'"$' not in line and not _LONG_INTEGER.search(line):
             with contextlib.suppress(orjson.JSONDecodeError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
-from bale.errors import CorruptError, FormatError, SchemaError
+from bale.errors import CorruptError, FormatError, LimitError, SchemaError
 from bale.formats.text import text_codec, utf8_window
 from bale.storage.source import Source
 
@@ -28,11 +28,15 @@ _TYPES: dict[str, tuple[Callable[[str], Any], Callable[[str], Any]]] = {
 }
 
 
-def _lines(source: Source) -> Iterator[str]:
+def _lines(source: Source, max_size: int) -> Iterator[str]:
     window, number, rest = utf8_window(source, text_codec(source)), 0, b""
-    while (has_more := window.fill(1)) or rest:
+    while (has_more := window.fill(len(rest) + 1) or len(window) > 0) or rest:
         lines = (rest + window.take(len(window))).splitlines(keepends=True)
         rest = lines.pop() if has_more else b""
+        if len(rest) > max_size:
+            raise LimitError(
+                f"line {number + len(lines) + 1} is longer than max_record_size={max_size}", path=source.name
+            )
         for line in lines:
             number += 1
             if window.breakage and line is lines[-1]:
@@ -63,13 +67,13 @@ def guess_delimiter(lines: list[str]) -> str | None:
 class Table:
     """One file's header and rows."""
 
-    def __init__(self, source: Source, delimiter: str | None) -> None:
-        self.source, self.delimiter = source, delimiter
+    def __init__(self, source: Source, delimiter: str | None, max_size: int) -> None:
+        self.source, self.delimiter, self._max_size = source, delimiter, max_size
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line number and cells. Blank lines, and titles above the header, are passed over."""
         csv.field_size_limit(2**31 - 1)
-        lines = _lines(self.source)
+        lines = _lines(self.source, self._max_size)
         head = list(islice(lines, 50))
         declared = re.fullmatch(r"sep=(.)\n", head[0]) if head else None
         head[:1] = ["\n"] if declared else head[:1]

@@ -20,7 +20,7 @@ from bale.jobs.workers import Runner, in_processes
 from bale.progress import Progress
 from bale.schema.field import Field, schema_to_json
 from bale.storage.places import Place, place_of
-from bale.threads import core_count
+from bale.threads import core_count, ordered_map
 from bale.writer.output import Output, files_under
 from bale.writer.part import PartWriter
 from bale.writer.target import format_to_write, target_of
@@ -84,10 +84,15 @@ class _Copier:
         return block.records(pipeline.finish)
 
     def __call__(self, writer: PartWriter, skipped: int) -> None:
-        for block in self.dataset._limited(skipped, None)._blocks():
+        view = self.dataset._limited(skipped, None)
+        # Another thread reads and decodes while this one encodes and writes.
+        decoded = ordered_map(
+            lambda block: (block, self._records(block)), filter(len, view._blocks()), 0 if view._pipe else 1
+        )
+        for block, records in decoded:
             before = writer.count
             try:
-                for record in self._records(block) if len(block) else ():
+                for record in records:
                     writer.write(renamed(record, self.rename) if self.rename else record)
             except BaleError as error:
                 if error.path is None:

@@ -62,7 +62,7 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool = False,
-        transform: Callable[[Any, np.random.Generator], Any] | None = None,
+        transform: Callable[[Any, "np.random.Generator"], Any] | None = None,
         threads: int | None = None,
         arrays: Literal["numpy", "torch"] = "numpy",
     ) -> None:

@@ -1,5 +1,6 @@
 """One field's values, and columns of them, into the type and shape that its `Field` asks for."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -165,7 +166,8 @@ class Converter:
             if types == {self._field.dtype}:
                 return column
             if types == {bytes}:
-                return list(map(self._object_of, column))
+                with contextlib.suppress(UnicodeError):
+                    return list(map(bytes.decode if self._field.dtype is str else self._object_of, column))
         is_simple = not self._holds_objects and not self._field.encoding and self._default is not None
         if not is_simple or shape is None or None in shape[1:] or 0 in shape:
             return self.collate([self.value(row) for row in column])

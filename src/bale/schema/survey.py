@@ -67,6 +67,13 @@ class FieldSurvey:
             self._add_shape(outer)
 
     def _type_of_bytes(self, values: list[bytes]) -> str:
+        if (
+            self.types <= {"str"}
+            and len(values[0]) < 1000
+            and (joined := b"".join(values)).isascii()
+            and b"\0" not in joined
+        ):
+            return "str"
         for name, fits in (("Image", Image._format_of), ("str", is_text)):
             if self.types <= {name} and all(map(fits, values)):
                 return name

@@ -8,7 +8,7 @@ from typing import Any, Self
 from bale.aliases import Buffer
 from bale.extras import require
 from bale.storage.places import Place
-from bale.storage.remote import RemoteFile, retried
+from bale.storage.remote import HEAD_SIZE, RemoteFile, retried
 from bale.storage.sinks import Sink
 from bale.storage.source import Source, Stream
 from bale.storage.window import PieceStream
@@ -81,7 +81,7 @@ class _Object(RemoteFile):
 
     def _chunks(self, offset: int) -> Iterator[bytes]:
         # Whoever wants only a header should not set off a download.
-        first = min(offset + (1 << 16), self._size)
+        first = min(offset + HEAD_SIZE, self._size)
         if offset < first:
             yield self._head if offset == 0 else self._chunk((offset, first))
         bounds = [(start, min(start + _CHUNK_SIZE, self._size)) for start in range(first, self._size, _CHUNK_SIZE)]

@@ -18,6 +18,7 @@ from bale.threads import Lock, ordered_map
 Result = TypeVar("Result")
 
 ATTEMPTS = 5
+HEAD_SIZE = 64 << 10
 # Fetching a gap of this size costs less than another request.
 _MERGED_GAP = 256 << 10
 _LONGEST_REQUEST = 16 << 20
@@ -54,11 +55,11 @@ class RemoteFile(Source):
         return len(data)
 
     def peek(self, size: int) -> bytes:
-        return self._head[:size] if size <= 1 << 16 else super().peek(size)
+        return self._head[:size] if size <= HEAD_SIZE else super().peek(size)
 
     @cached_property
     def _head(self) -> bytes:
-        return super().peek(1 << 16)
+        return super().peek(HEAD_SIZE)
 
     def read_extents(self, extents: Extents) -> ByteArray:
         requests: list[tuple[int, int, list[list[int]]]] = []
@@ -102,6 +103,7 @@ class CachedFile(Source):
 
     def close(self) -> None:
         self._copy = None
+        self._remote.close()
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         # The cache may drop the copy to make room.

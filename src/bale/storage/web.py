@@ -5,16 +5,20 @@ import http.client
 import os
 import urllib.error
 import urllib.request
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
 from bale.storage.file_objects import Pipe
 from bale.storage.places import Place
-from bale.storage.remote import CachedFile, RemoteFile, retried
+from bale.storage.remote import HEAD_SIZE, CachedFile, RemoteFile, retried
 from bale.storage.scratch import Scratch
 from bale.storage.shard_names import names_whole_set
 from bale.storage.source import Source, Stream
+
+# Responses that wait for their file's first pass. Each holds a connection, so there are few.
+_waiting: "weakref.WeakSet[_WebStream]" = weakref.WeakSet()
 
 
 def _request(url: str, options: Mapping[str, Any], start: int = 0, end: int | None = None) -> Any:
@@ -45,6 +49,23 @@ class WebFile(RemoteFile):
     def __init__(self, url: str, options: Mapping[str, Any], size: int, tag: str | None, has_ranges: bool) -> None:
         self.name, self._url, self._options = url.partition("?")[0], url, options
         self._size, self._tag, self._has_ranges = size, tag, has_ranges
+        self._spare: list[_WebStream] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_spare": []}
+
+    def adopt(self, response: Any, is_kept: bool) -> None:
+        """Take the head from the response that told the size. If it is kept, the first pass needs no request."""
+        stream = _WebStream(self, 0, self._size)
+        stream._response, stream._owner = response, os.getpid()
+        self._head = stream.read(min(self._size, HEAD_SIZE))
+        if is_kept:
+            stream._file = weakref.proxy(self)
+            self._spare.append(stream)
+            _waiting.add(stream)
+
+    def close(self) -> None:
+        self._spare.clear()
 
     @property
     def size(self) -> int:
@@ -61,14 +82,19 @@ class WebFile(RemoteFile):
     def _fetch(self, start: int, end: int) -> bytes:
         if start and not self._has_ranges:
             return self._download.read(start, end).tobytes()
-        stream, data = _WebStream(self, start, end), bytearray(end - start)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[stream.read_into(rest) :]
-        return bytes(data)
+        return _WebStream(self, start, end).read(end - start)
 
     def stream(self, offset: int = 0) -> Stream:
-        return _WebStream(self, offset, self._size)
+        if offset >= len(self._head):
+            return _WebStream(self, offset, self._size)
+        try:
+            stream = self._spare.pop()
+            _waiting.discard(stream)
+            stream._file = self
+        except IndexError:
+            stream = _WebStream(self, len(self._head), self._size)
+        stream.unread = self._head[offset:]
+        return stream
 
 
 class _WebStream:
@@ -78,12 +104,23 @@ class _WebStream:
         self._file, self._offset, self._end = file, offset, end
         self._response: Any = None
         self._owner = 0
+        self.unread = b""
 
     def __del__(self) -> None:
         if self._response is not None:
             self._response.close()
 
+    def read(self, size: int) -> bytes:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self.read_into(rest) :]
+        return bytes(data)
+
     def read_into(self, buffer: memoryview) -> int:
+        if count := min(len(self.unread), len(buffer)):
+            buffer[:count], self.unread = self.unread[:count], self.unread[count:]
+            return count
         return (
             retried(self._file.name, lambda: self._read(buffer[: self._end - self._offset]))
             if self._offset < self._end
@@ -143,11 +180,15 @@ class WebPlace(Place):
         return []
 
     def source(self) -> Source:
-        with retried(self._text.partition("?")[0], lambda: _request(self._text, self._options, 0, 1)) as response:
-            (size, tag), has_ranges = _version_of(response), response.status == 206
+        name, is_kept = self._text.partition("?")[0], not _waiting
+        response = retried(name, lambda: _request(self._text, self._options, 0, None if is_kept else HEAD_SIZE))
+        size, tag = _version_of(response)
         if size is None:
-            return Pipe(_request(self._text, self._options), self._text.partition("?")[0], owns_file=True)
-        return WebFile(self._text, self._options, size, tag, has_ranges)
+            response.close()
+            return Pipe(_request(self._text, self._options), name, owns_file=True)
+        file = WebFile(self._text, self._options, size, tag, response.status == 206)
+        file.adopt(response, is_kept)
+        return file
 
     def create(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError(f"{self}: bale cannot write to a web server")

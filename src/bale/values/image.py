@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Array
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
 from bale.extras import require
@@ -143,10 +144,13 @@ class Image(Media):
             if mode is None and size is None and (exact := self._decode_beyond_pillow(max_pixels)) is not None:
                 return exact
             picture = self._open(max_pixels)
+            picture.decodermaxblock = len(self._data)  # Each further block would take the GIL again.
             if size and picture.format == "JPEG" and picture.height >= 4 * size[0]:
                 # The decoder can shrink almost for free. Twice the size is left for the filter to work on.
                 picture.draft(None, (2 * size[1], 2 * size[0]))
             picture = _converted(picture, mode)
+            if size and picture.mode == "RGB" and picture.height < 100 * picture.width:
+                return _core.resize_rgb(picture.tobytes("raw", "RGBX"), picture.height, picture.width, *size)
             if size and picture.size != (size[1], size[0]):
                 picture = picture.resize((size[1], size[0]), PIL.Image.Resampling.BILINEAR)
             pixels = np.asarray(picture)

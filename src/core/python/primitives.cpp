@@ -5,6 +5,7 @@
 
 #include "crc32c.h"
 #include "python/support.h"
+#include "resize.h"
 #include "varint.h"
 
 namespace bale::python {
@@ -32,6 +33,17 @@ nb::object array_of_list(nb::handle list) {
     else *to++ = PyLong_AsLongLongAndOverflow(item, &overflow);
     if (overflow) return nb::none();
   }
+  return array;
+}
+
+nb::object resized(nb::handle pixels, size_t height, size_t width, size_t new_height, size_t new_width) {
+  const Buffer buffer(pixels);
+  if (!(height && width && new_height && new_width) || (height | width | new_height | new_width) >> 30 ||
+      buffer.bytes().size() != 4 * height * width)
+    throw nb::value_error("the sizes do not match the pixels");
+  nb::object array = new_array(NPY_UINT8, {new_height, new_width, 3});
+  const ReleaseGilFor work(buffer.bytes().size());
+  resize_rgb(buffer.bytes().data(), {height, width}, array_data(array), {new_height, new_width});
   return array;
 }
 
@@ -82,6 +94,7 @@ void bind_primitives(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
   module.def("array_of_ints", array_of_list<int64_t>);
   module.def("array_of_floats", array_of_list<double>);
+  module.def("resize_rgb", resized);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });
   module.attr("CRC_PATH") = crc_paths().back().name;

@@ -17,6 +17,48 @@ std::span<const int64_t> int64s_of(nb::handle object) {
   return {reinterpret_cast<const int64_t*>(array_data(object)), size_t(PyArray_SIZE(array))};
 }
 
+// Where a row's frame is, or an empty extent if its page is None.
+Extent place_of(nb::handle firsts, const nb::list& offsets, int64_t row) {
+  const auto bounds = int64s_of(firsts);
+  const auto position = size_t(std::upper_bound(bounds.begin(), bounds.end(), row) - bounds.begin()) - 1;
+  if (position >= offsets.size() || offsets[position].is_none()) return {};
+  const auto page = int64s_of(offsets[position]);
+  const auto place = size_t(row - bounds[position]);
+  return place + 1 < page.size() ? Extent{uint64_t(page[place]), uint64_t(page[place + 1])} : Extent{};
+}
+
+// Like `RecordDecoder::read` for many rows, without decoding: the frames joined, their payloads, and their places.
+nb::object read_records(int descriptor, nb::handle firsts, nb::list offsets, nb::handle row_array, size_t max_size) {
+  const auto rows = int64s_of(row_array);
+  std::vector<Extent> places, payloads;
+  size_t size = 0;
+  for (const int64_t row : rows) {
+    const Extent place = places.emplace_back(place_of(firsts, offsets, row));
+    if (place.start == place.end || place.end - place.start > max_size) return nb::none();
+    size += place.end - place.start;
+  }
+  const nb::object data = new_array(NPY_UINT8, {size});
+  {
+    const nb::gil_scoped_release released;
+    for (size_t index = 0, at = 0, read_to = 0; index < rows.size(); ++index) {
+      const auto [start, end] = places[index];
+      if (at == read_to) {  // Neighbours are read together.
+        Extent run = places[index];
+        for (size_t next = index + 1; next < rows.size() && places[next].start == run.end; ++next)
+          run.end = places[next].end;
+        if (read_fully(descriptor, array_data(data) + at, run) != ssize_t(run.end - run.start)) break;
+        read_to += run.end - run.start;
+      }
+      const auto frame = balefile::read_frame({array_data(data) + at, end - start}, start);
+      if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(rows[index])) break;
+      payloads.push_back({at + frame->payload.start, at + frame->payload.end});
+      at += end - start;
+    }
+  }
+  if (payloads.size() < rows.size()) return nb::none();
+  return nb::make_tuple(data, extents_to_array(payloads), extents_to_array(places));
+}
+
 class RecordDecoder {
  public:
   RecordDecoder(nb::handle fields, bool makes_tensors, bool allow_pickle)
@@ -30,14 +72,8 @@ class RecordDecoder {
   // Finds, reads, checks and decodes one record. `offsets[i]` is page i, which begins with row `firsts[i]`, or None.
   // Returns `offsets` itself if the page is None or anything is amiss, which the general path then explains.
   nb::object read(int descriptor, nb::handle firsts, nb::list offsets, int64_t row, size_t max_size) const {
-    const auto bounds = int64s_of(firsts);
-    const auto position = size_t(std::upper_bound(bounds.begin(), bounds.end(), row) - bounds.begin()) - 1;
-    if (position >= offsets.size() || offsets[position].is_none()) return offsets;
-    const auto page = int64s_of(offsets[position]);
-    const auto place = size_t(row - bounds[position]);
-    if (place + 1 >= page.size()) return offsets;
-    const auto start = uint64_t(page[place]), end = uint64_t(page[place + 1]);
-    if (end - start > max_size) return offsets;
+    const auto [start, end] = place_of(firsts, offsets, row);
+    if (start == end || end - start > max_size) return offsets;
     const size_t size = end - start;
     alignas(64) uint8_t small[kLargeRecord];
     const nb::object large = size > kLargeRecord ? new_array(NPY_UINT8, {size}) : nb::object();
@@ -129,6 +165,7 @@ class RecordDecoder {
 }  // namespace
 
 void bind_record_decoder(nb::module_& module) {
+  module.def("bale_read_records", read_records);
   nb::class_<RecordDecoder>(module, "RecordDecoder")
       .def(nb::init<nb::handle, bool, bool>(), "fields"_a.none(), "makes_tensors"_a, "allow_pickle"_a)
       .def("record", &RecordDecoder::record)

@@ -163,6 +163,10 @@ class BaleShard(Shard):
 
     def take(self, rows: Int64s) -> list[Block]:
         index = self._built_index()
+        if isinstance(self.source, LocalFile):
+            handle, limit = self.source.handle(), self.options.max_record_size
+            if read := _core.bale_read_records(handle.descriptor, index.bounds, index.offsets, rows, limit):
+                return [ByteBlock(self._decoder, read[0], read[1], self.source.name, rows, read[2][:, 0])]
         located = index.locate(rows)
         # Each record that has a frame to itself is read anew, so that no two share memory.
         is_new = np.append(True, (located[1:, 0] != located[:-1, 0]) | (located[1:, 2] == 0))

@@ -21,6 +21,7 @@ from bale.formats.base import ReadOptions, Shard
 from bale.formats.blocks import Block, ByteBlock, ValueBlock, unchanged
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
+from bale.formats.json_values import check_nesting
 from bale.formats.scanned import ScannedShard
 from bale.storage.source import Source
 from bale.storage.window import Window
@@ -140,7 +141,7 @@ class WholeShard(Shard):
         if first != b"[":
             return well_formed(v2.read_columns, data.tobytes(), self.options.arrays == "stored")
         try:
-            return well_formed(json.loads, data.tobytes())
+            return check_nesting(well_formed(json.loads, data.tobytes()))
         except RecursionError:
             raise LimitError("the JSON nests too deeply") from None
 

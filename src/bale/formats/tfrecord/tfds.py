@@ -127,7 +127,10 @@ def discover(directory: Place, options: ReadOptions) -> Contents | None:
                 shards.append(_Portion(TFRecordShard(options.source_at(folder / file), options, decoder), own, length))
     labels = sorted(file for file in present if file.endswith(".labels.txt"))
     classes = {
-        file.removesuffix(".labels.txt").replace("-", "/"): (folder / file).read_bytes().decode().splitlines()
+        file.removesuffix(".labels.txt").replace("-", "/"): (folder / file)
+        .read_bytes()
+        .decode(errors="surrogateescape")
+        .splitlines()
         for file in labels
     }
     return Contents(

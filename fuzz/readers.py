@@ -1,0 +1,136 @@
+"""Changes good files, messages and pickles at random. Reading them may raise nothing but a BaleError.
+
+Usage: readers.py SECONDS, or readers.py --seeds FOLDER to write libFuzzer's first inputs.
+"""
+
+import contextlib
+import io
+import itertools
+import pickle
+import random
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+import bale
+from bale.unpickle.standard import read_pickle
+
+GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
+RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
+
+
+def written(records: list, format: str, **options: object) -> bytes:
+    file = io.BytesIO()
+    bale.write(file, records, format=format, **options)
+    return file.getvalue()
+
+
+def seeds() -> dict[str, list[bytes]]:
+    files = [path.read_bytes() for path in sorted(GOLDEN.glob("*/*.*")) if path.is_file()]
+    return {
+        "example": [
+            payload for path in sorted(GOLDEN.glob("tfrecord/*.tfrecord")) for payload in bale.open(path, raw=True)
+        ],
+        "message": [
+            bale.dumps(RECORD),
+            *bale.open(io.BytesIO(written([RECORD], "bale")), raw=True),
+            bale.dumps(list(bale.open(GOLDEN / "bale/version-1-none.bale")[7:])),
+        ],
+        "pickle": [pickle.dumps(RECORD, protocol) for protocol in range(6)],
+        "file": [
+            *(data for data in files if len(data) < 20_000),
+            written([RECORD], "jsonl"),
+            written([RECORD], "parquet"),
+            b"a,b\n1,x\n2,y\n",
+        ],
+        "frames": [written([RECORD], "bale")[16:], written([RECORD], "tfrecord")],
+        "litdata": [b"\2\1\0\0\0\2\0\0\0abc"],
+    }
+
+
+def changed(data: bytes, chance: random.Random) -> bytes:
+    for _ in range(chance.choice([1, 1, 2, 5])):
+        at, other = chance.randrange(len(data) + 1), chance.randrange(len(data) + 1)
+        new = chance.choice(
+            [chance.randbytes(1), chance.randbytes(1), b"\xff" * 4, b"\0", b"", data[other : other + 9]]
+        )
+        data = data[:at] + new + data[at + chance.choice([len(new), len(new), 0, 1]) :]
+    return data
+
+
+def read_dataset(make: Callable[[], object], **options: object) -> None:
+    for on_damage in ("raise", "skip"):
+        for read in (
+            lambda dataset: [*iter(dataset)],
+            lambda dataset: [*dataset.batches(3)],
+            lambda dataset: dataset.take(range(len(dataset))[-2:]),
+        ):
+            with contextlib.suppress(bale.BaleError):
+                read(bale.open(make(), on_damage=on_damage, max_record_size=1 << 24, **options))
+
+
+def read_folder(chance: random.Random) -> bytes:
+    source = chance.choice([*sorted((GOLDEN / "litdata").iterdir()), GOLDEN / "tfds/robot/1.0.0"])
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = shutil.copytree(source, Path(scratch, "copy"))
+        file = chance.choice(sorted(folder.iterdir()))
+        file.write_bytes(data := changed(file.read_bytes(), chance))
+        read_dataset(lambda: folder, **{"split": "all"} if "tfds" in source.parts else {})
+    return data
+
+
+def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
+    """The same number always makes the same attempt."""
+    chance = random.Random(number)
+    kind = chance.choice(["example", "message", "message", "pickle", "file", "file", "file", "file", "folder"])
+    if kind == "folder":
+        read_folder(chance)
+        return
+    good = chance.choice(inputs[kind])
+    data = changed(good, chance)
+    if kind == "pickle":
+        with contextlib.suppress(bale.BaleError):
+            read_pickle(data)
+        return
+    if kind != "file":  # Framed anew, so that the checksums are right.
+        data = written([good, data, data], "tfrecord" if kind == "example" else "bale", raw=True)
+    read_dataset(lambda: io.BytesIO(data))
+
+
+def failures(numbers: Iterator[int]) -> Iterator[str]:
+    inputs, seen = seeds(), set()
+    for number in numbers:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                attempt(number, inputs)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            if (place.filename, place.lineno) not in seen:
+                seen.add((place.filename, place.lineno))
+                yield f"attempt {number}: {place.filename}:{place.lineno}: {error!r:.200}"
+
+
+def main() -> None:
+    if sys.argv[1] == "--seeds":
+        for name, inputs in seeds().items():
+            Path(sys.argv[2], name).mkdir(parents=True, exist_ok=True)
+            for number, data in enumerate(inputs):
+                Path(sys.argv[2], name, str(number)).write_bytes(data)
+        return
+    deadline, first = time.monotonic() + float(sys.argv[1]), random.randrange(10**9)
+    found = [
+        print(failure, flush=True)
+        for failure in failures(itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first)))
+    ]
+    sys.exit(bool(found))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""Hostile and huge input, in a process whose memory and time are capped."""
+
+import gzip
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import run_python
+
+import bale
+from bale.compression.codecs import compress
+from bale.docarray import to_bytes
+
+CAPPED = """
+import os, resource, sys
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+resource.setrlimit(resource.RLIMIT_DATA, (1 << 29, 1 << 29))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+import bale
+try:
+    for record in bale.open(sys.argv[1], max_record_size=1 << 24):
+        record.decode()
+except bale.LimitError:
+    print("refused")
+"""
+
+
+def endless(head, filler):
+    return gzip.compress(head) + gzip.compress(filler * (1 << 24)) * 100
+
+
+def huge_frame():
+    length = (2**30).to_bytes(8, "little")
+    return endless(length + bale._core.tfrecord_masked_crc(length).to_bytes(4, "little"), b"\0")
+
+
+def packed_document():
+    payload = compress(bytes(1 << 28), "zstd")
+    return to_bytes([{}], "protobuf")[:9] + len(payload).to_bytes(4) + payload
+
+
+HOSTILE = {
+    "record.tfrecord": huge_frame,
+    "line.jsonl": lambda: endless(b'{"a": "', b"x"),
+    "cell.csv": lambda: endless(b"a,b\n1,", b"x"),
+    "whole.pickle-array": lambda: endless(b"\x80\x04docarray", b"\0"),
+    "packed.protobuf": packed_document,
+    "deep.jsonl": lambda: b"[" * 200 + b"]" * 200,
+    "deeper.jsonl": lambda: b"[" * 200_000 + b"]" * 200_000,
+    "deep.pickle-array": lambda: b"\x80\x04cdocarray\nDocumentArray\n(N" + b"\x85" * 200_000 + b"tR.",
+    "pixels.jsonl": lambda: b'{"$image": "R0lGODlh/////wAAACwAAAAAAQABAAACAkQBADs="}',
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_each_limit_is_reached_before_memory_runs_out(name):
+    Path(name).write_bytes(HOSTILE[name]())
+    assert run_python(CAPPED, name).stdout == "refused\n"
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "bale.verify(paths)",
+        "list(bale.open(paths, fields=[]).batches(999))",
+        "bale.convert(paths, 'y.jsonl', workers=2)",
+    ],
+)
+def test_ctrl_c_stops_a_long_call(work):
+    bale.write("x.bale", ({"id": i} for i in range(300_000)))
+    signal_later = "threading.Timer(1, print, [], dict(flush=True)).start()"
+    code = f"import bale, threading; paths = ['x.bale'] * 20_000; {signal_later}; {work}"
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["x.tfrecord", "x.bale", "x.litdata"])
+def test_ten_thousand_shards_with_256_handles(name):
+    code = f"""
+        import resource, bale
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        bale.write({name!r}, ({{"id": i}} for i in range(20_000)), shard_size=2)
+        batches = bale.Loader(bale.open({name!r}, schema={{"id": int}}), 500, shuffle=True)
+        print(sorted(i for batch in batches for i in batch["id"]) == list(range(20_000)), bale.verify({name!r}).records)
+    """
+    assert run_python(code).stdout == "True 20000\n"
