@@ -1,4 +1,4 @@
-"""Write a sharded TFRecord dataset, read it back in batches, and inspect it from the command line."""
+"""Write a sharded TFRecord dataset, read it back in batches, and inspect and convert it from the command line."""
 
 import subprocess
 import sys
@@ -25,6 +25,6 @@ with tempfile.TemporaryDirectory() as folder:
         f"Read them into NumPy batches, checksums verified, at {count / (time.perf_counter() - start):,.0f} a second."
     )
 
-    for command in (["info", "--count", "label"], ["show", "--limit", "1"], ["verify"]):
+    for command in (["info", "--count", "label"], ["show", "--limit", "1"], ["verify"], ["convert", "train.bale"]):
         print(f"\n$ bale {command[0]} {' '.join([path.name, *command[1:]])}", flush=True)
-        subprocess.run([sys.executable, "-m", "bale", *command, path.name], cwd=folder, check=True)
+        subprocess.run([sys.executable, "-m", "bale", command[0], path.name, *command[1:]], cwd=folder, check=True)

@@ -1,4 +1,5 @@
-// Antialiased bilinear scaling of 8-bit colour pictures. It gives Pillow's pixels, several times faster.
+// Antialiased bilinear scaling of 8-bit colour pictures. It gives the pixels of Pillow's horizontal pass
+// followed by its vertical one, faster.
 #pragma once
 
 #include "bytes.h"

@@ -120,6 +120,12 @@ def test_what_follows_a_stream():
         assert_same(list(bale.open("b.protobuf")), V1)
 
 
+@pytest.mark.parametrize("name", GOLDEN_FILES)
+def test_a_repaired_copy_stays_in_its_generation(name):
+    bale.repair(GOLDEN / "docarray" / name, "copy.protobuf")
+    assert_same(list(bale.open("copy.protobuf")), GOLDEN_FILES[name])
+
+
 def test_progress_shows_records_and_bytes(capsys):
     from_bytes(to_bytes(V1, "protobuf", progress=True), progress=True)
     shown = capsys.readouterr().err

@@ -55,6 +55,11 @@ def test_delimiters_and_titles(text):
     assert_same(list(bale.open("x.csv")), [{"a": 1, "b": 2.5}])
 
 
+def test_a_space_after_each_comma():
+    Path("x.csv").write_text('a, b\n1, "x, y"\n')
+    assert list(bale.open("x.csv")) == [{"a": 1, "b": "x, y"}]
+
+
 def test_a_type_that_changes_late_and_a_schema():
     Path("x.csv").write_text("a,b\n" + "1,2\n" * 50_000 + "x,3\n")
     assert_same(
@@ -66,6 +71,7 @@ def test_a_type_that_changes_late_and_a_schema():
     ("name", "data", "message"),
     [
         ("x.csv", b"a,b\n1,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
+        ("x.csv", b"Who,,What\na,b,c\n1,2,3\n", "no name for column 2"),
         ("x.csv", b"a,a\n1,2\n", "'a' twice"),
         ("x.csv", b"a,b\n1,caf\xe9\n", "line 2 is not UTF-8"),
         ("x.csv", b'a,b\n1,"open\n', "line 2 is not valid"),

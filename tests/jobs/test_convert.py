@@ -101,10 +101,13 @@ def test_build_names_the_failing_input_and_resumes(workers):
 
     with pytest.raises(ValueError, match=r"input 4 \('e'\): bad file"):
         bale.build("x.bale", make, "abcdef", workers, shard_size=5)
-    Path("seen-a").rename("fixed")
+    for path in list(Path().glob("seen-*")):
+        path.rename("fixed")
     assert bale.build("x.bale", make, "abcdef", workers, resume=True, shard_size=5) == 12
     assert [record["name"] for record in bale.open("x.bale")] == list("aabbccddeeff")
-    assert (Path("seen-a").exists(), len(list(Path().glob("x-*")))) == (False, 3)
+    # The other worker may have been in the middle of one input.
+    assert len(list(Path().glob("seen-[abcd]"))) < workers
+    assert len(list(Path().glob("x-*"))) == 3
 
 
 def put_pictures(*paths):

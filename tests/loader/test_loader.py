@@ -10,7 +10,7 @@ import grain
 import numpy as np
 import pytest
 import torch
-from support import GOLDEN
+from support import GOLDEN, run_python
 
 import bale
 
@@ -121,6 +121,16 @@ def test_torchs_data_loader(context):
         dataset_of("x.tfrecord.gz"), 16, shuffle=True, num_workers=2, multiprocessing_context=context
     )
     assert sorted(torch.cat([batch["granularity"] for batch in loader]).tolist()) == list(range(1, 104))
+
+
+def test_threads_may_be_the_first_to_import_torch():
+    dataset_of()
+    assert (
+        run_python(
+            "import bale; print(len(list(bale.Loader(bale.open('x.bale'), 9, arrays='torch', threads=4))))"
+        ).stdout
+        == "12\n"
+    )
 
 
 def test_grain():

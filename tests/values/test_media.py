@@ -53,7 +53,8 @@ def test_scaling_gives_pillows_pixels():
         *rng.integers(1, 60, (300, 4)).tolist(),
     ]:
         picture = PIL.Image.fromarray(rng.choice(np.uint8([0, 255, 255, 77]), (height, width, 3)))
-        expected = np.array(picture.resize((new_width, new_height), PIL.Image.Resampling.BILINEAR))
+        # Pillow chooses the order of its two passes, which can move a value by 1.
+        expected = np.array(picture.resize((new_width, height), 2).resize((new_width, new_height), 2))
         assert_same(bale.Image.from_pil(picture).decode(size=(new_height, new_width)), expected)
 
 

@@ -24,7 +24,7 @@ main { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax
 section { border: 1px solid #8886; border-radius: .5rem; padding: 1rem }
 dl { display: grid; gap: .3rem 1rem; grid-template-columns: fit-content(40%) 1fr; margin: 0 }
 dt { opacity: .7 } dd { margin: 0; font: 13px/1.6 ui-monospace, monospace } dt, dd { overflow-wrap: anywhere }
-img { max-width: 100%; margin: 0 .25rem .25rem 0; vertical-align: top }
+img { max-width: 100%; min-width: 48px; image-rendering: pixelated; margin: 0 .25rem .25rem 0; vertical-align: top }
 </style>
 """
 

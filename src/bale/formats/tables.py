@@ -78,7 +78,14 @@ class Table:
         declared = re.fullmatch(r"sep=(.)\n", head[0]) if head else None
         head[:1] = ["\n"] if declared else head[:1]
         self.delimiter = self.delimiter or (declared[1] if declared else guess_delimiter(head) or ",")
-        reader, names = csv.reader(chain(head, lines), delimiter=self.delimiter, strict=True), None
+        separated = next((line for line in head if self.delimiter in line), "")
+        is_spaced = bool(separated) and all(
+            cell.startswith(" ") for cell in separated.rstrip().split(self.delimiter)[1:] if cell
+        )
+        reader, names = (
+            csv.reader(chain(head, lines), delimiter=self.delimiter, strict=True, skipinitialspace=is_spaced),
+            None,
+        )
         try:
             widths = Counter(len(row) for row in csv.reader(head, delimiter=self.delimiter) if any(row))
             width = max(widths, key=lambda width: (widths[width], width), default=1)
@@ -108,6 +115,10 @@ class Table:
         names = [cell.strip() for cell in header]
         while names and not names[-1]:
             names.pop()
+        # pandas leaves only the first name empty. A gap elsewhere is the mark of a header of two rows.
+        if "" in names[1:]:
+            cause = f"the header in line {line} has no name for column {names.index('', 1) + 1}. Keep one row of names"
+            raise FormatError(cause, path=self.source.name)
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise FormatError(f"the header in line {line} has the name {repeated[0]!r} twice", path=self.source.name)
         return [*names, *[None] * (len(header) - len(names))]

@@ -1,5 +1,6 @@
 """torch tensors to and from NumPy arrays. torch is imported only to make a tensor."""
 
+import functools
 import sys
 from typing import Any
 
@@ -44,9 +45,15 @@ def tensor_to_array(tensor: Any) -> Array:
         raise SchemaError(f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} has no array form") from error
 
 
+@functools.cache
+def _torch() -> Any:
+    # Not from sys.modules, where it stands while another thread is still importing it.
+    return require("torch", "torch", 'arrays="torch"')
+
+
 def array_to_tensor(array: Array) -> Any:
     """A tensor that shares the array's memory where torch allows it. Dtypes that torch lacks stay NumPy."""
-    torch = sys.modules.get("torch") or require("torch", "torch", 'arrays="torch"')
+    torch = _torch()
     dtype = array.dtype
     is_extended = dtype.isbuiltin == 2 and dtype.name in EXTENDED_DTYPES
     if not is_extended and (dtype.isbuiltin == 2 or dtype.char not in "?bBhHiIlLqQefdFD"):

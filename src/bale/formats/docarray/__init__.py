@@ -74,6 +74,23 @@ def _is_base64(probe: Probe) -> bool:
     return not is_stream_header(probe.start) and _BASE64.fullmatch(probe.head) is not None
 
 
+def _is_version_2(shard: Shard) -> bool:
+    """Copies must stay in their generation, since v1 would move a v2 document's fields into tags."""
+    content = Probe(shard.source).content
+    if isinstance(shard, StreamShard) and content[:1] == b"\2":
+        return True
+    first = (
+        content[13 : 13 + int.from_bytes(content[9:13])] if isinstance(shard, StreamShard) else _first_field(content)
+    )
+    # The first document may be longer than what was read, so only its start is looked at.
+    return (
+        (_first_field(first or b"") or b"").startswith(b"\x0a")
+        or content[:1] == b"["
+        or b"fields_set__" in content
+        or b"unpickle_doc" in content
+    )
+
+
 def _settings(options: WriteOptions) -> tuple[str, int]:
     version = options.extra.get("version") or 1
     protocol = options.extra.get("protocol") or ("pickle-array" if version == 1 else "protobuf-array")
@@ -183,11 +200,7 @@ class DocArray(Format):
             raise ValueError(f"protocol is one of {', '.join(PROTOCOLS)}, and version is 1 or 2")
         decoder = RawDecoder() if options.raw else DocumentDecoder(options)
         shards = [self._shard(source, options, decoder) for source in sources]
-        hints = {}
-        if isinstance(shards[0], StreamShard) and not sources[0].is_pipe:
-            head = shards[0].source.peek(1)
-            hints = {"version": 2, "protocol": "protobuf"} if head == b"\2" else {}
-        return Contents(shards, write_hints=hints)
+        return Contents(shards, write_hints={"version": 2} if _is_version_2(shards[0]) else {})
 
     def _shard(self, source: Source, options: ReadOptions, decoder: Any) -> Shard:
         probe = Probe(source)
