@@ -20,7 +20,8 @@ from bale.errors import (
 )
 from bale.jobs.building import build
 from bale.jobs.conversion import convert
-from bale.jobs.integrity import Report, repair, verify
+from bale.jobs.repairing import repair
+from bale.jobs.verifying import Report, verify
 from bale.loader.training import Loader
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.schema.field import Field

@@ -8,8 +8,8 @@ from bale.cli import arguments as common
 from bale.cli.rendering import jsonable, shape_text, summary
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
 from bale.dataset.sequence import Dataset
-from bale.jobs.integrity import open_tolerantly
 from bale.jobs.summary import Summary, summarize
+from bale.jobs.verifying import open_tolerantly
 from bale.schema.field import schema_to_json
 from bale.schema.survey import is_text
 from bale.sizes import describe_size

@@ -7,7 +7,7 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
-from bale.jobs.integrity import mend
+from bale.jobs.repairing import mend
 
 
 def repair(

@@ -3,7 +3,7 @@
 import dataclasses
 
 from bale.cli.terminal import CLEAN, DAMAGED, counted, emit, emit_json, remark
-from bale.jobs.integrity import Report
+from bale.jobs.verifying import Report
 
 
 def print_report(report: Report, outcome: str, as_json: bool) -> int:

@@ -9,7 +9,7 @@ from bale.cli.page import page_of
 from bale.cli.rendering import fields_in, jsonable, summary
 from bale.cli.terminal import emit, emit_json, emit_table, remark_on
 from bale.dataset.opening import infer_schema
-from bale.jobs.integrity import open_tolerantly
+from bale.jobs.verifying import open_tolerantly
 from bale.progress import Progress
 from bale.storage.places import Place, place_of
 

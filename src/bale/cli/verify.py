@@ -3,7 +3,7 @@
 from bale.cli import arguments as common
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
-from bale.jobs.integrity import check
+from bale.jobs.verifying import check
 
 
 def verify(

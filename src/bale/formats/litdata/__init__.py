@@ -9,10 +9,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from bale import _core
-from bale.compression.codecs import compress
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.base import (
@@ -27,6 +23,7 @@ from bale.formats.base import (
     WriteOptions,
 )
 from bale.formats.blocks import Decoder, RawDecoder
+from bale.formats.litdata.chunk_writer import ChunkWriter
 from bale.formats.litdata.chunks import Chunk, ChunkEntry
 from bale.formats.litdata.decoding import SampleDecoder, TokenDecoder
 from bale.formats.litdata.encoding import SampleEncoder, TokenEncoder
@@ -38,38 +35,6 @@ from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
-
-
-class _ChunkWriter(ShardWriter):
-    """The offsets come first, so the items wait in memory."""
-
-    def __init__(self, sink: Sink, codec: str | None) -> None:
-        super().__init__(sink)
-        self._codec = codec
-        self._items: list[bytes] = []
-        self._facts: dict[str, Any] = {}
-
-    def extend(self, payloads: list[bytes]) -> None:
-        self._items += payloads
-
-    def finish(self) -> None:
-        offsets = np.cumsum([4 * (len(self._items) + 2), *map(len, self._items)])
-        if offsets[-1] >= 2**32:
-            raise ValueError("a LitData chunk must stay under 4 GiB. Choose a smaller shard_size")
-        parts, crc = [np.append(len(self._items), offsets).astype("<u4").tobytes(), *self._items], 0
-        if self._codec:
-            runs: Any = [compress(b"".join(parts), "zstd", int(self._codec.partition(":")[2] or 4))]
-        else:
-            step = max(1, (256 << 10) * len(parts) // int(offsets[-1]))
-            runs = (b"".join(parts[at : at + step]) for at in range(0, len(parts), step))
-        for run in runs:
-            crc = _core.crc32c(run, crc)
-            self.sink.write(run)
-        self._facts = {"size": int(offsets[-1]), "item_bytes": int(offsets[-1] - offsets[0]), "crc": crc}
-        self.sink.close()
-
-    def facts(self) -> dict[str, Any]:
-        return self._facts
 
 
 class LitData(Format):
@@ -138,7 +103,7 @@ class LitData(Format):
         return TokenEncoder(options) if options.extra.get("tokens") else SampleEncoder(options)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        return _ChunkWriter(sink, options.compression)
+        return ChunkWriter(sink, options.compression)
 
     def unify(self, layouts: list[Any]) -> Any:
         return functools.reduce(unify, layouts, None)

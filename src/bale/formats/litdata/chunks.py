@@ -19,7 +19,6 @@ from bale.compression.codecs import decompress
 from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
-from bale.extras import require
 from bale.formats.base import ReadOptions, Shard
 from bale.formats.blocks import (
     Block,
@@ -32,6 +31,7 @@ from bale.formats.blocks import (
     skipping,
     unchanged,
 )
+from bale.formats.litdata.arrow_rows import arrow_records
 from bale.storage.file_objects import SourceFile
 from bale.storage.local import LocalFile
 from bale.storage.scratch import Copy
@@ -168,15 +168,9 @@ class Chunk(Shard):
             size = int(offsets[done + 1]) - window.offset
             if not window.may_hold(size) or not window.fill(size):
                 self._fail(window.breakage or "the chunk is cut off", done, window.offset)
-            stop = (
-                int(
-                    offsets.searchsorted(
-                        window.offset + min(len(window), max(size, min(CHUNK_SIZE * 2, self.options.max_record_size))),
-                        "right",
-                    )
-                )
-                - 1
-            )
+            # No further than the limit, so that a record beyond it is the first of its block, and is checked.
+            reach = max(size, min(2 * CHUNK_SIZE, self.options.max_record_size))
+            stop = int(offsets.searchsorted(window.offset + min(len(window), reach), "right")) - 1
             bounds = offsets[done : stop + 1] - window.offset
             block = self._block(
                 window.data, np.stack([bounds[:-1], bounds[1:]], 1), np.arange(done, stop), offsets[done:stop]
@@ -266,26 +260,9 @@ class Chunk(Shard):
         return ByteBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.source.name, rows, None)
 
     def _take_from_arrow(self, store: Source, start: int, rows: Int64s) -> Block:
-        arrow = require("pyarrow", "arrow", "Reading LitData's Arrow chunks")
         if self.options.raw:
             raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
-        records, first = [], 0
-        try:
-            file = arrow.ipc.open_file(SourceFile(store, start, store.size - 12))
-            # All batches but the last have the same number of rows.
-            step = file.get_batch(0).num_rows
-            if (file.num_record_batches - 1) * step + file.get_batch(
-                file.num_record_batches - 1
-            ).num_rows != self._total:
-                raise ValueError("they are not as many as the index says")
-            for position in np.unique(rows // step).tolist():
-                batch, first = file.get_batch(position), position * step
-                batch.validate(full=True)
-                wanted = rows[rows // step == position] - first
-                is_whole = len(wanted) == len(batch) and np.array_equal(wanted, np.arange(len(batch)))
-                records += (batch if is_whole else batch.take(wanted)).to_pylist()
-        except (arrow.ArrowException, ValueError, OSError, ZeroDivisionError) as error:
-            self._fail(f"the chunk's Arrow rows cannot be read: {error}", first)
+        records = arrow_records(SourceFile(store, start, store.size - 12), self.source.name, rows, self._total)
         return ValueBlock(records, unchanged, self.source.name, rows, store.size * len(rows) // self._total)
 
     def record(self, row: int, finish: Finish) -> Any:

@@ -41,7 +41,7 @@ class Parquet(Format):
         return probe.start.startswith(b"PAR1")
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
-        from bale.formats.parquet.files import ParquetShard
+        from bale.formats.parquet.shard import ParquetShard
 
         if options.raw:
             raise ValueError("Parquet holds columns, so its records have no raw bytes")
@@ -54,7 +54,7 @@ class Parquet(Format):
         return _Encoder(options)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        from bale.formats.parquet.files import ParquetWriter
+        from bale.formats.parquet.writer import ParquetWriter
 
         return ParquetWriter(sink, options)
 

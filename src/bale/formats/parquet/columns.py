@@ -15,6 +15,10 @@ from bale.values.recordings import Audio, Video
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
 pa = require("pyarrow", "arrow", "Parquet")
+parquet = require("pyarrow.parquet", "arrow", "Parquet")
+
+# Parquet cannot count rows that have no columns.
+PLACEHOLDER = "__bale_empty__"
 require("pyarrow.compute", "arrow", "Parquet")
 
 _SIMPLE = {

@@ -1,18 +1,13 @@
-"""`verify` and `repair`."""
+"""`bale.repair`."""
 
 import collections
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from bale.damage import Damage, DamageLog
-from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset
 from bale.formats.base import StagedShard
-from bale.formats.blocks import Block, ByteBlock
-from bale.jobs.workers import Runner
+from bale.formats.blocks import ByteBlock
+from bale.jobs.verifying import Report, check, good_blocks, open_tolerantly
 from bale.progress import Progress
 from bale.registry import format_by_suffix, format_named
 from bale.storage.places import Place, place_of
@@ -24,27 +19,6 @@ from bale.writer.target import target_of
 from bale.writer.writing import Writer
 
 
-@dataclass
-class Report:
-    """`records` counts the good records. `unverified` counts those among them that were found by scanning past damage,
-    in a format that cannot tell them from look-alikes inside a lost record.
-    """
-
-    records: int = 0
-    damage: list[Damage] = field(default_factory=list)
-    unverified: int = 0
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not self.damage
-
-
-def verify(source: Any, **options: Any) -> Report:
-    """Read all of a dataset and report its damage. `options` are those of `bale.open`."""
-    return check(source, options, Progress())
-
-
 def repair(
     source: Any, dest: Any = None, *, format: str | None = None, overwrite: bool = False, **options: Any
 ) -> Report:
@@ -54,47 +28,6 @@ def repair(
     `format` is that of `source`. `options` are `max_record_size` and those of `Writer`.
     """
     return mend(source, dest, {"format": format, "overwrite": overwrite, **options}, Progress())
-
-
-def open_tolerantly(source: Any, **options: Any) -> Dataset:
-    """A dataset that skips damage without warnings, for callers that report it themselves."""
-    return open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)})
-
-
-def _good_blocks(dataset: Dataset, report: Report, progress: Progress, label: str) -> Iterator[Block]:
-    for block in dataset._tracked_blocks(progress, label):
-        report.records += len(block)
-        report.unverified += 0 if block.is_verified else len(block)
-        yield block
-    report.damage = dataset.damage
-    if not dataset._format.has_checksums:
-        report.notes.append(f"{dataset.format} has no checksums, so a changed value inside a record goes unnoticed")
-
-
-def _checked(dataset: Dataset, progress: Progress) -> Report:
-    report = Report()
-    collections.deque(_good_blocks(dataset, report, progress, "verifying"), maxlen=0)
-    return report
-
-
-def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runner | None = None) -> Report:
-    with open_tolerantly(source, **options) as dataset:
-        if runner is None:
-            return _checked(dataset, progress)
-        tasks: list[Any] = [
-            partial(_checked, dataset._of_shards([shard]), Progress()) for shard in dataset._shards.shards
-        ]
-        reports = [
-            _checked(dataset._of_shards([]), progress),
-            *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),
-        ]
-    damage = list(dict.fromkeys(item for report in reports for item in report.damage))
-    return Report(
-        sum(report.records for report in reports),
-        damage,
-        sum(report.unverified for report in reports),
-        reports[0].notes,
-    )
 
 
 def mend(source: Any, dest: Any, options: dict[str, Any], progress: Progress) -> Report:
@@ -206,7 +139,7 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
 
 def _copy(dataset: Dataset, part: PartWriter, is_raw: bool, progress: Progress) -> Report:
     report = Report()
-    for block in _good_blocks(dataset, report, progress, "repairing"):
+    for block in good_blocks(dataset, report, progress, "repairing"):
         for record in block.payloads() if is_raw and isinstance(block, ByteBlock) else block.records():
             part.write(record)
     return report

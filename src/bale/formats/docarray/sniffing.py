@@ -1,0 +1,73 @@
+"""Telling DocArray's files from their first bytes, since they have no magic."""
+
+import base64
+import binascii
+import re
+
+from bale.compression.streams import codec_of
+from bale.errors import BaleError, CorruptError
+from bale.formats.base import Shard
+from bale.formats.docarray.shards import StreamShard, is_stream_header
+from bale.formats.docarray.wire_common import items
+from bale.formats.probe import Probe, resemblance
+from bale.storage.file_objects import Memory
+from bale.storage.source import Source
+
+_BASE64 = re.compile(rb"(\xef\xbb\xbf)?\s*(AQAA|AgAA|gA|C[g-v]|W[13]|BCJN|Qlpo|/Td6|H4sI)[A-Za-z0-9+/=\s]*")
+
+
+def first_field(content: bytes) -> bytes | None:
+    """The value of the protobuf field that `content` begins with, or as much of it as is there."""
+    found = re.match(rb"[\x0a\x12\x1a\x22]([\x80-\xff]{0,4}[\x00-\x7f])", content)
+    size = found and sum((byte & 127) << 7 * at for at, byte in enumerate(found[1]))
+    return content[found.end() : found.end() + (size or 0)] if found else None
+
+
+def is_docarray(probe: Probe) -> bool:
+    if is_stream_header(probe.start):
+        head = probe.source.peek(20)
+        return (
+            len(head) == 9
+            if not any(head[1:9])
+            else head[13:14] in b"\x0a\x80\x12\x1a\x22\x82\x8a" or bool(codec_of(head[13:]))
+        )
+    content = probe.content
+    if content[:1] == b"\x80":
+        return b"docarray" in content[:200]
+    if content.startswith(b'[{"id":'):
+        return b"]\n[" not in content
+    first = first_field(content)
+    if not first or first[0] not in b"\x0a\x12\x1a\x22\x82\x8a" or resemblance(content[:1000]) not in (None, "text"):
+        return False
+    try:
+        return len(first) > 60_000 or (bool(items(first)) and content[:4] != b"\n\n\n\n")
+    except BaleError:
+        return False
+
+
+def from_base64(source: Source, text: bytes) -> Source:
+    try:
+        return Memory(
+            base64.b64decode(b"".join(text.removeprefix(b"\xef\xbb\xbf").split()), validate=True), source.name
+        )
+    except binascii.Error as error:
+        raise CorruptError(f"the base64 text is cut off or damaged: {error}", path=source.name) from None
+
+
+def is_base64(probe: Probe) -> bool:
+    return not is_stream_header(probe.start) and _BASE64.fullmatch(probe.head) is not None
+
+
+def is_version_2(shard: Shard) -> bool:
+    """Copies must stay in their generation, since v1 would move a v2 document's fields into tags."""
+    content = Probe(shard.source).content
+    if isinstance(shard, StreamShard) and content[:1] == b"\2":
+        return True
+    first = content[13 : 13 + int.from_bytes(content[9:13])] if isinstance(shard, StreamShard) else first_field(content)
+    # The first document may be longer than what was read, so only its start is looked at.
+    return (
+        (first_field(first or b"") or b"").startswith(b"\x0a")
+        or content[:1] == b"["
+        or b"fields_set__" in content
+        or b"unpickle_doc" in content
+    )

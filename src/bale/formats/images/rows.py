@@ -1,0 +1,107 @@
+"""A row of a listing into a record, with the files that it names."""
+
+import posixpath
+from typing import Any
+
+from bale.errors import CorruptError, FormatError, LimitError, SchemaError
+from bale.formats.base import ReadOptions
+from bale.formats.json_values import read_line
+from bale.storage.places import Place
+from bale.values.image import Image, reported_as_damage
+from bale.values.recordings import Audio, Video
+
+_AUDIO_SUFFIXES = ("wav", "flac", "ogg", "m4a", "aiff", "aac", "mp3", "audio")
+_VIDEO_SUFFIXES = ("mp4", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "h264", "mjpeg", "video")
+_TERF_COLUMNS = {
+    "image_id": "id",
+    "label_id": "class/label",
+    "label_text": "class/text",
+    "label_raw": "class/raw",
+    "source": "class/source",
+}
+
+
+def suffix_of(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+class RowLoader:
+    """A row of a manifest into a record. `x_file_name` gives `x`, and `x_file_names` a list, as on Hugging Face."""
+
+    def __init__(self, root: Place, options: ReadOptions, path_column: str | None, is_confined: bool) -> None:
+        self._root, self._path_column, self._is_confined = root, path_column, is_confined
+        self._fields, self._max_size = options.fields, options.max_record_size
+        self._is_imagenet = options.extra.get("layout") == "imagenet"
+
+    def __call__(self, line: bytes) -> Any:
+        row = read_line(line)
+        if not isinstance(row, dict) or isinstance(row.get(self._path_column, {}), dict):
+            record = self._loaded(row)
+        else:
+            path = row[self._path_column] if self._path_column == "path" else row.pop(self._path_column)
+            if not isinstance(path, str) or not path:
+                raise SchemaError("the row has no path", field=self._path_column)
+            is_wanted = self._fields is None or "image" in self._fields or self._is_imagenet
+            record = {"image": self._media(path) if is_wanted else None, **self._loaded(row)}
+            if self._is_imagenet:
+                return _as_imagenet(record, path)
+        return record
+
+    def _loaded(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._loaded, value))
+        if not isinstance(value, dict):
+            return value
+        if value.keys() == {"$file"}:
+            return self._media(value["$file"])
+        record = {}
+        for name, item in value.items():
+            if str(name).endswith("_file_name") and isinstance(item, str):
+                record[name.removesuffix("_file_name")] = self._media(item)
+            elif str(name).endswith("_file_names") and isinstance(item, list):
+                record[name.removesuffix("_file_names")] = list(map(self._media, item))
+            else:
+                record[name] = (
+                    item["$text"] if isinstance(item, dict) and item.keys() == {"$text"} else self._loaded(item)
+                )
+        return record
+
+    def _media(self, path: Any) -> Any:
+        path = posixpath.normpath(str(path).replace("\\", "/"))
+        if "\0" in path or (self._is_confined and (path.startswith(("/", "../")) or "://" in path)):
+            raise FormatError(
+                f"the path {path!r:.200} leaves the folder. If that is meant, open the manifest with format= images"
+            )
+        try:
+            source = (self._root / path).source()
+            if source.is_pipe or source.size > self._max_size:
+                raise LimitError(f"{source.name} is not a file of at most max_record_size={self._max_size} bytes")
+            data = source.peek(source.size)
+            source.close()
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            raise CorruptError(f"the file {path!r:.200} is missing") from None
+        return (
+            Audio if suffix_of(path) in _AUDIO_SUFFIXES else Video if suffix_of(path) in _VIDEO_SUFFIXES else Image
+        )(data)
+
+
+def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:
+    image = record.pop("image")
+    with reported_as_damage("picture"):
+        picture = image._open(2**62)
+    record.pop("path", None)
+    names = {**_TERF_COLUMNS, "label": "class/label", "class": "class/text"}
+    if isinstance(record.get("label"), str):
+        raise SchemaError("the imagenet layout needs labels that are numbers", field="label")
+    return {
+        "image/encoded": image,
+        "image/format": image.format.upper(),
+        "image/filename": posixpath.basename(path),
+        "image/height": picture.height,
+        "image/width": picture.width,
+        "image/channels": 3,  # terf and TensorFlow's models decode every picture to three.
+        "image/colorspace": {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "Gray", "CMYK": "CMYK"}.get(
+            picture.mode, "Unknown"
+        ),
+        **{f"image/{names[name]}" if name in names else name: value for name, value in record.items()},
+    }

@@ -1,0 +1,56 @@
+"""A listing as shards."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import Int64s
+from bale.formats.base import Contents, ReadOptions, Shard
+from bale.formats.blocks import Block, ValueBlock, sifted
+from bale.formats.images.rows import RowLoader
+from bale.formats.json_values import write_line
+from bale.storage.file_objects import Memory
+
+_SHARD_SIZE = 1024
+
+
+class _Shard(Shard):
+    """Some rows of the listing. Its source is those rows, as lines of JSON."""
+
+    def __init__(self, name: str, lines: list[bytes], first: int, loader: RowLoader, options: ReadOptions) -> None:
+        super().__init__(Memory(b"".join(lines), name), options)
+        self._lines, self._first, self._loader = lines, first, loader
+        self._good: Int64s | None = None
+
+    def _block(self, rows: Int64s) -> ValueBlock:
+        lines = [self._lines[row] for row in rows.tolist()]
+        return ValueBlock(lines, self._loader, self.source.name, rows + self._first, len(rows) << 17)
+
+    def _rows(self) -> Int64s:
+        if self._good is None:
+            blocks = sifted(self._block(np.arange(len(self._lines))), self.options.damage)
+            self._good = np.concatenate([np.empty(0, np.int64), *(block.numbers - self._first for block in blocks)])
+        return self._good
+
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        rows = self._rows()
+        return (self._block(rows[at : at + 16]) for at in range(start, len(rows), 16))
+
+    def count(self, up_to: int | None = None) -> int:
+        return len(self._rows())
+
+    def take(self, rows: Int64s) -> list[Block]:
+        return [self._block(self._rows()[rows])]
+
+
+def contents_of(
+    name: str, rows: Iterator[Any], loader: RowLoader, options: ReadOptions, metadata: dict[str, Any]
+) -> Contents:
+    if options.raw or options.extra.get("layout") not in (None, "imagenet"):
+        raise ValueError('pictures have no raw form, and the only layout is "imagenet"')
+    lines = [row if isinstance(row, bytes) else write_line(row) for row in rows]
+    shards = [
+        _Shard(name, lines[at : at + _SHARD_SIZE], at, loader, options) for at in range(0, len(lines), _SHARD_SIZE)
+    ]
+    return Contents(list[Shard](shards), metadata)

@@ -1,0 +1,72 @@
+"""One part of a conversion: a dataset's records into a writer."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bale.batch.trees import rows_of
+from bale.dataset.sequence import Dataset
+from bale.errors import BaleError, SchemaError
+from bale.formats.blocks import Block, ByteBlock
+from bale.schema.field import Field
+from bale.threads import ordered_map
+from bale.writer.part import PartWriter
+
+
+@dataclass(frozen=True)
+class Copier:
+    dataset: Dataset
+    rename: Mapping[str, str]
+    is_raw: bool
+    is_columnar: bool
+
+    def _records(self, block: Block) -> Iterator[Any]:
+        pipeline, schema = self.dataset._pipeline, self.dataset.schema or {}
+        if self.is_raw and isinstance(block, ByteBlock):
+            return block.payloads()
+        if self.is_columnar and (batch := pipeline.batch([block])).keys() == schema.keys():
+            floats = {name: batch[name].astype(np.float64) for name, field in schema.items() if field == Field(float)}
+            return iter(rows_of(batch | floats, len(block)))
+        return block.records(pipeline.finish)
+
+    def __call__(self, writer: PartWriter, skipped: int) -> None:
+        view = self.dataset._limited(skipped, None)
+        # Another thread reads and decodes while this one encodes and writes.
+        decoded = ordered_map(
+            lambda block: (block, self._records(block)), filter(len, view._blocks()), 0 if view._pipe else 1
+        )
+        for block, records in decoded:
+            before = writer.count
+            try:
+                for record in records:
+                    writer.write(_renamed(record, self.rename) if self.rename else record)
+            except BaleError as error:
+                if error.path is None:
+                    error.record = None
+                    block.place(error, writer.count - before)
+                raise
+            if writer.progress:
+                writer.progress.advance(len(block), abs(block.size))
+
+
+def _take_out(record: Any, path: str) -> list[Any]:
+    if not isinstance(record, dict):
+        return []
+    if path in record:
+        return [record.pop(path)]
+    head, _, rest = path.partition("/")
+    found = _take_out(record.get(head), rest) if rest else []
+    if found and not record[head]:
+        del record[head]
+    return found
+
+
+def _renamed(record: Any, names: Mapping[str, str]) -> Any:
+    for new, found in [(new, _take_out(record, old)) for old, new in names.items()]:
+        if found and new in record:
+            raise SchemaError("renaming would replace this field", field=new)
+        if found:
+            record[new] = found[0]
+    return record

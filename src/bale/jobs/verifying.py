@@ -1,0 +1,76 @@
+"""`bale.verify`, and the report that `repair` also gives."""
+
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from bale.damage import Damage, DamageLog
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import Dataset
+from bale.formats.blocks import Block
+from bale.jobs.workers import Runner
+from bale.progress import Progress
+
+
+@dataclass
+class Report:
+    """`records` counts the good records. `unverified` counts those among them that were found by scanning past damage,
+    in a format that cannot tell them from look-alikes inside a lost record.
+    """
+
+    records: int = 0
+    damage: list[Damage] = field(default_factory=list)
+    unverified: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage
+
+
+def verify(source: Any, **options: Any) -> Report:
+    """Read all of a dataset and report its damage. `options` are those of `bale.open`."""
+    return check(source, options, Progress())
+
+
+def open_tolerantly(source: Any, **options: Any) -> Dataset:
+    """A dataset that skips damage without warnings, for callers that report it themselves."""
+    return open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)})
+
+
+def good_blocks(dataset: Dataset, report: Report, progress: Progress, label: str) -> Iterator[Block]:
+    for block in dataset._tracked_blocks(progress, label):
+        report.records += len(block)
+        report.unverified += 0 if block.is_verified else len(block)
+        yield block
+    report.damage = dataset.damage
+    if not dataset._format.has_checksums:
+        report.notes.append(f"{dataset.format} has no checksums, so a changed value inside a record goes unnoticed")
+
+
+def _checked(dataset: Dataset, progress: Progress) -> Report:
+    report = Report()
+    collections.deque(good_blocks(dataset, report, progress, "verifying"), maxlen=0)
+    return report
+
+
+def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runner | None = None) -> Report:
+    with open_tolerantly(source, **options) as dataset:
+        if runner is None:
+            return _checked(dataset, progress)
+        tasks: list[Any] = [
+            partial(_checked, dataset._of_shards([shard]), Progress()) for shard in dataset._shards.shards
+        ]
+        reports = [
+            _checked(dataset._of_shards([]), progress),
+            *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),
+        ]
+    damage = list(dict.fromkeys(item for report in reports for item in report.damage))
+    return Report(
+        sum(report.records for report in reports),
+        damage,
+        sum(report.unverified for report in reports),
+        reports[0].notes,
+    )
