@@ -80,9 +80,9 @@ class RowLoader:
             source.close()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise CorruptError(f"the file {path!r:.200} is missing") from None
-        return (
-            Audio if suffix_of(path) in _AUDIO_SUFFIXES else Video if suffix_of(path) in _VIDEO_SUFFIXES else Image
-        )(data)
+        suffix = suffix_of(path)
+        kind = Audio if suffix in _AUDIO_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image
+        return kind(data)
 
 
 def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:
