@@ -57,6 +57,15 @@ inline uint8_t* copy_bytes(uint8_t* to, Bytes from) {
   return to + from.size();
 }
 
+// A parser touches only the ends of a large record, in steps too long for the processor to foresee.
+inline void prefetch_ahead(std::span<const Bytes> records, size_t row) {
+  if (row + 8 >= records.size() || records[row + 8].size() < 1024) return;
+  const Bytes record = records[row + 8];
+  for (const size_t at : {size_t{0}, size_t{64}, record.size() - 256, record.size() - 192, record.size() - 128,
+                          record.size() - 64, record.size() - 1})
+    __builtin_prefetch(&record[at]);
+}
+
 inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 inline Bytes as_bytes(std::string_view text) { return {reinterpret_cast<const uint8_t*>(text.data()), text.size()}; }

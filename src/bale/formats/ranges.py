@@ -8,9 +8,8 @@ damaged, or a record is huge or holds a look-alike, and the ordinary scan reads 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from bale.aliases import ByteArray
 from bale.formats.blocks import Block, ByteBlock, Stretch
-from bale.storage.source import Source
+from bale.storage.local import LocalFile
 from bale.storage.window import Window
 
 RANGE_SIZE = 2 << 20
@@ -25,24 +24,22 @@ class Frames(NamedTuple):
 
 
 class FramedShard(Protocol):
-    source: Source
-
-    def _find_frames(self, data: ByteArray, offset: int) -> Frames:
-        """The frames from the first thing in `data` that looks like one. `data` is at `offset` in the file."""
+    def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
+        """The frames that begin between `start` and `end`, from the first thing that looks like one."""
 
     def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]: ...
 
 
-def split_into_ranges(shard: FramedShard, start: int, end: int) -> Iterator[Stretch]:
-    chain = _Chain(shard, start, end)
+def split_into_ranges(shard: FramedShard, file: LocalFile, start: int, end: int) -> Iterator[Stretch]:
+    chain = _Chain(shard, file, start, end)
     return (_Range(chain, at, min(at + RANGE_SIZE, end)) for at in range(start, end, RANGE_SIZE))
 
 
 class _Chain:
     """The confirmed part of the file: it ends at `offset`, ahead of record `number`."""
 
-    def __init__(self, shard: FramedShard, offset: int, end: int) -> None:
-        self.shard, self.offset, self.end = shard, offset, end
+    def __init__(self, shard: FramedShard, file: LocalFile, offset: int, end: int) -> None:
+        self.shard, self.file, self.offset, self.end = shard, file, offset, end
         self.number = 0
         self.scan: tuple[Window, Iterator[ByteBlock]] | None = None
 
@@ -63,7 +60,8 @@ class _Range(Stretch):
         self.size = end - start
 
     def _read(self, start: int, end: int) -> Frames:
-        return self._chain.shard._find_frames(self._chain.shard.source.read(start, end), start)
+        handle = self._chain.file.handle()
+        return self._chain.shard._read_range(handle.descriptor, start, end, self._chain.end)
 
     def load(self) -> None:
         if self._chain.scan is None:
@@ -72,6 +70,8 @@ class _Range(Stretch):
     def blocks(self) -> Iterator[Block]:
         chain, is_last = self._chain, self._end == self._chain.end
         found, self._found = self._found, None
+        if chain.offset >= self._end and chain.scan is None:  # The frame before reached over all of this range.
+            return
         if chain.scan is None and found and found.end > found.start:
             if found.start > chain.offset:
                 yield from chain.add(self._read(chain.offset, found.start))
@@ -79,7 +79,7 @@ class _Range(Stretch):
             if chain.offset == found.end and (not is_last or chain.offset == chain.end):
                 return
         if chain.scan is None:
-            window = Window.over(chain.shard.source, chain.offset, chain.end)
+            window = Window.over(chain.file, chain.offset, chain.end)
             chain.scan = window, chain.shard._scan(window, chain.number)
         window, scan = chain.scan
         while (window.offset < self._end or is_last) and (block := next(scan, None)) is not None:

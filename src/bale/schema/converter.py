@@ -59,6 +59,19 @@ class Converter:
         if field.default is not UNSET and field.default is not None:
             self._default = self._checked_default(field, float_dtype)
 
+        # Rows of these shapes need no more than a reshape, which is what nearly every batch of numbers meets.
+        self._ready_shapes: list[Shape] = []
+        shape = field.shape
+        if (
+            field._holds_numbers
+            and not field.encoding
+            and self._default is not None
+            and shape is not None
+            and all(shape)
+        ):
+            self._ready_shapes = [(math.prod(filter(None, shape)),), shape]
+        self._column_shape: Any = (-1, *(shape or ()))
+
     def _checked_default(self, field: Field, float_dtype: str) -> Any:
         default, shape = field.default, field.shape
         if shape and None not in shape and not isinstance(default, list | tuple | np.ndarray):
@@ -158,6 +171,8 @@ class Converter:
     def column(self, column: Any) -> Any:
         """Convert a column, at once where its layout allows."""
         shape = self._shape
+        if type(column) is np.ndarray and column.dtype is self._dtype and column.shape[1:] in self._ready_shapes:
+            return column.reshape(self._column_shape)
         if self._holds_objects and shape == () and not self._field.encoding:
             types = set(map(type, column))
             if types == {list} and set(map(len, column)) == {1}:

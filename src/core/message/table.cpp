@@ -128,6 +128,7 @@ Outcome parse_rows(std::span<const Bytes> messages, std::vector<Leaf>& leaves) {
   }
   Outcome outcome = Outcome::Done;
   for (size_t row = 0; row < messages.size(); ++row) {
+    prefetch_ahead(messages, row);
     const Bytes message = messages[row], structure = structure_of(message);
     Reader reader(structure);
     DataCursor data{kHeaderSize + structure.size(), message.size()};

@@ -2,7 +2,7 @@
 
 #include "balefile/frames.h"
 #include "crc32c.h"
-#include "python/support.h"
+#include "python/frame_range.h"
 
 namespace bale::python {
 namespace {
@@ -24,6 +24,32 @@ nb::tuple scan(nb::handle data, uint64_t offset, uint64_t max_record_size) {
     end = scan_frames(buffer.bytes(), offset, max_record_size, frames);
   }
   return nb::make_tuple(to_array(frames), end);
+}
+
+struct Framing {
+  static constexpr size_t kHeaderSize = balefile::kHeaderSize;
+  uint64_t offset, max_record_size;
+  std::vector<Frame> frames = {};
+
+  auto find(Bytes bytes, size_t at) const { return find_header(bytes, offset + at); }
+
+  size_t size(Bytes bytes, size_t at) const {
+    const auto frame = read_header(bytes, offset + at);
+    return frame ? padded(frame->payload.end) : 0;
+  }
+
+  size_t scan(Bytes bytes, size_t at) {
+    const size_t known = frames.size(), end = scan_frames(bytes, offset + at, max_record_size, frames);
+    for (Frame& frame : std::span(frames).subspan(known))
+      frame.payload = {at + frame.payload.start, at + frame.payload.end};
+    return end;
+  }
+};
+
+nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_record_size) {
+  Framing framing{start, max_record_size};
+  const auto [data, frames] = read_frame_range(descriptor, {start, end}, file_end, framing);
+  return nb::make_tuple(data, to_array(framing.frames), start + frames.start, start + frames.end);
 }
 
 // `data` is the frames at `places` in the file, joined. Stops at the first that is not intact.
@@ -81,6 +107,7 @@ nb::tuple record_frames(nb::list payloads, uint64_t first, uint64_t offset) {
 
 void bind_bale_frames(nb::module_& module) {
   module.def("bale_scan_frames", scan);
+  module.def("bale_read_range", read_range);
   module.def("bale_check_frames", check_frames);
   module.def("bale_read_header", header);
   module.def("bale_new_header", new_header);

@@ -1,6 +1,6 @@
 #include <nanobind/stl/optional.h>
 
-#include "python/support.h"
+#include "python/frame_range.h"
 #include "tfrecord/frames.h"
 
 namespace bale::python {
@@ -16,6 +16,31 @@ nb::tuple scan_with(nb::handle data, uint64_t max_length) {
     end = scan(buffer.bytes(), max_length, payloads);
   }
   return nb::make_tuple(extents_to_array(payloads), end);
+}
+
+struct Framing {
+  static constexpr size_t kHeaderSize = tfrecord::kHeaderSize;
+  uint64_t max_length;
+  std::vector<Extent> payloads = {};
+
+  auto find(Bytes bytes, size_t) const { return tfrecord::find_header(bytes, max_length); }
+
+  size_t size(Bytes bytes, size_t) const {
+    const auto length = tfrecord::declared_length(bytes);
+    return length && !(*length >> 62) ? *length + tfrecord::kOverhead : 0;
+  }
+
+  size_t scan(Bytes bytes, size_t at) {
+    const size_t known = payloads.size(), end = tfrecord::scan_frames(bytes, max_length, payloads);
+    for (Extent& payload : std::span(payloads).subspan(known)) payload = {at + payload.start, at + payload.end};
+    return end;
+  }
+};
+
+nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_length) {
+  Framing framing{max_length};
+  const auto [data, frames] = read_frame_range(descriptor, {start, end}, file_end, framing);
+  return nb::make_tuple(data, extents_to_array(framing.payloads), start + frames.start, start + frames.end);
 }
 
 bool is_frame(nb::handle data) {
@@ -44,6 +69,7 @@ nb::object frames(nb::list payloads) {
 void bind_tfrecord_frames(nb::module_& module) {
   module.def("tfrecord_scan_frames", scan_with<tfrecord::scan_frames>);
   module.def("tfrecord_scan_headers", scan_with<tfrecord::scan_headers>);
+  module.def("tfrecord_read_range", read_range);
   module.def("tfrecord_is_frame", is_frame);
   module.def("tfrecord_frames", frames);
   module.def("tfrecord_masked_crc", [](nb::handle data) { return tfrecord::masked_crc(Buffer(data).bytes()); });

@@ -109,6 +109,7 @@ bool ExampleTable::parse(std::span<const Bytes> payloads, const Selection& selec
   Sections sections;
   Key before_first;
   for (size_t row = 0; row < payloads.size(); ++row) {
+    prefetch_ahead(payloads, row);
     sections.split(payloads[row]);
     if (sections.is_sequence()) return false;
     Key* last = &before_first;

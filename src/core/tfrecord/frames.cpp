@@ -36,8 +36,15 @@ size_t scan_headers(Bytes data, uint64_t max_length, std::vector<Extent>& payloa
 }
 
 std::optional<size_t> find_header(Bytes data, uint64_t max_length) {
-  for (size_t at = 0; at + kHeaderSize <= data.size(); ++at)
+  for (size_t at = 0; at + kHeaderSize <= data.size(); ++at) {
+    // The last byte of any real length is zero, and memchr gets there many times faster than this loop.
+    if (data[at + 7]) {
+      const void* const zero = std::memchr(&data[at + 7], 0, data.size() - kHeaderSize - at + 1);
+      if (!zero) break;
+      at = size_t(static_cast<const uint8_t*>(zero) - data.data()) - 7;
+    }
     if (load<uint64_t>(&data[at]) <= max_length && declared_length(data.subspan(at))) return at;
+  }
   return {};
 }
 

@@ -115,17 +115,15 @@ class BaleShard(Shard):
     def stretches(self) -> Iterator[Stretch]:
         trailer = self._sound_trailer
         # A range of compressed frames could expand without bound.
-        if trailer is None or trailer.codec or self.source.is_remote:
+        if trailer is None or trailer.codec or not isinstance(self.source, LocalFile):
             return super().stretches()
-        return split_into_ranges(self, layout.FILE_HEADER_SIZE, trailer.end)
+        return split_into_ranges(self, self.source, layout.FILE_HEADER_SIZE, trailer.end)
 
-    def _find_frames(self, data: ByteArray, offset: int) -> Frames:
-        skipped = _core.bale_find_header(data, offset) or 0
-        data, offset = data[skipped:], offset + skipped
-        frames, size = _core.bale_scan_frames(data, offset, self.options.max_record_size)
-        if layout.GROUP in frames[:, KIND].tolist():
-            return Frames(offset, offset, [])
-        return Frames(offset, offset + size, list(self._scanner.blocks_of(data, offset, frames)))
+    def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
+        data, frames, *span = _core.bale_read_range(descriptor, start, end, file_end, self.options.max_record_size)
+        if layout.GROUP in frames[:, KIND]:
+            return Frames(start, start, [])
+        return Frames(span[0], span[1], list(self._scanner.blocks_of(data, start, frames)))
 
     def _built_index(self) -> Index:
         if self._index is None:

@@ -10,6 +10,7 @@ from bale.formats.blocks import ByteBlock, Stretch
 from bale.formats.probe import Probe, resemblance
 from bale.formats.ranges import Frames, split_into_ranges
 from bale.formats.scanned import ScannedShard
+from bale.storage.local import LocalFile
 from bale.storage.window import CHUNK_SIZE, Window
 
 HEADER_SIZE = 12
@@ -141,15 +142,13 @@ class TFRecordShard(ScannedShard):
         window.advance(len(window))
 
     def stretches(self) -> Iterator[Stretch]:
-        if self.source.is_pipe or self.is_sequential:
+        if not isinstance(self.source, LocalFile) or self.is_sequential:
             return super().stretches()
-        return split_into_ranges(self, 0, self.source.size)
+        return split_into_ranges(self, self.source, 0, self.source.size)
 
-    def _find_frames(self, data: ByteArray, offset: int) -> Frames:
-        skipped = _core.tfrecord_find_header(data, self.options.max_record_size) or 0
-        data, offset = data[skipped:], offset + skipped
-        extents, size = _core.tfrecord_scan_frames(data, self.options.max_record_size)
-        return Frames(offset, offset + size, [self._block(data, offset, extents, 0)] if size else [])
+    def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
+        data, extents, *span = _core.tfrecord_read_range(descriptor, start, end, file_end, self.options.max_record_size)
+        return Frames(span[0], span[1], [self._block(data, start, extents, 0)] if len(extents) else [])
 
     def _scan_extents(self) -> Iterator[Extents]:
         offset, size, step = 0, self.source.size, CHUNK_SIZE
