@@ -15,7 +15,7 @@ import bale
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src" / "bale"
 LAYERS = [
-    "errors aliases _core extras sizes threads",
+    "errors aliases _core extras sizes threads thread_pool",
     "damage progress storage compression",
     "values schema batch",
     "message unpickle",

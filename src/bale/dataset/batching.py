@@ -6,14 +6,14 @@ batches that this completes while their bytes are still in its cache.
 
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from bale.dataset.pipeline import Pipeline
 from bale.errors import BaleError
 from bale.formats.blocks import Block, Stretch
 from bale.progress import Progress
-from bale.threads import core_count, ordered_map
+from bale.thread_pool import ordered_map
+from bale.threads import core_count
 
 # Handing a thread less than this costs more than it saves.
 _TASK_SIZE = 1 << 20
@@ -47,14 +47,15 @@ class _Gatherer:
         return [self._group] if self._group and not self._drop_last else []
 
 
-@dataclass
 class _Task:
-    previous: threading.Event | None
-    had_turn: threading.Event = field(default_factory=threading.Event)
-    stretches: list[Stretch] = field(default_factory=list)
-    size: int = 0
-    is_last: bool = False
-    failure: Exception | None = None
+    def __init__(self, previous: "threading.Lock | None") -> None:
+        # Each task's lock is held until it has had its turn.
+        self.previous, self.turn = previous, threading.Lock()
+        self.turn.acquire()
+        self.stretches: list[Stretch] = []
+        self.size = 0
+        self.is_last = False
+        self.failure: Exception | None = None
 
 
 def _tasks(stretches: Iterable[Stretch], least_size: int) -> Iterator[_Task]:
@@ -65,7 +66,7 @@ def _tasks(stretches: Iterable[Stretch], least_size: int) -> Iterator[_Task]:
             task.size += stretch.size + 1024
             if task.size >= least_size:
                 yield task
-                task = _Task(task.had_turn)
+                task = _Task(task.turn)
     except Exception as error:
         task.failure = error
     task.is_last = True
@@ -82,7 +83,7 @@ def _gather(task: _Task, gatherer: _Gatherer) -> list[list[Block]]:
             pass  # In its turn the stretch reads the slow way, which finds the last good record.
         finally:
             if task.previous:
-                task.previous.wait()
+                task.previous.acquire()
         if gatherer.has_failed:
             return []
         for stretch in task.stretches:
@@ -96,7 +97,7 @@ def _gather(task: _Task, gatherer: _Gatherer) -> list[list[Block]]:
             groups += gatherer.rest()
         gatherer.has_failed |= task.failure is not None
         task.stretches = []
-        task.had_turn.set()
+        task.turn.release()
     return groups
 
 
@@ -122,7 +123,7 @@ def batches_of(
 
     threads = min(core_count(), _MAX_THREADS) if reads_ahead and core_count() > 1 else 0
     tasks = _tasks(stretches, _TASK_SIZE if threads else 0)
-    for task, batches in ordered_map(run, tasks, threads, weigh=lambda task: task.size, budget=_READ_AHEAD):
+    for task, batches in ordered_map(run, tasks, threads, helps=True, weigh=lambda task: task.size, budget=_READ_AHEAD):
         progress.advance(sum(count for _, count in batches), task.size)
         while batches:
             yield batches.pop()

@@ -11,7 +11,7 @@ from bale.dataset.sequence import Dataset
 from bale.errors import BaleError, SchemaError
 from bale.formats.blocks import Block, ByteBlock
 from bale.schema.field import Field
-from bale.threads import ordered_map
+from bale.thread_pool import ordered_map
 from bale.writer.part import PartWriter
 
 

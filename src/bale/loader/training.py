@@ -17,7 +17,8 @@ from bale.dataset.sequence import Dataset
 from bale.errors import add_context
 from bale.loader import order
 from bale.loader.fetching import DirectFetcher, Fetched, WindowFetcher, block_bounds
-from bale.threads import core_count, ordered_map
+from bale.thread_pool import ordered_map
+from bale.threads import core_count
 
 
 def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:

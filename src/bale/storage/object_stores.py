@@ -12,7 +12,7 @@ from bale.storage.remote import HEAD_SIZE, RemoteFile, retried
 from bale.storage.sinks import Sink
 from bale.storage.source import Source, Stream
 from bale.storage.window import PieceStream
-from bale.threads import ordered_map
+from bale.thread_pool import ordered_map
 
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
 _CHUNK_SIZE = 8 << 20

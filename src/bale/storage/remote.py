@@ -13,7 +13,8 @@ from bale.errors import BaleError, CorruptError
 from bale.storage.scratch import Scratch
 from bale.storage.source import Source
 from bale.storage.window import pieces_of
-from bale.threads import Lock, ordered_map
+from bale.thread_pool import ordered_map
+from bale.threads import Lock
 
 Result = TypeVar("Result")
 
