@@ -19,5 +19,9 @@ target_include_directories(parsers PUBLIC src/core)
 target_compile_options(parsers PUBLIC -Wall -Wextra)
 
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_DOMAIN bale NB_SUPPRESS_WARNINGS ${binding_sources})
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # A record takes hundreds of calls into Python, and this spares each a jump.
+  target_compile_options(_core PRIVATE -fno-plt)
+endif()
 target_link_libraries(_core PRIVATE parsers Python::NumPy)
 install(TARGETS _core LIBRARY DESTINATION bale)

@@ -235,3 +235,15 @@ def test_claimed_sizes_allocate_nothing(structure):
 def test_a_newer_version_says_to_upgrade():
     with pytest.raises(bale.FormatError, match="upgrade"):
         bale.loads(flipped(bale.dumps(1), 2, 3))
+
+
+def test_wide_dicts_keep_their_own_keys_after_many_alike():
+    usual = {f"key{i}": i for i in range(12)}
+    for place in range(12):
+        for odd in ("other", 5, f"key{place}é"):
+            differing = {odd if i == place else key: -i for i, key in enumerate(usual)}
+            values = [usual] * 200 + [differing, dict(reversed(usual.items())), {**usual, "key3": differing}]
+            assert repr(bale.loads(bale.dumps(values))) == repr(values)
+    bale.loads(bale.dumps([usual] * 200))
+    with pytest.raises(bale.CorruptError, match="repeats a key"):
+        bale.loads(bale.dumps(usual).replace(b"key7", b"key2"))

@@ -204,3 +204,17 @@ def test_a_crash_at_any_step_of_a_commit_leaves_old_or_new_or_a_way_to_recover(o
             assert ids(".") == [4, 5, 6]
     assert steps > 2
     assert ids(".") == [4, 5, 6]
+
+
+@pytest.mark.parametrize("name", ["data.tfrecord", "data.bale"])
+@pytest.mark.parametrize("shard_size", [None, 1, 64, "1KB", "700KB"])
+def test_batches_end_shards_where_single_records_do(name, shard_size):
+    blobs = [bytes(i * 997 % 20_000) for i in range(200)]
+    os.mkdir("each")
+    os.mkdir("batch")
+    bale.write(f"each/{name}", [{"blob": blob} for blob in blobs], shard_size=shard_size)
+    with bale.Writer(f"batch/{name}", shard_size=shard_size) as writer:
+        writer.write_batch({"blob": blobs[:150]})
+        writer.write_batch({"blob": blobs[150:]})
+    each, batch = ({path.name: path.read_bytes() for path in Path(folder).iterdir()} for folder in ("each", "batch"))
+    assert each == batch

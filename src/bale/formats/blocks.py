@@ -171,7 +171,7 @@ class ByteBlock(Block):
 
     def pick(self, rows: slice | Int64s) -> Self:
         part = super().pick(rows)
-        part.extents = self.extents[rows].copy()
+        part.extents = np.ascontiguousarray(self.extents[rows])
         return part
 
     def payloads(self) -> Iterator[bytes]:

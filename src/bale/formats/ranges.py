@@ -31,8 +31,10 @@ class FramedShard(Protocol):
 
 
 def split_into_ranges(shard: FramedShard, file: LocalFile, start: int, end: int) -> Iterator[Stretch]:
+    """`start` is where the first frame begins."""
     chain = _Chain(shard, file, start, end)
-    return (_Range(chain, at, min(at + RANGE_SIZE, end)) for at in range(start, end, RANGE_SIZE))
+    # The kernel copies fastest from page to page, so even the first range starts at a round offset.
+    return (_Range(chain, at, min(at + RANGE_SIZE, end)) for at in range(0, end, RANGE_SIZE))
 
 
 class _Chain:

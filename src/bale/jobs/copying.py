@@ -1,7 +1,8 @@
 """One part of a conversion: a dataset's records into a writer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from bale.batch.trees import rows_of
 from bale.dataset.sequence import Dataset
 from bale.errors import BaleError, SchemaError
-from bale.formats.blocks import Block, ByteBlock
+from bale.formats.blocks import Block, ByteBlock, unchanged
 from bale.schema.field import Field
 from bale.thread_pool import ordered_map
 from bale.writer.part import PartWriter
@@ -23,6 +24,10 @@ class Copier:
     is_columnar: bool
 
     def _records(self, block: Block) -> Iterator[Any]:
+        records = self._decoded(block)
+        return map(partial(_renamed, names=self.rename), records) if self.rename else records
+
+    def _decoded(self, block: Block) -> Iterator[Any]:
         pipeline, schema = self.dataset._pipeline, self.dataset.schema or {}
         if self.is_raw and isinstance(block, ByteBlock):
             return block.payloads()
@@ -32,23 +37,31 @@ class Copier:
         return block.records(pipeline.finish)
 
     def __call__(self, writer: PartWriter, skipped: int) -> None:
-        view = self.dataset._limited(skipped, None)
-        # Another thread reads and decodes while this one encodes and writes.
-        decoded = ordered_map(
-            lambda block: (block, self._records(block)), filter(len, view._blocks()), 0 if view._pipe else 1
-        )
-        for block, records in decoded:
-            before = writer.count
-            try:
-                for record in records:
-                    writer.write(_renamed(record, self.rename) if self.rename else record)
-            except BaleError as error:
-                if error.path is None:
-                    error.record = None
-                    block.place(error, writer.count - before)
-                raise
+        view, encode = self.dataset._limited(skipped, None), writer.encode
+
+        def prepare(block: Block) -> tuple[Block, list[Any]]:
+            return block, _placing_errors(encode or unchanged, self._records(block), block)
+
+        # Another thread decodes and encodes while this one reads and writes.
+        for block, items in ordered_map(prepare, filter(len, view._blocks()), 0 if view._pipe else 1):
+            if encode:
+                writer.extend(items)
+            else:
+                _placing_errors(writer.write, items, block)
             if writer.progress:
                 writer.progress.advance(len(block), abs(block.size))
+
+
+def _placing_errors(step: Callable[[Any], Any], records: Iterable[Any], block: Block) -> list[Any]:
+    results: list[Any] = []
+    try:
+        results.extend(map(step, records))
+    except BaleError as error:
+        if error.path is None:
+            error.record = None
+            block.place(error, len(results))
+        raise
+    return results
 
 
 def _take_out(record: Any, path: str) -> list[Any]:

@@ -146,9 +146,9 @@ class Loader:
                 self._consumed = min(start + self._step_size, self._count)
                 yield batch, len(range(*self._share(start)))
 
+        is_plain = not self._transform and not dataset._maps
         try:
-            with closing(ordered_map(load, self._steps(self._consumed), self._threads)) as batches:
-                is_plain = not self._transform and not dataset._maps
+            with closing(ordered_map(load, self._steps(self._consumed), self._threads, helps=is_plain)) as batches:
                 yield from (
                     dataset._pipeline.keep_columns(counted(batches))
                     if is_plain

@@ -46,8 +46,9 @@ class FieldSurvey:
             self._add_rows(rows.values, (*outer, None))
         else:
             rows = list(rows)
-            for kind in set(map(type, rows)):
-                self._add_alike([row for row in rows if type(row) is kind], kind, outer)
+            kinds = set(map(type, rows))
+            for kind in kinds:
+                self._add_alike([row for row in rows if type(row) is kind] if len(kinds) > 1 else rows, kind, outer)
 
     def _add_alike(self, rows: list[Any], kind: type, outer: Shape) -> None:
         if kind is list:

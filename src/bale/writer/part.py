@@ -1,7 +1,9 @@
 """A part: the shards that one job writes, knowing nothing of the other jobs."""
 
 import sys
+from bisect import bisect_left
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from bale.batch.trees import row_count
@@ -52,8 +54,28 @@ class PartWriter:
         except BaleError as error:
             error.record = self.count + (error.record or 0)
             raise
-        for payload in payloads:
-            self.append(payload)
+        self.extend(payloads)
+
+    @property
+    def encode(self) -> Callable[[Any], Any] | None:
+        """Makes payloads for `extend`, on one other thread. None if a record may change how later ones are written."""
+        return None if self._target.format.has_layouts else self._encoder.record
+
+    def extend(self, payloads: list[Any]) -> None:
+        """Like `append` for each, which only those that end a run or a shard really need."""
+        ends = list(accumulate(map(self._overhead.__add__, map(self._size_of, payloads))))
+        done = 0
+        while done < len(payloads):
+            self.append(payloads[done])
+            # Longer runs than usual, since another thread may take the GIL at each write.
+            room = min(self._run_limit + 3 * RUN_SIZE, self._size_limit) - self.size
+            stop = min(bisect_left(ends, ends[done] + room, done + 1), done + 1 + self._count_limit - self.count)
+            self._run += payloads[done + 1 : stop]
+            self.count += stop - done - 1
+            self.size += ends[stop - 1] - ends[done]
+            done = stop
+        if self.size >= self._run_limit:
+            self._guarded(self._write_run)
 
     def append(self, payload: Any) -> None:
         if self.is_broken:

@@ -10,7 +10,7 @@ namespace bale::balefile {
 
 constexpr size_t kHeaderSize = 32;
 constexpr uint16_t kMarker = 0x1eba;
-constexpr uint8_t kRecordKind = 1;
+constexpr uint8_t kRecordKind = 1, kGroupKind = 2, kLastKind = 7;
 
 // Python sees an array of these as int64 with shape (n, 6).
 struct Frame {

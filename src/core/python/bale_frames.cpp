@@ -15,6 +15,12 @@ nb::object to_array(std::span<const Frame> frames) {
   return array;
 }
 
+nb::object counts_to_array(std::span<const uint64_t> counts) {
+  nb::object array = new_array(NPY_INT64, {counts.size()});
+  std::copy(counts.begin(), counts.end(), reinterpret_cast<uint64_t*>(array_data(array)));
+  return array;
+}
+
 nb::tuple scan(nb::handle data, uint64_t offset, uint64_t max_record_size) {
   const Buffer buffer(data);
   std::vector<Frame> frames;
@@ -46,10 +52,25 @@ struct Framing {
   }
 };
 
+// Gives the bytes, each record's payload in them, number and offset in the file, and where the frames begin and end.
+// They stop at a group, or at a kind of frame that this version does not know.
 nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_record_size) {
   Framing framing{start, max_record_size};
-  const auto [data, frames] = read_frame_range(descriptor, {start, end}, file_end, framing);
-  return nb::make_tuple(data, to_array(framing.frames), start + frames.start, start + frames.end);
+  auto [data, span] = read_frame_range(descriptor, {start, end}, file_end, framing);
+  std::vector<Extent> payloads;
+  std::vector<uint64_t> numbers, offsets;
+  for (const Frame& frame : framing.frames) {
+    if (frame.kind == kRecordKind) {
+      payloads.push_back(frame.payload);
+      numbers.push_back(frame.first);
+      offsets.push_back(start + frame.payload.start - kHeaderSize);
+    } else if (frame.kind <= kGroupKind || frame.kind > kLastKind) {
+      span.end = frame.payload.start - kHeaderSize;
+      break;
+    }
+  }
+  return nb::make_tuple(data, extents_to_array(payloads), counts_to_array(numbers), counts_to_array(offsets),
+                        start + span.start, start + span.end);
 }
 
 // `data` is the frames at `places` in the file, joined. Stops at the first that is not intact.

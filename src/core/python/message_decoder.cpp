@@ -6,6 +6,34 @@ namespace {
 
 using namespace message;
 
+// The keys of a recent wide dict. Records repeat them, and filling a copy is quicker than growing a new dict.
+// The GIL guards it.
+class UsualKeys {
+ public:
+  // A list of ASCII strs, or null.
+  nb::object keys_for(size_t size) const { return size == size_ ? nb::borrow(keys_) : nb::object(); }
+  nb::object new_dict() const { return own(PyDict_Copy(nb::borrow(blank_).ptr())); }
+
+  void missed(nb::handle dict) {
+    const auto size = size_t(PyDict_GET_SIZE(dict.ptr()));
+    // Learning only now and then costs little where dicts are all different.
+    if (size < 8 || size > 1024 || ++misses_ % 61) return;
+    nb::object keys = own(PyDict_Keys(dict.ptr()));
+    nb::dict blank;
+    for (const nb::handle key : keys) {
+      if (!PyUnicode_CheckExact(key.ptr()) || !PyUnicode_IS_COMPACT_ASCII(key.ptr()) || nb::len(key) > 256) return;
+      put(blank, key, nb::none());
+    }
+    Py_XSETREF(keys_, keys.release().ptr());
+    Py_XSETREF(blank_, blank.release().ptr());
+    size_ = size;
+  }
+
+ private:
+  PyObject *keys_ = nullptr, *blank_ = nullptr;
+  size_t size_ = SIZE_MAX, misses_ = 0;
+} usual_keys;
+
 class Decoder {
  public:
   Decoder(std::span<const Segment> segments, DataCursor data, size_t structure_size, const DecodeOptions& options)
@@ -68,13 +96,30 @@ class Decoder {
 
   [[gnu::noinline]] nb::object dict(uint64_t size, Reader& reader, int depth) {
     enter(2 * size, depth);
-    nb::object dict = new_dict(size);
-    for (uint64_t left = size; left; --left) {
+    const nb::object keys = usual_keys.keys_for(size);
+    nb::object dict = keys ? usual_keys.new_dict() : new_dict(size);
+    size_t done = 0;
+    if (keys) {
+      for (; done < size; ++done) {
+        PyObject* const key = PyList_GET_ITEM(keys.ptr(), done);
+        Reader ahead = reader;
+        if (const Token token = ahead.next();
+            token.type != Type::Text || !same_name(as_text(token.bytes), ascii_of(key)))
+          break;
+        reader = ahead;
+        put(dict, key, value(reader.next(), reader, depth));
+      }
+      if (done == size) return dict;
+      for (size_t rest = done; rest < size; ++rest)
+        check(PyDict_DelItem(dict.ptr(), PyList_GET_ITEM(keys.ptr(), rest)));
+    }
+    for (; done < size; ++done) {
       const Token token = reader.next();
       const nb::object key = token.type == Type::Text ? name_to_str(as_text(token.bytes)) : value(token, reader, depth);
       if (PyDict_SetItem(dict.ptr(), key.ptr(), value(reader.next(), reader, depth).ptr()) < 0) unhashable();
     }
     if (uint64_t(PyDict_GET_SIZE(dict.ptr())) != size) fail(Fault::Corrupt, "a dict in the message repeats a key");
+    usual_keys.missed(dict);
     return dict;
   }
 

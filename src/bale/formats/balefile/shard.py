@@ -120,10 +120,10 @@ class BaleShard(Shard):
         return split_into_ranges(self, self.source, layout.FILE_HEADER_SIZE, trailer.end)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
-        data, frames, *span = _core.bale_read_range(descriptor, start, end, file_end, self.options.max_record_size)
-        if layout.GROUP in frames[:, KIND]:
-            return Frames(start, start, [])
-        return Frames(span[0], span[1], list(self._scanner.blocks_of(data, start, frames)))
+        limit = self.options.max_record_size
+        data, extents, numbers, offsets, start, end = _core.bale_read_range(descriptor, start, end, file_end, limit)
+        block = ByteBlock(self._decoder, data, extents, self.source.name, numbers, offsets)
+        return Frames(start, end, [block] if len(numbers) else [])
 
     def _built_index(self) -> Index:
         if self._index is None:

@@ -44,6 +44,7 @@ class LitData(Format):
     write_options = ("tokens", "serializers")
     compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
     writes_whole_shards = True
+    has_layouts = True
     default_shard_size = "64MB"
     can_append = True
 
