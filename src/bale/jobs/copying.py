@@ -10,7 +10,7 @@ import numpy as np
 from bale.batch.trees import rows_of
 from bale.dataset.sequence import Dataset
 from bale.errors import BaleError, SchemaError
-from bale.formats.blocks import Block, ByteBlock, unchanged
+from bale.formats.blocks import Block, ByteBlock
 from bale.schema.field import Field
 from bale.thread_pool import ordered_map
 from bale.writer.part import PartWriter
@@ -39,15 +39,18 @@ class Copier:
     def __call__(self, writer: PartWriter, skipped: int) -> None:
         view, encode = self.dataset._limited(skipped, None), writer.encode
 
-        def prepare(block: Block) -> tuple[Block, list[Any]]:
-            return block, _placing_errors(encode or unchanged, self._records(block), block)
+        def prepare(block: Block) -> tuple[Block, Iterable[Any]]:
+            # Other blocks may stand for files of any size, which must not all be in memory at once.
+            if encode and isinstance(block, ByteBlock):
+                return block, _placing_errors(encode, self._records(block), block)
+            return block, self._records(block)
 
         # Another thread decodes and encodes while this one reads and writes.
-        for block, items in ordered_map(prepare, filter(len, view._blocks()), 0 if view._pipe else 1):
-            if encode:
-                writer.extend(items)
+        for block, prepared in ordered_map(prepare, filter(len, view._blocks()), 0 if view._pipe else 1):
+            if isinstance(prepared, list):
+                writer.extend(prepared)
             else:
-                _placing_errors(writer.write, items, block)
+                _placing_errors(writer.write, prepared, block)
             if writer.progress:
                 writer.progress.advance(len(block), abs(block.size))
 
