@@ -126,7 +126,7 @@ def ordered_map(
             if pool.owner != os.getpid():  # A forked child has none of the parent's threads.
                 pool = _Pool(threads - helps)
                 pending = deque(pool.submit(_Call(function, call.item, call.weight)) for call in pending)
-            while failure is None and (len(pending) < 2 or (len(pending) < 2 * threads + helps and weight < budget)):
+            while failure is None and (len(pending) < 2 or (len(pending) < 2 * threads and weight < budget)):
                 try:
                     item = next(upcoming)
                 except Exception as error:

@@ -57,13 +57,19 @@ inline uint8_t* copy_bytes(uint8_t* to, Bytes from) {
   return to + from.size();
 }
 
-// A parser touches only the ends of a large record, in steps too long for the processor to foresee.
+inline void prefetch(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");  // Without this, GCC drops a loop or a function that only prefetches.
+}
+
+// The processor does not foresee a parser's steps from record to record. Of a large one, only the ends are parsed.
 inline void prefetch_ahead(std::span<const Bytes> records, size_t row) {
-  if (row + 8 >= records.size() || records[row + 8].size() < 1024) return;
-  const Bytes record = records[row + 8];
-  for (const size_t at : {size_t{0}, size_t{64}, record.size() - 256, record.size() - 192, record.size() - 128,
-                          record.size() - 64, record.size() - 1})
-    __builtin_prefetch(&record[at]);
+  if (row + 6 >= records.size()) return;
+  const Bytes record = records[row + 6];
+  const size_t head = record.size() > 1024 ? 128 : record.size();
+  for (size_t at = 0; at < head; at += 64) prefetch(&record[at]);
+  if (head < record.size())
+    for (size_t back = 1; back < 320; back += 64) prefetch(&record[record.size() - back]);
 }
 
 inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }

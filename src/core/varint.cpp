@@ -189,6 +189,7 @@ AVX512_TARGET void decode_avx512(Bytes run, std::span<int64_t> out) {
       lanes = _mm512_madd_epi16(lanes, _mm512_set1_epi32(0x40000001));
       const __m512i low = _mm512_set1_epi64(0x0fffffff);
       lanes = (lanes & low) | (lanes >> 4 & ~low);
+      prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(to + done) + 2048));
       _mm512_mask_storeu_epi64(to + done, __mmask8(_bzhi_u32(0xff, unsigned(count - done))), lanes);
       lane_of_byte = _mm512_add_epi8(lane_of_byte, _mm512_set1_epi8(8));
     }

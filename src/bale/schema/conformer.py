@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from numpy import ndarray
+
 from bale.batch.collation import column_of
 from bale.errors import BaleError, SchemaError
 from bale.schema.converter import Converter
@@ -38,7 +40,19 @@ class Conformer:
         return _apply(self._tree, record, Converter.value)
 
     def batch(self, batch: dict[str, Any], count: int) -> Any:
-        return _apply(self._tree, batch, lambda to, column: to.column([None] * count if column is None else column))
+        rest: _Tree = {}
+        # Wide tables spend their time here, so columns that need only a reshape are not sent the long way.
+        for name, branch in self._tree.items():
+            column = batch.get(name)
+            if (
+                type(column) is ndarray
+                and type(branch) is Converter
+                and (column.dtype, column.shape[1:]) in branch.ready_rows
+            ):
+                batch[name] = column.reshape(branch.column_shape)
+            else:
+                rest[name] = branch
+        return _apply(rest, batch, lambda to, column: to.column([None] * count if column is None else column))
 
     def collate(self, records: list[Any]) -> Any:
         """The batch of records that `record` returned."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Array
 from bale.batch.ragged import Ragged, offsets_of, ragged_of
 from bale.errors import SchemaError
@@ -59,8 +60,8 @@ class Converter:
         if field.default is not UNSET and field.default is not None:
             self._default = self._checked_default(field, float_dtype)
 
-        # Rows of these shapes need no more than a reshape, which is what nearly every batch of numbers meets.
-        self._ready_shapes: list[Shape] = []
+        # A column whose rows have such a dtype and shape need only be reshaped to `column_shape`.
+        self.ready_rows: list[tuple[Any, Shape]] = []
         shape = field.shape
         if (
             field._holds_numbers
@@ -69,8 +70,8 @@ class Converter:
             and shape is not None
             and all(shape)
         ):
-            self._ready_shapes = [(math.prod(filter(None, shape)),), shape]
-        self._column_shape: Any = (-1, *(shape or ()))
+            self.ready_rows = [(self._dtype, (math.prod(filter(None, shape)),)), (self._dtype, shape)]
+        self.column_shape: Any = (-1, *(shape or ()))
 
     def _checked_default(self, field: Field, float_dtype: str) -> Any:
         default, shape = field.default, field.shape
@@ -171,16 +172,12 @@ class Converter:
     def column(self, column: Any) -> Any:
         """Convert a column, at once where its layout allows."""
         shape = self._shape
-        if type(column) is np.ndarray and column.dtype is self._dtype and column.shape[1:] in self._ready_shapes:
-            return column.reshape(self._column_shape)
         if self._holds_objects and shape == () and not self._field.encoding:
-            types = set(map(type, column))
-            if types == {list} and set(map(len, column)) == {1}:
+            if _core.is_list_of(column, list) and set(map(len, column)) == {1}:
                 column = [row[0] for row in column]
-                types = set(map(type, column))
-            if types == {self._field.dtype}:
+            if _core.is_list_of(column, self._field.dtype):
                 return column
-            if types == {bytes}:
+            if _core.is_list_of(column, bytes):
                 with contextlib.suppress(UnicodeError):
                     return list(map(bytes.decode if self._field.dtype is str else self._object_of, column))
         is_simple = not self._holds_objects and not self._field.encoding and self._default is not None

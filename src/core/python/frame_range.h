@@ -19,7 +19,7 @@ struct FrameRange {
 // `bytes` begins with and returns where they end. `at` is how far into the range `bytes` lies.
 template <class Framing>
 FrameRange read_frame_range(int descriptor, Extent range, uint64_t file_end, Framing& framing) {
-  constexpr size_t kPiece = 128 << 10, kOverhang = 256 << 10, kHeader = Framing::kHeaderSize;
+  constexpr size_t kPiece = 256 << 10, kOverhang = 256 << 10, kHeader = Framing::kHeaderSize;
   if (range.start > range.end || range.end > file_end) throw nb::value_error("the range lies outside the file");
   const size_t size = range.end - range.start, capacity = std::min<uint64_t>(size + kOverhang, file_end - range.start);
   FrameRange result{new_array(NPY_UINT8, {capacity}), {}};

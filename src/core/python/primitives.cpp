@@ -1,6 +1,7 @@
 // Checksums, reads and buffers: what all formats build on.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "crc32c.h"
@@ -34,6 +35,12 @@ nb::object array_of_list(nb::handle list) {
     if (overflow) return nb::none();
   }
   return array;
+}
+
+bool is_list_of(nb::handle list, nb::handle type) {
+  if (!PyList_CheckExact(list.ptr())) return false;
+  const std::span items(PySequence_Fast_ITEMS(list.ptr()), size_t(PyList_GET_SIZE(list.ptr())));
+  return std::all_of(items.begin(), items.end(), [&](nb::handle item) { return item.type().is(type); });
 }
 
 nb::object resized(nb::handle pixels, size_t height, size_t width, size_t new_height, size_t new_width) {
@@ -94,6 +101,7 @@ void bind_primitives(nb::module_& module) {
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
   module.def("array_of_ints", array_of_list<int64_t>);
   module.def("array_of_floats", array_of_list<double>);
+  module.def("is_list_of", is_list_of);
   module.def("resize_rgb", resized);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });
