@@ -51,7 +51,7 @@ test-install: .venv/.build-tools
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
 	for parser in example message frames pickle litdata; do \
-		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -verbosity=0 \
+		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -print_funcs=0 -verbosity=0 \
 			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
 	done
 	$(BIN)/python fuzz/readers.py $(FUZZ_SECONDS)
@@ -65,7 +65,7 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
-bench: build/wheel/.built .venv/.installed
+bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	rm -rf build/bench
 	scripts/peer tensorflow -m benchmarks.tfrecord
 	scripts/peer tensorflow -m benchmarks.tfrecord_package
@@ -75,6 +75,7 @@ bench: build/wheel/.built .venv/.installed
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/offline $(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer ray -m benchmarks.ray_data
 	$(BIN)/python -m benchmarks.report

@@ -15,6 +15,9 @@ from typing import Any
 
 RESULTS = Path(__file__).parent.parent / "build" / "bench"
 
+# Code that prints its process's peak. getrusage would report the parent's, which a child inherits.
+PEAK_MEGABYTES = "print(next(int(line.split()[1]) * 1024e-6 for line in open('/proc/self/status') if 'VmHWM' in line))"
+
 Job = Callable[[], object]
 
 
@@ -28,8 +31,7 @@ def race(
     """The best time of each job. They take turns, so that a busy moment hurts all alike.
 
     A job sits out once it has run twice and for `patience` seconds, or once for ten.
-    Jobs named `peer: setting` count as one peer, at
-    its best setting.
+    Jobs named `peer: setting` count as one peer, at its best setting.
     """
     # Once glibc has seen a large block freed, it reuses memory instead of faulting in fresh pages. All jobs get that.
     bytes(30 << 20)
@@ -69,9 +71,7 @@ def in_new_process(code: str) -> str:
 
 
 def peak_megabytes(code: str) -> float:
-    # getrusage would report the parent's peak, which a child inherits.
-    report = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
-    return int(in_new_process(f"{code}\n{report}")) * 1024 / 1e6
+    return float(in_new_process(f"{code}\n{PEAK_MEGABYTES}"))
 
 
 def chosen(names: Iterable[str]) -> list[str]:
@@ -101,7 +101,7 @@ class Results:
 
     def _add(self, row: dict[str, Any], figure: str, detail: str, bound: float | None) -> None:
         print(
-            f"{row['task']:<34}{row['case']:<16}{figure:<36}{'' if bound is None else f'[{bound}]':<7}{detail}",
+            f"{row['task']:<42}{row['case']:<16}{figure:<36}{'' if bound is None else f'[{bound}]':<7}{detail}",
             flush=True,
         )
         self._rows.append({**row, "bound": bound, "detail": detail})

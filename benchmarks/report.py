@@ -12,7 +12,8 @@ from bale.threads import core_count
 from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"
-ORDER = "tfrecord tfrecord_package balefile litdata litdata_arrow docarray messages dam conversion training ray".split()  # noqa: SIM905
+ORDER = ["tfrecord", "tfrecord_package", "balefile", "litdata", "litdata_arrow", "docarray", "messages", "dam"]
+ORDER += ["conversion", "training", "ray", "scale"]
 CHARTED = {
     ("TFRecord, batches", "tf.data"),
     ("TFRecord, writing", "TFRecordWriter"),

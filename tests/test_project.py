@@ -84,6 +84,13 @@ def public_api():
                 yield f"{path}.{member}" + (
                     signature(attribute) if inspect.isfunction(attribute) or inspect.ismethod(attribute) else ""
                 )
+    # Read from the source, since importing it needs Ray.
+    yield "bale.integrations.ray.MEDIA_TYPE"
+    for node in ast.parse((PACKAGE / "integrations" / "ray.py").read_text()).body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_":
+            for argument in ast.walk(node.args):
+                argument.annotation = None
+            yield f"bale.integrations.ray.{node.name}({ast.unparse(node.args)})"
 
 
 def test_the_public_api_is_the_listed_one():

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from media_samples import picture_file
 from support import assert_same, floats, pipe_of, read_until_error
 
 import bale
@@ -235,3 +236,40 @@ def test_unknown_options_are_refused(name):
     write(name, RECORDS)
     with pytest.raises(TypeError, match="no option 'feilds'"):
         bale.open(name, feilds=["text"])
+
+
+def write_dam():
+    records = [{"data_set_id": i, "local": False, "entries": [np.full(2, i / 2)]} for i in range(50)]
+    write("data.dam", records)
+    return "data.dam", records
+
+
+def write_csv():
+    Path("data.csv").write_text("".join(["number,text\n", *(f"{i},row {i}\n" for i in range(50))]))
+    return "data.csv", [{"number": i, "text": f"row {i}"} for i in range(50)]
+
+
+def write_pictures():
+    os.mkdir("data")
+    pictures = [picture_file("PNG", pixels=np.full((2, 2, 3), i, np.uint8)) for i in range(50)]
+    for i, picture in enumerate(pictures):
+        Path(f"data/{i}.png").write_bytes(picture)
+    Path("data/metadata.jsonl").write_text("".join(f'{{"file_name": "{i}.png", "number": {i}}}\n' for i in range(50)))
+    return "data", [{"number": i, "image": bale.Image(picture)} for i, picture in enumerate(pictures)]
+
+
+@pytest.mark.parametrize("make", [write_dam, write_csv, write_pictures])
+def test_formats_that_cannot_hold_those_records_keep_the_same_promises(make):
+    path, records = make()
+    dataset = bale.open(path, fields=list(records[0]))
+    assert len(dataset) == 50
+    assert_same(list(dataset), records)
+    assert_same(list(dataset[40:3:-7]), records[40:3:-7])
+    assert_same(dataset.take([40, 2, -1, 2]), [records[i] for i in (40, 2, -1, 2)])
+    assert_same(list(dataset.batches(16)), [bale.collate(records[i : i + 16]) for i in range(0, 50, 16)])
+    assert_same(pickle.loads(pickle.dumps(dataset[10:]))[10], records[20])
+    with ThreadPoolExecutor(8) as pool:
+        assert_same(list(pool.map(bale.open(path, fields=list(records[0])).__getitem__, range(50))), records)
+    with pytest.raises(IndexError):
+        dataset[50]
+    assert (bale.verify(path).ok, bale.verify(path).records) == (True, 50)

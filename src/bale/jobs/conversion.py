@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +11,7 @@ from bale.batch.trees import select
 from bale.dataset.opening import infer_schema
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset
+from bale.formats.base import Format
 from bale.jobs.copying import Copier
 from bale.jobs.parts import Part, write_parts
 from bale.jobs.workers import Runner, in_processes
@@ -20,20 +22,9 @@ from bale.threads import core_count
 from bale.writer.output import Output, files_under
 from bale.writer.target import format_to_write, target_of
 
-_READING = (
-    "schema",
-    "fields",
-    "split",
-    "on_damage",
-    "max_record_size",
-    "cache_dir",
-    "cache_size",
-    "layout",
-    "path_column",
-    "delimiter",
-    "block_size",
-)
-_BOTH = ("allow_pickle", "serializers")
+# The options that decide which records there are, so that resuming must not change them.
+_CHOOSING = ("fields", "split", "layout", "block_size", "delimiter", "path_column")
+_READING = (*_CHOOSING, "schema", "on_damage", "max_record_size", "cache_dir", "cache_size")
 # Starting workers costs more than converting less than this.
 _WORTH_WORKERS = 64 << 20
 
@@ -74,53 +65,30 @@ class Conversion:
     ) -> None:
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
-        options = {name: value for name, value in options.items() if value is not None}
-        storage_options = options.pop("storage_options", None)
-        reading = {name: options.pop(name) for name in _READING if name in options}
-        reading |= {name: options[name] for name in _BOTH if name in options}
-        source_format = source_format or ("images" if reading.keys() & {"layout", "path_column"} else None)
+        writing = {name: value for name, value in options.items() if value is not None}
+        storage_options = writing.pop("storage_options", None)
+        reading = {name: writing.pop(name) for name in _READING if name in writing}
+        if "allow_pickle" in writing:
+            reading["allow_pickle"] = writing["allow_pickle"]
         self._dest, self._rename, self._limit = place_of(dest, storage_options), dict(rename or {}), limit
-        format = format_to_write(self._dest.name, options.get("format"), options.get("protocol"))
-        serializers = reading.pop("serializers", None)
+        format = format_to_write(self._dest.name, writing.get("format"), writing.get("protocol"))
+        is_changed = bool(self._rename or reading.keys() & {"schema", "fields"})
         self._infers = reading.get("schema") == "infer"
-        reading = {name: value for name, value in reading.items() if not (name == "schema" and self._infers)}
-        self.dataset = dataset = open_dataset(
-            source, format=source_format, arrays="stored", storage_options=storage_options, **reading
-        )
-        if serializers and dataset.format == "litdata":
-            self.dataset = dataset = open_dataset(
-                source, arrays="stored", storage_options=storage_options, serializers=serializers, **reading
-            )
-            options = {
-                name: value for name, value in options.items() if name != "serializers" or format is dataset._format
-            }
-        is_same = format is dataset._format
-        is_changed = bool(
-            self._rename
-            or reading.keys() & {"schema", "fields"}
-            or self._infers
-            or dataset._is_typed != format.is_typed
-        )
-        self._is_raw = is_same and format.has_portable_payloads and not is_changed
+        if self._infers:  # Later, with progress and within the limit.
+            del reading["schema"]
+
+        self.dataset = dataset = _open_source(source, source_format, storage_options, reading, writing)
+        if dataset.format == "litdata" and format is not dataset._format:
+            writing.pop("serializers", None)
+        is_changed |= dataset._is_typed != format.is_typed
+        self._is_raw = format is dataset._format and format.has_portable_payloads and not is_changed
         self._infers |= not dataset._is_typed and format.is_typed and "schema" not in reading
-        if is_same and "block_size" not in reading:
-            named = format.options_in_name(self._dest.name)
-            options = {name: value for name, value in dataset._write_hints.items() if name not in named} | options
-        if format.holds_metadata:
-            options.setdefault("metadata", dataset.metadata)
-        elif dataset.metadata and reading.get("layout") is None:
-            warnings.warn(
-                f"{format.name} has no place for the metadata ({', '.join(map(str, dataset.metadata))})", stacklevel=3
-            )
-        self.target = target_of(self._dest.name, raw=self._is_raw, **options)
-        self._job = {
-            "source": [shard.source.identity or shard.source.name for shard in dataset._shards.shards],
-            "rename": self._rename,
-            "limit": limit,
-        }
-        self._job |= {
-            name: reading.get(name) for name in ("fields", "split", "layout", "block_size", "delimiter", "path_column")
-        }
+        writing = _inherited(dataset, format, self._dest.name, reading) | writing
+        self.target = target_of(self._dest.name, raw=self._is_raw, **writing)
+
+        sources = [shard.source.identity or shard.source.name for shard in dataset._shards.shards]
+        self._job = {"source": sources, "rename": self._rename, "limit": limit}
+        self._job |= {name: reading.get(name) for name in _CHOOSING}
         _refuse_own_source(dataset, self._dest, storage_options)
 
     def _prepare(self, progress: Progress) -> Dataset:
@@ -139,35 +107,25 @@ class Conversion:
                 self.target.format.encoder(self.target.options)
                 Output.begin(self._dest, self.target, overwrite).abandon()
             dataset = self._prepare(progress)
-            shards, schema = dataset._shards.shards, dataset.schema or {}
-            if self._limit is not None or dataset._pipe or dataset._options.damage.skips or len(shards) < 2:
-                views, firsts = [dataset._limited(0, self._limit)], [0]
-            else:
-                views = [dataset._of_shards([shard]) for shard in shards]
-                firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
-            is_flat = bool(schema) and all(
-                isinstance(field, Field) and None not in (field.shape or ())[1:] for field in schema.values()
-            )
-            is_columnar = self._infers and not dataset._is_typed and is_flat
-            parts = [
-                Part(Copier(view, self._rename, self._is_raw, is_columnar), first)
-                for view, first in zip(views, firsts, strict=False)
-            ]
-            if workers is None and len(parts) > 1 and sum(shard.source.size for shard in shards) > _WORTH_WORKERS:
-                workers = core_count()
-            runner = (
-                workers
-                if callable(workers)
-                else in_processes(workers)
-                if workers and workers > 1 and parts[1:]
-                else None
-            )
-            job = {**self._job, "schema": schema_to_json(schema)}
+            parts, job = self._parts(dataset), {**self._job, "schema": schema_to_json(dataset.schema or {})}
+            runner = workers if callable(workers) else _local_runner(workers, dataset) if parts[1:] else None
             dataset._announce(progress, "converting")
             self._warn_of_unknown_fields(dataset)
             return write_parts(
                 self._dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
             )
+
+    def _parts(self, dataset: Dataset) -> list[Part]:
+        shards, schema = dataset._shards.shards, dataset.schema or {}
+        if self._limit is not None or dataset._pipe or dataset._options.damage.skips or len(shards) < 2:
+            views, firsts = [dataset._limited(0, self._limit)], [0]
+        else:
+            views = [dataset._of_shards([shard]) for shard in shards]
+            firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
+        is_flat = all(isinstance(field, Field) and None not in (field.shape or ())[1:] for field in schema.values())
+        is_columnar = self._infers and not dataset._is_typed and bool(schema) and is_flat
+        copiers = (Copier(view, self._rename, self._is_raw, is_columnar) for view in views)
+        return list(map(Part, copiers, firsts))
 
     def _warn_of_unknown_fields(self, dataset: Dataset) -> None:
         paths = [*(dataset._options.fields or ()), *self._rename]
@@ -175,6 +133,39 @@ class Conversion:
             for path in paths:
                 if not any(isinstance(record, dict) and select(record, [path]) for record in sample):
                     warnings.warn(f"none of the first {len(sample)} records has the field {path!r}", stacklevel=4)
+
+
+def _local_runner(workers: int | None, dataset: Dataset) -> Runner | None:
+    if workers is None:
+        workers = core_count() if sum(shard.source.size for shard in dataset._shards.shards) > _WORTH_WORKERS else 1
+    return in_processes(workers) if workers > 1 else None
+
+
+def _open_source(
+    source: Any, format: str | None, storage_options: Any, reading: dict[str, Any], writing: dict[str, Any]
+) -> Dataset:
+    format = format or ("images" if reading.keys() & {"layout", "path_column"} else None)
+    opened = partial(open_dataset, source, format=format, arrays="stored", storage_options=storage_options, **reading)
+    dataset = opened()
+    # Serializers are for whichever side is LitData, which only opening tells.
+    if writing.get("serializers") and dataset.format == "litdata":
+        dataset.close()
+        return opened(serializers=writing["serializers"])
+    return dataset
+
+
+def _inherited(dataset: Dataset, format: Format, name: str, reading: dict[str, Any]) -> dict[str, Any]:
+    """The options of writing that carry over from the source, unless they are given."""
+    options: dict[str, Any] = {}
+    if format is dataset._format and "block_size" not in reading:
+        named = format.options_in_name(name)
+        options = {option: value for option, value in dataset._write_hints.items() if option not in named}
+    if format.holds_metadata:
+        options.setdefault("metadata", dataset.metadata)
+    elif dataset.metadata and "layout" not in reading:
+        names = ", ".join(map(str, dataset.metadata))
+        warnings.warn(f"{format.name} has no place for the metadata ({names})", stacklevel=4)
+    return options
 
 
 def _refuse_own_source(dataset: Dataset, dest: Place, storage_options: Any) -> None:
