@@ -80,6 +80,30 @@ def test_ctrl_c_stops_a_long_call(work):
         assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
 
 
+@pytest.mark.parametrize(
+    ("ready", "work"),
+    [
+        ("value = [0.5] * 5_000_000", "bale._core.dumps(value)"),
+        ("message = bale.dumps([0.5] * 5_000_000)", "bale._core.loads(message, False, False, False)"),
+        ("data = pickle.dumps([0.5] * 2_000_000)", "bale._core.unpickle(data, print, frozenset(), 2**31)"),
+        ("extents = np.tile([0, 1], (500_000, 1))", "bale._core.read_extents(file.fileno(), extents)"),
+    ],
+)
+def test_signals_are_handled_inside_one_long_call_of_the_core(ready, work):
+    code = f"""
+        import pickle, signal, sys, numpy as np, bale
+        file, handled = open(sys.executable, "rb"), []
+        {ready}
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(1))
+        signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+        {work}
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(len(handled))
+    """
+    # Signals that wait for the end of the call are handled as one.
+    assert int(run_python(code).stdout) > 10
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("name", ["x.tfrecord", "x.bale", "x.litdata"])
 def test_ten_thousand_shards_with_256_handles(name):

@@ -20,6 +20,8 @@ _TASK_SIZE = 1 << 20
 # With the number of threads, this bounds memory. A long list of small integers grows eightfold when it is decoded.
 _READ_AHEAD = 16 << 20
 _MAX_THREADS = 4
+# Ctrl-C cannot stop the caller while it decodes a batch, so it leaves larger ones to other threads.
+_LARGEST_QUICK_BATCH = 1 << 14
 
 
 class _Gatherer:
@@ -123,7 +125,10 @@ def batches_of(
 
     threads = min(core_count(), _MAX_THREADS) if reads_ahead and core_count() > 1 else 0
     tasks = _tasks(stretches, _TASK_SIZE if threads else 0)
-    for task, batches in ordered_map(run, tasks, threads, helps=True, weigh=lambda task: task.size, budget=_READ_AHEAD):
+    helps = (size or 0) <= _LARGEST_QUICK_BATCH
+    for task, batches in ordered_map(
+        run, tasks, threads, helps=helps, weigh=lambda task: task.size, budget=_READ_AHEAD
+    ):
         progress.advance(sum(count for _, count in batches), task.size)
         while batches:
             yield batches.pop()

@@ -13,6 +13,8 @@ from bale.storage.source import Source
 
 MAX_OPEN_FILES = 64
 _SAMPLE_SIZE = 4096
+# Ctrl-C has to wait for a read to end.
+_LONGEST_READ = 64 << 20
 
 _opened: deque["weakref.ref[LocalFile]"] = deque()
 
@@ -85,7 +87,7 @@ class LocalFile(Source):
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         handle = self.handle()
-        return os.preadv(handle.descriptor, [buffer[: 1 << 30]], offset)
+        return os.preadv(handle.descriptor, [buffer[:_LONGEST_READ]], offset)
 
     def read_extents(self, extents: Extents) -> ByteArray:
         handle = self.handle()

@@ -16,8 +16,10 @@ class Machine {
     nodes_.push_back({Kind::None});
   }
 
-  Graph run() {
-    for (uint8_t opcode; (opcode = take(1)[0]) != '.';) step(opcode);
+  Graph run(void (*now_and_then)()) {
+    size_t steps = 0;
+    for (uint8_t opcode; (opcode = take(1)[0]) != '.'; step(opcode))
+      if (++steps % (1 << 18) == 0) now_and_then();
     const uint32_t root = pop();
     return {std::move(nodes_), root, size_ - rest_.size()};
   }
@@ -250,6 +252,6 @@ class Machine {
 
 }  // namespace
 
-Graph parse(Bytes data) { return Machine(data).run(); }
+Graph parse(Bytes data, void (*now_and_then)()) { return Machine(data).run(now_and_then); }
 
 }  // namespace bale::pickle

@@ -47,6 +47,8 @@ struct Graph {
 };
 
 // The graph points into `data`, and its size is in proportion to that of `data`.
-Graph parse(Bytes data);
+// `now_and_then` is called during long work, and may throw to stop it.
+Graph parse(
+    Bytes data, void (*now_and_then)() = [] {});
 
 }  // namespace bale::pickle

@@ -64,6 +64,7 @@ class Decoder {
 
  private:
   [[gnu::always_inline]] nb::object value(const Token& token, Reader& reader, int depth) {
+    work_.step();
     switch (token.type) {
       case Type::Nil: return nb::none();
       case Type::Bool: return nb::bool_(token.word != 0);
@@ -84,7 +85,6 @@ class Decoder {
     check_depth(depth);
     if (items > unclaimed_) fail(Fault::Corrupt, "a container claims more items than the message holds");
     unclaimed_ -= items;
-    if (++containers_ % 4096 == 0) check(PyErr_CheckSignals());
   }
 
   [[gnu::noinline]] nb::object list(uint64_t size, Reader& reader, int depth) {
@@ -213,7 +213,7 @@ class Decoder {
   uint64_t segment_start_ = 0;
   DataCursor data_;
   uint64_t unclaimed_;
-  size_t containers_ = 0;
+  Interruptible work_;
   const DecodeOptions& options_;
 };
 

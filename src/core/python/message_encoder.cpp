@@ -81,7 +81,6 @@ class Encoder {
 
   [[gnu::noinline]] void add_compound(nb::object value, int depth) {
     PyTypeObject* const type = Py_TYPE(value.ptr());
-    if (++compounds_ % 4096 == 0) check(PyErr_CheckSignals());
     if (type == &PyDict_Type) return add_dict(value.ptr(), depth + 1);
     if (type == &PyArray_Type) return add_array(std::move(value), 0);
     if (type == &PyList_Type) return add_items(value.ptr(), depth + 1);
@@ -136,6 +135,7 @@ class Encoder {
     const Py_ssize_t size = PySequence_Fast_GET_SIZE(sequence);
     out_.list(size_t(size));
     for (Py_ssize_t index = 0; index < size; ++index) {
+      work_.step();
       // A hook may run any code, and other threads with it.
       if (PySequence_Fast_GET_SIZE(sequence) != size) throw std::runtime_error("a list changed while it was encoded");
       within([&] { return nb::int_(index); }, [&] { add(PySequence_Fast_GET_ITEM(sequence, index), depth); });
@@ -152,6 +152,7 @@ class Encoder {
       while (position < 64 && PyDict_Next(dict, &position, nullptr, &value)) __builtin_prefetch(value);
     for (position = 0; done < size && PyDict_Next(dict, &position, &key, &value); ++done) {
       const nb::object held_key = nb::borrow(key), held_value = nb::borrow(value);
+      work_.step();
       within([&] { return held_key; },
              [&] {
                if (PyUnicode_CheckExact(key)) add_text(key, depth);
@@ -246,7 +247,8 @@ class Encoder {
 
   Writer out_;
   std::vector<Chunk> chunks_;
-  size_t size_ = 0, compounds_ = 0;
+  size_t size_ = 0;
+  Interruptible work_;
   int open_sets_ = 0, open_keys_ = 0;
   bool allow_pickle_, packs_;
 };

@@ -86,9 +86,15 @@ nb::object read_extents(int descriptor, nb::handle extent_array) {
 }  // namespace
 
 ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
+  constexpr size_t kBetweenChecks = 64 << 20, kCostOfCall = 4096;
+  thread_local size_t unchecked = 0;
   size_t done = 0;
   while (extent.start + done < extent.end) {
-    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, 1 << 30);
+    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, kBetweenChecks);
+    if ((unchecked += wanted + kCostOfCall) > kBetweenChecks) {
+      unchecked = 0;
+      check_signals();
+    }
     const ssize_t got = pread(descriptor, to + done, wanted, off_t(extent.start + done));
     if (got == 0) break;
     if (got < 0 && errno != EINTR) return -errno;

@@ -36,6 +36,24 @@ inline void check(int status) {
   if (status < 0) throw nb::python_error();
 }
 
+// Lets Ctrl-C through. The caller need not hold the GIL.
+inline void check_signals() {
+  const nb::gil_scoped_acquire held;
+  check(PyErr_CheckSignals());
+}
+
+// The same for a loop over values, once in many calls. A signal's handler may run any code.
+class Interruptible {
+ public:
+  void step() {
+    if (++steps_ % 8192 == 0) [[unlikely]]
+      check_signals();
+  }
+
+ private:
+  unsigned steps_ = 0;
+};
+
 // Holds the memory of a contiguous bytes-like object in place.
 class Buffer {
  public:

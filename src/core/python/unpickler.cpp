@@ -24,6 +24,7 @@ class Builder {
   nb::object build(uint32_t index, int depth, bool is_argument = false) {
     const Node& node = nodes_[index];
     spend(kNodeCost + node.bytes.size());
+    work_.step();
     const char* const chars = as_text(node.bytes).data();
     const auto size = Py_ssize_t(node.bytes.size());
     switch (node.kind) {
@@ -53,7 +54,6 @@ class Builder {
     }
     if (depth > kMaxDepth || ++recursion_ > kMaxRecursion)
       fail(Fault::Limit, "the pickle nests more than 100 levels deep, or contains itself");
-    if (++compounds_ % 4096 == 0) check(PyErr_CheckSignals());
     nb::object value = node.kind == Kind::Call ? call(node, depth)
                                                : container(node, depth + 1, is_argument && node.kind == Kind::Tuple);
     --recursion_;
@@ -108,7 +108,8 @@ class Builder {
   nb::handle resolve_, ignored_keys_;
   // Strings and stand-ins cannot change, so they are shared.
   std::vector<nb::object> texts_;
-  size_t budget_, compounds_ = 0;
+  size_t budget_;
+  Interruptible work_;
   int recursion_ = 0;
 };
 
@@ -117,7 +118,7 @@ nb::tuple unpickle(nb::handle data, nb::handle resolve, nb::frozenset ignored_ke
   std::optional<Graph> graph;
   {
     const ReleaseGilFor work(buffer.bytes().size() / 16);
-    graph = parse(buffer.bytes());
+    graph = parse(buffer.bytes(), check_signals);
   }
   return nb::make_tuple(Builder(*graph, resolve, ignored_keys, max_size).build(graph->root, 0), graph->size);
 }
