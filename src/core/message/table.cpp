@@ -92,29 +92,84 @@ bool take_cell(Leaf& leaf, const Token& token, Bytes message, DataCursor& data) 
   return true;
 }
 
-// The commonest cells, a float or a small count after a short prefix, with few branches.
-inline bool take_number(Leaf& leaf, Reader& reader, size_t row) {
+// A message that is partly parsed.
+struct Row {
+  Bytes message;
+  Reader reader{Bytes()};
+  DataCursor data{};
+};
+
+// The commonest cells, a float or a small count after a short prefix, with few branches. Returns how many rows had one.
+template <Kind kKind>
+size_t take_numbers(const Leaf& leaf, std::span<Row> rows, uint64_t* words) {
   const size_t size = leaf.prefix.size();
-  if (leaf.words.empty() || size > 16 || reader.rest().size() < 25) return false;
-  const uint8_t* const at = reader.rest().data();
-  if (((load<uint64_t>(at) & leaf.mask[0]) ^ leaf.head[0]) | ((load<uint64_t>(at + 8) & leaf.mask[1]) ^ leaf.head[1]))
-    return false;
-  const unsigned tag = at[size];
-  const uint64_t bits = __builtin_bswap64(load<uint64_t>(at + size + 1));
-  if (leaf.kind == Kind::Float && tag == 0xcb) {
-    leaf.words[row] = bits;
-    reader.take(size + 9);
-    return true;
+  const uint64_t head[] = {leaf.head[0], leaf.head[1]}, mask[] = {leaf.mask[0], leaf.mask[1]};
+  if (size > 16) return 0;
+  size_t done = 0;
+  for (Row& row : rows) {
+    const uint8_t* const at = row.reader.rest().data();
+    if (row.reader.rest().size() < 25 ||
+        ((load<uint64_t>(at) & mask[0]) ^ head[0]) | ((load<uint64_t>(at + 8) & mask[1]) ^ head[1]))
+      break;
+    const unsigned tag = at[size];
+    const uint64_t bits = __builtin_bswap64(load<uint64_t>(at + size + 1));
+    if constexpr (kKind == Kind::Float) {
+      if (tag != 0xcb) break;
+      row.reader.take(size + 9);
+      words[done++] = bits;
+    } else {
+      const uint64_t is_wide = -uint64_t(tag - 0xcc < 3);
+      if ((tag & ~is_wide) >= 0x80) break;
+      const size_t width = (size_t{1} << (tag & 3)) & is_wide;
+      row.reader.take(size + 1 + width);
+      words[done++] = (bits >> ((64 - 8 * width) & 63) & is_wide) | (tag & ~is_wide);
+    }
   }
-  const uint64_t is_wide = -uint64_t(tag - 0xcc < 3);
-  if (leaf.kind != Kind::Integer || (tag & ~is_wide) >= 0x80) return false;
-  const size_t width = (size_t{1} << (tag & 3)) & is_wide;
-  leaf.words[row] = (bits >> ((64 - 8 * width) & 63) & is_wide) | (tag & ~is_wide);
-  reader.take(size + 1 + width);
-  return true;
+  return done;
 }
 
+// From best to worst.
 enum class Outcome { Done, Again, NoTable };
+
+// Takes the leaf's prefix and value from row `number`.
+Outcome take_any(Leaf& leaf, Row& row, size_t number) {
+  Reader& reader = row.reader;
+  const size_t size = leaf.prefix.size();
+  if (reader.rest().size() <= size || !same_name(as_text(reader.take(size)), as_text(leaf.prefix)))
+    return Outcome::NoTable;
+  const uint8_t* const start = reader.rest().data();
+  const Token token = reader.next();
+  if ((leaf.kind == Kind::Integer && token.type == Type::Integer) ||
+      (leaf.kind == Kind::Float && token.type == Type::Float) ||
+      (leaf.kind == Kind::Bool && token.type == Type::Bool)) {
+    leaf.words[number] = token.word;
+    return Outcome::Done;
+  }
+  if (take_cell(leaf, token, row.message, row.data)) return Outcome::Done;
+  const bool changes_kind = leaf.kind != Kind::Mixed && leaf.kind != Kind::Skipped;
+  if (changes_kind) leaf.kind = Kind::Mixed;
+  const uint64_t data_offset = row.data.offset;
+  skip(token, reader, row.data, int(leaf.path.size()));
+  if (leaf.kind == Kind::Mixed) leaf.cells.push_back({{start, reader.rest().data()}, data_offset});
+  return changes_kind ? Outcome::Again : Outcome::Done;
+}
+
+// Going leaf by leaf through several rows lets the processor work on many cells at once.
+Outcome parse_strip(std::span<Row> rows, size_t first, std::vector<Leaf>& leaves) {
+  Outcome outcome = Outcome::Done;
+  for (Leaf& leaf : leaves) {
+    size_t done = 0;
+    if (leaf.kind == Kind::Float) done = take_numbers<Kind::Float>(leaf, rows, &leaf.words[first]);
+    if (leaf.kind == Kind::Integer) done = take_numbers<Kind::Integer>(leaf, rows, &leaf.words[first]);
+    for (; done < rows.size(); ++done)
+      if ((outcome = std::max(outcome, take_any(leaf, rows[done], first + done))) == Outcome::NoTable) return outcome;
+  }
+  for (const Row& row : rows) {
+    if (!row.reader.done()) return Outcome::NoTable;
+    row.data.expect_end();
+  }
+  return outcome;
+}
 
 Outcome parse_rows(std::span<const Bytes> messages, std::vector<Leaf>& leaves) {
   for (Leaf& leaf : leaves) {
@@ -127,37 +182,15 @@ Outcome parse_rows(std::span<const Bytes> messages, std::vector<Leaf>& leaves) {
     if (!has_words && leaf.kind != Kind::Skipped) leaf.cells.reserve(messages.size());
   }
   Outcome outcome = Outcome::Done;
-  for (size_t row = 0; row < messages.size(); ++row) {
-    prefetch_ahead(messages, row);
-    const Bytes message = messages[row], structure = structure_of(message);
-    Reader reader(structure);
-    DataCursor data{kHeaderSize + structure.size(), message.size()};
-    for (Leaf& leaf : leaves) {
-      if (take_number(leaf, reader, row)) continue;
-      const size_t size = leaf.prefix.size();
-      if (reader.rest().size() <= size || !same_name(as_text(reader.take(size)), as_text(leaf.prefix)))
-        return Outcome::NoTable;
-      const uint8_t* const start = reader.rest().data();
-      const Token token = reader.next();
-      if ((leaf.kind == Kind::Integer && token.type == Type::Integer) ||
-          (leaf.kind == Kind::Float && token.type == Type::Float) ||
-          (leaf.kind == Kind::Bool && token.type == Type::Bool)) {
-        leaf.words[row] = token.word;
-        continue;
-      }
-      if (take_cell(leaf, token, message, data)) continue;
-      if (leaf.kind != Kind::Mixed && leaf.kind != Kind::Skipped) {
-        leaf.kind = Kind::Mixed;
-        outcome = Outcome::Again;
-      }
-      const uint64_t data_offset = data.offset;
-      Reader inner = reader;  // A copy, so that `reader` can stay in registers.
-      skip(token, inner, data, int(leaf.path.size()));
-      reader = inner;
-      if (leaf.kind == Kind::Mixed) leaf.cells.push_back({{start, reader.rest().data()}, data_offset});
+  Row rows[24];
+  for (size_t first = 0; first < messages.size() && outcome != Outcome::NoTable; first += std::size(rows)) {
+    const size_t count = std::min(std::size(rows), messages.size() - first);
+    for (size_t row = 0; row < count; ++row) {
+      prefetch_ahead(messages, first + row);
+      const Bytes message = messages[first + row], structure = structure_of(message);
+      rows[row] = {message, Reader(structure), {kHeaderSize + structure.size(), message.size()}};
     }
-    if (!reader.done()) return Outcome::NoTable;
-    data.expect_end();
+    outcome = std::max(outcome, parse_strip({rows, count}, first, leaves));
   }
   return outcome;
 }

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kSpareCells = 1 << 24;
 // An entry of one number, less its key and its value: `0a L 0a K key 12 n+4 kind n+2 0a n`.
 constexpr size_t kEntryOverhead = 10;
+// So many rows of a kilobyte stay in the nearest cache.
+constexpr size_t kStripRows = 24;
 
 }  // namespace
 
@@ -52,36 +54,67 @@ ExampleTable::Pattern ExampleTable::pattern_of(std::string_view name, Kind kind)
   return pattern;
 }
 
-// Returns the bytes used, or 0 if the entry is anything but this key with one number for its next row.
-inline size_t ExampleTable::take_one_number(const Key& key, Bytes rest, size_t row) {
-  const Pattern& pattern = key.pattern;
-  if (!pattern.size || rest.size() <= pattern.size) return 0;
-  const uint8_t* const at = rest.data();
-  const size_t size = size_t(at[1]) + 2, n = size - pattern.size;
-  if (size > rest.size() || n - 1 >= 8) return 0;
-  uint64_t wrong = 0;
-  for (size_t word = 0; word < 3; ++word)
-    wrong |= load<uint64_t>(at + pattern.offset(word)) ^ (pattern.base[word] + pattern.step[word] * n);
-  Column& column = *key.column;
-  const uint64_t value = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
-  wrong |= column.kind == Kind::Float ? n ^ 4 : !is_one_varint(value, n);
-  if (wrong || column.word_count != row) return 0;
-  if (pattern.size > 24 && !same_name(as_text({at + 4, key.name.size()}), key.name)) return 0;
-  column.words[row] = value;
-  column.word_count = row + 1;
-  return size;
+// Takes an entry from each row for as long as it is this key with one number, and returns how many rows that was.
+template <Kind kKind>
+size_t ExampleTable::take_numbers(const Key& key, std::span<Bytes> rests, size_t first_row) {
+  const Pattern pattern = key.pattern;
+  uint64_t* const words = key.column->words.get() + first_row;
+  size_t done = 0;
+  for (Bytes& rest : rests) {
+    if (rest.size() <= pattern.size) break;
+    const uint8_t* const at = rest.data();
+    const size_t n = kKind == Kind::Float ? 4 : size_t(at[1]) + 2 - pattern.size, size = pattern.size + n;
+    if (n - 1 >= 8 || size > rest.size()) break;
+    uint64_t wrong = 0;
+    for (size_t word = 0; word < 3; ++word)
+      wrong |= load<uint64_t>(at + pattern.offset(word)) ^ (pattern.base[word] + pattern.step[word] * n);
+    const uint64_t value = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
+    if (kKind == Kind::Int64) wrong |= !is_one_varint(value, n);
+    if (wrong || (pattern.size > 24 && !same_name(as_text({at + 4, key.name.size()}), key.name))) break;
+    words[done++] = value;
+    rest = rest.subspan(size);
+  }
+  key.column->word_count += done;
+  return done;
 }
 
-void ExampleTable::parse_row(Bytes features, size_t row, Key*& last_key) {
-  Key* last = last_key;
-  bool found_entry = false;
+// Takes an entry from each row for as long as it has this key, and returns how many rows that was.
+size_t ExampleTable::take_entries(Key& key, std::span<Bytes> rests, size_t first_row) {
+  size_t done = 0;
+  if (key.pattern.size && key.column->word_count == first_row)
+    done = key.column->kind == Kind::Float ? take_numbers<Kind::Float>(key, rests, first_row)
+                                           : take_numbers<Kind::Int64>(key, rests, first_row);
+  for (; done < rests.size() && !rests[done].empty(); ++done) {
+    Feature feature;
+    bool is_key = false;
+    const Bytes rest = parser_.parse_field(rests[done], [&](std::string_view name) {
+      is_key = same_name(name, key.name);
+      return is_key && key.column ? &feature : nullptr;
+    });
+    if (!is_key) break;
+    rests[done] = rest;
+    if (key.column) key.column->set(first_row + done, feature);
+  }
+  return done;
+}
+
+// Rows nearly always have the keys of the row before. Going key by key through several rows keeps a key's pattern in
+// registers, and lets the processor work on many entries at once, where within a row each waits for the one before.
+void ExampleTable::parse_strip(std::span<Bytes> rests, size_t first_row) {
+  Key* last = &before_first_;
+  size_t ahead = 0;
+  while (last->next && (ahead = take_entries(*last->next, rests, first_row)) == rests.size()) {
+    last = last->next;
+    ahead = 0;
+  }
+  Key* const last_of_those_ahead = last->next;
+  for (size_t row = 0; row < rests.size(); ++row)
+    parse_row(rests[row], first_row + row, row < ahead ? last_of_those_ahead : last);
+}
+
+// Parses what is left of a row, after the key `last`.
+void ExampleTable::parse_row(Bytes features, size_t row, Key* last) {
   for (Bytes rest = features; !rest.empty();) {
-    if (const size_t size = last->next ? take_one_number(*last->next, rest, row) : 0) {
-      rest = rest.subspan(size);
-      last = last->next;
-      found_entry = true;
-      continue;
-    }
     Feature feature;
     Key* key = nullptr;
     rest = parser_.parse_field(rest, [&key, &feature, last, this](std::string_view name) {
@@ -91,13 +124,11 @@ void ExampleTable::parse_row(Bytes features, size_t row, Key*& last_key) {
     });
     if (!key) continue;
     last = key;
-    found_entry = true;
     if (!key->column) continue;
     key->column->set(row, feature);
     if (key->column->word_count == 1) key->pattern = pattern_of(key->name, feature.kind);
   }
-  if (!found_entry && !features.empty()) fail(Fault::Format, "it has only unknown fields");
-  last_key = last;
+  if (last == &before_first_ && !features.empty()) fail(Fault::Format, "it has only unknown fields");
 }
 
 bool ExampleTable::parse(std::span<const Bytes> payloads, const Selection& selection) {
@@ -107,13 +138,20 @@ bool ExampleTable::parse(std::span<const Bytes> payloads, const Selection& selec
   for (const Bytes payload : payloads) max_cells_ += payload.size();
 
   Sections sections;
-  Key before_first;
+  Bytes strip[kStripRows];
+  size_t waiting = 0;
   for (size_t row = 0; row < payloads.size(); ++row) {
     prefetch_ahead(payloads, row);
     sections.split(payloads[row]);
     if (sections.is_sequence()) return false;
-    Key* last = &before_first;
-    for (const Bytes features : sections.features) parse_row(features, row, last);
+    const bool is_usual = sections.features.size() == 1;
+    if (is_usual) strip[waiting++] = sections.features[0];
+    if (waiting && (!is_usual || waiting == kStripRows || row == 0 || row + 1 == payloads.size())) {
+      parse_strip({strip, waiting}, row + is_usual - waiting);
+      waiting = 0;
+    }
+    if (!is_usual)
+      for (const Bytes features : sections.features) parse_row(features, row, &before_first_);
   }
   return std::all_of(columns_.begin(), columns_.end(), [&](Column& column) { return measure(column); });
 }

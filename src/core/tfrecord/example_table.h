@@ -59,13 +59,17 @@ class ExampleTable {
     Pattern pattern = {};
   };
 
-  void parse_row(Bytes features, size_t row, Key*& last);
+  void parse_strip(std::span<Bytes> rests, size_t first_row);
+  void parse_row(Bytes features, size_t row, Key* last);
   static Pattern pattern_of(std::string_view name, Kind kind);
-  static size_t take_one_number(const Key& key, Bytes rest, size_t row);
+  size_t take_entries(Key& key, std::span<Bytes> rests, size_t first_row);
+  template <Kind>
+  static size_t take_numbers(const Key& key, std::span<Bytes> rests, size_t first_row);
   Key* find_key(std::string_view name);
   bool measure(Column& column) const;
 
   FeatureParser parser_;
+  Key before_first_;
   std::unordered_map<std::string_view, Key> keys_;
   std::deque<Column> columns_;
   const Selection* selection_ = nullptr;
