@@ -78,6 +78,8 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer ray -m benchmarks.ray_data
+	scripts/peer ray -m benchmarks.ray_serve
+	RAY_ENABLE_ZERO_COPY_TORCH_TENSORS=1 scripts/peer ray -m benchmarks.ray_serve
 	$(BIN)/python -m benchmarks.report
 
 clean:

@@ -13,7 +13,7 @@ from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"
 ORDER = ["tfrecord", "tfrecord_package", "balefile", "litdata", "litdata_arrow", "docarray", "messages", "dam"]
-ORDER += ["conversion", "training", "ray", "scale"]
+ORDER += ["conversion", "training", "ray", "ray_serve", "ray_serve_shared", "scale"]
 CHARTED = {
     ("TFRecord, batches", "tf.data"),
     ("TFRecord, writing", "TFRecordWriter"),

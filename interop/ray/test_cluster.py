@@ -16,12 +16,13 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import torch
 from ray import serve
 from ray.cluster_utils import Cluster
 from support import assert_same, flipped, run_bale
 
 import bale
-from bale.integrations.ray import read, write
+from bale.integrations.ray import read, wrap, write
 
 RECORDS = [
     {"id": i, "text": f"é{i}", "grid": np.full((2, 2), i, "f4"), "tokens": np.arange(i % 3 + 1)} for i in range(40)
@@ -98,5 +99,26 @@ def test_the_serve_example_and_a_client_that_sends_a_pickle(address):
         for body in (pickle.dumps(1), bale.dumps(range(1), allow_pickle=True)):
             with pytest.raises(urllib.error.HTTPError, match="400"):
                 urllib.request.urlopen("http://127.0.0.1:8123", body)
+    finally:
+        serve.shutdown()
+
+
+@pytest.mark.parametrize("by_reference", [True, False], ids=["actor calls", "gRPC"])
+def test_wrapped_values_arrive_as_themselves(address, by_reference):
+    @serve.deployment(ray_actor_options={"num_cpus": 0})
+    def double(value, *, scale):
+        value["tensor"] *= scale
+        return wrap(value)
+
+    value = {
+        "tensor": torch.ones(300, 300, dtype=torch.bfloat16).T,
+        "days": np.arange(9).astype("M8[D]")[::2],
+        "t": (1,),
+    }
+    serve.start(proxy_location="Disabled")
+    handle = serve.run(double.bind(), route_prefix=None).options(_by_reference=by_reference)
+    try:
+        answer = handle.remote(handle.remote(wrap(value), scale=wrap(2)), scale=3).result()
+        assert_same(answer, {**value, "tensor": value["tensor"] * 6})
     finally:
         serve.shutdown()

@@ -1,6 +1,7 @@
 """Ray Data and Ray Serve. All nodes must see the data at the same paths."""
 
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -12,14 +13,14 @@ from bale.dataset.sequence import Dataset
 from bale.errors import BaleError
 from bale.extras import require
 from bale.formats.base import StagedShard
-from bale.message.codec import dumps, loads
+from bale.message.codec import dump_buffers, dumps, loads
 from bale.progress import Progress
 from bale.storage.places import Place, place_of
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
 from bale.writer.target import Target, target_of
 
-__all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "write"]
+__all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "wrap", "write"]
 
 MEDIA_TYPE = "application/vnd.bale.message"
 
@@ -103,6 +104,22 @@ def write(
         output.abandon()
         raise
     return sum(shard.records for shard in sink.shards)
+
+
+class _Wrapped:
+    def __init__(self, buffers: list[bytes | memoryview]) -> None:
+        self._buffers = buffers
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return loads, (list(map(pickle.PickleBuffer if protocol >= 5 else bytes, self._buffers)),)
+
+
+def wrap(value: Any) -> Any:
+    """`value` as the argument or result of a call between deployments, which moves torch tensors faster.
+
+    The receiver gets the value itself. Its arrays are not copied here, so leave them unchanged until the call is done.
+    """
+    return _Wrapped(dump_buffers(value))
 
 
 async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: Any) -> Any:
