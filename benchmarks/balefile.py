@@ -25,17 +25,6 @@ def write_peers(folder: Path, records: list[Any]) -> None:
     array_record.close()
 
 
-def side_by_side(*paths: Path) -> None:
-    """Rewrite files in turns. Which pages of memory a file happens to get changes the time to read it up to twofold."""
-    contents = {path: memoryview(path.read_bytes()) for path in paths}
-    for path in paths:
-        path.unlink()
-    for start in range(0, max(map(len, contents.values())), 1 << 20):
-        for path, content in contents.items():
-            with open(path, "ab") as file:
-                file.write(content[start : start + (1 << 20)])
-
-
 def measure(name: str, folder: Path, results: Results) -> None:
     records, size = workloads.records(workloads.columns(name)), workloads.BATCH_SIZE[name]
     for file in ("data.bale", "data.bale.zst", "data.tfrecord"):
@@ -69,7 +58,6 @@ def measure(name: str, folder: Path, results: Results) -> None:
 
     schema = {key: bytes for key, value in records[0].items() if isinstance(value, bytes)}
     del records
-    side_by_side(folder / "data.bale", folder / "data.tfrecord")
     jobs = {
         "bale": lambda: drain(bale.open(folder / "data.bale").batches(size)),
         "bale's TFRecord": lambda: drain(bale.open(folder / "data.tfrecord", schema=schema).batches(size)),

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -54,7 +55,12 @@ def race(
 
 @contextmanager
 def memory_backed_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
+    place = "/dev/shm" if os.path.isdir("/dev/shm") else None
+    with tempfile.TemporaryFile(dir=place) as ballast, tempfile.TemporaryDirectory(dir=place) as folder:
+        # The kernel hands out its scattered pages first, and a file on those takes up to 2.5 times as long to read.
+        # This takes them, so that results do not depend on what ran before or on which file was written first.
+        for _ in range(min(shutil.disk_usage(folder).free // 4, 2 << 30) >> 20):
+            ballast.write(bytes(1 << 20))
         yield Path(folder)
 
 

@@ -78,6 +78,22 @@ def test_bale_reads_what_litdata_writes(tmp_path, release, monkeypatch):
         assert_same([list(dataset), [dataset[i] for i in range(len(dataset))]], [samples] * 2)
 
 
+def test_batches_of_arrow_chunks(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(f"{sys.prefix}/overlays/arrow")
+    samples = [{"id": i, "x": i / 2, "odd": i % 2 == 1, "text": f"é{i}", "blob": b"b" * (i % 3)} for i in range(1500)]
+    samples[1400]["x"] = None
+    peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 700})])
+    dataset = bale.open(tmp_path / "rows")
+    assert all(shard.is_arrow for shard in dataset._shards.shards)
+    assert_same(list(dataset.batches(300)), [bale.collate(samples[i : i + 300]) for i in range(0, 1500, 300)])
+    assert_same([list(dataset[::-7]), dataset.take([9, 800, 9])], [samples[::-7], [samples[i] for i in (9, 800, 9)]])
+    shuffled = list(bale.Loader(dataset, 100, shuffle=True))
+    assert sorted(i for batch in shuffled for i in batch["id"]) == list(range(1500))
+    for batch in shuffled:
+        assert_same(batch, bale.collate(samples[i] for i in batch["id"]))
+        assert batch["id"].flags.writeable
+
+
 def test_the_sixteen_serializers_give_litdatas_bytes(tmp_path):
     for name, data in {
         "a.jpg": picture_file("jpeg"),

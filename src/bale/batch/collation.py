@@ -1,18 +1,26 @@
 """Records into a batch. Values of different types are never coerced to one: such a column is a list."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import MAX_DEPTH
 from bale.batch.ragged import Ragged, offsets_of, ragged_of
 from bale.batch.trees import to_tensors
 from bale.errors import LimitError
 from bale.values.tensors import is_tensor, tensor_to_array
 
-_NUMBER_DTYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+# Each gives None if a number does not fit.
+_NUMBER_COLUMNS: dict[type, Callable[[list[Any]], Any]] = {
+    bool: np.array,
+    int: _core.array_of_ints,
+    float: _core.array_of_floats,
+}
 
 ColumnMakers = Mapping[str, Callable[[list[Any]], Any]]
 
@@ -38,8 +46,7 @@ def column_of(rows: list[Any], makers: ColumnMakers | None = None, path: str = "
     first, types = rows[0], set(map(type, rows))
     prefix = f"{path}/" if depth else ""
     if all(issubclass(kind, dict) for kind in types) and (depth == 0 or any(rows)):
-        names = dict.fromkeys(chain.from_iterable(rows))
-        return {n: column_of([row.get(n) for row in rows], makers, f"{prefix}{n}", depth + 1) for n in names}
+        return {n: column_of(cells, makers, f"{prefix}{n}", depth + 1) for n, cells in _by_name(rows, types).items()}
     if len(types) > 1:
         return rows
     if isinstance(first, tuple) and first and len(set(map(len, rows))) == 1:
@@ -53,10 +60,15 @@ def column_of(rows: list[Any], makers: ColumnMakers | None = None, path: str = "
         return _column_of_arrays(rows)
     if isinstance(first, np.generic) and not isinstance(first, np.flexible):
         return np.array(rows) if all(row.dtype == first.dtype for row in rows) else rows
-    try:
-        return np.array(rows, _NUMBER_DTYPES[type(first)]) if type(first) in _NUMBER_DTYPES else rows
-    except OverflowError:
-        return rows
+    numbers = _NUMBER_COLUMNS[type(first)](rows) if type(first) in _NUMBER_COLUMNS else None
+    return rows if numbers is None else numbers
+
+
+def _by_name(rows: list[dict[Any, Any]], types: set[type]) -> dict[Any, list[Any]]:
+    if types == {dict} and len(set(map(len, rows))) == 1:
+        with contextlib.suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
 def inner_column(rows: list[Any]) -> Any:

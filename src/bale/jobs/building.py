@@ -1,6 +1,5 @@
 """`bale.build`."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -54,6 +53,8 @@ def build(
 
 
 def _digest(items: list[Any]) -> str:
+    import hashlib  # Slow to import.
+
     digest = hashlib.sha256()
     for item in items:
         try:

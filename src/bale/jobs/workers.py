@@ -9,7 +9,6 @@ import os
 import pickle
 import queue
 import signal
-import subprocess
 import sys
 import threading
 import traceback
@@ -113,6 +112,8 @@ def in_processes(count: int) -> Runner:
             "-c",
             f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; import {__name__} as w; w.serve()",
         ]
+        import subprocess  # Slow to import.
+
         workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in tasks[:count]]
         threads = [threading.Thread(target=feed, args=(worker,), daemon=True) for worker in workers]
         warned: set[Any] = set()

@@ -5,7 +5,7 @@ import os
 from typing import Any, NoReturn
 
 from bale import _core
-from bale.aliases import Buffer
+from bale.aliases import Buffer, ByteArray
 from bale.storage.source import Source, Stream
 from bale.threads import Lock
 
@@ -68,9 +68,13 @@ class SourceFile(io.RawIOBase):
         return self._position
 
     def read(self, size: int = -1) -> bytes:
+        return self.read_buffer(size).tobytes()
+
+    def read_buffer(self, size: int = -1) -> ByteArray:
+        """pyarrow prefers this to `read`, which spares a copy."""
         start = min(self._position, self._size)
         self._position = self._size if size < 0 else min(self._size, start + size)
-        return self._source.read(self._start + start, self._start + self._position).tobytes()
+        return self._source.read(self._start + start, self._start + self._position)
 
 
 class _SeekableFile(Source):

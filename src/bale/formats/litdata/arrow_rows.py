@@ -1,31 +1,94 @@
 """The records of a chunk that holds an Arrow file."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from bale.aliases import Int64s
 from bale.errors import CorruptError
 from bale.extras import require
+from bale.formats.blocks import Block
 from bale.storage.file_objects import SourceFile
+from bale.storage.source import Source
+
+_FOOTER_SIZE = 12
 
 
-def arrow_records(source: SourceFile, path: str, rows: Int64s, total: int) -> list[Any]:
-    """The records at ascending `rows`, of the `total` that the index promises."""
-    arrow = require("pyarrow", "arrow", "Reading LitData's Arrow chunks")
-    records, first = [], 0
-    try:
-        file = arrow.ipc.open_file(source)
-        # All batches but the last have the same number of rows.
+def _pyarrow() -> Any:
+    return require("pyarrow", "arrow", "Reading LitData's Arrow chunks")
+
+
+class ArrowBlock(Block):
+    """The rows of a record batch."""
+
+    def __init__(self, batch: Any, path: str, numbers: Int64s) -> None:
+        super().__init__(path, numbers, None)
+        self._batch = batch
+
+    @property
+    def size(self) -> int:
+        return int(self._batch.nbytes)
+
+    def pick(self, rows: slice | Int64s) -> Self:
+        part = super().pick(rows)
+        is_run = isinstance(rows, slice) and rows.step in (None, 1)
+        part._batch = self._batch[rows] if is_run else self._batch.take(np.arange(len(self))[rows])
+        return part
+
+    def _decode(self) -> Iterator[Any]:
+        try:
+            records: list[Any] = self._batch.to_pylist()
+        except (_pyarrow().ArrowException, ValueError, OverflowError) as error:
+            raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}") from None
+        return iter(records)
+
+    @classmethod
+    def columns(cls, blocks: Sequence[Self], order: Int64s | None) -> Any:
+        batches = [block._batch for block in blocks]
+        if any(batch.schema != batches[0].schema for batch in batches):
+            return None
+        table = _pyarrow().Table.from_batches(batches)
+        table = table if order is None else table.take(order)
+        kinds = [None if column.null_count else str(column.type) for column in table.columns]
+        if not set(kinds) <= {"bool", "int64", "double", "string", "large_string", "binary", "large_binary"}:
+            return None
+        return {
+            name: np.array(column.to_numpy()) if kind in ("bool", "int64", "double") else column.to_pylist()
+            for name, kind, column in zip(table.column_names, kinds, table.columns, strict=True)
+        }
+
+
+class ArrowRows:
+    """The Arrow file that begins at `start` in a chunk. The index promises `total` rows."""
+
+    def __init__(self, start: int, total: int) -> None:
+        self._start, self._total = start, total
+        # All batches but the last have this many rows.
+        self._step = 0
+
+    def take(self, chunk: Source, path: str, rows: Int64s) -> list[Block]:
+        """The records at ascending `rows`."""
+        arrow = _pyarrow()
+        blocks: list[Block] = []
+        first = 0
+        try:
+            file = arrow.ipc.open_file(SourceFile(chunk, self._start, chunk.size - _FOOTER_SIZE))
+            step = self._step = self._step or self._measure(file)
+            for position in np.unique(rows // step).tolist():
+                batch, first = file.get_batch(position), position * step
+                batch.validate(full=True)
+                if len(batch) != min(step, self._total - first) or len(set(batch.schema.names)) != batch.num_columns:
+                    raise ValueError("a batch has the wrong number of rows, or repeats a name")
+                wanted = rows[rows // step == position]
+                is_whole = np.array_equal(wanted, np.arange(first, first + len(batch)))
+                blocks.append(ArrowBlock(batch if is_whole else batch.take(wanted - first), path, wanted))
+        except (arrow.ArrowException, ValueError, OSError, ZeroDivisionError) as error:
+            raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}", path=path, record=first) from None
+        return blocks
+
+    def _measure(self, file: Any) -> int:
         step, last = file.get_batch(0).num_rows, file.num_record_batches - 1
-        if last * step + file.get_batch(last).num_rows != total:
+        if last * step + (file.get_batch(last).num_rows if last else step) != self._total:
             raise ValueError("they are not as many as the index says")
-        for position in np.unique(rows // step).tolist():
-            batch, first = file.get_batch(position), position * step
-            batch.validate(full=True)
-            wanted = rows[rows // step == position] - first
-            is_whole = len(wanted) == len(batch) and np.array_equal(wanted, np.arange(len(batch)))
-            records += (batch if is_whole else batch.take(wanted)).to_pylist()
-    except (arrow.ArrowException, ValueError, OSError, ZeroDivisionError) as error:
-        raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}", path=path, record=first) from None
-    return records
+        return int(step)

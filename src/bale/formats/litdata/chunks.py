@@ -29,10 +29,8 @@ from bale.formats.blocks import (
     joined_extents,
     sifted,
     skipping,
-    unchanged,
 )
-from bale.formats.litdata.arrow_rows import arrow_records
-from bale.storage.file_objects import SourceFile
+from bale.formats.litdata.arrow_rows import ArrowRows
 from bale.storage.local import LocalFile
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
@@ -59,7 +57,7 @@ class _Header:
     # Where each record begins, and where the last ends.
     offsets: Int64s
     frames: Any = None
-    is_arrow: bool = False
+    arrow: ArrowRows | None = None
 
 
 class Chunk(Shard):
@@ -91,11 +89,15 @@ class Chunk(Shard):
 
     @property
     def is_sequential(self) -> bool:
-        return self.source.is_remote or self.source.peek(8).startswith((_ZSTD, _FRAMED))
+        source = self.source
+        if source.is_remote or source.peek(8).startswith((_ZSTD, _FRAMED)):
+            return True
+        # One record of an Arrow chunk costs as much to read as hundreds.
+        return source.read(max(0, source.size - len(_ARROW)), source.size).tobytes() == _ARROW
 
     @property
     def is_arrow(self) -> bool:
-        return not self._is_one_frame and self._open()[1].is_arrow
+        return not self._is_one_frame and self._open()[1].arrow is not None
 
     def _fail(self, cause: str, record: int | None = None, offset: int | None = None) -> NoReturn:
         raise CorruptError(cause, path=self.source.name, record=record, offset=offset)
@@ -126,7 +128,7 @@ class Chunk(Shard):
             and store.size > offsets[-1] == offsets[0]
             and store.read(store.size - 8, store.size).tobytes() == _ARROW
         ):
-            return _Header(offsets, is_arrow=True)
+            return _Header(offsets, arrow=ArrowRows(int(offsets[0]), self._total))
         # Releases before 0.2.40 leave the header out of the size.
         if entry.size not in (None, offsets[-1], offsets[-1] - offsets[0]) and not entry.has_packed_items:
             self._fail(f"the chunk has {offsets[-1]} bytes by its header, but the index says {entry.size}")
@@ -155,7 +157,7 @@ class Chunk(Shard):
         window = window_into(self.source, codec)
         header = self._read_header(window, None if codec else self.source)
         offsets, done = header.offsets, 0
-        if header.frames is not None or header.is_arrow:
+        if header.frames is not None or header.arrow:
             step = max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256)
             for first in range(start, self._total, step):
                 yield from self._take(self.source, header, np.arange(first, min(first + step, self._total)))
@@ -230,8 +232,10 @@ class Chunk(Shard):
         )
 
     def _take(self, store: Source, header: _Header, rows: Int64s) -> list[Block]:
-        if header.is_arrow:
-            return [self._take_from_arrow(store, int(header.offsets[0]), rows)]
+        if header.arrow:
+            if self.options.raw:
+                raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
+            return header.arrow.take(store, self.source.name, rows)
         places = np.stack([header.offsets[rows], header.offsets[rows + 1]], 1)
         largest = int(rows[(places[:, 1] - places[:, 0]).argmax()])
         self._check_sizes(header.offsets[largest : largest + 2], largest)
@@ -259,16 +263,10 @@ class Chunk(Shard):
         extents = np.stack([header.offsets[rows], header.offsets[rows + 1]], 1) - base
         return ByteBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.source.name, rows, None)
 
-    def _take_from_arrow(self, store: Source, start: int, rows: Int64s) -> Block:
-        if self.options.raw:
-            raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
-        records = arrow_records(SourceFile(store, start, store.size - 12), self.source.name, rows, self._total)
-        return ValueBlock(records, unchanged, self.source.name, rows, store.size * len(rows) // self._total)
-
     def record(self, row: int, finish: Finish) -> Any:
         store, header = self._opened or self._open()
         is_plain = header.frames is None and not (
-            header.is_arrow or self._entry.has_packed_items or self.options.damage.skips
+            header.arrow or self._entry.has_packed_items or self.options.damage.skips
         )
         if is_plain and row < self._total and type(store) is LocalFile:
             start, end = header.offsets[row : row + 2].tolist()
