@@ -81,7 +81,7 @@ class Reader {
   }
 
  private:
-  uint64_t number(unsigned size) {
+  [[gnu::always_inline]] uint64_t number(unsigned size) {
     const uint8_t* const from = take(size).data();
     if (end_ - from >= 8) return __builtin_bswap64(load<uint64_t>(from)) >> (64 - 8 * size);
     uint64_t value = 0;

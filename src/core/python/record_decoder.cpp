@@ -17,7 +17,7 @@ std::span<const int64_t> int64s_of(nb::handle object) {
   return {reinterpret_cast<const int64_t*>(array_data(object)), size_t(PyArray_SIZE(array))};
 }
 
-// Where a row's frame is, or an empty extent if its page is None.
+// Where a row's frame is, or an empty extent if its page is None. Page `offsets[i]` begins with row `firsts[i]`.
 Extent place_of(nb::handle firsts, const nb::list& offsets, int64_t row) {
   const auto bounds = int64s_of(firsts);
   const auto position = size_t(std::upper_bound(bounds.begin(), bounds.end(), row) - bounds.begin()) - 1;
@@ -69,11 +69,9 @@ class RecordDecoder {
     return decode(buffer.slice({start, end}), data, buffer.is_writable() ? buffer.bytes().size() : SIZE_MAX);
   }
 
-  // Finds, reads, checks and decodes one record. `offsets[i]` is page i, which begins with row `firsts[i]`, or None.
-  // Returns `offsets` itself if the page is None or anything is amiss, which the general path then explains.
-  nb::object read(int descriptor, nb::handle firsts, nb::list offsets, int64_t row, size_t max_size) const {
-    const auto [start, end] = place_of(firsts, offsets, row);
-    if (start == end || end - start > max_size) return offsets;
+  // Reads, checks and decodes the record in the frame at `place`. Null if anything is amiss with the frame.
+  nb::object read(int descriptor, Extent place, int64_t row) const {
+    const auto [start, end] = place;
     const size_t size = end - start;
     alignas(64) uint8_t small[kLargeRecord];
     const nb::object large = size > kLargeRecord ? new_array(NPY_UINT8, {size}) : nb::object();
@@ -84,7 +82,7 @@ class RecordDecoder {
       if (read_fully(descriptor, data, {start, end}) == ssize_t(size))
         frame = balefile::read_frame({data, size}, start);
     }
-    if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(row)) return offsets;
+    if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(row)) return {};
     return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
   }
 
@@ -162,14 +160,41 @@ class RecordDecoder {
   DecodeOptions options_;
 };
 
+// The path of a shuffled epoch. After a system call Python runs slowly, so all of it is here.
+struct RecordReader {
+  const RecordDecoder& decoder;
+  // A LocalFile, which may drop its handle at any time.
+  nb::object file;
+  nb::object firsts;
+  nb::list offsets;
+  size_t max_size;
+
+  // Returns NotImplemented if the file is not open or anything is amiss, which the general path then explains.
+  nb::object read(nb::handle row_object) const try {
+    static PyObject* const handle_name = PyUnicode_InternFromString("_handle");
+    static PyObject* const descriptor_name = PyUnicode_InternFromString("descriptor");
+    const nb::object handle = own(PyObject_GetAttr(file.ptr(), handle_name));
+    int64_t row;
+    if (handle.is_none() || !nb::try_cast(row_object, row)) return nb::not_implemented();
+    const Extent place = place_of(firsts, offsets, row);
+    if (place.start == place.end || place.end - place.start > max_size) return nb::not_implemented();
+    nb::object record = decoder.read(nb::cast<int>(own(PyObject_GetAttr(handle.ptr(), descriptor_name))), place, row);
+    return record ? record : nb::not_implemented();
+  } catch (const Error&) {
+    return nb::not_implemented();
+  }
+};
+
 }  // namespace
 
 void bind_record_decoder(nb::module_& module) {
+  nb::class_<RecordReader>(module, "RecordReader")
+      .def(nb::init<const RecordDecoder&, nb::object, nb::object, nb::list, size_t>(), nb::keep_alive<1, 2>())
+      .def("read", &RecordReader::read);
   module.def("bale_read_records", read_records);
   nb::class_<RecordDecoder>(module, "RecordDecoder")
       .def(nb::init<nb::handle, bool, bool>(), "fields"_a.none(), "makes_tensors"_a, "allow_pickle"_a)
       .def("record", &RecordDecoder::record)
-      .def("read", &RecordDecoder::read)
       .def("batch", &RecordDecoder::batch, "blocks"_a, "order"_a.none(), "column_of"_a);
 }
 

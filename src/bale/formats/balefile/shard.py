@@ -1,6 +1,6 @@
 """One `.bale` file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -28,14 +28,14 @@ from bale.threads import Lock
 class MessageDecoder:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
-        self._core = _core.RecordDecoder(options.fields, options.arrays == "stored", options.allow_pickle)
-        self.record, self.read = self._core.record, self._core.read
+        self.core = _core.RecordDecoder(options.fields, options.arrays == "stored", options.allow_pickle)
+        self.record = self.core.record
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MessageDecoder, (self._options,)
 
     def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
-        return self._core.batch(parts, order, inner_column)
+        return self.core.batch(parts, order, inner_column)
 
 
 class BaleShard(Shard):
@@ -45,7 +45,10 @@ class BaleShard(Shard):
         self._scanner = Scanner(source.name, options, decoder)
         self._lock = Lock()
         self._index: Index | None = None
-        self._reads_directly = isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder)
+        self._read_directly: Callable[[int], Any] = _no_way
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_read_directly": _no_way}
 
     @cached_property
     def _ending(self) -> tuple[Trailer | None, bool]:
@@ -194,16 +197,23 @@ class BaleShard(Shard):
         return blocks
 
     def record(self, row: int, finish: Finish) -> Any:
-        # The path of a shuffled epoch: one call into the core, and as little as can be around it.
-        index: Any = self._index
-        if index is not None and self._reads_directly and row < index.firsts[-1]:
-            source: Any = self.source
-            handle = source._handle or source.handle()
-            try:
-                limit = self.options.max_record_size
-                record = self._decoder.read(handle.descriptor, index.bounds, index.offsets, row, limit)  # type: ignore[attr-defined]
-                if record is not index.offsets:
-                    return record if finish is None else finish(record)
-            except BaleError as error:
-                raise error._at(source.name, row) from error.__cause__
-        return super().record(row, finish)
+        try:
+            record = self._read_directly(row)
+            if record is not NotImplemented:
+                return record if finish is None else finish(record)
+        except BaleError as error:
+            raise error._at(self.source.name, row) from error.__cause__
+        record = super().record(row, finish)
+        index, decoder = self._built_index(), self._decoder
+        if (
+            self._read_directly is _no_way
+            and isinstance(self.source, LocalFile)
+            and isinstance(decoder, MessageDecoder)
+        ):
+            limit = self.options.max_record_size
+            self._read_directly = _core.RecordReader(decoder.core, self.source, index.bounds, index.offsets, limit).read
+        return record
+
+
+def _no_way(row: int) -> Any:
+    return NotImplemented
