@@ -77,7 +77,28 @@ def test_ctrl_c_stops_a_long_call(work):
     ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
+        try:
+            assert process.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
+        finally:
+            process.kill()
+
+
+def test_opening_and_dropping_files_swallows_no_interrupt():
+    bale.write("x.bale", [1])
+    code = """
+        import signal, bale
+        bale.open("x.bale")[0]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 2e-3)
+                for _ in range(1000):
+                    bale.open(["x.bale"] * 100, format="bale")[99]
+                raise SystemExit("an interrupt was lost")
+            except KeyboardInterrupt:
+                pass
+    """
+    assert "KeyboardInterrupt" not in run_python(code).stderr
 
 
 @pytest.mark.parametrize(

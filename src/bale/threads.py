@@ -4,7 +4,8 @@ import os
 import threading
 import weakref
 
-_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+# Not a WeakSet, whose callback is Python code and would swallow a Ctrl-C that arrived while it ran.
+_locks: set["weakref.ref[Lock]"] = set()
 
 
 class Lock:
@@ -12,7 +13,7 @@ class Lock:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        _locks.add(self)
+        _locks.add(weakref.ref(self, _locks.discard))
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -25,8 +26,9 @@ class Lock:
 
 
 def _free_locks() -> None:
-    for lock in _locks:
-        lock._lock = threading.RLock()
+    for reference in list(_locks):
+        if lock := reference():
+            lock._lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_free_locks)

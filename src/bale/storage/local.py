@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from bale import _core
+from bale._core import Handle
 from bale.aliases import ByteArray, Extents
 from bale.errors import CorruptError
 from bale.storage.source import Source
@@ -17,18 +18,6 @@ _SAMPLE_SIZE = 4096
 _LONGEST_READ = 64 << 20
 
 _opened: deque["weakref.ref[LocalFile]"] = deque()
-
-
-class Handle:
-    """A descriptor that closes with its last reference, so no thread can lose it in the middle of a read."""
-
-    __slots__ = ("descriptor",)
-
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-
-    def __del__(self, close: Any = os.close) -> None:
-        close(self.descriptor)
 
 
 class LocalFile(Source):

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from bale import _core
+from bale._core import Handle
 from bale.aliases import Buffer
-from bale.storage.local import Handle, LocalFile
+from bale.storage.local import LocalFile
 from bale.storage.places import LocalPlace
 from bale.storage.source import Source
 from bale.storage.window import pieces_of

@@ -12,6 +12,15 @@
 namespace bale::python {
 namespace {
 
+// A descriptor that closes with its last reference, so no thread can lose it in the middle of a read.
+// A `__del__` in Python could do that too, but would swallow a Ctrl-C that arrived while it ran.
+struct Handle {
+  explicit Handle(int descriptor) : descriptor(descriptor) {}
+  Handle(const Handle&) = delete;
+  ~Handle() { close(descriptor); }
+  const int descriptor;
+};
+
 uint32_t checksum(nb::handle data, uint32_t crc) {
   const Buffer buffer(data);
   const ReleaseGilFor work(buffer.bytes().size() / 16);
@@ -104,6 +113,7 @@ ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
 }
 
 void bind_primitives(nb::module_& module) {
+  nb::class_<Handle>(module, "Handle").def(nb::init<int>()).def_ro("descriptor", &Handle::descriptor);
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
   module.def("array_of_ints", array_of_list<int64_t>);
   module.def("array_of_floats", array_of_list<double>);
