@@ -204,14 +204,10 @@ class BaleShard(Shard):
         except BaleError as error:
             raise error._at(self.source.name, row) from error.__cause__
         record = super().record(row, finish)
-        index, decoder = self._built_index(), self._decoder
-        if (
-            self._read_directly is _no_way
-            and isinstance(self.source, LocalFile)
-            and isinstance(decoder, MessageDecoder)
-        ):
-            limit = self.options.max_record_size
-            self._read_directly = _core.RecordReader(decoder.core, self.source, index.bounds, index.offsets, limit).read
+        source, decoder = self.source, self._decoder
+        if self._read_directly is _no_way and isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder):
+            index, limit = self._built_index(), self.options.max_record_size
+            self._read_directly = _core.RecordReader(decoder.core, source, index.bounds, index.offsets, limit).read
         return record
 
 

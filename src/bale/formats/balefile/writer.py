@@ -29,7 +29,7 @@ class MessageEncoder(Encoder):
         return _core.dump_for_file(record, self._allow_pickle, _SMALLEST_VIEW)
 
     def size_of(self, payload: Any) -> int:
-        return (len(payload) if type(payload) is bytes else sum(map(len, payload))) + 7 & -8
+        return layout.padded(len(payload) if type(payload) is bytes else sum(map(len, payload)))
 
 
 def encode_metadata(metadata: Any) -> bytes | None:

@@ -49,10 +49,10 @@ class ArrowBlock(Block):
         if any(batch.schema != batches[0].schema for batch in batches):
             return None
         table = _pyarrow().Table.from_batches(batches)
-        table = table if order is None else table.take(order)
         kinds = [None if column.null_count else str(column.type) for column in table.columns]
         if not set(kinds) <= {"bool", "int64", "double", "string", "large_string", "binary", "large_binary"}:
             return None
+        table = table if order is None else table.take(order)
         return {
             name: np.array(column.to_numpy()) if kind in ("bool", "int64", "double") else column.to_pylist()
             for name, kind, column in zip(table.column_names, kinds, table.columns, strict=True)

@@ -60,6 +60,10 @@ class _Header:
     arrow: ArrowRows | None = None
 
 
+def _ends_as_arrow(source: Source) -> bool:
+    return source.read(max(0, source.size - len(_ARROW)), source.size).tobytes() == _ARROW
+
+
 class Chunk(Shard):
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder, entry: ChunkEntry) -> None:
         super().__init__(source, options)
@@ -89,11 +93,8 @@ class Chunk(Shard):
 
     @property
     def is_sequential(self) -> bool:
-        source = self.source
-        if source.is_remote or source.peek(8).startswith((_ZSTD, _FRAMED)):
-            return True
         # One record of an Arrow chunk costs as much to read as hundreds.
-        return source.read(max(0, source.size - len(_ARROW)), source.size).tobytes() == _ARROW
+        return self.source.is_remote or self.source.peek(8).startswith((_ZSTD, _FRAMED)) or _ends_as_arrow(self.source)
 
     @property
     def is_arrow(self) -> bool:
@@ -123,11 +124,7 @@ class Chunk(Shard):
             if not np.array_equal(np.append(frames["first"], count), np.append(0, frames["count"].cumsum())):
                 self._fail("the chunk's table of frames is damaged")
             return _Header(offsets, frames)
-        if (
-            store
-            and store.size > offsets[-1] == offsets[0]
-            and store.read(store.size - 8, store.size).tobytes() == _ARROW
-        ):
+        if store and store.size > offsets[-1] == offsets[0] and _ends_as_arrow(store):
             return _Header(offsets, arrow=ArrowRows(int(offsets[0]), self._total))
         # Releases before 0.2.40 leave the header out of the size.
         if entry.size not in (None, offsets[-1], offsets[-1] - offsets[0]) and not entry.has_packed_items:
