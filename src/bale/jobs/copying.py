@@ -1,5 +1,6 @@
 """One part of a conversion: a dataset's records into a writer."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -38,11 +39,14 @@ class Copier:
 
     def __call__(self, writer: PartWriter, skipped: int) -> None:
         view, encode = self.dataset._limited(skipped, None), writer.encode
+        # An encoder holds the record in hand, and with blocks of both kinds both threads use it.
+        encoding = threading.Lock()
 
         def prepare(block: Block) -> tuple[Block, Iterable[Any]]:
             # Other blocks may stand for files of any size, which must not all be in memory at once.
             if encode and isinstance(block, ByteBlock):
-                return block, _placing_errors(encode, self._records(block), block)
+                with encoding:
+                    return block, _placing_errors(encode, self._records(block), block)
             return block, self._records(block)
 
         # Another thread decodes and encodes while this one reads and writes.
@@ -50,7 +54,8 @@ class Copier:
             if isinstance(prepared, list):
                 writer.extend(prepared)
             else:
-                _placing_errors(writer.write, prepared, block)
+                with encoding:
+                    _placing_errors(writer.write, prepared, block)
             if writer.progress:
                 writer.progress.advance(len(block), abs(block.size))
 
