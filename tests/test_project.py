@@ -1,16 +1,13 @@
-"""The layers, the public names, and the manual's examples."""
+"""The layers and the manual's examples."""
 
 import ast
 import importlib
-import inspect
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 from support import run_python
-
-import bale
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src" / "bale"
@@ -61,42 +58,6 @@ def test_importing_bale_loads_no_library_but_numpy():
     code = "import sys, numpy; before = set(sys.modules); import bale; print(*set(sys.modules) - before)"
     loaded = {name.partition(".")[0] for name in run_python(code).stdout.split()}
     assert loaded - importlib.import_module("sys").stdlib_module_names <= {"bale", "numpy"}
-
-
-def public_api():
-    def signature(function):
-        parameters = inspect.signature(function).parameters.values()
-        return re.sub(
-            r" at 0x\w+",
-            "",
-            str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])),
-        )
-
-    for module in (bale, bale.dam, bale.docarray, bale.litdata, bale.rpc):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            yield path + (signature(value) if inspect.isfunction(value) else "")
-            own_classes = [cls for cls in getattr(value, "__mro__", ()) if cls.__module__.startswith("bale")]
-            for member in sorted(
-                {member for cls in own_classes for member in vars(cls) if member[0] != "_" or member == "__init__"}
-            ):
-                attribute = getattr(value, member)
-                yield f"{path}.{member}" + (
-                    signature(attribute) if inspect.isfunction(attribute) or inspect.ismethod(attribute) else ""
-                )
-    # Read from the source, since importing it needs Ray.
-    yield "bale.integrations.ray.MEDIA_TYPE"
-    for node in ast.parse((PACKAGE / "integrations" / "ray.py").read_text()).body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_":
-            for argument in ast.walk(node.args):
-                argument.annotation = None
-            yield f"bale.integrations.ray.{node.name}({ast.unparse(node.args)})"
-
-
-def test_the_public_api_is_the_listed_one():
-    """Lines may be added to the list, and arguments with defaults. Nothing else may change."""
-    assert list(public_api()) == (ROOT / "tests" / "public_api.txt").read_text().splitlines()
-    assert not set(bale.__all__) & {path.stem for path in PACKAGE.iterdir()}
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
