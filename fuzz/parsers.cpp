@@ -2,13 +2,13 @@
 #include <cstdlib>
 #include <map>
 
-#include "balefile/frames.h"
-#include "crc32c.h"
-#include "litdata/item.h"
+#include "base/crc32c.h"
+#include "formats/balefile/frames.h"
+#include "formats/litdata/item.h"
+#include "formats/tfrecord/example_table.h"
+#include "formats/tfrecord/frames.h"
 #include "message/table.h"
 #include "pickle/graph.h"
-#include "tfrecord/example_table.h"
-#include "tfrecord/frames.h"
 
 using namespace bale;
 

@@ -12,11 +12,16 @@ from support import run_python
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src" / "bale"
 LAYERS = [
-    "errors aliases _core extras sizes threads thread_pool",
-    "damage progress storage compression",
-    "values schema batch",
+    "errors aliases _core sizes damage",
+    "runtime",
+    "storage compression",
+    "values",
+    "columns",
+    "schema batch",
     "message unpickle",
+    "shards",
     "formats",
+    "views",
     "dataset writer registry",
     "jobs loader",
     "rpc dam litdata docarray",

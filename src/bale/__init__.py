@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from bale.batch.collation import collate
-from bale.batch.ragged import Ragged
+from bale.columns.batches import collate
+from bale.columns.ragged import Ragged
 from bale.damage import Damage
 from bale.dataset.opening import open
 from bale.dataset.sequence import Dataset
@@ -12,6 +12,7 @@ from bale.errors import (
     BaleError,
     CorruptError,
     DamageWarning,
+    DataWarning,
     FormatError,
     LimitError,
     PrecisionWarning,
@@ -39,6 +40,7 @@ __all__ = [
     "CorruptError",
     "Damage",
     "DamageWarning",
+    "DataWarning",
     "Dataset",
     "Field",
     "FormatError",

@@ -8,8 +8,8 @@ import numpy as np
 
 from bale.aliases import Array, Buffer
 from bale.errors import CorruptError, FormatError
-from bale.formats.dam import layout
-from bale.formats.dam.layout import HEADER, LOCAL_SIGNATURE, SIGNATURE
+from bale.formats.dam import encoding
+from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
 
 __all__ = ["DamDecoder", "DamEncoder"]
 
@@ -27,8 +27,8 @@ class DamEncoder:
         self._parts: list[Buffer] = []
 
     def _add_array(self, values: Any, dtype: type) -> None:
-        array = layout.numbers_of(values, dtype)
-        self._parts += layout.array_entry(array if isinstance(values, list | tuple) else array.copy())
+        array = encoding.numbers_of(values, dtype)
+        self._parts += encoding.array_entry(array if isinstance(values, list | tuple) else array.copy())
 
     def add_int_array(self, value: Iterable[int]) -> None:
         self._add_array(value, np.int64)
@@ -37,10 +37,10 @@ class DamEncoder:
         self._add_array(value, np.float64)
 
     def add_buffer(self, value: Buffer) -> None:
-        self._parts += layout.buffer_entry(memoryview(value).tobytes())  # type: ignore[arg-type]
+        self._parts += encoding.buffer_entry(memoryview(value).tobytes())  # type: ignore[arg-type]
 
     def add_buffer_array(self, value: Iterable[Buffer]) -> None:
-        self._parts += layout.buffer_array_entry([memoryview(item).tobytes() for item in value])  # type: ignore[arg-type]
+        self._parts += encoding.buffer_array_entry([memoryview(item).tobytes() for item in value])  # type: ignore[arg-type]
 
     def write_int64(self, value: int) -> None:
         """Add bare bytes after what was added so far, as do `write_float` and `write_str`."""
@@ -54,7 +54,7 @@ class DamEncoder:
 
     def finish(self) -> bytes:
         """The message. Calling this again gives the same bytes."""
-        return layout.join_message(self.data_set_id, self._is_local, self._parts)
+        return encoding.join_message(self.data_set_id, self._is_local, self._parts)
 
 
 class DamDecoder:
@@ -104,18 +104,20 @@ class DamDecoder:
 
     def _entry(self, wanted: int) -> Any:
         message = self._message()
-        kind = layout.entry_type(message, self.pos)
+        kind = encoding.entry_type(message, self.pos)
         if kind != wanted:
-            found = layout.TYPE_NAMES.get(kind, f"type {kind}")
-            raise _WrongTypeError(f"Invalid data type for {layout.TYPE_NAMES[wanted]}: found {found}", offset=self.pos)
-        value, self.pos = layout.read_entry(message, self.pos)
+            found = encoding.TYPE_NAMES.get(kind, f"type {kind}")
+            raise _WrongTypeError(
+                f"Invalid data type for {encoding.TYPE_NAMES[wanted]}: found {found}", offset=self.pos
+            )
+        value, self.pos = encoding.read_entry(message, self.pos)
         return value
 
     def view_int_array(self) -> Array:
-        return self._entry(layout.INT_ARRAY)  # type: ignore[no-any-return]
+        return self._entry(encoding.INT_ARRAY)  # type: ignore[no-any-return]
 
     def view_float_array(self) -> Array:
-        return self._entry(layout.FLOAT_ARRAY)  # type: ignore[no-any-return]
+        return self._entry(encoding.FLOAT_ARRAY)  # type: ignore[no-any-return]
 
     def decode_int_array(self) -> list[int]:
         return self.view_int_array().tolist()  # type: ignore[no-any-return]
@@ -124,10 +126,10 @@ class DamDecoder:
         return self.view_float_array().tolist()  # type: ignore[no-any-return]
 
     def decode_buffer(self) -> bytes:
-        return bytes(self._entry(layout.BUFFER))
+        return bytes(self._entry(encoding.BUFFER))
 
     def decode_buffer_array(self) -> list[bytes]:
-        return list(map(bytes, self._entry(layout.BUFFER_ARRAY)))
+        return list(map(bytes, self._entry(encoding.BUFFER_ARRAY)))
 
     def _take(self, size: int) -> memoryview:
         message = self._message()

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import view_of
 from bale.errors import BaleError
 from bale.formats.docarray import v2
 from bale.formats.docarray.v1_writing import DocumentWriter
 from bale.formats.docarray.wire_common import field
-from bale.progress import Progress
+from bale.runtime.progress import Progress
 from bale.storage.file_objects import Memory
 from bale.writer.writing import write
 
@@ -51,9 +52,9 @@ def to_bytes(
 
 def from_bytes(data: bytes | bytearray | memoryview, *, progress: bool = False, **options: Any) -> list[Any]:
     """The documents in `data`, whatever its protocol and compression. `options` are those of `bale.open`."""
-    with open_dataset(Memory(data), format="docarray", **options) as dataset, Progress(is_shown=progress) as bar:
-        blocks = dataset._tracked_blocks(bar, "reading")
-        return [record for block in blocks for record in block.records(dataset._pipeline.finish)]
+    with view_of(open_dataset(Memory(data), format="docarray", **options)) as view, Progress(is_shown=progress) as bar:
+        blocks = view.tracked_blocks(bar, "reading")
+        return [record for block in blocks for record in view.pipeline.stored_records(block)]
 
 
 def to_base64(

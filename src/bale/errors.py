@@ -70,6 +70,10 @@ class PrecisionWarning(UserWarning):
     """Doubles were rounded to float32, because the format or the schema has no wider type."""
 
 
+class DataWarning(UserWarning):
+    """Something was guessed, left out, or stored in a way that other programs cannot read."""
+
+
 class DamageWarning(UserWarning):
     """Damage was skipped, as `on_damage="skip"` asks."""
 

@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Iterator
 
 from bale.errors import FormatError
-from bale.formats.base import Format
-from bale.formats.probe import Probe, resemblance
+from bale.shards.format import Format
+from bale.shards.probe import Probe, resemblance
 from bale.storage.shard_names import parse_shard_name
 from bale.storage.source import Source
 

@@ -2,9 +2,9 @@
 #include <optional>
 #include <random>
 
+#include "base/crc32c.h"
+#include "base/varint.h"
 #include "check.h"
-#include "crc32c.h"
-#include "varint.h"
 
 using namespace bale;
 

@@ -7,7 +7,7 @@ import pytest
 from support import flipped, run_python
 
 import bale
-from bale.formats import ranges
+from bale.shards import ranges
 
 NAMES = ["data.tfrecord", "data.bale"]
 

@@ -173,7 +173,7 @@ def test_a_column_of_mixed_kinds_is_a_list():
 
 def test_a_column_is_never_dropped_from_a_later_batch():
     _, later = opened(written([{"a": 1, "b": 1}, {"a": 2}])).batches(1)
-    assert later["b"] == [None]
+    assert_same(later["b"], bale.Ragged(ints(), [0, 0]))
     assert next(opened(written([{"a": 1}]), fields=["a", "b"]).batches(1))["b"] == [None]
 
 

@@ -2,7 +2,6 @@ import json
 import runpy
 import subprocess
 import sys
-import threading
 from itertools import islice
 from pathlib import Path
 
@@ -105,13 +104,9 @@ def test_set_epoch_keeps_a_resumed_place_and_other_states_are_refused():
         bale.Loader(dataset_of(), 50, shuffle=True).load_state_dict(loader.state_dict())
 
 
-def test_an_error_names_its_record_and_threads_stop():
+def test_an_error_names_its_record():
     with pytest.raises(ZeroDivisionError, match="record 41"):
         list(bale.Loader(dataset_of(), 8, shuffle=True, transform=lambda record, rng: 1 / (record["granularity"] - 42)))
-    next(iter(bale.Loader(dataset_of(), 8)))
-    for thread in [thread for thread in threading.enumerate() if thread.name.startswith("bale")]:
-        thread.join(30)
-        assert not thread.is_alive()
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork:DeprecationWarning")

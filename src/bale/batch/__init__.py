@@ -1,1 +1,1 @@
-"""Records as columns."""
+"""Where pickles from the first release look for `Ragged`."""

@@ -26,7 +26,7 @@ def _print_version(is_asked: bool) -> None:
 def _overview(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Convert, inspect, check and mend machine-learning datasets.
+    """Convert, inspect, check and repair machine-learning datasets.
 
     Exit status: 0 clean, 1 damage found, 2 failure.
     """

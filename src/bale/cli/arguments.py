@@ -27,7 +27,7 @@ Ray = Annotated[
 ]
 Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Only these fields.")]
 SchemaText = Annotated[
-    str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, or "infer".')
+    str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, "infer" or "stored".')
 ]
 
 
@@ -60,7 +60,7 @@ def names_in(lists: list[str] | None) -> list[str] | None:
 
 
 def schema_from(text: str | None) -> Any:
-    if text is None or text == "infer":
+    if text is None or text in ("infer", "stored"):
         return text
     is_inline = text.lstrip().startswith("{")
     try:

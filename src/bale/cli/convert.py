@@ -54,9 +54,9 @@ def convert(
     with progress_bar() as progress:
         count = job.run(common.runner_of(ray) or workers, progress, overwrite=overwrite, resume=resume)
     emit_json({"records": count, "dest": dest}) if as_json else emit(f"{dest}: {counted(count, 'record')}")
-    if job.dataset._is_typed and not job.target.format.is_typed:
+    if job.view.is_typed and not job.target.format.is_typed:
         remark(
             'TFRecord records neither shapes nor text. To read them back, use schema "infer", '
             f"or the exact one that `bale info {shlex.quote(source)} --schema` prints"
         )
-    return remark_on(job.dataset.damage)
+    return remark_on(job.view.damage)

@@ -6,8 +6,8 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.terminal import CLEAN, counted, emit, progress_bar
-from bale.dataset.opening import infer_schema
 from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import view_of
 from bale.jobs import extraction
 
 
@@ -27,10 +27,13 @@ def extract(
         "schema": common.schema_from(schema),
         "split": split,
     }
-    with open_dataset(common.source_of(source), arrays="stored", **options) as dataset, progress_bar() as progress:
-        dataset = dataset._limited(0, limit)
-        if schema is None and not dataset._is_typed:
-            dataset = dataset._with_schema(infer_schema(dataset, progress))
-        count = extraction.extract(dataset, directory, progress)
+    with (
+        view_of(open_dataset(common.source_of(source), arrays="stored", **options)) as view,
+        progress_bar() as progress,
+    ):
+        view = view.limited(0, limit)
+        if schema is None and not view.is_typed:
+            view = view.with_schema(view.inferred_schema(progress))
+        count = extraction.extract(view, directory, progress)
     emit(f"{directory}: {counted(count, 'record')}")
     return CLEAN

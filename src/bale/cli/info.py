@@ -7,12 +7,12 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.rendering import jsonable, shape_text, summary
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
-from bale.dataset.sequence import Dataset
 from bale.jobs.summary import Summary, summarize
 from bale.jobs.verifying import open_tolerantly
 from bale.schema.field import schema_to_json
 from bale.schema.survey import is_text
 from bale.sizes import describe_size
+from bale.views.view import View
 
 
 def info(
@@ -29,12 +29,12 @@ def info(
 ) -> int:
     """Describe a dataset: its format, size and fields."""
     options = {"format": format, "split": split, "max_record_size": common.size_of(max_record_size)}
-    with open_tolerantly(common.source_of(sources), **options) as dataset:
+    with open_tolerantly(common.source_of(sources), **options) as view:
         with progress_bar() as progress:
-            found = summarize(dataset._limited(0, limit), count or [], progress)
+            found = summarize(view.limited(0, limit), count or [], progress)
         if found.undecodable and schema:
             raise found.undecodable
-        facts = _facts(dataset, found)
+        facts = _facts(view, found)
     if schema:
         emit_json(schema_to_json(found.survey.schema()))
     elif as_json:
@@ -43,11 +43,11 @@ def info(
         _print(facts, found, is_partial=found.records == limit)
     if found.undecodable:
         remark(f"the fields are unknown: {explain(found.undecodable)}")
-    return remark_on(dataset.damage)
+    return remark_on(view.damage)
 
 
-def _facts(dataset: Dataset, found: Summary) -> dict[str, Any]:
-    shards = dataset._shards.shards
+def _facts(view: View, found: Summary) -> dict[str, Any]:
+    shards = view.shards.shards
     # A survey of some records says nothing of the shards after them, and opening those could take long.
     codecs = dict.fromkeys(shard.compression for shard in shards[:100])
     total = found.survey.total
@@ -60,18 +60,18 @@ def _facts(dataset: Dataset, found: Summary) -> dict[str, Any]:
         for path, field in found.survey.fields.items()
     }
     return {
-        "format": dataset.format,
+        "format": view.format.name,
         "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
         "shards": len(shards),
-        "bytes": None if dataset._pipe else sum(shard.source.size for shard in shards),
+        "bytes": None if view.shards.pipe else view.shards.size,
         "records": found.records,
         "fields": None if found.undecodable else fields,
-        "metadata": jsonable(dataset.metadata, False),
+        "metadata": jsonable(view.metadata, False),
         "counts": {
             path: [{"value": jsonable(value, True), "count": count} for value, count in tally.most_common()]
             for path, tally in found.tallies.items()
         },
-        "damage": damage_as_json(dataset.damage),
+        "damage": damage_as_json(view.damage),
     }
 
 

@@ -7,7 +7,7 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
-from bale.jobs.repairing import mend
+from bale.jobs.repairing import repair_with_progress
 
 
 def repair(
@@ -23,5 +23,5 @@ def repair(
     """Save every intact record into a new dataset."""
     options = {"format": format, "max_record_size": common.size_of(max_record_size), "overwrite": overwrite}
     with progress_bar() as progress:
-        report = mend(common.source_of(source), dest, options, progress)
+        report = repair_with_progress(common.source_of(source), dest, options, progress)
     return print_report(report, f"saved to {dest or source}", as_json)

@@ -8,10 +8,10 @@ from bale.cli import arguments as common
 from bale.cli.page import page_of
 from bale.cli.rendering import fields_in, jsonable, summary
 from bale.cli.terminal import emit, emit_json, emit_table, remark_on
-from bale.dataset.opening import infer_schema
 from bale.jobs.verifying import open_tolerantly
-from bale.progress import Progress
-from bale.storage.places import Place, place_of
+from bale.runtime.progress import Progress
+from bale.storage.locating import place_of
+from bale.storage.places import Place
 
 
 def show(
@@ -38,17 +38,17 @@ def show(
         schema=common.schema_from(schema),
         raw=raw,
         max_record_size=common.size_of(max_record_size),
-    ) as dataset:
+    ) as view:
         guesses_text, chosen = (
-            not dataset._is_typed and not raw,
-            dataset._limited(start, (limit if limit is not None else 48 if html else 5) or None),
+            not view.is_typed and not raw,
+            view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
         )
         if html:
-            if guesses_text and schema is None and not dataset._pipe:
-                chosen = chosen._with_schema(infer_schema(chosen, Progress()))
-            _write_page(place_of(html), page_of(" ".join(sources), enumerate(chosen, start)))
-            return remark_on(dataset.damage)
-        for number, record in enumerate(chosen, start):
+            if guesses_text and schema is None and not view.shards.pipe:
+                chosen = chosen.with_schema(chosen.inferred_schema(Progress()))
+            _write_page(place_of(html), page_of(" ".join(sources), enumerate(chosen.records(), start)))
+            return remark_on(view.damage)
+        for number, record in enumerate(chosen.records(), start):
             if as_json:
                 is_read = emit_json(jsonable(record, guesses_text), indent=None)
             else:
@@ -57,7 +57,7 @@ def show(
                 )
             if not is_read:
                 break
-        return remark_on(dataset.damage)
+        return remark_on(view.damage)
 
 
 def _write_page(place: Place, page: bytes) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from bale.damage import Damage
-from bale.progress import Progress
+from bale.runtime.progress import Progress
 
 CLEAN, DAMAGED, FAILED = 0, 1, 2
 

@@ -11,23 +11,25 @@ from bale.damage import DamageLog
 from bale.dataset.discovery import expand, files_in
 from bale.dataset.sequence import Dataset
 from bale.errors import FormatError
-from bale.formats.base import Contents, Format, ReadOptions
-from bale.progress import Progress
 from bale.registry import all_formats, format_named, identify
-from bale.schema.field import Schema, schema_of
-from bale.schema.survey import Survey
+from bale.runtime.progress import Progress
+from bale.schema.field import schema_of
+from bale.shards.format import Format, ReadsDirectories
+from bale.shards.reading import Contents, ReadOptions
 from bale.sizes import parse_size
 from bale.storage.file_objects import source_of_file
-from bale.storage.places import Place, place_of
+from bale.storage.locating import place_of
+from bale.storage.places import Place
 from bale.storage.scratch import Scratch
 from bale.storage.source import Source
+from bale.views.view import View
 
 
 def open(
     source: Any,
     *,
     format: str | None = None,
-    schema: Mapping[str, Any] | Literal["infer"] | None = None,
+    schema: Mapping[str, Any] | Literal["infer", "stored"] | None = None,
     fields: Iterable[str] | None = None,
     split: str | None = None,
     raw: bool = False,
@@ -52,7 +54,7 @@ def open(
         raise ValueError("raw=True gives undecoded bytes, so it takes neither schema= nor fields=")
     if operator.index(max_record_size) < 0:
         raise ValueError("max_record_size cannot be negative")
-    given = None if schema is None or schema == "infer" else schema_of(schema)
+    given = None if schema in (None, "infer", "stored") else schema_of(schema)
     options = ReadOptions(
         fields=_checked_fields(fields),
         schema=given,
@@ -69,16 +71,14 @@ def open(
         extra=format_options | ({} if split is None else {"split": split}),
     )
     found, contents = find_contents(source, None if format is None else format_named(format), options)
+    view = View.of(found, contents, options)
     if schema == "infer":
-        plain = Dataset(found, contents, dataclasses.replace(options, arrays="numpy"), None)
-        plain._check_open(seeks=True)
-        given = infer_schema(plain, Progress())
-    return Dataset(found, contents, options, given)
-
-
-def infer_schema(dataset: Dataset, progress: Progress) -> Schema:
-    batches = dataset._batches_by_bytes(progress, "inferring the schema")
-    return Survey(is_typed=dataset._is_typed).add(batches).schema()
+        plain = View.of(found, contents, dataclasses.replace(options, arrays="numpy"))
+        plain.check_open(seeks=True)
+        view = view.with_schema(plain.inferred_schema(Progress()))
+    elif schema == "stored" and contents.stored_schema:
+        view = view.with_schema(contents.stored_schema())
+    return Dataset(view)
 
 
 def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
@@ -144,7 +144,7 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
 
 def _discover(directory: Place, format: Format | None, options: ReadOptions) -> tuple[Format, Contents] | None:
     for candidate in [format] if format else all_formats():
-        if contents := candidate.discover(directory, options):
+        if isinstance(candidate, ReadsDirectories) and (contents := candidate.discover(directory, options)):
             _check_options(candidate, options)
             return candidate, contents
     return None

@@ -1,1 +1,1 @@
-"""One package or module for each format. No format imports another; what they share is in the modules here."""
+"""A folder for each format: one shard's bytes to and from records and columns."""

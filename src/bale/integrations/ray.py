@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from bale.batch.ragged import Ragged
-from bale.batch.trees import rows_of
+from bale.columns.batches import column_of_batch
+from bale.columns.ragged import Ragged, to_tensors
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset
+from bale.dataset.sequence import view_of
 from bale.errors import BaleError
-from bale.extras import require
-from bale.formats.base import StagedShard
 from bale.message.codec import dump_buffers, dumps, loads
-from bale.progress import Progress
-from bale.storage.places import Place, place_of
+from bale.runtime.extras import require
+from bale.shards.writing import StagedShard
+from bale.storage.locating import place_of
+from bale.storage.places import Place
+from bale.views.view import View
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
 from bale.writer.target import Target, target_of
@@ -28,11 +29,12 @@ _data = require("ray.data", "ray", "bale.integrations.ray")
 _block = require("ray.data.block", "ray", "bale.integrations.ray")
 
 
-def _tables(dataset: Dataset) -> Iterator[Any]:
-    for batch, count in dataset._decoded_batches(None, False, Progress()):
+def _tables(view: View) -> Iterator[Any]:
+    for batch, _, _ in view.built(view.pipeline.batch):
+        batch = to_tensors(batch) if view.pipeline.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
         nested = {
-            name: rows_of(column, count)
+            name: column_of_batch(column).to_list()
             for name, column in columns.items()
             if isinstance(column, dict | tuple | Ragged)
         }
@@ -40,32 +42,30 @@ def _tables(dataset: Dataset) -> Iterator[Any]:
 
 
 class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, view: View) -> None:
         super().__init__()
-        self._dataset = dataset
+        self._view = view
 
     def estimate_inmemory_data_size(self) -> int:
-        return sum(shard.source.size for shard in self._dataset._shards.shards)
+        return self._view.shards.size
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[Any]:
         tasks = []
-        for shard in self._dataset._shards.shards:
+        for shard in self._view.shards.shards:
             facts = _block.BlockMetadata(
                 num_rows=None, size_bytes=shard.source.size, exec_stats=None, input_files=[shard.source.name]
             )
             tasks.append(
-                _data.ReadTask(
-                    partial(_tables, self._dataset._of_shards([shard])._limited(0, per_task_row_limit)), facts
-                )
+                _data.ReadTask(partial(_tables, self._view.of_shards([shard]).limited(0, per_task_row_limit)), facts)
             )
         return tasks
 
 
 def read(source: Any, **options: Any) -> Any:
     """A Ray Dataset with a task for each shard. `options` are `bale.open`'s. A record that is no dict is `item`."""
-    return _data.read_datasource(_Source(open_dataset(source, **options)))
+    return _data.read_datasource(_Source(view_of(open_dataset(source, **options))))
 
 
 class _Sink(_data.Datasink):  # type: ignore[misc,name-defined]

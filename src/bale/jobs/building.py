@@ -10,9 +10,9 @@ from bale import _core
 from bale.errors import BaleError, add_context
 from bale.jobs.parts import Part, write_parts
 from bale.jobs.workers import in_processes
-from bale.progress import Progress
-from bale.storage.places import place_of
-from bale.threads import core_count
+from bale.runtime.executor import core_count
+from bale.runtime.progress import Progress
+from bale.storage.locating import place_of
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
 
@@ -49,7 +49,7 @@ def build(
     count = workers or core_count()
     with Progress("building", is_shown=progress) as bar:
         runner = in_processes(count) if count > 1 and parts[1:] else None
-        return write_parts(place, target, parts, job, runner, bar, overwrite=overwrite, resume=resume)
+        return write_parts(place, target, parts, job, runner, bar, overwrite=overwrite, resume=resume)[0]
 
 
 def _digest(items: list[Any]) -> str:

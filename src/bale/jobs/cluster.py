@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bale.extras import require
 from bale.jobs.workers import Runner, Task, packed, run_packed, unpacked
+from bale.runtime.extras import require
 
 
 def on_ray(address: str | None) -> Runner:

@@ -7,18 +7,20 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from bale.batch.trees import select
-from bale.dataset.opening import infer_schema
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset
-from bale.formats.base import Format
+from bale.dataset.sequence import view_of
+from bale.errors import DataWarning
 from bale.jobs.copying import Copier
 from bale.jobs.parts import Part, write_parts
 from bale.jobs.workers import Runner, in_processes
-from bale.progress import Progress
-from bale.schema.field import Field, schema_to_json
-from bale.storage.places import Place, place_of
-from bale.threads import core_count
+from bale.runtime.executor import core_count
+from bale.runtime.progress import Progress
+from bale.schema.field import schema_to_json
+from bale.shards.format import Writable
+from bale.storage.locating import place_of
+from bale.storage.places import Place
+from bale.views.unseen import warn_of_unseen
+from bale.views.view import View
 from bale.writer.output import Output, files_under
 from bale.writer.target import format_to_write, target_of
 
@@ -77,100 +79,98 @@ class Conversion:
         if self._infers:  # Later, with progress and within the limit.
             del reading["schema"]
 
-        self.dataset = dataset = _open_source(source, source_format, storage_options, reading, writing)
-        if dataset.format == "litdata" and format is not dataset._format:
+        self.view = view = _open_source(source, source_format, storage_options, reading, writing)
+        if view.format.name == "litdata" and format is not view.format:
             writing.pop("serializers", None)
-        is_changed |= dataset._is_typed != format.is_typed
-        self._is_raw = format is dataset._format and format.has_portable_payloads and not is_changed
-        self._infers |= not dataset._is_typed and format.is_typed and "schema" not in reading
-        writing = _inherited(dataset, format, self._dest.name, reading) | writing
+        is_changed |= view.is_typed != format.is_typed
+        self._is_raw = format is view.format and format.has_portable_payloads and not is_changed
+        self._infers |= not view.is_typed and format.is_typed and view.pipeline.schema is None
+        writing = _inherited(view, format, self._dest.name, reading) | writing
         self.target = target_of(self._dest.name, raw=self._is_raw, **writing)
 
-        sources = [shard.source.identity or shard.source.name for shard in dataset._shards.shards]
+        sources = [shard.source.identity or shard.source.name for shard in view.shards.shards]
         self._job = {"source": sources, "rename": self._rename, "limit": limit}
         self._job |= {name: reading.get(name) for name in _CHOOSING}
-        _refuse_own_source(dataset, self._dest, storage_options)
+        _refuse_own_source(view, self._dest, storage_options)
 
-    def _prepare(self, progress: Progress) -> Dataset:
-        dataset = self.dataset
+    def _prepare(self, progress: Progress) -> View:
+        view = self.view
         if self._infers:
-            if dataset._pipe:
+            if view.shards.pipe:
                 raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
-            dataset = dataset._with_schema(infer_schema(dataset._limited(0, self._limit), progress))
-        return dataset
+            view = view.with_schema(view.limited(0, self._limit).inferred_schema(progress))
+        return view
 
     def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> int:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
-        with self.dataset:
+        with self.view:
             if not resume:  # Whatever would be refused is refused before the long work.
                 self.target.format.encoder(self.target.options)
                 Output.begin(self._dest, self.target, overwrite).abandon()
-            dataset = self._prepare(progress)
-            parts, job = self._parts(dataset), {**self._job, "schema": schema_to_json(dataset.schema or {})}
-            runner = workers if callable(workers) else _local_runner(workers, dataset) if parts[1:] else None
-            dataset._announce(progress, "converting")
-            self._warn_of_unknown_fields(dataset)
-            return write_parts(
+            view = self._prepare(progress)
+            parts, job = self._parts(view), {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
+            runner = workers if callable(workers) else _local_runner(workers, view) if parts[1:] else None
+            view.announce(progress, "converting")
+            count, remarks = write_parts(
                 self._dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
             )
+        _warn_of_fields_that_no_part_had(remarks)
+        return count
 
-    def _parts(self, dataset: Dataset) -> list[Part]:
-        shards, schema = dataset._shards.shards, dataset.schema or {}
-        if self._limit is not None or dataset._pipe or dataset._options.damage.skips or len(shards) < 2:
-            views, firsts = [dataset._limited(0, self._limit)], [0]
+    def _parts(self, view: View) -> list[Part]:
+        shards = view.shards.shards
+        if self._limit is not None or view.shards.pipe or view.options.damage.skips or len(shards) < 2:
+            views, firsts = [view.limited(0, self._limit)], [0]
         else:
-            views = [dataset._of_shards([shard]) for shard in shards]
+            views = [view.of_shards([shard]) for shard in shards]
             firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
-        is_flat = all(isinstance(field, Field) and None not in (field.shape or ())[1:] for field in schema.values())
-        is_columnar = self._infers and not dataset._is_typed and bool(schema) and is_flat
-        copiers = (Copier(view, self._rename, self._is_raw, is_columnar) for view in views)
+        copiers = (Copier(part, self._rename, self._is_raw) for part in views)
         return list(map(Part, copiers, firsts))
 
-    def _warn_of_unknown_fields(self, dataset: Dataset) -> None:
-        paths = [*(dataset._options.fields or ()), *self._rename]
-        if paths and not dataset._pipe and (sample := list(iter(dataset._limited(0, 100)))):
-            for path in paths:
-                if not any(isinstance(record, dict) and select(record, [path]) for record in sample):
-                    warnings.warn(f"none of the first {len(sample)} records has the field {path!r}", stacklevel=4)
+
+def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]) -> None:
+    unseen = [remark for remark in remarks if remark is not None]
+    for first in unseen[:1]:
+        warn_of_unseen({path: real for path, real in first.items() if all(path in other for other in unseen)})
 
 
-def _local_runner(workers: int | None, dataset: Dataset) -> Runner | None:
+def _local_runner(workers: int | None, view: View) -> Runner | None:
     if workers is None:
-        workers = core_count() if sum(shard.source.size for shard in dataset._shards.shards) > _WORTH_WORKERS else 1
+        workers = core_count() if view.shards.size > _WORTH_WORKERS else 1
     return in_processes(workers) if workers > 1 else None
 
 
 def _open_source(
     source: Any, format: str | None, storage_options: Any, reading: dict[str, Any], writing: dict[str, Any]
-) -> Dataset:
+) -> View:
     format = format or ("images" if reading.keys() & {"layout", "path_column"} else None)
     opened = partial(open_dataset, source, format=format, arrays="stored", storage_options=storage_options, **reading)
-    dataset = opened()
+    view = view_of(opened())
     # Serializers are for whichever side is LitData, which only opening tells.
-    if writing.get("serializers") and dataset.format == "litdata":
-        dataset.close()
-        return opened(serializers=writing["serializers"])
-    return dataset
+    if writing.get("serializers") and view.format.name == "litdata":
+        view.close()
+        return view_of(opened(serializers=writing["serializers"]))
+    return view
 
 
-def _inherited(dataset: Dataset, format: Format, name: str, reading: dict[str, Any]) -> dict[str, Any]:
+def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any]) -> dict[str, Any]:
     """The options of writing that carry over from the source, unless they are given."""
     options: dict[str, Any] = {}
-    if format is dataset._format and "block_size" not in reading:
+    if format is view.format and "block_size" not in reading:
         named = format.options_in_name(name)
-        options = {option: value for option, value in dataset._write_hints.items() if option not in named}
+        options = {option: value for option, value in view.write_hints.items() if option not in named}
     if format.holds_metadata:
-        options.setdefault("metadata", dataset.metadata)
-    elif dataset.metadata and "layout" not in reading:
-        names = ", ".join(map(str, dataset.metadata))
-        warnings.warn(f"{format.name} has no place for the metadata ({names})", stacklevel=4)
+        options.setdefault("metadata", view.metadata)
+    elif view.metadata and "layout" not in reading:
+        names = ", ".join(map(str, view.metadata))
+        warnings.warn(f"{format.name} has no place for the metadata ({names})", DataWarning, stacklevel=4)
     return options
 
 
-def _refuse_own_source(dataset: Dataset, dest: Place, storage_options: Any) -> None:
+def _refuse_own_source(view: View, dest: Place, storage_options: Any) -> None:
     written = {(dest.parent / name).canonical for name in files_under(dest)} | {dest.canonical}
-    for shard in dataset._shards.shards:
+    for shard in view.shards.shards:
         place = place_of(shard.source.name, storage_options)
         if place.canonical in written or place.parent.canonical in written:
             raise ValueError(f"{dest} is the source itself. Convert to another name")

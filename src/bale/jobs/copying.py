@@ -1,93 +1,36 @@
-"""One part of a conversion: a dataset's records into a writer."""
+"""One part of a conversion: a view's columns into a writer."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
-import numpy as np
-
-from bale.batch.trees import rows_of
-from bale.dataset.sequence import Dataset
-from bale.errors import BaleError, SchemaError
-from bale.formats.blocks import Block, ByteBlock
-from bale.schema.field import Field
-from bale.thread_pool import ordered_map
+from bale.columns.model import Column
+from bale.columns.paths import renamed
+from bale.shards.blocks import Block
+from bale.views.unseen import UnseenFields
+from bale.views.view import View
+from bale.writer.copying import copy_blocks, payloads_of
 from bale.writer.part import PartWriter
 
 
 @dataclass(frozen=True)
 class Copier:
-    dataset: Dataset
+    view: View
     rename: Mapping[str, str]
     is_raw: bool
-    is_columnar: bool
 
-    def _records(self, block: Block) -> Iterator[Any]:
-        records = self._decoded(block)
-        return map(partial(_renamed, names=self.rename), records) if self.rename else records
+    def __call__(self, writer: PartWriter, skipped: int) -> dict[str, str | None] | None:
+        """Returns the names that no record had, each with the nearest real one. None if the part is empty."""
+        view, unrenamed = self.view.limited(skipped, None), UnseenFields(self.rename)
+        pipeline = view.pipeline
 
-    def _decoded(self, block: Block) -> Iterator[Any]:
-        pipeline, schema = self.dataset._pipeline, self.dataset.schema or {}
-        if self.is_raw and isinstance(block, ByteBlock):
-            return block.payloads()
-        if self.is_columnar and (batch := pipeline.batch([block])).keys() == schema.keys():
-            floats = {name: batch[name].astype(np.float64) for name, field in schema.items() if field == Field(float)}
-            return iter(rows_of(batch | floats, len(block)))
-        return block.records(pipeline.finish)
+        def column_of(block: Block) -> Column:
+            column = pipeline.stored_columns([block])
+            if unrenamed.paths:
+                unrenamed.see(column)
+            return renamed(column, self.rename) if self.rename else column
 
-    def __call__(self, writer: PartWriter, skipped: int) -> None:
-        view, encode = self.dataset._limited(skipped, None), writer.encode
-        # An encoder holds the record in hand, and with blocks of both kinds both threads use it.
-        encoding = threading.Lock()
-
-        def prepare(block: Block) -> tuple[Block, Iterable[Any]]:
-            # Other blocks may stand for files of any size, which must not all be in memory at once.
-            if encode and isinstance(block, ByteBlock):
-                with encoding:
-                    return block, _placing_errors(encode, self._records(block), block)
-            return block, self._records(block)
-
-        # Another thread decodes and encodes while this one reads and writes.
-        for block, prepared in ordered_map(prepare, filter(len, view._blocks()), 0 if view._pipe else 1):
-            if isinstance(prepared, list):
-                writer.extend(prepared)
-            else:
-                with encoding:
-                    _placing_errors(writer.write, prepared, block)
-            if writer.progress:
-                writer.progress.advance(len(block), abs(block.size))
-
-
-def _placing_errors(step: Callable[[Any], Any], records: Iterable[Any], block: Block) -> list[Any]:
-    results: list[Any] = []
-    try:
-        results.extend(map(step, records))
-    except BaleError as error:
-        if error.path is None:
-            error.record = None
-            block.place(error, len(results))
-        raise
-    return results
-
-
-def _take_out(record: Any, path: str) -> list[Any]:
-    if not isinstance(record, dict):
-        return []
-    if path in record:
-        return [record.pop(path)]
-    head, _, rest = path.partition("/")
-    found = _take_out(record.get(head), rest) if rest else []
-    if found and not record[head]:
-        del record[head]
-    return found
-
-
-def _renamed(record: Any, names: Mapping[str, str]) -> Any:
-    for new, found in [(new, _take_out(record, old)) for old, new in names.items()]:
-        if found and new in record:
-            raise SchemaError("renaming would replace this field", field=new)
-        if found:
-            record[new] = found[0]
-    return record
+        reader = payloads_of if self.is_raw else column_of
+        copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=not view.shards.pipe)
+        if skipped:
+            return {}  # The records that were written earlier may have had any.
+        return pipeline.unseen.nearest() | unrenamed.nearest() if writer.count else None

@@ -5,13 +5,13 @@ import re
 import shutil
 from typing import Any
 
-from bale.dataset.sequence import Dataset
 from bale.errors import BaleError
-from bale.formats.json_values import write_line
-from bale.progress import Progress
+from bale.runtime.progress import Progress
+from bale.shards.json_values import write_line
 from bale.storage.places import LocalPlace
 from bale.values.image import Image
 from bale.values.media import Media
+from bale.views.view import View
 
 _MANIFEST = "metadata.jsonl"
 
@@ -54,7 +54,7 @@ class _Extractor:
         return row
 
 
-def extract(dataset: Dataset, directory: str, progress: Progress) -> int:
+def extract(view: View, directory: str, progress: Progress) -> int:
     folder = LocalPlace(directory)
     if "://" in directory or folder.names() or (folder.exists() and not folder.is_directory()):
         raise FileExistsError(f"{directory} must be a new or empty local directory")
@@ -64,8 +64,8 @@ def extract(dataset: Dataset, directory: str, progress: Progress) -> int:
     )
     extractor, manifest = _Extractor(draft), (draft / _MANIFEST).create()
     try:
-        for block in dataset._tracked_blocks(progress, "extracting"):
-            for record in block.records(dataset._pipeline.finish):
+        for block in view.tracked_blocks(progress, "extracting"):
+            for record in view.pipeline.stored_records(block):
                 manifest.write(write_line(extractor.row(record), is_exact=True))
                 extractor.number, extractor.count = extractor.number + 1, 0
         manifest.close()

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from bale.dataset.opening import open as open_dataset
-from bale.formats.blocks import ByteBlock
-from bale.progress import Progress
-from bale.storage.places import Place, place_of
+from bale.dataset.sequence import view_of
+from bale.formats.tfrecord.shard import OVERHEAD
+from bale.runtime.progress import Progress
+from bale.shards.blocks import ByteBlock
+from bale.storage.locating import place_of
+from bale.storage.places import Place
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,8 @@ def write_index_files(
 ) -> list[IndexFile]:
     """Index each shard, checking every record on the way."""
     written = []
-    with open_dataset(source, format="tfrecord", raw=True) as dataset:
-        shards = dataset._shards.shards
+    with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
+        shards = view.shards.shards
         inputs = [place_of(shard.source.name) for shard in shards]
         places = _index_places(inputs, dest, suffix)
         if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(
@@ -38,7 +41,7 @@ def write_index_files(
             for block in shard.blocks():
                 assert isinstance(block, ByteBlock)
                 assert block.offsets is not None
-                sizes = block.extents[:, 1] - block.extents[:, 0] + dataset._format.frame_overhead
+                sizes = block.extents[:, 1] - block.extents[:, 0] + OVERHEAD
                 text += b"".join(b"%d %d\n" % line for line in zip(block.offsets.tolist(), sizes.tolist(), strict=True))
                 count += len(block)
                 progress.advance(len(block), block.size)

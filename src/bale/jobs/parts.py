@@ -8,14 +8,14 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from bale.errors import BaleError
-from bale.formats.base import StagedShard
 from bale.jobs.workers import Runner
-from bale.progress import Progress
+from bale.runtime.progress import Progress
+from bale.shards.writing import StagedShard
 from bale.storage.places import Place
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
@@ -24,9 +24,12 @@ from bale.writer.target import Target
 
 @dataclass(frozen=True)
 class Part:
-    """`write(writer, skipped)` writes the part's records, less the first `skipped`. `first` is its place, if known."""
+    """`write(writer, skipped)` writes the part's records, less the first `skipped`, and may return a remark.
 
-    write: Callable[[PartWriter, int], None]
+    `first` is its place, if known.
+    """
+
+    write: Callable[[PartWriter, int], Any]
     first: int = 0
 
 
@@ -35,33 +38,33 @@ def _read_note(folder: Place, position: int) -> tuple[list[StagedShard], bool]:
         shards, is_done = json.loads((folder / f"part-{position}").read_bytes())
     except FileNotFoundError:
         return [], False
-    return [StagedShard(**shard) for shard in shards], is_done
+    return [StagedShard.from_note(shard) for shard in shards], is_done
 
 
 def write_part(
     part: Part, position: int, folder: Place, target: Target, progress: Progress | None = None
-) -> list[StagedShard]:
+) -> tuple[list[StagedShard], Any]:
     earlier, is_done = _read_note(folder, position)
     if is_done:
-        return earlier
+        return earlier, {}
 
     def note(is_done: bool) -> None:
         (folder / f"part-{position}").write_bytes(
-            json.dumps([list(map(asdict, earlier + writer.shards)), is_done]).encode()
+            json.dumps([[shard.as_note() for shard in earlier + writer.shards], is_done]).encode()
         )
 
     skipped = sum(shard.records for shard in earlier)
-    target = replace(target, options=replace(target.options, layout=earlier[-1].layout)) if earlier else target
+    target = replace(target, options=replace(target.options, schema=earlier[-1].schema)) if earlier else target
     writer = PartWriter.into(folder, target, f"{position}x{os.urandom(4).hex()}")
     writer.first_record, writer.on_shard, writer.progress = part.first + skipped, partial(note, False), progress
     try:
-        part.write(writer, skipped)
+        remark = part.write(writer, skipped)
         writer.on_shard = None
         writer.finish()
     finally:
         writer.abandon()
     note(True)
-    return earlier + writer.shards
+    return earlier + writer.shards, remark
 
 
 def write_parts(
@@ -74,8 +77,11 @@ def write_parts(
     *,
     overwrite: bool,
     resume: bool,
-) -> int:
-    """`job` describes the input and the options in JSON's terms. Resuming needs an equal one."""
+) -> tuple[int, list[Any]]:
+    """Returns the number of records, and the remarks of the parts. That of a part from an earlier run is `{}`.
+
+    `job` describes the input and the options in JSON's terms. Resuming needs an equal one.
+    """
     output = Output.begin(dest, target, overwrite, keeps_parts=resume)
     staging, job = output.staging, json.loads(json.dumps({**job, "target": target.description()}, default=repr))
     earlier = staging.read_note("job") if resume else None
@@ -90,6 +96,7 @@ def write_parts(
             staging.clear()
             staging.write_note("job", job)
         results = [_read_note(staging.folder, position) if earlier else ([], False) for position in range(len(parts))]
+        remarks: list[Any] = [{}] * len(parts)
         pending = [position for position, (_, is_done) in enumerate(results) if not is_done]
         tasks: list[Any] = [
             partial(write_part, parts[position], position, staging.folder, target) for position in pending
@@ -98,7 +105,8 @@ def write_parts(
             runner(tasks) if runner else ((index, task(progress)) for index, task in enumerate(tasks))
         )
         with contextlib.closing(finished):  # type: ignore[type-var]
-            for index, shards in finished:
+            for index, (shards, remark) in finished:
+                remarks[pending[index]] = remark
                 results[pending[index]] = shards, True
                 progress.advance(sum(shard.records for shard in shards) if runner else 0, 0)
         staged = [shard for shards, _ in results for shard in shards]
@@ -108,4 +116,4 @@ def write_parts(
         # Bad data would fail again. After anything else, the finished parts are worth keeping.
         staging.release() if has_parts and not isinstance(error, BaleError) else output.abandon()
         raise
-    return sum(shard.records for shard in staged)
+    return sum(shard.records for shard in staged), remarks

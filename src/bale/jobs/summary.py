@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bale.batch.ragged import Ragged
-from bale.dataset.sequence import Dataset
+from bale.columns.batches import batch_of
+from bale.columns.paths import find
+from bale.columns.ragged import Ragged
+from bale.columns.sorting import typed_parts
 from bale.errors import FormatError, SchemaError
-from bale.progress import Progress
+from bale.runtime.progress import Progress
 from bale.schema.survey import Survey
+from bale.views.view import View
 
 
 @dataclass
@@ -22,42 +25,31 @@ class Summary:
     undecodable: FormatError | None
 
 
-def summarize(dataset: Dataset, tallied: list[str], progress: Progress) -> Summary:
+def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
     """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
-    summary = Summary(0, Survey(is_typed=dataset._is_typed), {path: Counter() for path in tallied}, None)
+    summary = Summary(0, Survey(is_typed=view.is_typed), {path: Counter() for path in tallied}, None)
 
-    for block in dataset._tracked_blocks(progress, "reading"):
+    for block in view.tracked_blocks(progress, "reading"):
         summary.records += len(block)
         if summary.undecodable or not len(block):
             continue
         try:
-            batch = dataset._pipeline.batch([block])
+            records = view.pipeline.typed_columns([block])
         except FormatError as error:
             if tallied:
                 raise
             summary.undecodable = error
             continue
-        summary.survey.add([(batch, len(block))])
+        summary.survey.add(records)
         for path, tally in summary.tallies.items():
-            _tally(_column_at(batch, path), tally, path)
+            for column in find(records, path, through_lists=True):
+                for _, part in typed_parts(column):
+                    _tally(batch_of(part, depth=1), tally, path)
     names = ["/".join(map(str, path)) for path in summary.survey.fields]
     for path in tallied:
         if summary.records and not summary.tallies[path] and path not in names:
             raise SchemaError(f"no record has this field. The fields are {', '.join(names[:50])}", field=path)
     return summary
-
-
-def _column_at(column: Any, path: str) -> Any:
-    if isinstance(column, list):
-        return [_column_at(row, path) for row in column]
-    for name, inner in (
-        column.items() if isinstance(column, dict) else enumerate(column if isinstance(column, tuple) else ())
-    ):
-        if str(name) == path:
-            return inner
-        if path.startswith(f"{name}/"):
-            return _column_at(inner, path[len(f"{name}/") :])
-    return None
 
 
 def _tally(value: Any, tally: Counter[Any], path: str) -> None:

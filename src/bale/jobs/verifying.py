@@ -8,10 +8,11 @@ from typing import Any
 
 from bale.damage import Damage, DamageLog
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset
-from bale.formats.blocks import Block
+from bale.dataset.sequence import view_of
 from bale.jobs.workers import Runner
-from bale.progress import Progress
+from bale.runtime.progress import Progress
+from bale.shards.blocks import Block
+from bale.views.view import View
 
 
 @dataclass
@@ -35,36 +36,34 @@ def verify(source: Any, **options: Any) -> Report:
     return check(source, options, Progress())
 
 
-def open_tolerantly(source: Any, **options: Any) -> Dataset:
+def open_tolerantly(source: Any, **options: Any) -> View:
     """A dataset that skips damage without warnings, for callers that report it themselves."""
-    return open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)})
+    return view_of(open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)}))
 
 
-def good_blocks(dataset: Dataset, report: Report, progress: Progress, label: str) -> Iterator[Block]:
-    for block in dataset._tracked_blocks(progress, label):
+def good_blocks(view: View, report: Report, progress: Progress, label: str) -> Iterator[Block]:
+    for block in view.tracked_blocks(progress, label):
         report.records += len(block)
         report.unverified += 0 if block.is_verified else len(block)
         yield block
-    report.damage = dataset.damage
-    if not dataset._format.has_checksums:
-        report.notes.append(f"{dataset.format} has no checksums, so a changed value inside a record goes unnoticed")
+    report.damage = view.damage
+    if not view.format.has_checksums:
+        report.notes.append(f"{view.format.name} has no checksums, so a changed value inside a record goes unnoticed")
 
 
-def _checked(dataset: Dataset, progress: Progress) -> Report:
+def _checked(view: View, progress: Progress) -> Report:
     report = Report()
-    collections.deque(good_blocks(dataset, report, progress, "verifying"), maxlen=0)
+    collections.deque(good_blocks(view, report, progress, "verifying"), maxlen=0)
     return report
 
 
 def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runner | None = None) -> Report:
-    with open_tolerantly(source, **options) as dataset:
+    with open_tolerantly(source, **options) as view:
         if runner is None:
-            return _checked(dataset, progress)
-        tasks: list[Any] = [
-            partial(_checked, dataset._of_shards([shard]), Progress()) for shard in dataset._shards.shards
-        ]
+            return _checked(view, progress)
+        tasks: list[Any] = [partial(_checked, view.of_shards([shard]), Progress()) for shard in view.shards.shards]
         reports = [
-            _checked(dataset._of_shards([]), progress),
+            _checked(view.of_shards([]), progress),
             *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),
         ]
     damage = list(dict.fromkeys(item for report in reports for item in report.damage))

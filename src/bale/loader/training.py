@@ -6,19 +6,22 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from bale import _core
-from bale.batch.collation import column_of
-from bale.batch.trees import to_tensors
-from bale.dataset.sequence import Dataset
+from bale.aliases import Int64s
+from bale.dataset.sequence import Dataset, view_of
 from bale.errors import add_context
 from bale.loader import order
-from bale.loader.fetching import DirectFetcher, Fetched, WindowFetcher, block_bounds
-from bale.thread_pool import ordered_map
-from bale.threads import core_count
+from bale.loader.fetching import DirectFetcher, WindowFetcher, block_bounds
+from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.schema.field import schema_of
+from bale.shards.blocks import unchanged
+from bale.views.pipeline import Batch
+from bale.views.view import View
 
 
 def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -36,13 +39,13 @@ def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]
     return rank, world_size
 
 
-def _fingerprint(dataset: Dataset) -> str:
+def _fingerprint(view: View) -> str:
     """Equal for a copy of the data in another place."""
-    shards, crc = dataset._shards.shards, _core.crc32c(repr(dataset._span[: len(dataset)]).encode())
+    shards, crc = view.shards.shards, _core.crc32c(repr(view.span[: len(view)]).encode())
     for shard in shards[:: len(shards) // 32 + 1]:
         size = shard.source.size
         crc = _core.crc32c(shard.source.read(max(0, size - 4096), size), _core.crc32c(shard.source.peek(4096), crc))
-    return f"{len(dataset)}:{sum(shard.source.size for shard in shards)}:{crc:08x}"
+    return f"{len(view)}:{view.shards.size}:{crc:08x}"
 
 
 class Loader:
@@ -50,7 +53,7 @@ class Loader:
 
     Each step, the ranks share the next `batch_size * world_size` records of that order. `rank` and `world_size` come
     from torch.distributed or its environment variables if not given. `threads` read ahead and call
-    `transform(record, rng)`. A loop that is left early goes on from there next time.
+    `transform(record, rng)`, whose results follow `schema`. A loop that is left early goes on from there next time.
     """
 
     def __init__(
@@ -66,17 +69,24 @@ class Loader:
         transform: Callable[[Any, "np.random.Generator"], Any] | None = None,
         threads: int | None = None,
         arrays: Literal["numpy", "torch"] = "numpy",
+        schema: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(ds, Dataset):
             raise TypeError(f"a Loader takes what bale.open returns, not {type(ds).__name__}")
         if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
             raise ValueError('batch_size must be positive, threads not negative, and arrays "numpy" or "torch"')
-        self._dataset, self._count, self._transform = ds, len(ds), transform
+        self._view, self._count, self._transform = view_of(ds), len(ds), transform
+        self._wants_tensors = arrays == "torch" or (self._view.pipeline.wants_tensors and not transform)
+        if transform or schema is not None:
+            # `_work` adds the transform to the functions, since it takes more than the record.
+            self._view = self._view.mapped(
+                unchanged if transform else None, None if schema is None else schema_of(schema)
+            )
         self._rank, self._world_size = _place_in_world(rank, world_size)
         self._step_size, self._drop_last = batch_size * self._world_size, drop_last
-        self._threads = min(core_count(), 16 if transform else 4) if threads is None else threads
-        self._wants_tensors, self._seed = arrays == "torch", operator.index(seed)
-        self._is_sequential = any(shard.is_sequential for shard in ds._shards.shards[:32])
+        self._threads = (min(core_count(), 16) if transform else reading_threads()) if threads is None else threads
+        self._seed = operator.index(seed)
+        self._is_sequential = any(shard.is_sequential for shard in self._view.shards.shards[:32])
         self._kind = "none" if not shuffle else "blocks" if self._is_sequential else "global"
         self._epoch = self._consumed = 0
         self._is_epoch_chosen = False
@@ -97,7 +107,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What has been handed out so far. JSON can hold it, and it is the same on every rank."""
-        self._fingerprint = self._fingerprint or _fingerprint(self._dataset)
+        self._fingerprint = self._fingerprint or _fingerprint(self._view)
         state = {"seed": self._seed, "epoch": self._epoch, "consumed": self._consumed}
         return {**state, "shuffle": self._kind, "version": order.VERSION, "dataset": self._fingerprint}
 
@@ -131,49 +141,43 @@ class Loader:
         if self._consumed and not self._steps(self._consumed) and not self._is_epoch_chosen:
             self._epoch, self._consumed = self._epoch + 1, 0
         self._is_epoch_chosen = False
-        key, dataset, stop = order.key_of(self._seed, self._epoch), self._dataset, threading.Event()
+        key, view, stop = order.key_of(self._seed, self._epoch), self._view, threading.Event()
         shuffle_key = None if self._kind == "none" else key
-        fetcher: DirectFetcher | WindowFetcher = DirectFetcher(dataset, shuffle_key)
+        fetcher: DirectFetcher | WindowFetcher = DirectFetcher(view, shuffle_key)
         if self._kind == "blocks" or (self._kind == "none" and self._is_sequential):
-            fetcher = WindowFetcher(dataset, order.Windows(block_bounds(dataset), shuffle_key))
+            fetcher = WindowFetcher(view, order.Windows(block_bounds(view), shuffle_key))
+        pipeline, is_whole_pass = view.pipeline, view.is_whole and not self._consumed
 
-        def load(start: int) -> tuple[Any, int]:
+        def load(start: int) -> tuple[Batch, int]:
             first, last = self._share(start)
-            return self._batch(fetcher.fetch(first, last), first, key, stop), start
+            rows, blocks, places = fetcher.fetch(first, last)
+            work = partial(self._work, rows, first, key, stop) if pipeline.is_mapped else None
+            return pipeline.batch(blocks, places, work), start
 
-        def counted(batches: Iterator[tuple[Any, int]]) -> Iterator[tuple[Any, int]]:
-            for batch, start in batches:
+        def counted(loaded: Iterator[tuple[Batch, int]]) -> Iterator[Batch]:
+            for batch, start in loaded:
                 self._consumed = min(start + self._step_size, self._count)
-                yield batch, len(range(*self._share(start)))
+                yield batch
 
-        is_plain = not self._transform and not dataset._maps
+        loaded = ordered_map(load, self._steps(self._consumed), self._threads, caller_works=not pipeline.is_mapped)
         try:
-            with closing(ordered_map(load, self._steps(self._consumed), self._threads, helps=is_plain)) as batches:
-                yield from (
-                    dataset._pipeline.keep_columns(counted(batches))
-                    if is_plain
-                    else (batch for batch, _ in counted(batches))
-                )
+            with closing(loaded):
+                yield from pipeline.delivered(counted(loaded), self._wants_tensors)
         finally:
             stop.set()
         self._epoch, self._consumed = self._epoch + 1, 0
+        if is_whole_pass:
+            pipeline.warn_of_unseen_fields()
 
-    def _batch(self, fetched: Fetched, first: int, key: int, stop: threading.Event) -> Any:
-        dataset, transform = self._dataset, self._transform
-        if transform is None and not dataset._maps:
-            batch = dataset._pipeline.batch(fetched.blocks, fetched.order)
-        else:
-            records = dataset._pipeline.records(fetched.blocks, fetched.order)
-            for offset, row in enumerate(fetched.rows.tolist()):
-                if stop.is_set():
-                    return None
-                try:
-                    [record] = dataset._mapped([records[offset]])
-                    records[offset] = (
-                        transform(record, np.random.default_rng([key, first + offset])) if transform else record
-                    )
-                except Exception as error:
-                    add_context(error, f"record {row}")
-                    raise
-            batch = column_of(records)
-        return to_tensors(batch) if self._wants_tensors else batch
+    def _work(self, rows: Int64s, first: int, key: int, stop: threading.Event, records: list[Any]) -> Iterator[Any]:
+        """The dataset's functions and the transform, for the records from the position `first` on."""
+        results, transform = self._view.pipeline.results(records), self._transform
+        for position, row in enumerate(rows.tolist(), first):
+            if stop.is_set():
+                raise InterruptedError("no one is waiting for this batch")
+            try:
+                record = next(results)
+                yield transform(record, np.random.default_rng([key, position])) if transform else record
+            except Exception as error:
+                add_context(error, f"record {row}")
+                raise

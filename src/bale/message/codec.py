@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from bale import _core
 from bale.aliases import Buffer
-from bale.batch.trees import to_tensors
+from bale.columns.ragged import to_tensors
 
 dumps = _core.dumps
 dump_buffers = _core.dump_buffers

@@ -1,86 +1,118 @@
-"""A whole schema, applied to records and batches."""
+"""A whole schema, applied to records and columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from numpy import ndarray
-
-from bale.batch.collation import column_of
+from bale.aliases import Int64s
+from bale.columns.model import Column, Nones, Objects, Struct, Union
+from bale.columns.paths import Selection, holder_of, is_dicts
+from bale.columns.sorting import typed, typed_parts
 from bale.errors import BaleError, SchemaError
-from bale.schema.converter import Converter
+from bale.schema.column_converter import ColumnConverter
 from bale.schema.field import Field, Schema
 from bale.values.casting import PrecisionLog
 
-_Tree = dict[str, "Converter | _Tree"]
+_Tree = dict[str, "ColumnConverter | _Tree"]
 
 
 class Conformer:
     """Fields that the schema does not name pass unchanged. A nested schema gathers flat `a/b` names into dicts."""
 
-    def __init__(self, schema: Schema, fields: Sequence[str] | None, float_dtype: str, max_size: int) -> None:
+    def __init__(self, schema: Schema, selection: Selection | None, float_dtype: str, max_size: int) -> None:
         narrowed = PrecisionLog("as the schema asks")
 
-        def build(branch: Schema, prefix: str) -> Iterator[tuple[str, "Converter | _Tree"]]:
+        def build(branch: Schema, prefix: str) -> Iterator[tuple[str, "ColumnConverter | _Tree"]]:
             for name, spec in branch.items():
                 path = prefix + name
                 if not isinstance(spec, Field):
                     if inner := dict(build(spec, f"{path}/")):
                         yield name, inner
-                elif fields is None or any(f"{path}/".startswith(f"{field}/") for field in fields):
-                    self._converters[path] = Converter(spec, float_dtype, max_size, partial(narrowed, path))
-                    yield name, self._converters[path]
+                elif selection is None or selection.includes(path):
+                    yield name, ColumnConverter(spec, float_dtype, max_size, partial(narrowed, path))
 
-        self._converters: dict[str, Converter] = {}
         self._tree: _Tree = dict(build(schema, ""))
 
     def record(self, record: Any) -> Any:
         if not isinstance(record, dict):
             raise SchemaError(f"a schema needs records that are dicts, but this is a {type(record).__name__}")
-        return _apply(self._tree, record, Converter.value)
+        return _conform_record(self._tree, record, ColumnConverter.value)
 
-    def batch(self, batch: dict[str, Any], count: int) -> Any:
-        rest: _Tree = {}
-        # Wide tables spend their time here, so columns that need only a reshape are not sent the long way.
-        for name, branch in self._tree.items():
-            column = batch.get(name)
-            if (
-                type(column) is ndarray
-                and type(branch) is Converter
-                and (column.dtype, column.shape[1:]) in branch.ready_rows
-            ):
-                batch[name] = column.reshape(branch.column_shape)
-            else:
-                rest[name] = branch
-        return _apply(rest, batch, lambda to, column: to.column([None] * count if column is None else column))
-
-    def collate(self, records: list[Any]) -> Any:
-        """The batch of records that `record` returned."""
-        return column_of(records, {path: converter.collate for path, converter in self._converters.items()})
+    def column(self, column: Column) -> Column:
+        """Errors name no place. `record` finds it."""
+        struct = typed(column)
+        if not is_dicts(struct):
+            raise SchemaError("a schema needs records that are dicts")
+        return _conform_struct(self._tree, struct)
 
 
-def _apply(tree: _Tree, record: dict[Any, Any], convert: Callable[[Converter, Any], Any]) -> dict[Any, Any]:
+def _flat_names(fields: dict[Any, Any], key: str) -> dict[str, str]:
+    """The names that lie under `key`, each with its rest."""
+    return {name: name[len(key) + 1 :] for name in fields if isinstance(name, str) and name.startswith(f"{key}/")}
+
+
+def _conform_record(tree: _Tree, record: dict[Any, Any], convert: Callable[[Any, Any], Any]) -> dict[Any, Any]:
     for name, branch in tree.items():
-        holder, key = (record, name) if name in record else _descend(record, name)
+        holder, key = (record, name) if name in record else holder_of(record, name, dict.get)
         try:
-            if isinstance(branch, Converter):
+            if isinstance(branch, ColumnConverter):
                 holder[key] = convert(branch, holder.get(key))
                 continue
             inner = holder.get(key)
             if inner is None:
-                flat = [other for other in holder if isinstance(other, str) and other.startswith(f"{key}/")]
-                inner = {other[len(key) + 1 :]: holder.pop(other) for other in flat}
+                inner = {rest: holder.pop(flat) for flat, rest in _flat_names(holder, key).items()}
             if not isinstance(inner, dict):
                 raise SchemaError(f"expected a dict of fields, got {type(inner).__name__}")
-            holder[key] = _apply(branch, inner, convert)
+            holder[key] = _conform_record(branch, inner, convert)
         except BaleError as error:
             raise error._within(name) from None
     return record
 
 
-def _descend(record: dict[Any, Any], path: str) -> tuple[dict[Any, Any], str]:
-    head, _, rest = path.partition("/")
-    while path not in record and rest and isinstance(record.get(head), dict):
-        record, path = record[head], rest
-        head, _, rest = path.partition("/")
-    return record, path
+def _conform_struct(tree: _Tree, struct: Struct) -> Struct:
+    fields, struct.key_order = struct.fields, None
+    for name, branch in tree.items():
+        holder, key = (fields, name) if name in fields else holder_of(fields, name, _enter)
+        if isinstance(branch, ColumnConverter):
+            holder[key] = branch.column(holder[key] if key in holder else Nones(struct.count))
+            continue
+        flat = _flat_names(holder, key)
+        if flat and key in holder and not is_dicts(holder[key]):  # Some records may be nested and others flat.
+            records = Struct(struct.count, {other: holder.pop(other) for other in [key, *flat]}).to_list()
+            gathered = [_conform_record({key: {}}, record, ColumnConverter.value) for record in records]
+            holder.update(cast(Struct, typed(Objects(gathered))).fields)
+        if key in holder:
+            inner = _as_dicts(holder[key])
+        else:
+            gathered_fields = {rest: holder.pop(other) for other, rest in flat.items()}
+            inner = Struct(struct.count, gathered_fields, gaps_are_empty=struct.gaps_are_empty)
+        if inner is None:
+            raise SchemaError("expected a dict of fields", field=name)
+        holder[key] = _conform_struct(branch, inner)
+    return struct
+
+
+def _enter(fields: dict[Any, Column], key: str) -> dict[Any, Column] | None:
+    has_values = key in fields and any(type(part) is not Nones for _, part in typed_parts(fields[key]))
+    inner = _as_dicts(fields[key]) if has_values else None
+    if inner is None:
+        return None
+    fields[key], inner.key_order = inner, None
+    return inner.fields
+
+
+def _as_dicts(column: Column) -> Struct | None:
+    """The column with an empty dict where it is None or absent, if the rest are dicts."""
+    parts = [(rows, part) for rows, part in typed_parts(column) if type(part) is not Nones]
+    if not all(is_dicts(part) for _, part in parts):
+        return None
+    if len(parts) != 1:
+        return cast(Struct, typed(Objects([{} if value is None else value for value in column.to_list()])))
+    rows, struct = cast(tuple[Int64s | None, Struct], parts[0])
+    if rows is None:
+        return struct
+    return Struct(len(column), {name: _spread(field, rows, len(column)) for name, field in struct.fields.items()})
+
+
+def _spread(field: Column, rows: Int64s, count: int) -> Union:
+    return Union(count, [(rows[own], part) for own, part in field.parts] if type(field) is Union else [(rows, field)])

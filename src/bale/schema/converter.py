@@ -1,18 +1,16 @@
-"""One field's values, and columns of them, into the type and shape that its `Field` asks for."""
+"""One field's values into the type and shape that its `Field` asks for."""
 
-import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 
 from bale import _core
 from bale.aliases import Array
-from bale.batch.ragged import Ragged, offsets_of, ragged_of
 from bale.errors import SchemaError
 from bale.schema.field import UNSET, Field
-from bale.schema.tensor_proto import parse_tensor
+from bale.schema.tensor_proto import parse_tensors
 from bale.values.casting import array_of_numbers, cast_exactly
 from bale.values.media import Media
 from bale.values.tensors import is_tensor, tensor_to_array
@@ -20,7 +18,7 @@ from bale.values.tensors import is_tensor, tensor_to_array
 Shape = tuple[int | None, ...]
 
 
-def _fit(array: Array, shape: Shape | None) -> Array:
+def fit(array: Array, shape: Shape | None) -> Array:
     """Give a flat array its shape, or check the shape of one that has it."""
     if shape is None or array.shape == shape:
         return array
@@ -53,25 +51,12 @@ class Converter:
             self._dtype = np.dtype(float_dtype if field.dtype is float else field.dtype)
         self._stored_dtype = self._dtype
         self._dtype = self._dtype.newbyteorder("=") if not self._dtype.isnative else self._dtype
-        self._step = None
+        self._step: Self | None = None
         if field.shape:
-            self._step = Converter(field._reshaped(field.shape[1:]), float_dtype, max_size, narrowed)
+            self._step = cast(Self, type(self)(field._reshaped(field.shape[1:]), float_dtype, max_size, narrowed))
         self._default = field.default
         if field.default is not UNSET and field.default is not None:
             self._default = self._checked_default(field, float_dtype)
-
-        # A column whose rows have such a dtype and shape need only be reshaped to `column_shape`.
-        self.ready_rows: list[tuple[Any, Shape]] = []
-        shape = field.shape
-        if (
-            field._holds_numbers
-            and not field.encoding
-            and self._default is not None
-            and shape is not None
-            and all(shape)
-        ):
-            self.ready_rows = [(self._dtype, (math.prod(filter(None, shape)),)), (self._dtype, shape)]
-        self.column_shape: Any = (-1, *(shape or ()))
 
     def _checked_default(self, field: Field, float_dtype: str) -> Any:
         default, shape = field.default, field.shape
@@ -123,8 +108,8 @@ class Converter:
     def _finish(self, array: Array) -> Any:
         if self._holds_objects:
             items = np.fromiter(map(self._object_of, array.ravel().tolist()), object, array.size)
-            return _fit(items.reshape(array.shape), self._shape).tolist()
-        array = _fit(cast_exactly(array, self._dtype, self._narrowed), self._shape)
+            return fit(items.reshape(array.shape), self._shape).tolist()
+        array = fit(cast_exactly(array, self._dtype, self._narrowed), self._shape)
         if self._shape != ():
             return array
         return array.item() if self._gives_python else array[()]
@@ -163,49 +148,8 @@ class Converter:
             if len(data) % self._dtype.itemsize:
                 raise SchemaError(f"{len(data)} bytes are not a whole number of {self._dtype.name} values")
             return np.frombuffer(data, np.uint8 if self._dtype.kind == "b" else self._stored_dtype)
-        tensors = [parse_tensor(part, self._max_size // len(parts)) for part in parts]
-        if len({(tensor.dtype, tensor.shape) for tensor in tensors}) != 1:
+        tensors = parse_tensors(_core.Spans(parts), self._max_size // len(parts)) if parts else None
+        if tensors is None or tensors.offsets is not None:
             raise SchemaError("the tensors differ in dtype or shape, so they make no array")
-        is_steps = len(tensors) > 1 or (self._shape is not None and len(self._shape) == tensors[0].ndim + 1)
-        return np.stack(tensors) if is_steps else tensors[0]
-
-    def column(self, column: Any) -> Any:
-        """Convert a column, at once where its layout allows."""
-        shape = self._shape
-        if self._holds_objects and shape == () and not self._field.encoding:
-            if _core.is_list_of(column, list) and set(map(len, column)) == {1}:
-                column = [row[0] for row in column]
-            if _core.is_list_of(column, self._field.dtype):
-                return column
-            if _core.is_list_of(column, bytes):
-                with contextlib.suppress(UnicodeError):
-                    return list(map(bytes.decode if self._field.dtype is str else self._object_of, column))
-        is_simple = not self._holds_objects and not self._field.encoding and self._default is not None
-        if not is_simple or shape is None or None in shape[1:] or 0 in shape:
-            return self.collate([self.value(row) for row in column])
-        varies = shape[:1] == (None,)
-        if type(column) is np.ndarray and column.size:
-            fitted = _fit(column[0, ...], shape).shape
-            values = cast_exactly(column, self._dtype, self._narrowed)
-            if varies:
-                return Ragged(values.reshape(-1, *fitted[1:]), np.arange(len(column) + 1) * fitted[0])
-            return values.reshape(len(column), *fitted)
-        if varies and isinstance(column, Ragged) and column.shapes is None and getattr(column.values, "ndim", 0) == 1:
-            offsets, left_over = np.divmod(column.offsets, math.prod(shape[1:]))  # type: ignore[arg-type]
-            if not left_over.any() and (self._default is UNSET or np.diff(offsets).all()):
-                return Ragged(_fit(cast_exactly(column.values, self._dtype, self._narrowed), shape), offsets)
-        return self.collate([self.value(row) for row in column])
-
-    def collate(self, values: list[Any]) -> Any:
-        """The column of converted values. Its type depends on the field alone."""
-        shape = self._shape
-        if self._holds_objects or self._default is None or shape is None:
-            return values
-        if None not in shape:
-            return np.array(values, self._dtype).reshape(len(values), *shape)
-        if not values:
-            return Ragged(np.empty([length or 0 for length in shape], self._dtype), offsets_of([]))
-        if self._step and any(isinstance(value, list) for value in values):
-            steps = self._step.collate([step for value in values for step in value])
-            return Ragged(steps, offsets_of([len(value) for value in values]))
-        return ragged_of(values, flat=None in shape[1:])
+        is_steps = len(parts) > 1 or (self._shape is not None and len(self._shape) == tensors.values.ndim)
+        return tensors.values if is_steps else tensors.values[0, ...]

@@ -108,7 +108,7 @@ def _checked_dtype(dtype: Any) -> Any:
 def schema_of(given: Any) -> Schema:
     """A schema with a `Field` at every leaf, from the Python form or the JSON form."""
     if not isinstance(given, Mapping):
-        raise TypeError(f'schema must be a dict or "infer", not {given!r}')
+        raise TypeError(f'schema must be a dict or, when opening, "infer" or "stored", not {given!r}')
     schema: Schema = {}
     for name, spec in given.items():
         try:

@@ -1,17 +1,24 @@
-"""What the fields of a dataset hold, gathered batch by batch."""
+"""What the fields of a dataset hold, gathered column by column."""
 
-from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from bale.batch.ragged import Ragged
+from bale import _core
+from bale.aliases import MAX_DEPTH
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct
+from bale.columns.sorting import typed, typed_parts
 from bale.schema.field import NUMBER_TYPES, OBJECT_TYPES, Field, Schema
 from bale.values.image import Image
 from bale.values.tensors import dtype_named, is_number_dtype
 
 Shape = tuple[int | None, ...]
+
+# Beyond so many fields, those that few records have are taken for data, and get no type that all must then fill.
+_MANY_FIELDS = 1000
+_LEAST_SHARE = 0.01
+# Enough of a file's start to tell its format.
+_SIGNATURE_SIZE = 32
 
 
 class FieldSurvey:
@@ -32,52 +39,46 @@ class FieldSurvey:
         if known != shape:
             self._shapes[len(shape)] = tuple(a if a == b else None for a, b in zip(known, shape, strict=True))
 
-    def add_column(self, column: Any) -> None:
-        if isinstance(column, list):
-            column = [row for row in column if row is not None]
-        self.present += len(column)
-        self._add_rows(column, ())
+    def add_column(self, column: Column) -> None:
+        for _, part in typed_parts(column):
+            if type(part) is not Nones:
+                self.present += len(part)
+                self._add(part, ())
 
-    def _add_rows(self, rows: Any, outer: Shape) -> None:
-        if isinstance(rows, np.ndarray):
-            self.types.add(rows.dtype.name)
-            self._add_shape(outer + rows.shape[1:])
-        elif isinstance(rows, Ragged) and rows.shapes is None:
-            self._add_rows(rows.values, (*outer, None))
-        else:
-            rows = list(rows)
-            kinds = set(map(type, rows))
-            for kind in kinds:
-                self._add_alike([row for row in rows if type(row) is kind] if len(kinds) > 1 else rows, kind, outer)
-
-    def _add_alike(self, rows: list[Any], kind: type, outer: Shape) -> None:
-        if kind is list:
-            lengths = set(map(len, rows))
-            shape = (*outer, lengths.pop() if len(lengths) == 1 else None)
-            if items := list(chain.from_iterable(rows)):
-                self._add_rows(items, shape)
-            else:
+    def _add(self, column: Column, outer: Shape) -> None:
+        if type(column) is Lists and len(outer) < MAX_DEPTH:
+            shape = (*outer, column.length)
+            if not len(column.items):
                 self._add_shape(shape)
-        elif issubclass(kind, np.ndarray | np.generic):
-            for row in rows:
-                self.types.add(row.dtype.name)
-                self._add_shape(outer + row.shape)
+            for _, part in typed_parts(column.items) if len(column.items) else ():
+                self._add(part, shape)
+        elif type(column) is Objects and isinstance(column.values[0], np.ndarray | np.generic):
+            for value in column.values:
+                self.types.add(value.dtype.name)
+                self._add_shape(outer + value.shape)
         else:
-            is_guessed = kind is bytes and not self._is_typed
-            self.types.add(self._type_of_bytes(rows) if is_guessed else kind.__name__.replace("NoneType", "None"))
-            self._add_shape(outer)
+            self.types.add(self._type_of(column))
+            self._add_shape(outer + column.shape if type(column) is Arrays else outer)
 
-    def _type_of_bytes(self, values: list[bytes]) -> str:
-        if (
-            self.types <= {"str"}
-            and len(values[0]) < 1000
-            and (joined := b"".join(values)).isascii()
-            and b"\0" not in joined
-        ):
+    def _type_of(self, column: Column) -> str:
+        if isinstance(column, Numbers | Arrays):
+            return "Tensor" if type(column) is Arrays and column.is_tensor else column.values.dtype.name
+        if type(column) is Strings:
+            is_guessed = column.cls is bytes and not self._is_typed
+            return self._type_of_bytes(column.spans) if is_guessed else column.cls.__name__
+        if type(column) is Struct:
+            return "tuple" if column.is_tuple else "dict"
+        return "None" if type(column) is Nones else type(column.to_list()[0]).__name__
+
+    def _type_of_bytes(self, spans: _core.Spans) -> str:
+        def are_pictures(count: int) -> bool:
+            return all(map(Image._format_of, spans.heads(count, _SIGNATURE_SIZE).to_list(is_text=False)))
+
+        # Array memory full of small numbers is valid UTF-8, but text has no NUL.
+        if self.types <= {"str"} and spans.are_utf8(allows_nul=False):
             return "str"
-        for name, fits in (("Image", Image._format_of), ("str", is_text)):
-            if self.types <= {name} and all(map(fits, values)):
-                return name
+        if self.types <= {"Image"} and are_pictures(1) and are_pictures(len(spans)):
+            return "Image"
         self.types -= {"Image", "str"}
         return "bytes"
 
@@ -122,13 +123,7 @@ def _names_numbers(name: str) -> bool:
 
 
 def is_text(value: bytes) -> bool:
-    # Array memory full of small numbers is valid UTF-8, but text has no NUL.
-    if b"\0" in value:
-        return False
-    try:
-        return value.isascii() or bool(value.decode())
-    except UnicodeDecodeError:
-        return False
+    return _core.Spans([value]).are_utf8(allows_nul=False)
 
 
 class Survey:
@@ -139,16 +134,14 @@ class Survey:
         self.fields: dict[tuple[Any, ...], FieldSurvey] = {}
         self.total = 0
 
-    def add(self, batches: Iterable[tuple[Any, int]]) -> "Survey":
-        """Take in batches, each with its number of records."""
-        for batch, count in batches:
-            self.total += count
-            self._add(batch, ())
-        return self
+    def add(self, records: Column) -> None:
+        self.total += len(records)
+        self._add(records, ())
 
-    def _add(self, column: Any, path: tuple[Any, ...]) -> None:
-        if isinstance(column, dict | tuple):
-            for name, inner in column.items() if isinstance(column, dict) else enumerate(column):
+    def _add(self, column: Column, path: tuple[Any, ...]) -> None:
+        column = typed(column)
+        if type(column) is Struct and (column.fields or not (path or column.is_tuple)) and len(path) < MAX_DEPTH:
+            for name, inner in column.fields.items():
                 self._add(inner, (*path, name))
         else:
             if path not in self.fields:
@@ -158,8 +151,9 @@ class Survey:
     def schema(self) -> Schema:
         """Fields that hold several types, or a type that a `Field` cannot name, are left out."""
         schema: Schema = {}
+        least = _LEAST_SHARE * self.total if len(self.fields) > _MANY_FIELDS else 0
         for path, survey in self.fields.items():
-            field = survey.field(self.total)
+            field = survey.field(self.total) if survey.present >= least else None
             is_under_leaf = any(path[:depth] in self.fields for depth in range(len(path)))
             if field is None or not path or is_under_leaf or not all(isinstance(name, str) for name in path):
                 continue

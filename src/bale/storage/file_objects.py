@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from bale import _core
 from bale.aliases import Buffer, ByteArray
+from bale.runtime.locks import Lock
 from bale.storage.source import Source, Stream
-from bale.threads import Lock
 
 
 def source_of_file(file: Any) -> Source:

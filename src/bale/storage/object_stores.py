@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from bale.aliases import Buffer
-from bale.extras import require
+from bale.runtime.executor import ordered_map
+from bale.runtime.extras import require
 from bale.storage.places import Place
 from bale.storage.remote import HEAD_SIZE, RemoteFile, retried
 from bale.storage.sinks import Sink
 from bale.storage.source import Source, Stream
 from bale.storage.window import PieceStream
-from bale.thread_pool import ordered_map
 
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")}
 _CHUNK_SIZE = 8 << 20

@@ -3,11 +3,9 @@
 import contextlib
 import glob
 import os
-import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 from bale.storage.file_objects import Pipe
 from bale.storage.local import LocalFile
@@ -164,15 +162,3 @@ class LocalPlace(Place):
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-
-
-def place_of(path: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
-    text = os.fsdecode(path).removeprefix("file://")
-    if not text:
-        raise ValueError("the path is empty")
-    if not re.match(r"[a-z][a-z0-9+]+://", text):
-        return LocalPlace(os.path.expanduser(text))
-    from bale.storage.object_stores import ObjectPlace
-    from bale.storage.web import WebPlace
-
-    return (WebPlace if text.startswith(("http://", "https://")) else ObjectPlace)(text, storage_options or {})

@@ -4,17 +4,16 @@ import contextlib
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeVar
 
 from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import BaleError, CorruptError
+from bale.runtime.executor import ordered_map
+from bale.runtime.locks import Lock, cached_property
 from bale.storage.scratch import Scratch
 from bale.storage.source import Source
 from bale.storage.window import pieces_of
-from bale.thread_pool import ordered_map
-from bale.threads import Lock
 
 Result = TypeVar("Result")
 

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 from bale import _core
 from bale._core import Handle
 from bale.aliases import Buffer
+from bale.runtime.locks import Lock
 from bale.storage.local import LocalFile
 from bale.storage.places import LocalPlace
 from bale.storage.source import Source
 from bale.storage.window import pieces_of
-from bale.threads import Lock
 
 
 def _write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]]) -> int:

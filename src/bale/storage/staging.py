@@ -91,7 +91,7 @@ class Staging:
         return self.read_note("keep") or self.read_note("lock")
 
     @property
-    def is_precious(self) -> bool:
+    def was_flushed(self) -> bool:
         return (self.folder / "keep").exists() or (self.folder / "plan").exists()
 
     def keep(self, description: Any) -> None:

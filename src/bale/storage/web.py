@@ -7,9 +7,9 @@ import urllib.error
 import urllib.request
 import weakref
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NoReturn, Self
 
+from bale.runtime.locks import cached_property
 from bale.storage.file_objects import Pipe
 from bale.storage.places import Place
 from bale.storage.remote import HEAD_SIZE, CachedFile, RemoteFile, retried

@@ -12,7 +12,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
-from bale.extras import require
+from bale.runtime.extras import require
 from bale.values.media import Media
 
 MAX_PIXELS = 2**27
@@ -45,7 +45,7 @@ def check_pixels(count: int, max_pixels: int) -> None:
 class Image(Media):
     """A picture as it is stored. Nothing is decoded or re-encoded unasked."""
 
-    __slots__ = ("_layout",)
+    __slots__ = ("_layout",)  # Pickled pictures hold this name, so it cannot change.
 
     _signatures: ClassVar[dict[str, bytes]] = {
         "jpeg": rb"\xff\xd8\xff",

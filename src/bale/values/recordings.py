@@ -9,7 +9,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import CorruptError, LimitError
-from bale.extras import require
+from bale.runtime.extras import require
 from bale.values.image import check_pixels, reported_as_damage
 from bale.values.media import Media
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import SchemaError
-from bale.extras import require
+from bale.runtime.extras import require
 
 # The types that torch and ml_dtypes both have, under the same names, but that NumPy lacks.
 EXTENDED_DTYPES = frozenset(

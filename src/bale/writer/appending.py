@@ -3,12 +3,13 @@
 import os
 import time
 
-from bale.formats.base import StagedShard
+from bale.shards.format import Appendable, WritesDirectories
+from bale.shards.writing import StagedShard
 from bale.storage.local import LocalFile
 from bale.storage.places import LocalPlace, Place
 from bale.storage.sinks import FileSink
 from bale.storage.staging import Staging, lock_exclusively, unlock_and_close
-from bale.writer.output import files_under, followed, refuse_if_precious
+from bale.writer.output import files_under, followed, refuse_if_flushed
 from bale.writer.part import PartWriter
 from bale.writer.target import Target
 
@@ -16,7 +17,7 @@ from bale.writer.target import Target
 def check_appendable(dest: Place | None, target: Target, overwrite: bool) -> None:
     if overwrite:
         raise ValueError("choose append or overwrite, not both")
-    if not target.format.can_append:
+    if not isinstance(target.format, Appendable | WritesDirectories):
         raise ValueError(f"{target.format.name} cannot be appended to. Write another shard, or use a .bale file")
     if not isinstance(dest, LocalPlace) or dest.is_stream():
         raise ValueError("only a local dataset can be appended to")
@@ -24,18 +25,19 @@ def check_appendable(dest: Place | None, target: Target, overwrite: bool) -> Non
         raise ValueError("a set of shards cannot be appended to")
 
 
-class Appendage:
+class AppendSession:
     """Like `Output`, for a file that grows. Giving up cuts the file back, unless records were flushed."""
 
     def __init__(self, dest: Place, target: Target) -> None:
         self._dest, self._target = dest, target
         # The staging lock keeps out all other writers. The lock on the file itself tells readers that one is at work.
         self._staging = Staging(followed(dest))
-        refuse_if_precious(self._staging)
+        refuse_if_flushed(self._staging)
         self._descriptor: int | None = None
         self._undo_size: int | None = None
 
     def part(self) -> PartWriter:
+        assert isinstance(self._target.format, Appendable)
         path = self._dest.canonical
         self._descriptor = os.open(path, os.O_WRONLY)
         try:
@@ -46,7 +48,7 @@ class Appendage:
         existing, sink = LocalFile(path, str(self._dest)), FileSink(path, "ab")
         try:
             writer = self._target.format.appender(sink, existing, self._target.options)
-            part = PartWriter(self._target, lambda name, layout: writer)
+            part = PartWriter(self._target, lambda name, schema: writer)
             self._undo_size = existing.size
             part.begin()
         except BaseException:

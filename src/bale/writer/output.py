@@ -1,10 +1,11 @@
 """A dataset on its way to a name: the checks before, and the commit after."""
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
-from bale.formats.base import StagedShard
+from bale.shards.format import WritesDirectories
+from bale.shards.writing import StagedShard
 from bale.storage.places import LocalPlace, Place
 from bale.storage.shard_names import ShardName, members_of, names_whole_set
 from bale.storage.staging import Staging
@@ -25,8 +26,8 @@ def files_under(dest: Place) -> list[str]:
     return [dest.name] * dest.exists() + members_of(dest.name, dest.parent.names())
 
 
-def refuse_if_precious(staging: Staging) -> None:
-    if staging.is_precious:
+def refuse_if_flushed(staging: Staging) -> None:
+    if staging.was_flushed:
         staging.release()
         raise FileExistsError(
             f"{staging.dest}: an interrupted writer left records that it had flushed. "
@@ -41,7 +42,7 @@ class Output:
         self.staging, self.target, self._overwrite = staging, target, overwrite
         self.dest = staging.dest
         self._appends = append and bool(self.dest.names())
-        if self._appends:
+        if self._appends and isinstance(target.format, WritesDirectories):
             self.target = replace(target, options=target.format.continued(self.dest, target.options))
 
     @classmethod
@@ -53,7 +54,7 @@ class Output:
         if str(dest).startswith(("http://", "https://")):
             raise ValueError(f"{dest}: bale cannot write to a web server")
         staging = Staging(followed(dest))
-        refuse_if_precious(staging)
+        refuse_if_flushed(staging)
         try:
             output = cls(staging, target, overwrite, append)
             output.check_vacancy()
@@ -87,8 +88,8 @@ class Output:
 
     def keep(self, shards: list[StagedShard]) -> None:
         if self.target.format.writes_whole_shards:
-            self.staging.keep({**self.description(), "shards": list(map(asdict, shards))})
-        elif self.staging.is_precious:
+            self.staging.keep({**self.description(), "shards": [shard.as_note() for shard in shards]})
+        elif self.staging.was_flushed:
             self.staging.folder.sync()
         else:
             self.staging.keep(self.description())
@@ -96,8 +97,8 @@ class Output:
     def commit(self, shards: list[StagedShard]) -> None:
         shards = pack(shards, self.staging.folder, self.target)
         existing = self.check_vacancy()
-        if self.target.is_directory:
-            self._commit_directory(shards)
+        if isinstance(self.target.format, WritesDirectories):
+            self._commit_directory(self.target.format, shards)
             return
         names = [self.dest.name]
         if self.target.is_sharded:
@@ -108,13 +109,13 @@ class Output:
         removals = sorted((name for name in existing if name not in replaced), key=lambda name: name == self.dest.name)
         self.staging.commit(removals, [(shard.name, name) for shard, name in zip(shards, names, strict=True)][::-1])
 
-    def _commit_directory(self, shards: list[StagedShard]) -> None:
+    def _commit_directory(self, format: WritesDirectories, shards: list[StagedShard]) -> None:
         shards = [shard for shard in shards if shard.records]
         options = replace(
             self.target.options,
             extra={**self.target.options.extra, "limits": (self.target.max_records, self.target.max_bytes)},
         )
-        plan = self.target.format.arrange(self.dest, shards, options, self._appends)
+        plan = format.arrange(self.dest, shards, options, self._appends)
         (self.staging.folder / "index").write_bytes(plan.index)
         moves = [*zip((shard.name for shard in shards), plan.names, strict=True), ("index", plan.index_name)]
         inside = f"{self.dest.name}/"
@@ -130,7 +131,7 @@ class Output:
         return ".".join(parts[:at]), "".join(f".{part}" for part in parts[at:])
 
     def abandon(self) -> None:
-        if self.staging.is_precious:
+        if self.staging.was_flushed:
             self.staging.release()
         else:
             self.staging.discard()

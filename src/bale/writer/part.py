@@ -4,15 +4,22 @@ import sys
 from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from bale.batch.trees import row_count
+from bale.columns.batches import column_of_batch
+from bale.columns.model import Column
 from bale.errors import BaleError
-from bale.formats.base import RUN_SIZE, ShardWriter, StagedShard
-from bale.progress import Progress
+from bale.runtime.progress import Progress
+from bale.shards.writing import RUN_SIZE, ShardWriter, StagedShard
 from bale.storage.places import Place
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
+
+
+class Encoded(NamedTuple):
+    payloads: list[Any]
+    # See `Encoder.schema`.
+    schema: Any
 
 
 class PartWriter:
@@ -31,7 +38,7 @@ class PartWriter:
         self.shards: list[StagedShard] = []
         self.count = self.size = 0
         self.is_broken = False
-        self._layout: Any = None
+        self._schema: Any = None
         # Where this part begins in the dataset, if known. Shards then end where they would without parts.
         self.first_record = 0
         self.on_shard: Callable[[], None] | None = None
@@ -39,34 +46,34 @@ class PartWriter:
 
     @classmethod
     def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
-        return cls(target, lambda name, layout: target.shard_writer((folder / name).create(), layout), key)
+        return cls(target, lambda name, schema: target.shard_writer((folder / name).create(), schema), key)
 
     def write(self, record: Any) -> None:
         try:
             payload = self._encoder.record(record)
         except BaleError as error:
             raise error._at(record=self.count) from error.__cause__
-        self.append(payload)
+        self._append(payload, self._encoder.schema)
 
     def write_batch(self, columns: Any) -> None:
         try:
-            payloads = self._encoder.batch(columns, row_count(columns))
+            encoded = self.encode(column_of_batch(columns))
         except BaleError as error:
             error.record = self.count + (error.record or 0)
             raise
-        self.extend(payloads)
+        self.extend(encoded)
 
-    @property
-    def encode(self) -> Callable[[Any], Any] | None:
-        """Makes payloads for `extend`, on one other thread. None if a record may change how later ones are written."""
-        return None if self._target.format.has_layouts else self._encoder.record
+    def encode(self, column: Column) -> Encoded:
+        """For `extend`. One other thread may encode while this one extends. An error's `record` is the row."""
+        return Encoded(self._encoder.column(column), self._encoder.schema)
 
-    def extend(self, payloads: list[Any]) -> None:
-        """Like `append` for each, which only those that end a run or a shard really need."""
+    def extend(self, encoded: Encoded) -> None:
+        """Like `_append` for each, which only those that end a run or a shard really need."""
+        payloads, schema = encoded
         ends = list(accumulate(map(self._overhead.__add__, map(self._size_of, payloads))))
         done = 0
         while done < len(payloads):
-            self.append(payloads[done])
+            self._append(payloads[done], schema)
             # Longer runs than usual, since another thread may take the GIL at each write.
             room = min(self._run_limit + 3 * RUN_SIZE, self._size_limit) - self.size
             stop = min(bisect_left(ends, ends[done] + room, done + 1), done + 1 + self._count_limit - self.count)
@@ -77,13 +84,15 @@ class PartWriter:
         if self.size >= self._run_limit:
             self._guarded(self._write_run)
 
-    def append(self, payload: Any) -> None:
+    def _append(self, payload: Any, schema: Any) -> None:
         if self.is_broken:
             self._refuse()
         size = self.size + self._size_of(payload) + self._overhead
         is_full = self.count == self._count_limit or (size > self._size_limit and self.count > self._first)
-        if is_full or self._shard is None or self._encoder.layout is not self._layout:
-            self._guarded(lambda: self._next_shard(is_full))
+        if schema is not self._schema and self._shard and not is_full and self._shard.widen(schema):
+            self._schema = schema
+        if is_full or self._shard is None or schema is not self._schema:
+            self._guarded(lambda: self._next_shard(schema, is_full))
         self._run.append(payload)
         self.count += 1
         self.size = size
@@ -98,10 +107,10 @@ class PartWriter:
     def _refuse(self) -> None:
         raise ValueError("an earlier write failed part-way, so this writer can accept nothing more")
 
-    def _next_shard(self, is_full: bool = False) -> ShardWriter:
+    def _next_shard(self, schema: Any, is_full: bool = False) -> ShardWriter:
         self._finish_shard(is_full)
-        self._layout = self._encoder.layout
-        self._shard = self._open_shard(staged_name(self._key, len(self.shards)), self._layout)
+        self._schema = schema
+        self._shard = self._open_shard(staged_name(self._key, len(self.shards)), self._schema)
         self._first, self._size_limit = self.count, self.size + self._max_bytes
         most = self._target.max_records or sys.maxsize
         self._count_limit = self.count + most - (self.first_record + self.count) % most
@@ -113,7 +122,7 @@ class PartWriter:
             self._shard.finish()
             name, count = staged_name(self._key, len(self.shards)), self.count - self._first
             is_full = count == self._target.max_records if self._target.max_records else is_full
-            self.shards.append(StagedShard(name, count, is_full, self._layout, self._shard.facts()))
+            self.shards.append(StagedShard(name, count, is_full, self._schema, self._shard.facts()))
             self._shard = None
             if self.on_shard:
                 self.on_shard()
@@ -127,19 +136,19 @@ class PartWriter:
 
     def begin(self) -> None:
         """Open the first shard now, without waiting for a record."""
-        self._guarded(self._next_shard)
+        self._guarded(lambda: self._next_shard(self._encoder.schema))
 
     def flush(self) -> None:
         if self._target.format.writes_whole_shards:
             self._guarded(self._finish_shard)
             return
         self._guarded(self._write_run)
-        self._guarded(lambda: (self._shard or self._next_shard()).flush())
+        self._guarded(lambda: (self._shard or self._next_shard(self._encoder.schema)).flush())
 
     def finish(self) -> list[StagedShard]:
         """Close the last shard. A part without records is one empty shard."""
         if self._shard is None and not self.shards:
-            self._guarded(self._next_shard)
+            self.begin()
         self._guarded(self._finish_shard)
         return self.shards
 

@@ -4,15 +4,16 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bale.formats.base import Format, ShardWriter, WriteOptions
 from bale.registry import codec_by_suffix, format_by_suffix, format_named
+from bale.shards.format import Writable, WritesDirectories
+from bale.shards.writing import ShardWriter, WriteOptions
 from bale.sizes import parse_size
 from bale.storage.sinks import Sink
 
 
 @dataclass(frozen=True)
 class Target:
-    format: Format
+    format: Writable
     options: WriteOptions
     max_records: int | None = None
     max_bytes: int | None = None
@@ -23,11 +24,11 @@ class Target:
 
     @property
     def is_directory(self) -> bool:
-        return self.format.default_shard_size is not None
+        return isinstance(self.format, WritesDirectories)
 
-    def shard_writer(self, sink: Sink, layout: Any = None) -> ShardWriter:
+    def shard_writer(self, sink: Sink, schema: Any = None) -> ShardWriter:
         try:
-            return self.format.writer(sink, replace(self.options, layout=layout))
+            return self.format.writer(sink, replace(self.options, schema=schema))
         except BaseException:
             sink.abandon()
             raise
@@ -43,12 +44,15 @@ class Target:
         }
 
 
-def format_to_write(name: str, format: str | None, protocol: str | None) -> Format:
+def format_to_write(name: str, format: str | None, protocol: str | None) -> Writable:
     chosen = format_by_suffix(name) if format is None else format_named(format)
     if chosen is None and not protocol:
         subject = f"the name {name!r}" if name else "a file object"
         raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
-    return chosen or format_named("docarray")
+    chosen = chosen or format_named("docarray")
+    if not isinstance(chosen, Writable):
+        raise ValueError(f"bale reads {chosen.name}, but does not write it")
+    return chosen
 
 
 def target_of(
@@ -77,10 +81,12 @@ def target_of(
         raise ValueError(f"{chosen.name} cannot be compressed with {codec!r}. The choices are {choices}")
     if metadata and not chosen.holds_metadata:
         raise ValueError(f"{chosen.name} has no place for metadata. Write a .bale file, or leave it out")
+    if shard_size is None and isinstance(chosen, WritesDirectories):
+        shard_size = chosen.default_shard_size
     return Target(
         chosen,
         WriteOptions(codec, raw, metadata, allow_pickle, extra, bool(codec or compression)),
-        *_limits(chosen.default_shard_size if shard_size is None else shard_size),
+        *_limits(shard_size),
     )
 
 

@@ -6,11 +6,13 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from bale.progress import Progress
-from bale.storage.places import LocalPlace, Place, place_of
+from bale.runtime.progress import Progress
+from bale.shards.format import HasSchemas
+from bale.storage.locating import place_of
+from bale.storage.places import LocalPlace, Place
 from bale.storage.sinks import FileObjectSink, FileSink
-from bale.writer.appending import Appendage, check_appendable
-from bale.writer.delivery import Delivery
+from bale.writer.appending import AppendSession, check_appendable
+from bale.writer.file_object_output import FileObjectOutput
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
@@ -58,22 +60,24 @@ class Writer:
             allow_pickle=allow_pickle,
             **format_options,
         )
-        self._output: Output | Appendage | Delivery | None = None
+        self._output: Output | AppendSession | FileObjectOutput | None = None
         if append:
             check_appendable(place, target, overwrite)
         if place is None or (isinstance(place, LocalPlace) and place.is_stream()):
             if target.is_sharded:
                 raise ValueError("shards and directories need a path, not a file object or a pipe")
             sink = FileSink(place.path) if isinstance(place, LocalPlace) else FileObjectSink(dest)
-            self._output = Delivery(sink, target) if target.format.has_layouts else None
+            self._output = FileObjectOutput(sink, target) if isinstance(target.format, HasSchemas) else None
             self._part = (
                 self._output.part()
                 if self._output
-                else PartWriter(target, lambda name, layout: target.shard_writer(sink))
+                else PartWriter(target, lambda name, schema: target.shard_writer(sink))
             )
         else:
             is_continued = append and isinstance(place, LocalPlace) and place.exists() and not target.is_directory
-            self._output = Appendage(place, target) if is_continued else Output.begin(place, target, overwrite, append)
+            self._output = (
+                AppendSession(place, target) if is_continued else Output.begin(place, target, overwrite, append)
+            )
             try:
                 self._part = self._output.part()
             except BaseException:
@@ -131,13 +135,15 @@ class Writer:
         return self._finalizer.detach() is not None
 
 
-def _give_up(part: PartWriter, output: Output | Appendage | Delivery | None) -> None:
+def _give_up(part: PartWriter, output: Output | AppendSession | FileObjectOutput | None) -> None:
     part.abandon()
     if output:
         output.abandon()
 
 
-def _give_up_forgotten(part: PartWriter, output: Output | Appendage | Delivery | None, name: str, owner: int) -> None:
+def _give_up_forgotten(
+    part: PartWriter, output: Output | AppendSession | FileObjectOutput | None, name: str, owner: int
+) -> None:
     if owner == os.getpid():
         _give_up(part, output)
         warnings.warn(f"{name} was not finished, because its Writer was never closed", RuntimeWarning, stacklevel=1)

@@ -1,7 +1,7 @@
 // The constants of a message. docs/spec-message.md is the specification.
 #pragma once
 
-#include "bytes.h"
+#include "base/bytes.h"
 
 namespace bale::message {
 

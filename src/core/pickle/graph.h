@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "bytes.h"
+#include "base/bytes.h"
 
 namespace bale::pickle {
 
@@ -48,7 +48,6 @@ struct Graph {
 
 // The graph points into `data`, and its size is in proportion to that of `data`.
 // `now_and_then` is called during long work, and may throw to stop it.
-Graph parse(
-    Bytes data, void (*now_and_then)() = [] {});
+Graph parse(Bytes data, void (*now_and_then)() = [] {});
 
 }  // namespace bale::pickle

@@ -1,55 +1,11 @@
-// Fresh pages cost the kernel more to fault in and clear than it costs to parse into them, and malloc hands large
-// blocks back to the kernel as soon as they are freed. So the memory of large arrays is kept for the next ones.
-// The GIL guards the pool.
-#include <sys/mman.h>
-
+// NumPy arrays and bytes over the core's memory, and the core's spans over theirs.
 #include <cstdlib>
 
-#include "bulk_copy.h"
+#include "base/bulk_copy.h"
 #include "python/support.h"
 
 namespace bale::python {
 namespace {
-
-constexpr size_t kSmallestPooled = 128 << 10;
-constexpr size_t kPoolCapacity = 64 << 20;
-constexpr size_t kHugePage = 2 << 20;
-
-struct Allocation {
-  void* data;
-  size_t size;
-};
-
-// Oldest first. Never destroyed, because arrays may be freed while the process exits.
-auto& idle = *new std::deque<Allocation>;
-size_t idle_size = 0;
-
-Allocation allocate(size_t wanted) {
-  // Eight sizes to each doubling let batches of slightly different sizes share memory.
-  const size_t step = std::bit_floor(wanted) / 8, size = (wanted + step - 1) / step * step;
-  for (auto place = idle.rbegin(); place != idle.rend(); ++place) {
-    if (place->size != size) continue;
-    const Allocation found = *place;
-    idle.erase(std::next(place).base());
-    idle_size -= size;
-    return found;
-  }
-  void* data = nullptr;
-  if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
-#endif
-  return {data, size};
-}
-
-void recycle(Allocation allocation) {
-  if (allocation.size > kPoolCapacity) return std::free(allocation.data);
-  idle.push_back(allocation);
-  for (idle_size += allocation.size; idle_size > kPoolCapacity; idle.pop_front()) {
-    idle_size -= idle.front().size;
-    std::free(idle.front().data);
-  }
-}
 
 void recycle_capsule(PyObject* capsule) {
   recycle({PyCapsule_GetPointer(capsule, nullptr), reinterpret_cast<size_t>(PyCapsule_GetContext(capsule))});
@@ -66,10 +22,20 @@ nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape, int 
     return own(
         PyArray_NewFromDescr(&PyArray_Type, dtype, int(shape.size()), shape.data(), nullptr, nullptr, order, nullptr));
   }
-  const Allocation allocation = allocate(size);
+  return array_over(allocate(size), dtype, shape, order);
+}
+
+nb::object array_over(Allocation allocation, PyArray_Descr* dtype, std::span<const npy_intp> shape, int order) {
+  if (!allocation.data) allocation = allocate(0);
   const nb::object owner = own(PyCapsule_New(allocation.data, nullptr, recycle_capsule));
   PyCapsule_SetContext(owner.ptr(), reinterpret_cast<void*>(allocation.size));
   return view_of(static_cast<uint8_t*>(allocation.data), dtype, shape, order | NPY_ARRAY_WRITEABLE, owner);
+}
+
+nb::object int64s_over(Vector<int64_t> values) {
+  static PyArray_Descr* const dtype = PyArray_DescrFromType(NPY_INT64);
+  const auto size = npy_intp(values.size());
+  return array_over(values.release(), dtype, {&size, 1});
 }
 
 nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const npy_intp> shape, int flags,
@@ -107,6 +73,7 @@ nb::object LateCopies::new_bytes(Bytes value) {
 }
 
 void LateCopies::run() const {
+  const ReleaseGilFor work(total_size_ / 8);
   const BulkCopier copier(total_size_);
   for (const auto& [value, blank] : copies_) copier.copy(bytes_data(blank), value);
 }
@@ -123,6 +90,13 @@ std::span<const Extent> extents_of(nb::handle object) {
       PyArray_ITEMSIZE(array) != 8 || PyArray_NDIM(array) != 2 || PyArray_DIM(array, 1) != 2)
     throw nb::type_error("extents must be a contiguous int64 array of shape (n, 2)");
   return {static_cast<const Extent*>(PyArray_DATA(array)), size_t(PyArray_DIM(array, 0))};
+}
+
+std::span<const int64_t> int64s_of(nb::handle object) {
+  PyArrayObject* const array = as_array(object);
+  if (!PyArray_Check(object.ptr()) || !PyArray_ISCARRAY_RO(array) || PyArray_ITEMSIZE(array) != 8)
+    throw nb::type_error("expected a contiguous int64 array");
+  return {reinterpret_cast<const int64_t*>(array_data(object)), size_t(PyArray_SIZE(array))};
 }
 
 Payloads::Payloads(nb::list blocks, nb::handle order) {

@@ -1,7 +1,7 @@
 #include <nanobind/stl/optional.h>
 
-#include "balefile/frames.h"
-#include "crc32c.h"
+#include "base/crc32c.h"
+#include "formats/balefile/frames.h"
 #include "python/frame_range.h"
 
 namespace bale::python {

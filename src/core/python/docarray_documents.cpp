@@ -1,9 +1,9 @@
-// The commonest v1 documents: text fields, a blob, dense NumPy arrays and flat tags. For any other, these return None
+// The commonest v1 documents: text fields, a blob, dense NumPy arrays and tags. For any other, these return None
 // and the general code in Python takes over.
 #include <cmath>
 
+#include "base/wire.h"
 #include "python/message.h"
-#include "wire.h"
 
 namespace bale::python {
 namespace {
@@ -21,19 +21,23 @@ constexpr Slot kSlots[] = {{},
                            {"blob", Holds::Blob},
                            {"tensor", Holds::Array},
                            {"text", Holds::Text},
-                           {},
-                           {},
+                           {"granularity"},
+                           {"adjacency"},
                            {"parent_id", Holds::Text},
-                           {},
+                           {"weight"},
                            {"uri", Holds::Text},
                            {"modality", Holds::Text},
                            {"mime_type", Holds::Text},
-                           {},
-                           {},
-                           {},
-                           {},
+                           {"offset"},
+                           {"location"},
+                           {"chunks"},
+                           {"matches"},
                            {"embedding", Holds::Array},
-                           {"tags", Holds::Tags}};
+                           {"tags", Holds::Tags},
+                           {"scores"},
+                           {"evaluations"},
+                           {"_metadata"}};
+constexpr uint32_t kTags = 17;
 
 // By dtype code.
 constexpr std::string_view kTypeStrings[message::kPlainDtypes] = {"|b1", "|i1", "<i2", "<i4", "<i8", "|u1", "<u2",
@@ -114,10 +118,26 @@ void append_field(std::string& out, uint32_t number, std::string_view value) {
 }
 
 bool write_text(std::string& out, uint32_t number, PyObject* value) {
-  const nb::object utf8 = nb::steal(PyUnicode_CheckExact(value) ? PyUnicode_AsUTF8String(value) : nullptr);
+  if (!PyUnicode_Check(value)) return false;
+  if (PyUnicode_IS_COMPACT_ASCII(value)) {
+    append_field(out, number, ascii_of(value));
+    return true;
+  }
+  const nb::object utf8 = nb::steal(PyUnicode_AsUTF8String(value));
   if (utf8) append_field(out, number, as_text(bytes_of(utf8)));
   else PyErr_Clear();
   return bool(utf8);
+}
+
+// A field whose content `write` appends.
+template <class Write>
+bool write_nested(std::string& out, uint32_t number, Write&& write) {
+  const size_t start = out.size();
+  if (!write()) return false;
+  std::string header;
+  append_header(header, number, out.size() - start);
+  out.insert(start, header);
+  return true;
 }
 
 bool write_array(std::string& out, uint32_t number, PyObject* value) {
@@ -140,48 +160,87 @@ bool write_array(std::string& out, uint32_t number, PyObject* value) {
   return true;
 }
 
-bool write_tags(std::string& out, uint32_t number, PyObject* tags) {
-  if (!PyDict_CheckExact(tags)) return false;
-  std::string entries;
-  PyObject *key, *value;
-  for (Py_ssize_t position = 0; PyDict_Next(tags, &position, &key, &value);) {
-    std::string entry, wrapped;
-    if (PyFloat_CheckExact(value) && std::isfinite(PyFloat_AS_DOUBLE(value))) {
-      const double real = PyFloat_AS_DOUBLE(value);
-      wrapped.append("\x11").append(reinterpret_cast<const char*>(&real), sizeof real);
-    } else if (!write_text(wrapped, 3, value)) {
-      return false;
-    }
-    if (!write_text(entry, 1, key)) return false;
-    append_field(entry, 2, wrapped);
-    append_field(entries, 1, entry);
+// The double that holds a number exactly, if there is one.
+std::optional<double> double_of(PyObject* value) {
+  if (PyFloat_Check(value)) return PyFloat_AS_DOUBLE(value);
+  if (PyArray_IsScalar(value, Float) || PyArray_IsScalar(value, Half)) return PyFloat_AsDouble(value);
+  if (!PyLong_Check(value) && (!PyArray_IsScalar(value, Integer) || PyArray_IsScalar(value, Timedelta))) return {};
+  int overflow = 0;
+  const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+  if (overflow || integer > int64_t{1} << 53 || integer < -(int64_t{1} << 53)) return {};
+  return double(integer);
+}
+
+bool write_entries(std::string& out, PyObject* dict, int depth);
+
+// A google.protobuf.Value.
+bool write_tag(std::string& out, PyObject* value, int depth) {
+  if (PyUnicode_Check(value)) return write_text(out, 3, value);
+  if (PyDict_CheckExact(value)) return write_nested(out, 5, [&] { return write_entries(out, value, depth + 1); });
+  if (PyList_CheckExact(value) || PyTuple_CheckExact(value)) {
+    const auto write_item = [&](PyObject* item) {
+      return write_nested(out, 1, [&] { return write_tag(out, item, depth + 1); });
+    };
+    return depth < kMaxDepth && write_nested(out, 6, [&] { return std::ranges::all_of(items_of(value), write_item); });
   }
-  append_field(out, number, entries);
+  if (value == Py_None) {
+    out.append({0x08, 0});
+  } else if (PyBool_Check(value) || PyArray_IsScalar(value, Bool)) {
+    out.append({0x20, char(PyObject_IsTrue(value))});
+  } else {
+    const auto number = double_of(value);
+    if (!number || !std::isfinite(*number)) return false;
+    out.append("\x11").append(reinterpret_cast<const char*>(&*number), sizeof(double));
+  }
   return true;
+}
+
+bool write_entry(std::string& out, PyObject* key, PyObject* value, int depth) {
+  return write_nested(out, 1, [&] {
+    return write_text(out, 1, key) && write_nested(out, 2, [&] { return write_tag(out, value, depth); });
+  });
+}
+
+// A google.protobuf.Struct.
+bool write_entries(std::string& out, PyObject* dict, int depth) {
+  PyObject *key = nullptr, *value = nullptr;
+  for (Py_ssize_t position = 0; depth <= kMaxDepth && PyDict_Next(dict, &position, &key, &value);)
+    if (!write_entry(out, key, value, depth)) return false;
+  return depth <= kMaxDepth;
+}
+
+// A record's fields that a Document lacks join its tags, which may be null.
+bool write_tags(std::string& out, PyObject* tags, std::span<const std::pair<PyObject*, PyObject*>> others) {
+  if (tags && !(PyDict_CheckExact(tags) && write_entries(out, tags, 1))) return false;
+  return std::ranges::all_of(others, [&](const auto& other) {
+    return !(tags && PyDict_Contains(tags, other.first)) && write_entry(out, other.first, other.second, 1);
+  });
 }
 
 nb::object write_document(nb::handle record) {
   if (!PyDict_CheckExact(record.ptr())) return nb::none();
-  PyObject *values[std::size(kSlots)] = {}, *key, *item;
+  PyObject *values[std::size(kSlots)] = {}, *key = nullptr, *item = nullptr;
+  std::vector<std::pair<PyObject*, PyObject*>> others;
   for (Py_ssize_t position = 0; PyDict_Next(record.ptr(), &position, &key, &item);) {
-    if (!PyUnicode_CheckExact(key) || !PyUnicode_IS_COMPACT_ASCII(key)) return nb::none();
-    const Slot* slot =
-        std::find_if(kSlots, std::end(kSlots), [&](const Slot& one) { return one.name == ascii_of(key); });
-    if (slot == std::end(kSlots) || slot->holds == Holds::Other) return nb::none();
-    values[slot - kSlots] = item;
+    if (!PyUnicode_CheckExact(key)) return nb::none();
+    const auto is_named = [&](const Slot& one) { return PyUnicode_IS_COMPACT_ASCII(key) && one.name == ascii_of(key); };
+    const Slot* const slot = std::find_if(kSlots + 1, std::end(kSlots), is_named);
+    if (slot == std::end(kSlots)) others.emplace_back(key, item);
+    else if (slot->holds == Holds::Other) return nb::none();
+    else if (item != Py_None) values[slot - kSlots] = item;
   }
   if (bool(values[2]) + bool(values[3]) + bool(values[4]) > 1) return nb::none();
   std::string out;
-  for (uint32_t number = 0; number < std::size(kSlots); ++number) {
+  for (uint32_t number = 0; number < kTags; ++number) {
     PyObject* const value = values[number];
     const Holds holds = kSlots[number].holds;
     if (!value) continue;
     if (holds == Holds::Blob && PyBytes_CheckExact(value)) append_field(out, number, as_text(bytes_of(value)));
-    else if (holds == Holds::Blob || !(holds == Holds::Text    ? write_text
-                                       : holds == Holds::Array ? write_array
-                                                               : write_tags)(out, number, value))
+    else if (holds == Holds::Blob || !(holds == Holds::Text ? write_text : write_array)(out, number, value))
       return nb::none();
   }
+  const bool has_tags = values[kTags] || !others.empty();
+  if (has_tags && !write_nested(out, kTags, [&] { return write_tags(out, values[kTags], others); })) return nb::none();
   return new_bytes(as_bytes(out));
 }
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "formats/tfrecord/example_builder.h"
 #include "python/support.h"
-#include "tfrecord/example_builder.h"
 
 namespace bale::python {
 namespace {
@@ -133,7 +133,7 @@ class ExampleEncoder {
   }
 
   nb::object simplified(nb::handle value, std::string_view key) const {
-    return simplify_(value, name_to_str(path_of(key)));
+    return call(simplify_, value, name_to_str(path_of(key)));
   }
 
   std::string_view key_of(nb::handle name, std::optional<std::string_view> parent) {
@@ -213,7 +213,7 @@ class ExampleEncoder {
     if (narrow == wide || std::isnan(wide)) return narrow;
     if (std::isinf(narrow)) fail(Fault::Schema, "TFRecord cannot hold a number beyond the range of float32");
     if (std::string path = path_of(key); !reported_.contains(path)) {
-      narrowed_(name_to_str(path));
+      call(narrowed_, name_to_str(path));
       reported_.insert(std::move(path));
     }
     return narrow;

@@ -24,7 +24,7 @@ FrameRange read_frame_range(int descriptor, Extent range, uint64_t file_end, Fra
   const size_t size = range.end - range.start, capacity = std::min<uint64_t>(size + kOverhang, file_end - range.start);
   FrameRange result{new_array(NPY_UINT8, {capacity}), {}};
   uint8_t* const data = array_data(result.data);
-  const nb::gil_scoped_release released;
+  const ReleaseGil released;
 
   size_t filled = 0;
   const auto fill_to = [&](size_t end) {

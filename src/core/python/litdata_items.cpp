@@ -1,11 +1,13 @@
 // LitData samples to and from items.
 //
 // A plan is a tree of tuples: ("dict", keys, children), ("list" or "tuple", None, children), or (kind, helper, ()) for
-// a leaf. The helper of an "array" is its dtype. That of an "other" is a function: from bytes to a value when
-// decoding, and from a value to bytes, or None if it does not fit, when encoding.
+// a leaf. The helper of an "array" or a "tensor" is its dtype. That of an "other" is a function: from bytes to a value
+// when decoding, and from a value to bytes, or None if it does not fit, when encoding. That of an "image" is the class.
 #include <map>
 
-#include "litdata/item.h"
+#include "formats/litdata/item.h"
+#include "formats/litdata/item_columns.h"
+#include "python/columns.h"
 #include "python/message.h"
 
 namespace bale::python {
@@ -13,7 +15,7 @@ namespace {
 
 using namespace litdata;
 
-enum class Kind { Dict, List, Tuple, Bool, Int, Float, Str, Bytes, Array, Other };
+enum class Kind { Dict, List, Tuple, Bool, Int, Float, Str, Bytes, Array, Tensor, Image, Other };
 
 struct Node {
   Kind kind;
@@ -24,40 +26,51 @@ struct Node {
 
   explicit Node(nb::handle plan) : helper(plan[1]) {
     static const std::map<std::string_view, Kind> kinds{
-        {"dict", Kind::Dict},   {"list", Kind::List},   {"tuple", Kind::Tuple}, {"bool", Kind::Bool},
-        {"int", Kind::Int},     {"float", Kind::Float}, {"str", Kind::Str},     {"bytes", Kind::Bytes},
-        {"array", Kind::Array}, {"other", Kind::Other}};
+        {"dict", Kind::Dict},   {"list", Kind::List},     {"tuple", Kind::Tuple}, {"bool", Kind::Bool},
+        {"int", Kind::Int},     {"float", Kind::Float},   {"str", Kind::Str},     {"bytes", Kind::Bytes},
+        {"array", Kind::Array}, {"tensor", Kind::Tensor}, {"image", Kind::Image}, {"other", Kind::Other}};
     kind = kinds.at(nb::cast<nb::str>(plan[0]).c_str());
     for (const nb::handle child : plan[2]) leaf_count += children.emplace_back(child).leaf_count;
     if (is_leaf()) leaf_count = 1;
     if (kind == Kind::Dict)
       for (const nb::handle key : helper) keys.push_back(nb::borrow(key));
     if ((kind == Kind::Dict && keys.size() != children.size()) ||
-        (kind == Kind::Array && !PyArray_DescrCheck(helper.ptr())))
+        ((kind == Kind::Array || kind == Kind::Tensor) && !PyArray_DescrCheck(helper.ptr())))
       throw nb::value_error("the plan is malformed");
   }
 
   bool is_leaf() const { return kind > Kind::Tuple; }
   PyArray_Descr* dtype() const { return reinterpret_cast<PyArray_Descr*>(helper.ptr()); }
+  size_t item_size() const { return size_t(PyDataType_ELSIZE(dtype())); }
   nb::object name_of(size_t child) const { return kind == Kind::Dict ? keys[child] : nb::int_(child); }
 };
 
 class ItemDecoder {
  public:
-  explicit ItemDecoder(nb::handle plan) : root_(plan) {}
+  // An item that `is_bare` is one leaf, without its size.
+  ItemDecoder(nb::handle plan, bool is_bare) : root_(plan), is_bare_(is_bare), plan_(plan_of(root_)) {}
+  ItemDecoder(const ItemDecoder&) = delete;
 
   nb::object record(nb::handle data, uint64_t start, uint64_t end) const {
     const Buffer buffer(data);
+    if (is_bare_) return leaf(root_, buffer.slice({start, end}));
     ItemReader item(buffer.slice({start, end}), root_.leaf_count);
     return value(root_, item);
   }
 
-  // `column_of(values)` collates what is not a plain number or an array of one length.
-  nb::object batch(nb::list blocks, nb::handle order, nb::handle column_of) const {
+  nb::object columns(const nb::list& blocks, nb::handle order) const {
     const Payloads payloads(blocks, order);
-    std::vector<ItemReader> items;
-    for (const Bytes payload : payloads.all()) items.emplace_back(payload, root_.leaf_count);
-    return root_.is_leaf() || root_.children.empty() || items.empty() ? nb::none() : column(root_, items, column_of);
+    columns::Slot samples;
+    {
+      const ReleaseGilFor work(payloads.total_size());
+      samples = parse_columns(payloads.all(), plan_, is_bare_ || !has_columns_);
+    }
+    return column_to_python(samples, payloads.all().size(), blocks, [&](const columns::Column& others, size_t index) {
+      const Node& node = *others_[size_t(others.words[index])];
+      if (node.is_leaf()) return leaf(node, others.spans[index]);
+      ItemReader item(others.spans[index], node.leaf_count);
+      return value(node, item);
+    });
   }
 
  private:
@@ -78,12 +91,6 @@ class ItemDecoder {
     return container(node, [&](const Node& child) { return value(child, item); });
   }
 
-  static npy_intp length_of(const Node& node, Bytes bytes) {
-    const auto item_size = size_t(PyDataType_ELSIZE(node.dtype()));
-    if (bytes.size() % item_size) fail(Fault::Corrupt, "an array ends in part of a number");
-    return npy_intp(bytes.size() / item_size);
-  }
-
   static nb::object leaf(const Node& node, Bytes bytes) {
     switch (node.kind) {
       case Kind::Bool: return nb::bool_(bool_of(bytes));
@@ -91,41 +98,67 @@ class ItemDecoder {
       case Kind::Float: return own(PyFloat_FromDouble(number_of<double>(bytes)));
       case Kind::Str: return decode_text(bytes);
       case Kind::Bytes: return new_bytes(bytes);
-      case Kind::Array: {
-        const npy_intp length = length_of(node, bytes);
+      case Kind::Array:
+      case Kind::Tensor: {
+        const auto length = npy_intp(length_of(bytes, node.item_size()));
         nb::object array = new_array(node.dtype(), {&length, 1});
         copy_bytes(array_data(array), bytes);
-        return array;
+        return node.kind == Kind::Tensor ? call(message_hooks().to_tensor, array) : array;
       }
-      default: return node.helper(new_bytes(bytes));
+      default: return call(node.helper, new_bytes(bytes));
     }
   }
 
-  static nb::object column(const Node& node, std::span<ItemReader> items, nb::handle column_of) {
-    if (node.kind != Kind::List && !node.children.empty())
-      return container(node, [&](const Node& child) { return column(child, items, column_of); });
-    if (node.kind == Kind::Int || node.kind == Kind::Float) {
-      nb::object array = new_array(node.kind == Kind::Int ? NPY_INT64 : NPY_FLOAT64, {items.size()});
-      for (size_t row = 0; row < items.size(); ++row)
-        store(array_data(array) + 8 * row, number_of<uint64_t>(items[row].next()));
-      return array;
+  static columns::Type type_of(const Node& node) {
+    using namespace columns;
+    switch (node.kind) {
+      case python::Kind::Dict: return kDict;
+      case python::Kind::List: return kLists;
+      case python::Kind::Tuple: return {columns::Kind::Tuple, Class::Plain, {}, uint8_t(node.children.size())};
+      case python::Kind::Bool: return kBools;
+      case python::Kind::Int: return kIntegers;
+      case python::Kind::Float: return kFloats;
+      case python::Kind::Str: return kText;
+      case python::Kind::Bytes: return kBytes;
+      case python::Kind::Image: return {columns::Kind::Strings, Class::Image};
+      case python::Kind::Other: return kOther;
+      default: break;
     }
-    const auto size_in = [](ItemReader copy) { return copy.next().size(); };
-    if (node.kind == Kind::Array &&
-        std::all_of(items.begin(), items.end(), [&](ItemReader item) { return size_in(item) == size_in(items[0]); })) {
-      const npy_intp shape[] = {npy_intp(items.size()), length_of(node, ItemReader(items[0]).next())};
-      nb::object array = new_array(node.dtype(), shape);
-      const ReleaseGilFor work(items.size() * size_in(items[0]));
-      uint8_t* to = array_data(array);
-      for (ItemReader& item : items) to = copy_bytes(to, item.next());
-      return array;
+    const uint8_t code = plain_code(node.dtype());
+    if (code == message::kPlainDtypes) return kOther;
+    return {columns::Kind::Arrays, node.kind == python::Kind::Tensor ? Class::Tensor : Class::NumPy, Dtype(code), 1};
+  }
+
+  // Whether columns can hold the containers: keys are text, and tuples are short.
+  static bool has_columns(const Node& node) {
+    const auto is_text = [](nb::handle key) { return PyUnicode_CheckExact(key.ptr()); };
+    return (node.kind != Kind::Tuple || node.children.size() <= UINT8_MAX) &&
+           std::all_of(node.keys.begin(), node.keys.end(), is_text) &&
+           std::all_of(node.children.begin(), node.children.end(), has_columns);
+  }
+
+  Plan plan_of(const Node& node) {
+    Plan plan{has_columns_ ? type_of(node) : columns::kOther};
+    if (plan.type == columns::kOther) {
+      plan.decoder = int64_t(others_.size());
+      others_.push_back(&node);
+      return plan;
     }
-    nb::object list = new_list(items.size());
-    for (size_t row = 0; row < items.size(); ++row) put(list, row, value(node, items[row]));
-    return node.kind == Kind::Str || node.kind == Kind::Bytes ? list : column_of(list);
+    if (plan.type.kind == columns::Kind::Arrays) plan.item_size = node.item_size();
+    std::vector<nb::object> keep;
+    for (size_t at = 0; at < node.children.size(); ++at) {
+      Plan& child = plan.children.emplace_back(plan_of(node.children[at]));
+      if (node.kind == Kind::Dict) child.name = str_to_name(node.keys[at], keep);
+    }
+    return plan;
   }
 
   Node root_;
+  // Without `has_columns_`, each item is one value of the kind Other.
+  bool is_bare_, has_columns_ = has_columns(root_);
+  // What the values of the kind Other are, by `Plan::decoder`.
+  std::vector<const Node*> others_;
+  Plan plan_;
 };
 
 class ItemEncoder {
@@ -198,7 +231,7 @@ class ItemEncoder {
         part.bytes = {array_data(part.owner), size_t(PyArray_NBYTES(as_array(part.owner)))};
         return true;
       }
-      case Kind::Other: part.owner = node.helper(part.owner); break;
+      case Kind::Other: part.owner = call(node.helper, part.owner); break;
       default: break;
     }
     if (!part.owner || !PyBytes_CheckExact(part.owner.ptr())) return false;
@@ -213,9 +246,9 @@ class ItemEncoder {
 
 void bind_litdata_items(nb::module_& module) {
   nb::class_<ItemDecoder>(module, "ItemDecoder")
-      .def(nb::init<nb::handle>())
+      .def(nb::init<nb::handle, bool>(), "plan"_a, "is_bare"_a)
       .def("record", &ItemDecoder::record)
-      .def("batch", &ItemDecoder::batch, "blocks"_a, "order"_a.none(), "column_of"_a);
+      .def("columns", &ItemDecoder::columns, "blocks"_a, "order"_a.none());
   nb::class_<ItemEncoder>(module, "ItemEncoder")
       .def(nb::init<nb::handle>())
       .def("encode", &ItemEncoder::encode, "sample"_a.none());

@@ -33,7 +33,7 @@ struct Segment {
 nb::object decode_message(std::span<const Segment> segments, const DecodeOptions& options);
 
 // One value from the middle of a message's structure.
-nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, int depth, const DecodeOptions& options);
+nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, const DecodeOptions& options);
 
 nb::object decode_text(Bytes utf8);
 

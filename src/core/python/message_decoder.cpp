@@ -54,8 +54,9 @@ class Decoder {
       std::string path = prefix;
       if (PyUnicode_CheckExact(key.ptr()) || PyLong_CheckExact(key.ptr())) path += str_to_name(nb::str(key), keep);
       else path += '\0';
-      if (options_.selection->includes(path)) put(dict, key, value(token, reader, depth + 1));
-      else if (token.type == Type::Map && options_.selection->reaches_under(path))
+      const Wanted wanted = options_.selection->wants(path);
+      if (wanted == Wanted::Wholly) put(dict, key, value(token, reader, depth + 1));
+      else if (token.type == Type::Map && wanted == Wanted::Partly)
         put(dict, key, selected(token, reader, path + '/', depth + 1));
       else skip(token, reader, data_, depth + 1);
     }
@@ -168,7 +169,7 @@ class Decoder {
       case Extension::Object: {
         const nb::object parts = items(payload, depth);
         if (nb::len(parts) != 2) break;
-        return message_hooks().restore(parts[0], parts[1], options_.allow_pickle);
+        return call(message_hooks().restore, items_of(parts)[0], items_of(parts)[1], nb::bool_(options_.allow_pickle));
       }
     }
     fail(Fault::Format,
@@ -189,7 +190,8 @@ class Decoder {
   nb::object array(const ArrayHeader& header) {
     nb::object held;
     if (header.code >= kPlainDtypes || header.flags & kBigEndian)
-      held = message_hooks().dtype_of(header.code, header.parameter, bool(header.flags & kBigEndian));
+      held = call(message_hooks().dtype_of, nb::int_(header.code), nb::int_(header.parameter),
+                  nb::bool_(header.flags & kBigEndian));
     PyArray_Descr* const dtype = held ? reinterpret_cast<PyArray_Descr*>(held.ptr()) : plain_dtype(header.code);
     if (size_t(PyDataType_ELSIZE(dtype)) != header.item_size) fail(Fault::Corrupt, "an array has an impossible dtype");
     const Segment stored = claim(header.stored_size);
@@ -206,7 +208,7 @@ class Decoder {
       array = view_of(stored.bytes.data(), dtype, shape, order | (stored.is_writable ? NPY_ARRAY_WRITEABLE : 0),
                       stored.owner);
     }
-    return header.flags & kTensor && options_.makes_tensors ? message_hooks().to_tensor(array) : array;
+    return header.flags & kTensor && options_.makes_tensors ? call(message_hooks().to_tensor, array) : array;
   }
 
   std::span<const Segment> segments_;
@@ -274,10 +276,10 @@ nb::object decode_message(std::span<const Segment> segments, const DecodeOptions
   return value;
 }
 
-nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, int depth, const DecodeOptions& options) {
+nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, const DecodeOptions& options) {
   const Segment segment{whole, {}};
   Reader reader(structure);
-  return Decoder({&segment, 1}, {data_offset, whole.size()}, structure.size(), options).value(reader, depth);
+  return Decoder({&segment, 1}, {data_offset, whole.size()}, structure.size(), options).value(reader, 0);
 }
 
 void bind_message_decoder(nb::module_& module) { module.def("loads", loads); }

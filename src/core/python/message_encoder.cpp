@@ -206,7 +206,7 @@ class Encoder {
     uint8_t code = plain_code(PyArray_DESCR(as_array(value)));
     uint64_t parameter = 0;
     if (code == kPlainDtypes) {
-      const nb::object found = message_hooks().code_of(value.attr("dtype"));
+      const nb::object found = call(message_hooks().code_of, nb::object(value.attr("dtype")));
       code = nb::cast<uint8_t>(found[0]);
       parameter = nb::cast<uint64_t>(found[1]);
       if (nb::cast<bool>(found[2])) flags |= kBigEndian;
@@ -232,7 +232,8 @@ class Encoder {
   }
 
   void add_reduced(nb::object value, int depth) {
-    const nb::object reduced = message_hooks().reduce(value, allow_pickle_, open_keys_ > 0), result = reduced[1];
+    const nb::object reduced = call(message_hooks().reduce, value, nb::bool_(allow_pickle_), nb::bool_(open_keys_ > 0)),
+                     result = reduced[1];
     switch (Reduction(nb::cast<int>(reduced[0]))) {
       case Reduction::Replacement: return add(result.ptr(), depth);
       case Reduction::Tensor: return add_array(result, kTensor);

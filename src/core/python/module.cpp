@@ -25,6 +25,10 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   bind_primitives(module);
+  bind_selection(module);
+  bind_spans(module);
+  bind_values_to_columns(module);
+  bind_columns_to_values(module);
   bind_message_encoder(module);
   bind_message_decoder(module);
   bind_bale_frames(module);

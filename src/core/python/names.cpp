@@ -63,4 +63,13 @@ Selection selection_of(nb::handle fields) {
   return Selection(std::move(paths));
 }
 
+void bind_selection(nb::module_& module) {
+  nb::class_<Selection>(module, "Selection")
+      .def("__init__", [](Selection* self, nb::handle fields) { new (self) Selection(selection_of(fields)); })
+      .def("wants", [](const Selection& selection, const nb::str& path) {
+        std::vector<nb::object> keep;
+        return int(selection.wants(str_to_name(path, keep)));
+      });
+}
+
 }  // namespace bale::python

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "crc32c.h"
+#include "base/crc32c.h"
+#include "base/varint.h"
+#include "image/resize.h"
 #include "python/support.h"
-#include "resize.h"
-#include "varint.h"
 
 namespace bale::python {
 namespace {
@@ -25,31 +25,6 @@ uint32_t checksum(nb::handle data, uint32_t crc) {
   const Buffer buffer(data);
   const ReleaseGilFor work(buffer.bytes().size() / 16);
   return crc32c(buffer.bytes(), crc);
-}
-
-// The array of a list or tuple of exactly ints or exactly floats, or None. NumPy takes three times as long.
-template <class Number>
-nb::object array_of_list(nb::handle list) {
-  if (!PyList_CheckExact(list.ptr()) && !PyTuple_CheckExact(list.ptr())) return nb::none();
-  constexpr bool kIsFloat = std::is_same_v<Number, double>;
-  const auto size = size_t(PySequence_Fast_GET_SIZE(list.ptr()));
-  nb::object array = new_array(kIsFloat ? NPY_FLOAT64 : NPY_INT64, {size});
-  if (size != size_t(PySequence_Fast_GET_SIZE(list.ptr()))) return nb::none();
-  auto* to = reinterpret_cast<Number*>(array_data(array));
-  for (PyObject* const item : std::span(PySequence_Fast_ITEMS(list.ptr()), size)) {
-    int overflow = 0;
-    if (!Py_IS_TYPE(item, kIsFloat ? &PyFloat_Type : &PyLong_Type)) return nb::none();
-    if constexpr (kIsFloat) *to++ = PyFloat_AS_DOUBLE(item);
-    else *to++ = PyLong_AsLongLongAndOverflow(item, &overflow);
-    if (overflow) return nb::none();
-  }
-  return array;
-}
-
-bool is_list_of(nb::handle list, nb::handle type) {
-  if (!PyList_CheckExact(list.ptr())) return false;
-  const std::span items(PySequence_Fast_ITEMS(list.ptr()), size_t(PyList_GET_SIZE(list.ptr())));
-  return std::all_of(items.begin(), items.end(), [&](nb::handle item) { return item.type().is(type); });
 }
 
 nb::object resized(nb::handle pixels, size_t height, size_t width, size_t new_height, size_t new_width) {
@@ -78,7 +53,7 @@ nb::object read_extents(int descriptor, nb::handle extent_array) {
   size_t done = 0;
   ssize_t got = 0;
   {
-    const nb::gil_scoped_release released;
+    const ReleaseGil released;
     for (const Extent extent : merged) {
       if ((got = read_fully(descriptor, array_data(data) + done, extent)) < 0) break;
       done += size_t(got);
@@ -115,9 +90,6 @@ ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
 void bind_primitives(nb::module_& module) {
   nb::class_<Handle>(module, "Handle").def(nb::init<int>()).def_ro("descriptor", &Handle::descriptor);
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
-  module.def("array_of_ints", array_of_list<int64_t>);
-  module.def("array_of_floats", array_of_list<double>);
-  module.def("is_list_of", is_list_of);
   module.def("resize_rgb", resized);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });

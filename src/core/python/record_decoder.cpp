@@ -1,6 +1,7 @@
 // The records of a .bale file into Python objects: one as it was written, or many as columns.
-#include "balefile/frames.h"
-#include "message/table.h"
+#include "formats/balefile/frames.h"
+#include "message/message_columns.h"
+#include "python/columns.h"
 #include "python/message.h"
 
 namespace bale::python {
@@ -9,13 +10,6 @@ namespace {
 using namespace message;
 
 constexpr size_t kLargeRecord = 32 << 10;
-
-std::span<const int64_t> int64s_of(nb::handle object) {
-  PyArrayObject* const array = as_array(object);
-  if (!PyArray_Check(object.ptr()) || !PyArray_ISCARRAY_RO(array) || PyArray_ITEMSIZE(array) != 8)
-    throw nb::type_error("expected a contiguous int64 array");
-  return {reinterpret_cast<const int64_t*>(array_data(object)), size_t(PyArray_SIZE(array))};
-}
 
 // Where a row's frame is, or an empty extent if its page is None. Page `offsets[i]` begins with row `firsts[i]`.
 Extent place_of(nb::handle firsts, const nb::list& offsets, int64_t row) {
@@ -39,7 +33,7 @@ nb::object read_records(int descriptor, nb::handle firsts, nb::list offsets, nb:
   }
   const nb::object data = new_array(NPY_UINT8, {size});
   {
-    const nb::gil_scoped_release released;
+    const ReleaseGil released;
     for (size_t index = 0, at = 0, read_to = 0; index < rows.size(); ++index) {
       const auto [start, end] = places[index];
       if (at == read_to) {  // Neighbours are read together.
@@ -78,7 +72,7 @@ class RecordDecoder {
     uint8_t* const data = large ? array_data(large) : small;
     std::optional<balefile::Frame> frame;
     {
-      const nb::gil_scoped_release released;
+      const ReleaseGil released;
       if (read_fully(descriptor, data, {start, end}) == ssize_t(size))
         frame = balefile::read_frame({data, size}, start);
     }
@@ -86,36 +80,15 @@ class RecordDecoder {
     return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
   }
 
-  // `column_of(values)` collates a column of mixed values.
-  nb::object batch(nb::list blocks, nb::handle order, nb::handle column_of) const {
+  nb::object columns(const nb::list& blocks, nb::handle order) const {
     const Payloads payloads(blocks, order);
-    std::vector<Leaf> leaves;
+    columns::Slot records;
     {
       const ReleaseGilFor work(payloads.total_size());
-      leaves = parse_table(payloads.all(), selection_);
+      records = parse_columns(payloads.all(), selection_, options_.makes_tensors);
     }
-    if (leaves.empty()) return nb::none();
-    nb::dict batch;
-    std::vector<std::pair<const Leaf*, nb::object>> unfilled;
-    LateCopies copies;
-    for (const Leaf& leaf : leaves) {
-      if (leaf.kind == Leaf::Kind::Skipped) continue;
-      nb::object column = new_numbers(leaf, payloads.all().size());
-      if (column) unfilled.emplace_back(&leaf, column);
-      else column = new_objects(leaf, payloads.all(), copies);
-      if (leaf.kind == Leaf::Kind::Mixed) column = column_of(column);
-      if (leaf.kind == Leaf::Kind::Array && leaf.model[1] & kTensor && options_.makes_tensors)
-        column = message_hooks().to_tensor(column);
-      nb::object holder = batch;
-      for (const Bytes key : std::span(leaf.path).first(leaf.path.size() - 1))
-        holder = holder.attr("setdefault")(name_to_str(as_text(key)), nb::dict());
-      if (!PyDict_CheckExact(holder.ptr())) return nb::none();
-      put(holder, name_to_str(as_text(leaf.path.back())), column);
-    }
-    const ReleaseGilFor work(payloads.total_size());
-    for (const auto& [leaf, array] : unfilled) leaf->fill(array_data(array));
-    copies.run();
-    return batch;
+    return column_to_python(records, payloads.all().size(), blocks,
+                            [&](const columns::Column& others, size_t index) { return decode_other(others, index); });
   }
 
  private:
@@ -127,40 +100,17 @@ class RecordDecoder {
     return decode_message({&segment, 1}, options);
   }
 
-  static nb::object new_numbers(const Leaf& leaf, size_t rows) {
-    switch (leaf.kind) {
-      case Leaf::Kind::Bool: return new_array(NPY_BOOL, {rows});
-      case Leaf::Kind::Integer: return new_array(NPY_INT64, {rows});
-      case Leaf::Kind::Float: return new_array(NPY_FLOAT64, {rows});
-      case Leaf::Kind::Scalar: return new_array(plain_dtype(leaf.model[0])->type_num, {rows});
-      case Leaf::Kind::Array: {
-        const ArrayHeader header(leaf.model);
-        std::vector<npy_intp> shape{npy_intp(rows)};
-        shape.insert(shape.end(), header.shape, header.shape + header.rank);
-        return new_array(plain_dtype(header.code), shape);
-      }
-      default: return {};
-    }
-  }
-
-  nb::object new_objects(const Leaf& leaf, std::span<const Bytes> messages, LateCopies& copies) const {
-    DecodeOptions options = options_;
-    options.selection = nullptr;
-    nb::object list = new_list(messages.size());
-    for (size_t row = 0; row < messages.size(); ++row) {
-      const auto& [bytes, word] = leaf.cells[row];
-      if (leaf.kind == Leaf::Kind::Text) put(list, row, decode_text(bytes));
-      else if (leaf.kind == Leaf::Kind::Binary) put(list, row, copies.new_bytes(bytes));
-      else put(list, row, decode_part(messages[row], bytes, word, int(leaf.path.size()), options));
-    }
-    return list;
+  nb::object decode_other(const columns::Column& others, size_t index) const {
+    const Bytes message = others.spans[2 * index], part = others.spans[2 * index + 1];
+    if (part.empty()) return decode(message, {}, SIZE_MAX);
+    return decode_part(message, part, uint64_t(others.words[index]), options_);
   }
 
   Selection selection_;
   DecodeOptions options_;
 };
 
-// The path of a shuffled epoch. After a system call Python runs slowly, so all of it is here.
+// Finds, reads, checks and decodes one record in one call: going back to Python between the steps was slower.
 struct RecordReader {
   const RecordDecoder& decoder;
   // A LocalFile, which may drop its handle at any time.
@@ -195,7 +145,7 @@ void bind_record_decoder(nb::module_& module) {
   nb::class_<RecordDecoder>(module, "RecordDecoder")
       .def(nb::init<nb::handle, bool, bool>(), "fields"_a.none(), "makes_tensors"_a, "allow_pickle"_a)
       .def("record", &RecordDecoder::record)
-      .def("batch", &RecordDecoder::batch, "blocks"_a, "order"_a.none(), "column_of"_a);
+      .def("columns", &RecordDecoder::columns, "blocks"_a, "order"_a.none());
 }
 
 }  // namespace bale::python

@@ -14,12 +14,14 @@
 #include <numpy/arrayobject.h>
 #include <numpy/arrayscalars.h>
 
+#include <unistd.h>
+
 #include <deque>
 #include <optional>
 #include <vector>
 
-#include "bytes.h"
-#include "selection.h"
+#include "base/memory.h"
+#include "columns/selection.h"
 
 namespace bale::python {
 
@@ -36,10 +38,44 @@ inline void check(int status) {
   if (status < 0) throw nb::python_error();
 }
 
+// At exit, Python ends a daemon thread that asks for the GIL by unwinding it. Our destructors would then free objects
+// without the GIL, so the thread stays here instead, as it does from Python 3.14 on. `step` itself throws nothing.
+template <class Step>
+auto without_unwinding(Step&& step) noexcept {
+  try {
+    return step();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+// Calls a function that is written in Python.
+template <class... Arguments>
+nb::object call(nb::handle function, const Arguments&... arguments) {
+  PyObject* const all[] = {nb::handle(arguments).ptr()...};
+  return own(without_unwinding([&] { return PyObject_Vectorcall(function.ptr(), all, std::size(all), nullptr); }));
+}
+
+class ReleaseGil {
+ public:
+  ReleaseGil() = default;
+  ReleaseGil(const ReleaseGil&) = delete;
+  ~ReleaseGil() {
+    without_unwinding([&] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
 // Lets Ctrl-C through. The caller need not hold the GIL.
 inline void check_signals() {
-  const nb::gil_scoped_acquire held;
-  check(PyErr_CheckSignals());
+  const PyGILState_STATE state = without_unwinding(PyGILState_Ensure);
+  const int status = PyErr_CheckSignals();
+  std::optional<nb::python_error> error;
+  if (status < 0) error.emplace();
+  PyGILState_Release(state);
+  if (error) throw std::move(*error);
 }
 
 // The same for a loop over values, once in many calls. A signal's handler may run any code.
@@ -83,7 +119,7 @@ class ReleaseGilFor {
   }
 
  private:
-  std::optional<nb::gil_scoped_release> released_;
+  std::optional<ReleaseGil> released_;
 };
 
 inline PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
@@ -98,6 +134,11 @@ inline nb::object new_bytes(Bytes data) {
 inline nb::object new_list(size_t size) { return own(PyList_New(Py_ssize_t(size))); }
 inline nb::object new_dict(size_t expected_size) { return own(_PyDict_NewPresized(Py_ssize_t(expected_size))); }
 
+// Of a list or tuple.
+inline std::span<PyObject* const> items_of(nb::handle list) {
+  return {PySequence_Fast_ITEMS(list.ptr()), size_t(PySequence_Fast_GET_SIZE(list.ptr()))};
+}
+
 // Fills a place in a list that `new_list` made.
 inline void put(nb::handle list, size_t index, nb::object item) {
   PyList_SET_ITEM(list.ptr(), Py_ssize_t(index), item.release().ptr());
@@ -110,6 +151,10 @@ inline void put(nb::handle dict, nb::handle key, nb::handle value) {
 // An uninitialised, writable array. Large ones reuse the memory of those that were freed.
 nb::object new_array(PyArray_Descr* dtype, std::span<const npy_intp> shape, int order = 0);
 nb::object new_array(int type_number, std::initializer_list<size_t> shape);
+
+// Writable arrays that take over memory.
+nb::object array_over(Allocation allocation, PyArray_Descr* dtype, std::span<const npy_intp> shape, int order = 0);
+nb::object int64s_over(Vector<int64_t> values);
 
 // Arrays over the memory of `owner`, which they keep alive.
 nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const npy_intp> shape, int flags,
@@ -132,6 +177,7 @@ ssize_t read_fully(int descriptor, uint8_t* to, Extent extent);
 
 nb::object extents_to_array(std::span<const Extent> extents);
 std::span<const Extent> extents_of(nb::handle array);
+std::span<const int64_t> int64s_of(nb::handle array);
 
 // The records of several blocks, given as a list of (data, extents). `order` is None, or the rows to pick.
 class Payloads {
@@ -181,6 +227,10 @@ template <class Name, class Work>
   }
 }
 
+void bind_spans(nb::module_& module);
+void bind_values_to_columns(nb::module_& module);
+void bind_columns_to_values(nb::module_& module);
+void bind_selection(nb::module_& module);
 void bind_message_encoder(nb::module_& module);
 void bind_message_decoder(nb::module_& module);
 void bind_bale_frames(nb::module_& module);

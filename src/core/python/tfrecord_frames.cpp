@@ -1,7 +1,7 @@
 #include <nanobind/stl/optional.h>
 
+#include "formats/tfrecord/frames.h"
 #include "python/frame_range.h"
-#include "tfrecord/frames.h"
 
 namespace bale::python {
 namespace {

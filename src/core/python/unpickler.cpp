@@ -54,7 +54,7 @@ class Builder {
     }
     if (depth > kMaxDepth || ++recursion_ > kMaxRecursion)
       fail(Fault::Limit, "the pickle nests more than 100 levels deep, or contains itself");
-    nb::object value = node.kind == Kind::Call ? call(node, depth)
+    nb::object value = node.kind == Kind::Call ? rebuilt(node, depth)
                                                : container(node, depth + 1, is_argument && node.kind == Kind::Tuple);
     --recursion_;
     return value;
@@ -65,7 +65,7 @@ class Builder {
     const Node& node = nodes_[index];
     if (node.kind != Kind::Global)
       fail(Fault::Unsafe, "the pickle calls something that is not a known class or function");
-    if (!texts_[index]) texts_[index] = resolve_(build(node.items[0], 0), build(node.items[1], 0));
+    if (!texts_[index]) texts_[index] = call(resolve_, build(node.items[0], 0), build(node.items[1], 0));
     return texts_[index];
   }
 
@@ -96,12 +96,12 @@ class Builder {
   }
 
   // A global resolves to a stand-in, which is given all parts of the object at once.
-  nb::object call(const Node& node, int depth) {
+  nb::object rebuilt(const Node& node, int depth) {
     const nb::object rebuild = stand_in(node.items[kCallable]).attr("rebuild");
     const Node& state = nodes_[node.items[kState]];
-    return rebuild(container(nodes_[node.items[kArguments]], depth, true),
-                   state.kind == Kind::Dict ? dict(state, depth, true) : build(node.items[kState], depth),
-                   build(node.items[kElements], depth), build(node.items[kPairs], depth), node.word != 0);
+    return call(rebuild, container(nodes_[node.items[kArguments]], depth, true),
+                state.kind == Kind::Dict ? dict(state, depth, true) : build(node.items[kState], depth),
+                build(node.items[kElements], depth), build(node.items[kPairs], depth), nb::bool_(node.word != 0));
   }
 
   const std::vector<Node>& nodes_;

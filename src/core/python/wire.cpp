@@ -1,5 +1,5 @@
 // Protobuf fields and length-prefixed records, for formats whose messages are put together in Python.
-#include "wire.h"
+#include "base/wire.h"
 
 #include "python/support.h"
 

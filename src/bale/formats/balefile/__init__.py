@@ -2,37 +2,38 @@
 
 from bale import _core
 from bale.errors import CorruptError, FormatError
-from bale.formats.balefile import layout
+from bale.formats.balefile import encoding
 from bale.formats.balefile.shard import BaleShard, MessageDecoder
 from bale.formats.balefile.writer import FrameWriter, MessageEncoder, encode_metadata
-from bale.formats.base import Contents, Encoder, Format, RawEncoder, ReadOptions, Shard, ShardWriter, WriteOptions
-from bale.formats.blocks import RawDecoder
-from bale.formats.probe import Probe
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import Appendable
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
 
-class BaleFile(Format):
+class BaleFile(Appendable):
     name = "bale"
     suffixes = ("bale",)
     compressions = ("zstd", "lz4")
-    frame_overhead = layout.FRAME_HEADER_SIZE + 8
+    frame_overhead = encoding.FRAME_HEADER_SIZE + 8
     has_checksums = True
-    can_append = True
     holds_metadata = True
     selects_fields = True
     has_portable_payloads = True
 
     def sniff(self, probe: Probe) -> bool:
-        return probe.start.startswith(layout.MAGIC)
+        return probe.start.startswith(encoding.MAGIC)
 
     def sniff_damaged(self, probe: Probe) -> bool:
         if _core.bale_find_header(probe.head, 0) is not None:
             return True
-        return not probe.source.is_pipe and layout.read_trailer(probe.source, probe.source.size) is not None
+        return not probe.source.is_pipe and encoding.read_trailer(probe.source, probe.source.size) is not None
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
-        decoder = RawDecoder() if options.raw else MessageDecoder(options)
+        decoder: Decoder = RawDecoder() if options.raw else MessageDecoder(options)
         shards = [BaleShard(source, options, decoder) for source in sources]
         return Contents(list[Shard](shards), shards[0].metadata())
 
@@ -46,10 +47,10 @@ class BaleFile(Format):
     def appender(self, sink: Sink, existing: Source, options: WriteOptions) -> ShardWriter:
         if existing.size == 0:
             return self.writer(sink, options)
-        head, trailer = existing.peek(layout.FILE_HEADER_SIZE), layout.read_trailer(existing, existing.size)
-        if trailer is None and not head.startswith(layout.MAGIC):
+        head, trailer = existing.peek(encoding.FILE_HEADER_SIZE), encoding.read_trailer(existing, existing.size)
+        if trailer is None and not head.startswith(encoding.MAGIC):
             raise FormatError("this is not a .bale file, so it cannot be appended to", path=existing.name)
-        if trailer is None or not layout.is_file_header(head, existing.name):
+        if trailer is None or not encoding.is_file_header(head, existing.name):
             raise CorruptError(
                 f"the file is unfinished or damaged. Run `bale repair {existing.name}` first", path=existing.name
             )

@@ -7,8 +7,8 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.errors import BaleError, CorruptError
-from bale.formats.balefile import layout
-from bale.formats.balefile.layout import Trailer
+from bale.formats.balefile import encoding
+from bale.formats.balefile.encoding import Trailer
 from bale.storage.source import Source
 
 
@@ -38,8 +38,8 @@ class Index:
         """Follow the chain of directories, one for each time that the file was written to."""
         tables, offset, bound = [], trailer.directory, trailer.end
         while offset:
-            frame = layout.read_frame(source, offset) if offset < bound else None
-            if frame is None or frame.kind != layout.DIRECTORY or len(frame.payload) % 24 != 8:
+            frame = encoding.read_frame(source, offset) if offset < bound else None
+            if frame is None or frame.kind != encoding.DIRECTORY or len(frame.payload) % 24 != 8:
                 raise _damaged(source, offset)
             numbers = frame.payload.view("<i8")
             tables.append(numbers[1:].reshape(-1, 3))
@@ -55,12 +55,12 @@ class Index:
 
     def _load(self, position: int) -> Page:
         (offset, size), (first, stop) = self._places[position], self.firsts[position : position + 2]
-        frame = layout.read_frame(self._source, offset, size)
+        frame = encoding.read_frame(self._source, offset, size)
         if frame is None or (frame.first, frame.records) != (first, stop - first) or len(frame.payload) % 8:
             raise _damaged(self._source, offset)
         offsets, rows = frame.payload.view("<i8"), None
-        is_sound = frame.kind == layout.PAGE and len(offsets) == stop - first + 1
-        if frame.kind == layout.GROUP_PAGE and len(offsets) % 2 == 0 and len(offsets) > 2:
+        is_sound = frame.kind == encoding.PAGE and len(offsets) == stop - first + 1
+        if frame.kind == encoding.GROUP_PAGE and len(offsets) % 2 == 0 and len(offsets) > 2:
             offsets, rows = offsets.reshape(2, -1)
             is_sound = rows[0] == first and rows[-1] == stop and (rows[1:] > rows[:-1]).all()
         if not (is_sound and offsets[0] > 0 and offsets[-1] <= offset and (offsets[1:] > offsets[:-1]).all()):

@@ -8,11 +8,11 @@ from bale import _core
 from bale.aliases import ByteArray, Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, FormatError, LimitError
-from bale.formats.balefile import layout
-from bale.formats.balefile.layout import FIRST, FRAME_HEADER_SIZE, KIND, START
-from bale.formats.base import ReadOptions
-from bale.formats.blocks import ByteBlock, Decoder
-from bale.formats.probe import resemblance
+from bale.formats.balefile import encoding
+from bale.formats.balefile.encoding import FIRST, FRAME_HEADER_SIZE, KIND, START
+from bale.shards.blocks import ByteBlock, Decoder
+from bale.shards.probe import resemblance
+from bale.shards.reading import ReadOptions
 from bale.storage.window import Window
 
 
@@ -23,10 +23,10 @@ class Scanner:
     def blocks_of(self, data: ByteArray, offset: int, frames: Int64s) -> Iterator[ByteBlock]:
         """The records in a table of intact frames. `data` is at `offset` in the file."""
         highest = frames[:, KIND].max(initial=0)
-        if highest > layout.TRAILER:
-            raise layout.needs_upgrade("has frames of an unknown kind", self._path)
-        frames = frames if highest <= layout.GROUP else frames[frames[:, KIND] <= layout.GROUP]
-        groups = [] if highest <= layout.RECORD else np.flatnonzero(frames[:, KIND] == layout.GROUP).tolist()
+        if highest > encoding.TRAILER:
+            raise encoding.needs_upgrade("has frames of an unknown kind", self._path)
+        frames = frames if highest <= encoding.GROUP else frames[frames[:, KIND] <= encoding.GROUP]
+        groups = [] if highest <= encoding.RECORD else np.flatnonzero(frames[:, KIND] == encoding.GROUP).tolist()
         start = 0
         for stop in [*groups, len(frames)]:
             if len(run := frames[start:stop]):
@@ -40,7 +40,7 @@ class Scanner:
         _, codec, count, first, start, end = frame.tolist()
         limit = self._options.max_record_size
         try:
-            plain, extents = layout.unpack_group(data[start:end], codec, count, limit, self._path)
+            plain, extents = encoding.unpack_group(data[start:end], codec, count, limit, self._path)
             self.check_size(int((extents[:, 1] - extents[:, 0]).max()))
         except BaleError as error:
             raise error._at(self._path, first, offset) from None
@@ -70,14 +70,14 @@ class Scanner:
             if size:
                 data, offset = window.data, window.offset
                 window.advance(size)
-                is_finished = frames[-1, KIND] == layout.TRAILER
+                is_finished = frames[-1, KIND] == encoding.TRAILER
                 for block in self.blocks_of(data, offset, frames):
                     number = int(block.numbers[-1]) + 1
                     yield block
                 continue
             if header := _core.bale_read_header(window.data, window.offset):
-                size = FRAME_HEADER_SIZE + layout.padded(header[4])
-                if header[0] == layout.RECORD and window.may_hold(size):
+                size = FRAME_HEADER_SIZE + encoding.padded(header[4])
+                if header[0] == encoding.RECORD and window.may_hold(size):
                     self.check_size(header[4], number, window.offset)
                 if len(window) < size and window.may_hold(size) and window.fill(size):
                     continue
@@ -87,12 +87,12 @@ class Scanner:
             self._report("the file is unfinished or cut off", window.offset, window.offset, number, None)
 
     def _pass_file_header(self, window: Window) -> bool:
-        window.fill(layout.FILE_HEADER_SIZE)
+        window.fill(encoding.FILE_HEADER_SIZE)
         head = window.data[:4096].tobytes()
-        window.advance(min(len(head), layout.FILE_HEADER_SIZE))
-        if layout.is_file_header(head, self._path):
+        window.advance(min(len(head), encoding.FILE_HEADER_SIZE))
+        if encoding.is_file_header(head, self._path):
             return True
-        looks = None if layout.MAGIC.startswith(head[:7]) else resemblance(head)
+        looks = None if encoding.MAGIC.startswith(head[:7]) else resemblance(head)
         cause = (
             f"this is not a .bale file. It looks like {looks}" if looks else "the file's header is damaged or cut off"
         )
@@ -120,6 +120,6 @@ class Scanner:
             return number
         kind, _, count, first, _ = following
         # Every frame tells how many records come before it. A page counts the frames that precede it.
-        reached = max(number, first + count if kind in (layout.PAGE, layout.GROUP_PAGE) else first)
+        reached = max(number, first + count if kind in (encoding.PAGE, encoding.GROUP_PAGE) else first)
         self._report(cause, start, window.offset, number, reached - number)
         return reached

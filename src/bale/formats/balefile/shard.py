@@ -1,41 +1,40 @@
 """One `.bale` file."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bale import _core
-from bale.aliases import ByteArray, Extents, Int64s
-from bale.batch.collation import inner_column
+from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
-from bale.formats.balefile import layout
+from bale.formats.balefile import encoding
+from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
-from bale.formats.balefile.layout import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.scanner import Scanner
-from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, Decoder, Finish, Stretch, skipping
-from bale.formats.ranges import Frames, split_into_ranges
+from bale.runtime.locks import Lock, cached_property
+from bale.shards.blocks import Block, ByteBlock, Decoder, PendingRead, RecordTransform, skipping
+from bale.shards.ranges import Frames, split_into_ranges
+from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Memory
 from bale.storage.local import LocalFile
 from bale.storage.source import Source
 from bale.storage.window import Window
-from bale.threads import Lock
 
 
 class MessageDecoder:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self.core = _core.RecordDecoder(options.fields, options.arrays == "stored", options.allow_pickle)
-        self.record = self.core.record
+        self.record, self.columns = self.core.record, self.core.columns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MessageDecoder, (self._options,)
 
-    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
-        return self.core.batch(parts, order, inner_column)
+    def unselected(self) -> "MessageDecoder":
+        return MessageDecoder(replace(self._options, fields=None, allow_pickle=False))
 
 
 class BaleShard(Shard):
@@ -55,10 +54,10 @@ class BaleShard(Shard):
         """The last trailer, and whether a dead writer or damage has left something after it."""
         if self.source.is_pipe:
             return None, False
-        layout.is_file_header(self.source.peek(layout.FILE_HEADER_SIZE), self.source.name)
-        if trailer := layout.read_trailer(self.source, self.source.size):
+        encoding.is_file_header(self.source.peek(encoding.FILE_HEADER_SIZE), self.source.name)
+        if trailer := encoding.read_trailer(self.source, self.source.size):
             return trailer, False
-        trailer = layout.find_last_trailer(self.source)
+        trailer = encoding.find_last_trailer(self.source)
         return trailer, trailer is None or not self.source.is_being_appended_to()
 
     @cached_property
@@ -67,26 +66,28 @@ class BaleShard(Shard):
         is_sound = (
             trailer
             and not has_tail
-            and layout.is_file_header(self.source.peek(layout.FILE_HEADER_SIZE), self.source.name)
+            and encoding.is_file_header(self.source.peek(encoding.FILE_HEADER_SIZE), self.source.name)
         )
         return trailer if is_sound else None
 
     @property
     def compression(self) -> str | None:
         trailer = self._ending[0]
-        return layout.CODECS[trailer.codec] if trailer and trailer.codec < len(layout.CODECS) else None
+        return encoding.CODECS[trailer.codec] if trailer and trailer.codec < len(encoding.CODECS) else None
 
     def metadata(self) -> dict[str, Any]:
-        trailer, source, offset = self._ending[0], self.source, layout.FILE_HEADER_SIZE
+        trailer, source, offset = self._ending[0], self.source, encoding.FILE_HEADER_SIZE
         if trailer is None:  # The first frame is where a writer puts it.
-            header = _core.bale_read_header(source.peek(offset + layout.FRAME_HEADER_SIZE)[offset:], offset)
-            if not header or header[0] != layout.METADATA:
+            header = _core.bale_read_header(source.peek(offset + encoding.FRAME_HEADER_SIZE)[offset:], offset)
+            if not header or header[0] != encoding.METADATA:
                 return {}
             if source.is_pipe:
-                source = Memory(source.peek(offset + layout.FRAME_HEADER_SIZE + layout.padded(min(header[4], 1 << 28))))
+                source = Memory(
+                    source.peek(offset + encoding.FRAME_HEADER_SIZE + encoding.padded(min(header[4], 1 << 28)))
+                )
         elif not (offset := trailer.metadata):
             return {}
-        frame = layout.read_frame(source, offset)
+        frame = encoding.read_frame(source, offset)
         try:
             metadata = frame and _core.loads(frame.payload, True, self.options.arrays == "stored", False)
         except BaleError as error:
@@ -115,12 +116,12 @@ class BaleShard(Shard):
         [[offset, _, within]] = self._built_index().locate(np.array([start])).tolist()
         return skipping(self._scan(Window.over(self.source, offset, trailer.end), start - within), within)
 
-    def stretches(self) -> Iterator[Stretch]:
+    def pending_reads(self) -> Iterator[PendingRead]:
         trailer = self._sound_trailer
         # A range of compressed frames could expand without bound.
         if trailer is None or trailer.codec or not isinstance(self.source, LocalFile):
-            return super().stretches()
-        return split_into_ranges(self, self.source, layout.FILE_HEADER_SIZE, trailer.end)
+            return super().pending_reads()
+        return split_into_ranges(self, self.source, encoding.FILE_HEADER_SIZE, trailer.end)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
         limit = self.options.max_record_size
@@ -142,10 +143,10 @@ class BaleShard(Shard):
                 assert block.offsets is not None
                 starts, rows = np.unique(block.offsets, return_index=True)
                 last = _core.bale_read_header(
-                    self.source.read(starts[-1], starts[-1] + layout.FRAME_HEADER_SIZE), int(starts[-1])
+                    self.source.read(starts[-1], starts[-1] + encoding.FRAME_HEADER_SIZE), int(starts[-1])
                 )
                 assert last is not None
-                ends = np.append(starts[1:], starts[-1] + layout.FRAME_HEADER_SIZE + layout.padded(last[4]))
+                ends = np.append(starts[1:], starts[-1] + encoding.FRAME_HEADER_SIZE + encoding.padded(last[4]))
                 pages.append(Page(starts, ends, rows + firsts[-1]))
                 firsts.append(firsts[-1] + len(block))
         except BaleError as error:
@@ -172,17 +173,17 @@ class BaleShard(Shard):
         # Each record that has a frame to itself is read anew, so that no two share memory.
         is_new = np.append(True, (located[1:, 0] != located[:-1, 0]) | (located[1:, 2] == 0))
         places, frame_of_row = np.ascontiguousarray(located[is_new, :2]), np.cumsum(is_new) - 1
-        self._scanner.check_size(int((places[:, 1] - places[:, 0]).max()) - 4 * layout.GROUP_SIZE)
+        self._scanner.check_size(int((places[:, 1] - places[:, 0]).max()) - 4 * encoding.GROUP_SIZE)
         data = self.source.read_extents(places)
         frames = _core.bale_check_frames(data, places)
         found = frames[frame_of_row[frame_of_row < len(frames)]]
         within = located[: len(found), 2]
-        is_right = (found[:, KIND] <= layout.GROUP) & (within < found[:, COUNT])
+        is_right = (found[:, KIND] <= encoding.GROUP) & (within < found[:, COUNT])
         is_right &= not index.is_stored or found[:, FIRST] + within == rows[: len(found)]
         if (bad := int(np.append(is_right, False).argmin())) < len(rows):
             cause = "a frame's checksum does not match. `bale repair` can save the intact records"
             raise CorruptError(cause, path=self.source.name, record=int(rows[bad]), offset=int(located[bad, 0]))
-        if (frames[:, KIND] == layout.RECORD).all():
+        if (frames[:, KIND] == encoding.RECORD).all():
             self._scanner.check_size(int((frames[:, START + 1] - frames[:, START]).max()))
             return [
                 ByteBlock(
@@ -192,11 +193,11 @@ class BaleShard(Shard):
         cuts = [*np.flatnonzero(is_new).tolist(), len(rows)]
         blocks: list[Block] = []
         for frame, offset, start, stop in zip(frames, places[:, 0].tolist(), cuts, cuts[1:], strict=False):
-            [block] = self._scanner.blocks_of(data, offset + layout.FRAME_HEADER_SIZE - frame[START], frame[None])
+            [block] = self._scanner.blocks_of(data, offset + encoding.FRAME_HEADER_SIZE - frame[START], frame[None])
             blocks.append(block.pick(within[start:stop]))
         return blocks
 
-    def record(self, row: int, finish: Finish) -> Any:
+    def record(self, row: int, finish: RecordTransform) -> Any:
         try:
             record = self._read_directly(row)
             if record is not NotImplemented:

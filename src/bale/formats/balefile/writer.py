@@ -9,9 +9,9 @@ import numpy as np
 from bale import _core
 from bale.aliases import Buffer
 from bale.errors import BaleError
-from bale.formats.balefile import layout
-from bale.formats.balefile.layout import Trailer
-from bale.formats.base import Encoder, ShardWriter
+from bale.formats.balefile import encoding
+from bale.formats.balefile.encoding import Trailer
+from bale.shards.writing import Encoder, ShardWriter
 from bale.storage.sinks import Sink
 
 _PAGE_FRAMES = 4096
@@ -29,7 +29,7 @@ class MessageEncoder(Encoder):
         return _core.dump_for_file(record, self._allow_pickle, _SMALLEST_VIEW)
 
     def size_of(self, payload: Any) -> int:
-        return layout.padded(len(payload) if type(payload) is bytes else sum(map(len, payload)))
+        return encoding.padded(len(payload) if type(payload) is bytes else sum(map(len, payload)))
 
 
 def encode_metadata(metadata: Any) -> bytes | None:
@@ -47,16 +47,16 @@ class FrameWriter(ShardWriter):
     def __init__(self, sink: Sink, codec: str | None, metadata: bytes | None, previous: Trailer | None = None) -> None:
         super().__init__(sink)
         self._codec, self._previous = codec, previous
-        self._offset = previous.end if previous else layout.FILE_HEADER_SIZE
+        self._offset = previous.end if previous else encoding.FILE_HEADER_SIZE
         self._count = previous.records if previous else 0
         self._metadata_offset = previous.metadata if previous else 0
         self._directory = [previous.directory if previous else 0]
         self._group: list[bytes] = []
         self._group_size = 0
         if previous is None:
-            sink.write(layout.FILE_HEADER)
+            sink.write(encoding.FILE_HEADER)
         if metadata:
-            self._metadata_offset = self._write_frame(layout.METADATA, [metadata])
+            self._metadata_offset = self._write_frame(encoding.METADATA, [metadata])
         self._begin_page()
 
     def _begin_page(self) -> None:
@@ -75,7 +75,7 @@ class FrameWriter(ShardWriter):
         )
         for part in parts:
             self.sink.write(part)
-        self._offset += layout.FRAME_HEADER_SIZE + layout.padded(size)
+        self._offset += encoding.FRAME_HEADER_SIZE + encoding.padded(size)
         return offset
 
     def _index(self, ends: list[int], records: int) -> None:
@@ -99,22 +99,22 @@ class FrameWriter(ShardWriter):
                     frames, ends = _core.bale_record_frames(rest[:room], self._count, self._offset)
                     self.sink.write(frames)
                 else:
-                    self._write_frame(layout.RECORD, rest[0], 1)
+                    self._write_frame(encoding.RECORD, rest[0], 1)
                     ends = [self._offset]
                 self._index(ends, len(ends))
                 del rest[:room]
 
     def _add_to_group(self, message: bytes) -> None:
-        size = 8 + layout.padded(len(message))
-        if self._group_size + size > layout.GROUP_SIZE:
+        size = 8 + encoding.padded(len(message))
+        if self._group_size + size > encoding.GROUP_SIZE:
             self._write_group()
         self._group.append(message)
         self._group_size += size
 
     def _write_group(self) -> None:
         if self._group and self._codec:
-            codec, payload = layout.pack_group(self._group, self._codec)
-            self._write_frame(layout.GROUP, [payload], len(self._group), codec=codec)
+            codec, payload = encoding.pack_group(self._group, self._codec)
+            self._write_frame(encoding.GROUP, [payload], len(self._group), codec=codec)
             self._index([self._offset], len(self._group))
             self._group, self._group_size = [], 0
 
@@ -122,7 +122,7 @@ class FrameWriter(ShardWriter):
         if len(self._offsets) > 1:
             first = self._firsts[0]
             kind, numbers = (
-                (layout.GROUP_PAGE, self._offsets + self._firsts) if self._codec else (layout.PAGE, self._offsets)
+                (encoding.GROUP_PAGE, self._offsets + self._firsts) if self._codec else (encoding.PAGE, self._offsets)
             )
             offset = self._write_frame(kind, [np.array(numbers, "<u8").tobytes()], self._count - first, first)
             self._directory += [offset, self._offset - offset, first]
@@ -136,9 +136,9 @@ class FrameWriter(ShardWriter):
         self._write_group()
         self._write_page()
         if self._previous is None or self._offset > self._previous.end:
-            directory = self._write_frame(layout.DIRECTORY, [np.array(self._directory, "<u8").tobytes()])
+            directory = self._write_frame(encoding.DIRECTORY, [np.array(self._directory, "<u8").tobytes()])
             if self._previous:
                 self.sink.flush()  # After a power cut, a trailer must not vouch for frames that never reached the disk.
-            trailer = Trailer(self._count, layout.CODECS.index(self._codec), directory, self._metadata_offset)
-            self._write_frame(layout.TRAILER, [trailer.payload()])
+            trailer = Trailer(self._count, encoding.CODECS.index(self._codec), directory, self._metadata_offset)
+            self._write_frame(encoding.TRAILER, [trailer.payload()])
         self.sink.close()

@@ -7,21 +7,14 @@ import numpy as np
 
 from bale.aliases import Buffer
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError
-from bale.formats.base import (
-    Contents,
-    Encoder,
-    Format,
-    JoiningWriter,
-    RawEncoder,
-    ReadOptions,
-    ShardWriter,
-    WriteOptions,
-)
-from bale.formats.blocks import ByteBlock, RawDecoder, RecordDecoder
-from bale.formats.dam import layout
-from bale.formats.dam.layout import HEADER, LOCAL_SIGNATURE, SIGNATURE
-from bale.formats.probe import Probe, resemblance
-from bale.formats.scanned import ScannedShard
+from bale.formats.dam import encoding
+from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
+from bale.shards.blocks import ByteBlock, RawDecoder, RecordDecoder
+from bale.shards.format import Writable
+from bale.shards.probe import Probe, resemblance
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.scanned import ScannedShard
+from bale.shards.writing import Encoder, JoiningWriter, RawEncoder, ShardWriter, WriteOptions
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 from bale.storage.window import Window
@@ -38,7 +31,7 @@ class _Decoder(RecordDecoder):
         entries, at = [], HEADER.size
         while at < len(message):
             try:
-                value, at = layout.read_entry(message, at)
+                value, at = encoding.read_entry(message, at)
             except BaleError as error:
                 raise CorruptError(error.cause) from None
             is_array = isinstance(value, np.ndarray)
@@ -65,7 +58,7 @@ class _Shard(ScannedShard):
             else:
                 block = self._block(window.data, start, np.array([[0, size]]), number)
                 window.advance(size)
-                yield from self._sifted(block)
+                yield from self._decodable_runs(block)
             number += 1
 
     def _pass_other_bytes(self, window: Window, head: bytes, number: int) -> bool:
@@ -105,23 +98,23 @@ class _Encoder(Encoder):
                 parts += self._entry(value)
             except BaleError as error:
                 raise error._within(f"entries/{position}") from None
-        return layout.join_message(record["data_set_id"], record.get("local", False), parts)
+        return encoding.join_message(record["data_set_id"], record.get("local", False), parts)
 
     @staticmethod
     def _entry(value: Any) -> list[Buffer]:
         if isinstance(value, bytes | bytearray | memoryview):
-            return layout.buffer_entry(bytes(value))
+            return encoding.buffer_entry(bytes(value))
         if isinstance(value, list | tuple):
             if all(isinstance(item, bytes | bytearray | memoryview) for item in value):
-                return layout.buffer_array_entry(list(map(bytes, value)))
+                return encoding.buffer_array_entry(list(map(bytes, value)))
             value = array_of_numbers(value)
         value = tensor_to_array(value) if is_tensor(value) else value
         if not isinstance(value, np.ndarray):
             raise SchemaError(f"a DAM entry is an array, bytes or a list of bytes, not {type(value).__name__}")
-        return layout.array_entry(layout.numbers_of(value, np.int64 if value.dtype.kind in "biu" else np.float64))
+        return encoding.array_entry(encoding.numbers_of(value, np.int64 if value.dtype.kind in "biu" else np.float64))
 
 
-class Dam(Format):
+class Dam(Writable):
     name = "dam"
     suffixes = ("dam",)
     has_portable_payloads = True

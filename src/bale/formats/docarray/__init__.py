@@ -4,14 +4,16 @@ from typing import Any
 
 from bale.compression.streams import compressing, window_into
 from bale.errors import CorruptError, FormatError
-from bale.formats.base import Contents, Encoder, Format, RawEncoder, ReadOptions, Shard, ShardWriter, WriteOptions
-from bale.formats.blocks import RawDecoder
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder
 from bale.formats.docarray.shards import ArrayShard, StreamShard, WholeShard
 from bale.formats.docarray.sniffing import first_field, from_base64, is_base64, is_docarray, is_version_2
 from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, settings_of
-from bale.formats.probe import Probe, resemblance
+from bale.shards.blocks import RawDecoder
+from bale.shards.format import Writable
+from bale.shards.probe import Probe, resemblance
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
@@ -22,7 +24,7 @@ def _protocol_in(name: str) -> str | None:
     return next((part for part in name.rpartition("/")[2].split(".")[:0:-1] if part in PROTOCOLS), None)
 
 
-class DocArray(Format):
+class DocArray(Writable):
     name = "docarray"
     suffixes = (*PROTOCOLS, "docarray", "docs")
     read_options = write_options = ("protocol", "version")

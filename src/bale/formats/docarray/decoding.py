@@ -9,10 +9,10 @@ from bale.aliases import Buffer
 from bale.compression.codecs import decompress
 from bale.compression.streams import codec_of
 from bale.errors import CorruptError, FormatError
-from bale.formats.base import ReadOptions
-from bale.formats.blocks import RecordDecoder
 from bale.formats.docarray import v1_reading, v2
 from bale.formats.docarray.pickles import pickle_reader
+from bale.shards.blocks import RecordDecoder
+from bale.shards.reading import ReadOptions
 
 
 def well_formed(read: Callable[..., Any], *arguments: Any) -> Any:

@@ -7,7 +7,6 @@ compressed alone. The `-array` protocols are one protobuf message, pickle or JSO
 import copy
 import json
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,13 @@ from bale.aliases import Int64s
 from bale.compression.streams import codec_of, window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
-from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ByteBlock, ValueBlock, unchanged
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
-from bale.formats.json_values import check_nesting
-from bale.formats.scanned import ScannedShard
+from bale.runtime.locks import cached_property
+from bale.shards.blocks import Block, ByteBlock, ValueBlock, unchanged
+from bale.shards.json_values import check_nesting
+from bale.shards.reading import ReadOptions, Shard
+from bale.shards.scanned import ScannedShard
 from bale.storage.source import Source
 from bale.storage.window import Window
 
@@ -65,7 +65,7 @@ class StreamShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number, left = number + len(block), left - len(block)
-                yield from self._sifted(block)
+                yield from self._decodable_runs(block)
                 continue
             size = int.from_bytes(window.data[:4].tobytes())
             is_plausible = len(window) >= 4 and (left > 0 or 0 < size <= self.options.max_record_size)
@@ -91,7 +91,7 @@ class ArrayShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number += len(block)
-                yield from self._sifted(block)
+                yield from self._decodable_runs(block)
             elif not field_size or not self._fill_record(window, size, field_size, number):
                 is_cut = field_size or len(window) < 11
                 cause = "the file is cut off inside this document" if is_cut else "these bytes are not a document"

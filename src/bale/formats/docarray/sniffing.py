@@ -6,10 +6,10 @@ import re
 
 from bale.compression.streams import codec_of
 from bale.errors import BaleError, CorruptError
-from bale.formats.base import Shard
 from bale.formats.docarray.shards import StreamShard, is_stream_header
 from bale.formats.docarray.wire_common import items
-from bale.formats.probe import Probe, resemblance
+from bale.shards.probe import Probe, resemblance
+from bale.shards.reading import Shard
 from bale.storage.file_objects import Memory
 from bale.storage.source import Source
 

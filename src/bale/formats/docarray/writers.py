@@ -6,10 +6,10 @@ from typing import Any
 
 from bale.compression.codecs import compress
 from bale.errors import SchemaError
-from bale.formats.base import Encoder, ShardWriter, WriteOptions
 from bale.formats.docarray import v2
 from bale.formats.docarray.v1_writing import DocumentWriter, as_constructor_call
 from bale.formats.docarray.wire_common import field
+from bale.shards.writing import Encoder, ShardWriter, WriteOptions
 from bale.storage.sinks import FileSink, Sink
 from bale.unpickle.emitter import opcodes_of
 

@@ -5,15 +5,17 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from bale.errors import FormatError
-from bale.formats.base import Contents, Format, ReadOptions
+from bale.errors import DataWarning, FormatError
 from bale.formats.images.rows import RowLoader, suffix_of
 from bale.formats.images.shard import contents_of
-from bale.formats.json_values import read_line
-from bale.formats.lines import LineDecoder, LinesShard
-from bale.formats.probe import Probe
-from bale.formats.tables import Table, column_types, typed_rows
-from bale.storage.places import Place, place_of
+from bale.shards.format import ReadsDirectories
+from bale.shards.json_values import read_line
+from bale.shards.lines import LineDecoder, LinesShard
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.tables import Table, column_types, typed_rows
+from bale.storage.locating import place_of
+from bale.storage.places import Place
 from bale.storage.shard_names import is_sidecar
 from bale.storage.source import Source
 
@@ -57,7 +59,7 @@ def _files_under(folder: Place, prefix: str, depth: int = 0) -> Iterator[str]:
                 yield from _files_under(folder / name, f"{prefix}{name}/", depth + 1)
 
 
-class Images(Format):
+class Images(ReadsDirectories):
     name = "images"
     read_options = ("layout", "path_column")
 
@@ -90,7 +92,9 @@ class Images(Format):
             if suffix_of(path) not in PICTURE_SUFFIXES and not is_sidecar(posixpath.basename(path))
         ]:
             warnings.warn(
-                f"{directory}: left out {len(others)} files that are not pictures, such as {others[0]!r}", stacklevel=2
+                f"{directory}: left out {len(others)} files that are not pictures, such as {others[0]!r}",
+                DataWarning,
+                stacklevel=2,
             )
         # The order of torchvision's ImageFolder, so that labels mean the same.
         classes = sorted({path.partition("/")[0] for path in pictures if "/" in path})

@@ -1,11 +1,12 @@
 """A row of a listing into a record, with the files that it names."""
 
 import posixpath
+import re
 from typing import Any
 
 from bale.errors import CorruptError, FormatError, LimitError, SchemaError
-from bale.formats.base import ReadOptions
-from bale.formats.json_values import read_line
+from bale.shards.json_values import read_line
+from bale.shards.reading import ReadOptions
 from bale.storage.places import Place
 from bale.values.image import Image, reported_as_damage
 from bale.values.recordings import Audio, Video
@@ -19,6 +20,9 @@ _TERF_COLUMNS = {
     "label_raw": "class/raw",
     "source": "class/source",
 }
+
+
+names_recording = re.compile(rf'\.({"|".join(_AUDIO_SUFFIXES + _VIDEO_SUFFIXES)})"'.encode(), re.IGNORECASE).search
 
 
 def suffix_of(name: str) -> str:

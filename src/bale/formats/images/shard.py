@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.formats.base import Contents, ReadOptions, Shard
-from bale.formats.blocks import Block, ValueBlock, sifted
-from bale.formats.images.rows import RowLoader
-from bale.formats.json_values import write_line
+from bale.formats.images.rows import RowLoader, names_recording
+from bale.shards.blocks import Block, ValueBlock, decodable_runs
+from bale.shards.json_values import write_line
+from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.file_objects import Memory
 
 _SHARD_SIZE = 1024
@@ -29,13 +29,15 @@ class _Shard(Shard):
 
     def _rows(self) -> Int64s:
         if self._good is None:
-            blocks = sifted(self._block(np.arange(len(self._lines))), self.options.damage)
+            blocks = decodable_runs(self._block(np.arange(len(self._lines))), self.options.damage)
             self._good = np.concatenate([np.empty(0, np.int64), *(block.numbers - self._first for block in blocks)])
         return self._good
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         rows = self._rows()
-        return (self._block(rows[at : at + 16]) for at in range(start, len(rows), 16))
+        # Several blocks are in memory at once, and a recording may have any size.
+        step = 1 if any(map(names_recording, self._lines)) else 16
+        return (self._block(rows[at : at + step]) for at in range(start, len(rows), step))
 
     def count(self, up_to: int | None = None) -> int:
         return len(self._rows())

@@ -1,6 +1,6 @@
 """LitData's optimized datasets: a directory of chunks and an `index.json`.
 
-Everything from litdata 0.2.2 to 0.2.76 is read. What is written is the layout of 0.2.64, which later releases read too.
+Everything from litdata 0.2.2 to 0.2.76 is read. What is written is as in 0.2.64, which later releases read too.
 """
 
 import functools
@@ -11,25 +11,17 @@ from typing import Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base import (
-    Arrangement,
-    Contents,
-    Encoder,
-    Format,
-    ReadOptions,
-    Shard,
-    ShardWriter,
-    StagedShard,
-    WriteOptions,
-)
-from bale.formats.blocks import Decoder, RawDecoder
 from bale.formats.litdata.chunk_writer import ChunkWriter
 from bale.formats.litdata.chunks import Chunk, ChunkEntry
-from bale.formats.litdata.decoding import SampleDecoder, TokenDecoder
+from bale.formats.litdata.decoding import SampleDecoder
 from bale.formats.litdata.encoding import SampleEncoder, TokenEncoder
 from bale.formats.litdata.index import INDEX_NAME, Index, new_index
-from bale.formats.litdata.layouts import unify
-from bale.formats.probe import Probe
+from bale.formats.litdata.schemas import unify
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
@@ -37,16 +29,14 @@ from bale.storage.source import Source
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
 
 
-class LitData(Format):
+class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     name = "litdata"
     suffixes = ("litdata",)
     read_options = ("block_size", "serializers")
     write_options = ("tokens", "serializers")
     compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
     writes_whole_shards = True
-    has_layouts = True
     default_shard_size = "64MB"
-    can_append = True
 
     def sniff(self, probe: Probe) -> bool:
         name = probe.source.name.rpartition("/")[2]
@@ -67,7 +57,7 @@ class LitData(Format):
         if block_size is not None and not (index.is_tokens and isinstance(block_size, int) and block_size > 0):
             raise ValueError("block_size is a positive number of tokens, and only for token sets")
         try:
-            decoder, token_size = self._decoder(index.layout, index.is_tokens, index.has_old_dtypes, options)
+            decoder, token_size = self._decoder(index.schema, index.is_tokens, index.has_old_dtypes, options)
         except BaleError as error:
             raise error._at(str(directory / INDEX_NAME)) from None
         shards: list[Shard] = []
@@ -87,15 +77,15 @@ class LitData(Format):
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod
-    def _decoder(layout: Any, is_tokens: bool, has_old_dtypes: bool, options: ReadOptions) -> tuple[Decoder, int]:
-        if is_tokens:
-            tokens = TokenDecoder(layout, options, has_old_dtypes)
-            return RawDecoder() if options.raw else tokens, tokens.token_size
-        return RawDecoder() if options.raw or layout is None else SampleDecoder(layout, options, has_old_dtypes), 0
+    def _decoder(schema: Any, is_tokens: bool, has_old_dtypes: bool, options: ReadOptions) -> tuple[Decoder, int]:
+        if not is_tokens and (options.raw or schema is None):
+            return RawDecoder(), 0
+        decoder = SampleDecoder(schema, options, has_old_dtypes, is_tokens)
+        return RawDecoder() if options.raw else decoder, decoder.token_size
 
     def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
         options = replace(options, extra=written.extra)
-        decoder, _ = self._decoder(shard.layout, bool(written.extra.get("tokens")), False, options)
+        decoder, _ = self._decoder(shard.schema, bool(written.extra.get("tokens")), False, options)
         return Chunk(source, options, decoder, ChunkEntry(shard.records, None))
 
     def encoder(self, options: WriteOptions) -> Encoder:
@@ -106,8 +96,8 @@ class LitData(Format):
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
         return ChunkWriter(sink, options.compression)
 
-    def unify(self, layouts: list[Any]) -> Any:
-        return functools.reduce(unify, layouts, None)
+    def unify(self, schemas: list[Any]) -> Any:
+        return functools.reduce(unify, schemas, None)
 
     def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
         contents = self.discover(directory, ReadOptions(extra={"serializers": options.extra.get("serializers")}))
@@ -118,7 +108,7 @@ class LitData(Format):
         is_arrow = any(isinstance(chunk, Chunk) and chunk.is_arrow for chunk in contents.shards[:1])
         if index.has_old_dtypes or config.get("compression_level") not in (None, "chunk") or is_arrow:
             raise FormatError(
-                "bale does not write this dataset's layout. Convert it to a new one first", path=str(directory)
+                "bale does not write this dataset's encoding. Convert it to a new one first", path=str(directory)
             )
         if options.is_compression_chosen and options.compression != config.get("compression"):
             raise ValueError(
@@ -126,7 +116,7 @@ class LitData(Format):
             )
         extra = {**options.extra, "tokens": index.is_tokens} if index.chunks else options.extra
         return replace(
-            options, compression=config.get("compression"), layout=index.layout, is_layout_fixed=True, extra=extra
+            options, compression=config.get("compression"), schema=index.schema, is_schema_fixed=True, extra=extra
         )
 
     def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.columns.model import Column, Numbers, Objects, Struct
 from bale.errors import CorruptError
-from bale.extras import require
-from bale.formats.blocks import Block
+from bale.runtime.extras import require
+from bale.shards.blocks import Block
 from bale.storage.file_objects import SourceFile
 from bale.storage.source import Source
 
@@ -37,26 +38,28 @@ class ArrowBlock(Block):
         return part
 
     def _decode(self) -> Iterator[Any]:
-        try:
-            records: list[Any] = self._batch.to_pylist()
-        except (_pyarrow().ArrowException, ValueError, OverflowError) as error:
-            raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}") from None
-        return iter(records)
+        return iter(_values_of(self._batch))
 
-    @classmethod
-    def columns(cls, blocks: Sequence[Self], order: Int64s | None) -> Any:
-        batches = [block._batch for block in blocks]
-        if any(batch.schema != batches[0].schema for batch in batches):
-            return None
-        table = _pyarrow().Table.from_batches(batches)
-        kinds = [None if column.null_count else str(column.type) for column in table.columns]
-        if not set(kinds) <= {"bool", "int64", "double", "string", "large_string", "binary", "large_binary"}:
-            return None
+    def _joins(self, other: Block) -> bool:
+        return isinstance(other, ArrowBlock) and other._batch.schema == self._batch.schema
+
+    def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
+        table = _pyarrow().Table.from_batches([block._batch for block in blocks])
         table = table if order is None else table.take(order)
-        return {
-            name: np.array(column.to_numpy()) if kind in ("bool", "int64", "double") else column.to_pylist()
-            for name, kind, column in zip(table.column_names, kinds, table.columns, strict=True)
-        }
+        return Struct(len(table), dict(zip(table.column_names, map(_column_of, table.columns), strict=True)))
+
+
+def _column_of(array: Any) -> Column:
+    if not array.null_count and str(array.type) in ("bool", "int64", "double"):
+        return Numbers(np.array(array.to_numpy()), is_python=True)
+    return Objects(_values_of(array))
+
+
+def _values_of(rows: Any) -> list[Any]:
+    try:
+        return rows.to_pylist()  # type: ignore[no-any-return]
+    except (_pyarrow().ArrowException, ValueError, OverflowError) as error:
+        raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}") from None
 
 
 class ArrowRows:

@@ -1,4 +1,4 @@
-"""Writing one chunk, in the classic layout."""
+"""Writing one chunk, in the classic encoding."""
 
 from typing import Any
 
@@ -6,9 +6,7 @@ import numpy as np
 
 from bale import _core
 from bale.compression.codecs import compress
-from bale.formats.base import (
-    ShardWriter,
-)
+from bale.shards.writing import ShardWriter
 from bale.storage.sinks import Sink
 
 

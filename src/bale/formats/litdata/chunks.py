@@ -19,23 +19,23 @@ from bale.compression.codecs import decompress
 from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
-from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import (
+from bale.formats.litdata.arrow_rows import ArrowRows
+from bale.runtime.locks import Lock
+from bale.shards.blocks import (
     Block,
     ByteBlock,
     Decoder,
-    Finish,
+    RecordTransform,
     ValueBlock,
+    decodable_runs,
     joined_extents,
-    sifted,
     skipping,
 )
-from bale.formats.litdata.arrow_rows import ArrowRows
+from bale.shards.reading import ReadOptions, Shard
 from bale.storage.local import LocalFile
 from bale.storage.scratch import Copy
 from bale.storage.source import Source
 from bale.storage.window import CHUNK_SIZE, Window
-from bale.threads import Lock
 
 _ZSTD, _FRAMED, _ARROW = b"\x28\xb5\x2f\xfd", b"LDFZ01\0\0", b"LDARW01\0"
 _FRAME = np.dtype([("first", "<u4"), ("count", "<u4"), ("offset", "<u8"), ("packed", "<u4"), ("plain", "<u4")])
@@ -196,7 +196,7 @@ class Chunk(Shard):
 
     def _good_blocks(self) -> Iterator[Block]:
         for block in self._reported(self._stream(0)):
-            yield from sifted(block, self.options.damage)
+            yield from decodable_runs(block, self.options.damage)
 
     def _good_rows(self) -> Int64s:
         if self._good is None:
@@ -260,7 +260,7 @@ class Chunk(Shard):
         extents = np.stack([header.offsets[rows], header.offsets[rows + 1]], 1) - base
         return ByteBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.source.name, rows, None)
 
-    def record(self, row: int, finish: Finish) -> Any:
+    def record(self, row: int, finish: RecordTransform) -> Any:
         store, header = self._opened or self._open()
         is_plain = header.frames is None and not (
             header.arrow or self._entry.has_packed_items or self.options.damage.skips

@@ -2,18 +2,16 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from bale import _core
-from bale.aliases import Buffer, ByteArray, Extents, Int64s
-from bale.batch.collation import inner_column
 from bale.errors import FormatError
-from bale.formats.base import ReadOptions
-from bale.formats.blocks import RecordDecoder
 from bale.formats.litdata.json_leaf import read_json_leaf
-from bale.formats.litdata.layouts import Layout
+from bale.formats.litdata.schemas import SampleSchema
 from bale.formats.litdata.serializers import OLD_NUMPY_DTYPES, SERIALIZERS
+from bale.shards.reading import ReadOptions
 from bale.unpickle.standard import read_pickle
 from bale.values.image import Image
 from bale.values.recordings import Audio
@@ -34,8 +32,9 @@ def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[s
     kind, makes_tensors = _ALIASES.get(kind, kind), options.arrays == "stored"
     if kind in ("str", "bool", "int", "float", "bytes"):
         return kind, None, ()
+    if kind == "jpeg":
+        return "image", Image, ()
     functions: dict[str, Callable[[bytes], Any]] = {
-        "jpeg": Image,
         "audio": Audio,
         "json": read_json_leaf,
         "pickle": partial(
@@ -53,9 +52,12 @@ def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[s
     if kind.endswith("numpy") and has_old_dtypes:
         serializer._dtypes = OLD_NUMPY_DTYPES
     serializer.setup(name)
-    if kind.endswith("tensor") and makes_tensors:
+    is_tensor = kind.endswith("tensor") and makes_tensors
+    if kind.startswith("no_header"):
+        return "tensor" if is_tensor else "array", serializer._dtype, ()
+    if is_tensor:
         return "other", lambda data: array_to_tensor(serializer.deserialize(data)), ()
-    return ("array", serializer._dtype, ()) if kind.startswith("no_header") else ("other", serializer.deserialize, ())
+    return "other", serializer.deserialize, ()
 
 
 def _refuse(name: str, data: bytes) -> None:
@@ -63,47 +65,30 @@ def _refuse(name: str, data: bytes) -> None:
 
 
 class SampleDecoder:
-    def __init__(self, layout: Layout, options: ReadOptions, has_old_dtypes: bool) -> None:
-        self._arguments = layout, options, has_old_dtypes
-        self._core = _core.ItemDecoder(self._plan(layout, ""))
-        self.record = self._core.record
+    """In a token set, an item is the bare bytes of one array, whose numbers take `token_size` bytes."""
+
+    def __init__(self, schema: SampleSchema, options: ReadOptions, has_old_dtypes: bool, is_tokens: bool) -> None:
+        self._arguments = schema, options, has_old_dtypes, is_tokens
+        self._selection = options.selection
+        if is_tokens and not schema.startswith(("no_header_numpy:", "no_header_tensor:")):
+            raise FormatError(f"a token set cannot hold {schema!r:.80} leaves")
+        plan = _leaf_plan(schema, replace(options, extra={}), has_old_dtypes) if is_tokens else self._plan(schema, "")
+        self.token_size: int = plan[1].itemsize if is_tokens else 0
+        core = _core.ItemDecoder(plan, is_bare=is_tokens)
+        self.record, self.columns = core.record, core.columns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SampleDecoder, self._arguments
 
-    def _plan(self, layout: Layout, path: str | None) -> Any:
-        _, options, has_old_dtypes = self._arguments
-        if isinstance(layout, str):
-            fields = options.fields
+    def unselected(self) -> Self:
+        return self
+
+    def _plan(self, schema: SampleSchema, path: str) -> Any:
+        _, options, has_old_dtypes, _ = self._arguments
+        if isinstance(schema, str):
             # A leaf that `fields=` will drop is left as bytes, so that not even a pickle in it matters.
-            is_dropped = (
-                path
-                and fields is not None
-                and not any(f"{field}/".startswith(path) or path.startswith(f"{field}/") for field in fields)
-            )
-            return ("bytes", None, ()) if is_dropped else _leaf_plan(layout, options, has_old_dtypes)
-        kind, keys, children = layout
+            is_dropped = path and self._selection and not self._selection.touches(path[:-1])
+            return ("bytes", None, ()) if is_dropped else _leaf_plan(schema, options, has_old_dtypes)
+        kind, keys, children = schema
         paths = [f"{path}{key}/" for key in keys] if keys else [path] * len(children)
         return kind, keys, list(map(self._plan, children, paths))
-
-    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
-        return self._core.batch(parts, order, inner_column)
-
-
-class TokenDecoder(RecordDecoder):
-    """An item of a token set is the bare bytes of one array."""
-
-    def __init__(self, name: str, options: ReadOptions, has_old_dtypes: bool) -> None:
-        if not name.startswith(("no_header_numpy:", "no_header_tensor:")):
-            raise FormatError(f"a token set cannot hold {name!r:.80} leaves")
-        self._makes_tensors = options.arrays == "stored" and "tensor" in name
-        serializer: Any = copy.copy(SERIALIZERS[name.partition(":")[0]])
-        if has_old_dtypes and "numpy" in name:
-            serializer._dtypes = OLD_NUMPY_DTYPES
-        serializer.setup(name)
-        self._serializer = serializer
-        self.token_size: int = serializer._dtype.itemsize
-
-    def record(self, data: Buffer, start: int, end: int) -> Any:
-        array = self._serializer.deserialize(memoryview(data)[start:end])  # type: ignore[arg-type]
-        return array_to_tensor(array) if self._makes_tensors else array

@@ -1,4 +1,4 @@
-"""Samples into items. Each is checked against the layout, which is widened when that is the only faithful way."""
+"""Samples into items. Each is checked against the schema, which is widened when that is the only faithful way."""
 
 import os
 import warnings
@@ -11,8 +11,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import MAX_DEPTH
 from bale.errors import LimitError, SchemaError
-from bale.formats.base import Encoder, WriteOptions
-from bale.formats.litdata.layouts import Layout, unify
+from bale.formats.litdata.schemas import SampleSchema, unify
 from bale.formats.litdata.serializers import (
     NUMPY_DTYPES,
     SERIALIZERS,
@@ -21,6 +20,7 @@ from bale.formats.litdata.serializers import (
     dtype_at,
     dtype_index,
 )
+from bale.shards.writing import Encoder, WriteOptions
 from bale.unpickle.emitter import pickle_of
 from bale.values.image import Image, is_pil_image, original_file
 from bale.values.recordings import Audio, Video
@@ -73,31 +73,31 @@ class SampleEncoder(Encoder):
     def __init__(self, options: WriteOptions) -> None:
         self._options = options
         self._serializers: dict[str, Any] = dict(options.extra.get("serializers") or {})
-        self.layout = options.layout
-        self._compiled: tuple[Layout, Callable[[Any], bytes | None]] = (None, lambda sample: None)
+        self.schema = options.schema
+        self._compiled: tuple[SampleSchema, Callable[[Any], bytes | None]] = (None, lambda sample: None)
         self._has_warned = False
 
     def record(self, record: Any) -> bytes:
-        layout, encode = self._compiled
-        if layout is self.layout and not self._serializers and (item := encode(record)) is not None:
+        schema, encode = self._compiled
+        if schema is self.schema and not self._serializers and (item := encode(record)) is not None:
             return item
         sample, found = self._examine(record, 0)
-        if self.layout is not None and self._options.is_layout_fixed:
-            widened = self.layout
+        if self.schema is not None and self._options.is_schema_fixed:
+            widened = self.schema
         else:
-            widened = unify(self.layout, found)
-            widened = self.layout if widened == self.layout else widened
-        if widened is not layout:
+            widened = unify(self.schema, found)
+            widened = self.schema if widened == self.schema else widened
+        if widened is not schema:
             self._compiled = widened, _core.ItemEncoder(self._plan(widened)).encode
         item = self._compiled[1](sample)
         if item is None:
             cause = "this differs in type or structure from the dataset's records. Write all of them anew"
             raise SchemaError(cause, field=_first_difference(widened, found))
-        self.layout = widened
+        self.schema = widened
         return item
 
-    def _examine(self, value: Any, depth: int) -> tuple[Any, Layout]:
-        """`value` with plain containers and bale's media, and its own layout."""
+    def _examine(self, value: Any, depth: int) -> tuple[Any, SampleSchema]:
+        """`value` with plain containers and bale's media, and its own schema."""
         if depth > MAX_DEPTH:
             raise LimitError(f"the record nests more than {MAX_DEPTH} levels deep, or contains itself")
         if not isinstance(value, dict | list | tuple):
@@ -112,24 +112,24 @@ class SampleEncoder(Encoder):
         if type(value) not in (dict, list, tuple):
             self._warn_of_path(value)
             return value, leaf_name(value)
-        items, layouts = [], []
+        items, schemas = [], []
         for key, item in value.items() if type(value) is dict else enumerate(value):
             try:
-                item, layout = self._examine(item, depth + 1)
+                item, schema = self._examine(item, depth + 1)
             except SchemaError as error:
                 raise error._within(key) from None
             items.append(item)
-            layouts.append(layout)
+            schemas.append(schema)
         if type(value) is dict:
             keys = list(value)
             is_tree = all(type(key) in (str, int) for key in keys) and bool(keys or depth)
-            return dict(zip(keys, items, strict=True)), ["dict", keys, layouts] if is_tree else "pickle"
-        if type(value) is list and items and all(layout == "jpeg" for layout in layouts):
+            return dict(zip(keys, items, strict=True)), ["dict", keys, schemas] if is_tree else "pickle"
+        if type(value) is list and items and all(schema == "jpeg" for schema in schemas):
             return items, "jpeg_array"
         is_data = (
             len(items) > _MAX_LIST_LEAVES and all(type(item) in (int, float, str, bool) for item in items)
         ) or not (items or depth)
-        return type(value)(items), "pickle" if is_data else [type(value).__name__, None, layouts]
+        return type(value)(items), "pickle" if is_data else [type(value).__name__, None, schemas]
 
     def _warn_of_path(self, value: Any) -> None:
         is_suspect = (
@@ -140,19 +140,19 @@ class SampleEncoder(Encoder):
             advice = "To store the file, use bale.Image.from_file, bale.Video.from_file or bale.Audio.from_file"
             warnings.warn(f"{value!r} is stored as text, where litdata would store the file. {advice}", stacklevel=2)
 
-    def _plan(self, layout: Layout) -> Any:
-        if not isinstance(layout, str):
-            return layout[0], layout[1], list(map(self._plan, layout[2]))
-        family, _, detail = layout.partition(":")
+    def _plan(self, schema: SampleSchema) -> Any:
+        if not isinstance(schema, str):
+            return schema[0], schema[1], list(map(self._plan, schema[2]))
+        family, _, detail = schema.partition(":")
         if self._serializers and (family not in SERIALIZERS or {family, detail} & self._serializers.keys()):
-            return "other", partial(self._own_bytes, layout), ()
+            return "other", partial(self._own_bytes, schema), ()
         if family in ("str", "text", "bool", "int", "float", "bytes"):
             return family.replace("text", "str"), None, ()
         if family == "no_header_numpy":
             return "array", dtype_at(NUMPY_DTYPES, detail), ()
         if family == "pickle":
             return "other", partial(pickle_of, allow_pickle=self._options.allow_pickle), ()
-        return "other", partial(_leaf_bytes, layout), ()
+        return "other", partial(_leaf_bytes, schema), ()
 
     @staticmethod
     def _own_bytes(name: str, value: Any) -> bytes | None:
@@ -166,7 +166,7 @@ class _Serialized:
         self.name, self.data = name, data
 
 
-def _first_difference(wanted: Layout, found: Layout) -> str | None:
+def _first_difference(wanted: SampleSchema, found: SampleSchema) -> str | None:
     if isinstance(wanted, list) and isinstance(found, list) and wanted[0] == found[0]:
         ours, theirs = (dict(zip(node[1] or range(len(node[2])), node[2], strict=True)) for node in (wanted, found))
         for key in ours | theirs:
@@ -178,13 +178,13 @@ def _first_difference(wanted: Layout, found: Layout) -> str | None:
 
 class TokenEncoder(Encoder):
     def __init__(self, options: WriteOptions) -> None:
-        self.layout = options.layout
+        self.schema = options.schema
 
     def record(self, record: Any) -> bytes:
         name = leaf_name(record)
         if not name.startswith("no_header_"):
             raise SchemaError("a record of a token set is one 1-D array or tensor of numbers")
-        if self.layout not in (None, name):
+        if self.schema not in (None, name):
             raise SchemaError("the tokens differ in type from those before. Cast them to one dtype")
-        self.layout = self.layout or name
+        self.schema = self.schema or name
         return SERIALIZERS[name.partition(":")[0]].serialize(record)[0]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from bale import _core
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base import StagedShard, WriteOptions
-from bale.formats.litdata.layouts import Layout, data_spec_of, layout_from_config, leaves_of
+from bale.formats.litdata.schemas import SampleSchema, data_spec_of, leaves_of, schema_from_config
 from bale.formats.litdata.serializers import NUMPY_DTYPES, TORCH_DTYPES, dtype_at
+from bale.shards.writing import StagedShard, WriteOptions
 from bale.storage.places import Place
 
 INDEX_NAME = "index.json"
@@ -33,7 +33,7 @@ def _count(value: Any) -> int:
 class Index:
     document: dict[str, Any]
     chunks: list[ListedChunk]
-    layout: Layout
+    schema: SampleSchema
     is_tokens: bool
     has_old_dtypes: bool
     has_packed_items: bool
@@ -63,7 +63,7 @@ class Index:
             raise FormatError("the dataset is encrypted, which bale does not read")
         if loader not in (None, "PyTreeLoader", "TokensLoader"):
             raise FormatError(
-                f"bale does not read LitData's {loader!s:.80}: this is {_OTHER_LOADERS.get(loader, 'a custom layout')}"
+                f"bale does not read LitData's {loader!s:.80}: this is {_OTHER_LOADERS.get(loader, 'a custom loader')}"
             )
         chunks = [
             ListedChunk(
@@ -75,22 +75,22 @@ class Index:
             for chunk in document["chunks"]
         ]
         is_tokens = bool(chunks) and (loader == "TokensLoader" or (loader is None and chunks[0].tokens is not None))
-        layout = None
+        schema = None
         if is_tokens:
-            [layout] = map(str, config["data_format"])
+            [schema] = map(str, config["data_format"])
         elif chunks:
-            layout = layout_from_config(config["data_spec"], config["data_format"])
+            schema = schema_from_config(config["data_spec"], config["data_format"])
         has_packed_items = config.get("compression_level") == "sample" and bool(config.get("compression"))
-        return cls(document, chunks, layout, is_tokens, bool(chunks) and "encryption" not in config, has_packed_items)
+        return cls(document, chunks, schema, is_tokens, bool(chunks) and "encryption" not in config, has_packed_items)
 
 
 def new_index(
     earlier: Index | None, names: list[str], shards: list[StagedShard], options: WriteOptions
 ) -> dict[str, Any]:
-    layout, is_tokens = shards[0].layout if shards else None, bool(options.extra.get("tokens"))
+    schema, is_tokens = shards[0].schema if shards else None, bool(options.extra.get("tokens"))
     token_size = (
-        dtype_at(TORCH_DTYPES if "tensor" in layout else NUMPY_DTYPES, layout.partition(":")[2]).itemsize
-        if is_tokens and layout
+        dtype_at(TORCH_DTYPES if "tensor" in schema else NUMPY_DTYPES, schema.partition(":")[2]).itemsize
+        if is_tokens and schema
         else 0
     )
     chunks = [
@@ -109,8 +109,8 @@ def new_index(
         "chunk_bytes": max_bytes,
         "chunk_size": max_records,
         "compression": options.compression,
-        "data_format": None if layout is None else list(leaves_of(layout)),
-        "data_spec": None if layout is None else data_spec_of(layout),
+        "data_format": None if schema is None else list(leaves_of(schema)),
+        "data_spec": None if schema is None else data_spec_of(schema),
         "encryption": None,
         "item_loader": "TokensLoader" if is_tokens else "PyTreeLoader",
     }

@@ -26,9 +26,9 @@ class _Reader:
         self._data, self.at = data, 0
 
     def _numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
-        layout = f"<{count}{code}"
-        numbers = struct.unpack_from(layout, self._data, self.at)
-        self.at += struct.calcsize(layout)
+        encoding = f"<{count}{code}"
+        numbers = struct.unpack_from(encoding, self._data, self.at)
+        self.at += struct.calcsize(encoding)
         return numbers
 
     def _count(self) -> int:

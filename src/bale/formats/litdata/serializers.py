@@ -45,9 +45,9 @@ def _is_file(item: Any, suffixes: tuple[str, ...]) -> bool:
     return isinstance(item, str) and item.lower().rpartition(".")[2] in suffixes and os.path.isfile(item)
 
 
-def _unpack(layout: str, data: bytes, offset: int = 0) -> tuple[Any, ...]:
+def _unpack(encoding: str, data: bytes, offset: int = 0) -> tuple[Any, ...]:
     try:
-        return struct.unpack_from(layout, data, offset)
+        return struct.unpack_from(encoding, data, offset)
     except struct.error:
         raise CorruptError("a leaf is shorter than its header") from None
 
@@ -84,34 +84,34 @@ class StringSerializer(Serializer):
 
 
 class _NumberSerializer(Serializer):
-    _layout: ClassVar[str]
+    _encoding: ClassVar[str]
     _type: ClassVar[type]
 
     def serialize(self, item: Any) -> Serialized:
         try:
-            return struct.pack(self._layout, item), None
+            return struct.pack(self._encoding, item), None
         except struct.error:
             raise SchemaError(f"{item!r:.40} does not fit LitData's {self._type.__name__}") from None
 
     def deserialize(self, data: bytes) -> Any:
-        if len(data) != struct.calcsize(self._layout):
+        if len(data) != struct.calcsize(self._encoding):
             raise CorruptError("a number has the wrong size")
-        return struct.unpack(self._layout, data)[0]
+        return struct.unpack(self._encoding, data)[0]
 
     def can_serialize(self, item: Any) -> bool:
         return isinstance(item, self._type)
 
 
 class BooleanSerializer(_NumberSerializer):
-    _layout, _type = "<?", bool
+    _encoding, _type = "<?", bool
 
 
 class IntegerSerializer(_NumberSerializer):
-    _layout, _type = "<q", int
+    _encoding, _type = "<q", int
 
 
 class FloatSerializer(_NumberSerializer):
-    _layout, _type = "<d", float
+    _encoding, _type = "<d", float
 
 
 class BytesSerializer(Serializer):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from bale import _core
-from bale.batch.ragged import offsets_of
-from bale.extras import require
-from bale.formats.parquet.layouts import MEDIA, Spec
+from bale.columns.ragged import offsets_of
+from bale.formats.parquet.schemas import MEDIA, Spec
+from bale.runtime.extras import require
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
@@ -17,8 +17,6 @@ from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 pa = require("pyarrow", "arrow", "Parquet")
 parquet = require("pyarrow.parquet", "arrow", "Parquet")
 
-# Parquet cannot count rows that have no columns.
-PLACEHOLDER = "__bale_empty__"
 require("pyarrow.compute", "arrow", "Parquet")
 
 _SIMPLE = {
@@ -29,7 +27,7 @@ _SIMPLE = {
     "str": pa.string(),
     "bytes": pa.binary(),
 }
-# Hugging Face's layout for media.
+# Hugging Face's encoding for media.
 _FILE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 

@@ -3,9 +3,9 @@
 import base64
 import contextlib
 import json
+import math
 import weakref
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ import numpy as np
 from bale import _core
 from bale.aliases import Int64s
 from bale.damage import Damage
-from bale.errors import BaleError, CorruptError
-from bale.formats.base import ReadOptions, Shard
-from bale.formats.blocks import Block, ValueBlock, skipping, unchanged
-from bale.formats.parquet.columns import PLACEHOLDER, from_arrow, pa, parquet, spec_of_type
+from bale.errors import BaleError, CorruptError, FormatError
+from bale.formats.parquet.columns import from_arrow, pa, parquet, spec_of_type
+from bale.formats.parquet.schemas import PLACEHOLDER, REST
+from bale.runtime.locks import cached_property
+from bale.shards.blocks import Block, ValueBlock, skipping, unchanged
+from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import SourceFile
 from bale.storage.source import Source
 
@@ -66,14 +68,33 @@ class ParquetShard(Shard):
 
     @cached_property
     def notes(self) -> dict[str, Any]:
-        """What bale recorded in the file: its `layout` and its `metadata`."""
+        """What bale recorded in the file: its `schema` and its `metadata`."""
         with self._reporting():
             notes = json.loads(((self._footer and self._footer.metadata) or {}).get(b"bale", b"{}"))
+            if notes.get("version", 1) not in (1, 2):
+                raise FormatError("a newer bale wrote the file. Upgrade bale")
             metadata = (
                 _core.loads(base64.b64decode(notes["metadata"]), True, False, False) if "metadata" in notes else {}
             )
-            return {"layout": notes.get("layout", {}), "metadata": metadata}
-        return {"layout": {}, "metadata": {}}
+            return {"schema": notes.get("layout", {}), "metadata": metadata}
+        return {"schema": {}, "metadata": {}}
+
+    @cached_property
+    def arrow_schema(self) -> Any:
+        with self._reporting():
+            return self._footer.schema.to_arrow_schema() if self._footer else pa.schema([])
+        return pa.schema([])
+
+    def null_counts(self) -> dict[str, float]:
+        """For each leaf column's dotted path. Infinite where the file does not tell."""
+        counts: dict[str, float] = {}
+        with self._reporting():
+            for group in map(self._footer.row_group, range(len(self._firsts) - 1)) if self._footer else ():
+                for column in map(group.column, range(group.num_columns)):
+                    known = column.is_stats_set and column.statistics.has_null_count
+                    count = column.statistics.null_count if known else math.inf
+                    counts[column.path_in_schema] = counts.get(column.path_in_schema, 0) + count
+        return counts
 
     @cached_property
     def _firsts(self) -> Int64s:
@@ -84,20 +105,17 @@ class ParquetShard(Shard):
         return [] if self.options.damage.skips else self._firsts[:-1].tolist()
 
     def _columns(self, file: Any) -> list[str] | None:
-        fields = self.options.fields
-        if fields is None:
+        selection, names = self.options.selection, file.schema_arrow.names
+        if selection is None:
             return None
-        names = file.schema_arrow.names
-        return [
-            name
-            for name in names
-            if any(f"{name}/".startswith(f"{path}/") or path.startswith(f"{name}/") for path in fields)
-        ] or names[:1]
+        return [name for name in names if name == REST or selection.touches(name)] or list(names[:1])
 
     def _block(self, table: Any, rows: Int64s) -> Block:
         records: list[dict[str, Any]] = [{} for _ in rows]
         for name, column in zip(table.column_names, table.columns, strict=True):
-            spec, nulls = self.notes["layout"].get(name) or (spec_of_type(column.type), "none")
+            spec, nulls = self.notes["schema"].get(name) or (spec_of_type(column.type), "none")
+            if nulls == "absent" and column.null_count == len(column):
+                continue
             array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
             values = from_arrow(array, spec, self.options.arrays == "stored", self.options.allow_pickle)
             is_there = array.is_valid().to_pylist() if nulls == "absent" else [name != PLACEHOLDER] * len(rows)
@@ -108,7 +126,12 @@ class ParquetShard(Shard):
                 for record, path in zip(records, array.flatten()[1].to_pylist(), strict=True):
                     if path and not isinstance(record[name], dict):
                         record.setdefault(f"{name}_path", path)
-        return ValueBlock(records, unchanged, self.source.name, rows, table.nbytes)
+        if REST in self.notes["schema"]:
+            for record in records:
+                record.update(record.pop(REST, ()))
+        block = ValueBlock(records, unchanged, self.source.name, rows, table.nbytes)
+        block.left_out = self.arrow_schema.names if self.options.fields else []
+        return block
 
     def _stream(self, first_group: int) -> Iterator[Block]:
         for group in range(first_group, len(self._firsts) - 1):

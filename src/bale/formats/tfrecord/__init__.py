@@ -6,14 +6,15 @@ that length, the payload, and a u32 masked CRC-32C of the payload, all little-en
 
 from bale import _core
 from bale.compression.streams import compressing
-from bale.formats.base import Contents, Encoder, Format, RawEncoder, ReadOptions, ShardWriter, WriteOptions
-from bale.formats.blocks import RawDecoder
-from bale.formats.probe import Probe
 from bale.formats.tfrecord import tfds
 from bale.formats.tfrecord.decoding import ExampleDecoder
 from bale.formats.tfrecord.encoding import ExampleEncoder
 from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard, begins_with_header, holds_header
-from bale.schema.field import fields_of
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import ReadsDirectories, Writable
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
@@ -24,7 +25,7 @@ class _FrameWriter(ShardWriter):
         self.sink.write(_core.tfrecord_frames(payloads))
 
 
-class TFRecord(Format):
+class TFRecord(ReadsDirectories, Writable):
     name = "tfrecord"
     suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
     read_options = ("split",)
@@ -48,8 +49,7 @@ class TFRecord(Format):
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if options.extra.get("split"):
             raise ValueError("split= is for TFDS directories")
-        singles = [path for path, field in fields_of(options.schema or {}) if field.shape == ()]
-        decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields, singles)
+        decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
         return Contents([TFRecordShard(source, options, decoder) for source in sources])
 
     def encoder(self, options: WriteOptions) -> Encoder:

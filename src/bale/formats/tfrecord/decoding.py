@@ -1,22 +1,18 @@
-"""Examples and SequenceExamples into records and batches."""
+"""Examples and SequenceExamples into records and columns."""
 
 from typing import Any
 
 from bale import _core
-from bale.aliases import ByteArray, Extents, Int64s
-from bale.batch.ragged import Ragged
 
 
 class ExampleDecoder:
-    """In a batch, the fields in `singles` have no list around a lone bytes value."""
-
-    def __init__(self, fields: tuple[str, ...] | None, singles: list[str]) -> None:
-        self._arguments = fields, singles
-        self._core = _core.ExampleDecoder(fields, singles)
-        self.record = self._core.record
+    def __init__(self, fields: tuple[str, ...] | None) -> None:
+        self._fields = fields
+        core = _core.ExampleDecoder(fields)
+        self.record, self.columns = core.record, core.columns
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ExampleDecoder, self._arguments
+        return ExampleDecoder, (self._fields,)
 
-    def batch(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Any:
-        return self._core.batch(parts, order, Ragged)
+    def unselected(self) -> "ExampleDecoder":
+        return ExampleDecoder(None)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from bale import _core
-from bale.aliases import MAX_DEPTH, Array
-from bale.batch.ragged import Ragged
+from bale.aliases import MAX_DEPTH, Array, Int64s
+from bale.columns.model import Arrays, Column, Deferred, Numbers, Struct, Union
+from bale.columns.paths import is_dicts
+from bale.columns.ragged import Ragged
 from bale.errors import BaleError, SchemaError
-from bale.formats.base import Encoder
+from bale.shards.writing import Encoder
 from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
 from bale.values.image import Image, is_pil_image
 from bale.values.media import Media
@@ -144,22 +146,26 @@ class ExampleEncoder(Encoder):
         present = {name: list(steps) for name, steps in lists.items() if steps is not None}
         return self._core.sequence_example(dict(fields["context"]), present)
 
-    def batch(self, columns: Any, count: int) -> list[Any]:
-        if isinstance(columns, Mapping) and not _is_sequence_example(columns):
+    def column(self, column: Column) -> list[Any]:
+        struct = column.columns() if type(column) is Deferred else column
+        if is_dicts(struct) and "feature_lists" not in struct.fields:
             # After an error, going row by row finds the record to name.
             with contextlib.suppress(BaleError):
-                sources = [self._source(name, column, count) for name, column in _flatten(columns)]
-                if None not in sources:
-                    return self._core.rows(sources, count)
-        return super().batch(columns, count)
+                return self._core.rows(list(self._sources(struct, "")), struct.count)
+        return super().column(column)
 
-    def _source(self, name: str, column: Any, count: int) -> tuple[str, Any, Any] | None:
-        """A column as the core takes it, unless it has to be taken apart into rows."""
-        if isinstance(column, list):
-            return name, column, None
-        is_ragged = isinstance(column, Ragged)
-        values, offsets = (column.values, column.offsets) if is_ragged else (column, np.arange(count + 1))
-        values = tensor_to_array(values) if is_tensor(values) else values
-        if type(values) is not np.ndarray or not is_number_dtype(values.dtype):
-            return None
-        return name, self._simplify.numbers(values, name), np.asarray(offsets, np.int64) * math.prod(values.shape[1:])
+    def _sources(self, struct: Struct, prefix: str) -> Iterator[tuple[str, Any, Int64s | None]]:
+        """The fields as the core takes them: flat numbers with offsets, or a value for each row."""
+        for key, field in struct.fields.items():
+            if not isinstance(key, str):
+                raise SchemaError(f"TFRecord names must be text, not {key!r}")
+            name = prefix + key
+            # A dict of which every field has gaps may be empty, which is refused.
+            if is_dicts(field) and any(type(inner) is not Union for inner in field.fields.values()):
+                yield from self._sources(field, f"{name}/")
+            elif isinstance(field, Numbers | Arrays) and is_number_dtype(field.values.dtype):
+                offsets = field.offsets if type(field) is Arrays else None
+                offsets = np.arange(struct.count + 1) if offsets is None else offsets
+                yield name, self._simplify.numbers(field.values, name), offsets * math.prod(field.values.shape[1:])
+            else:
+                yield name, field.to_list(), None

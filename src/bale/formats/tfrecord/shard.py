@@ -1,15 +1,15 @@
 """Finding the frames of one file, and finding them again after damage."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import FormatError
-from bale.formats.blocks import ByteBlock, Stretch
-from bale.formats.probe import Probe, resemblance
-from bale.formats.ranges import Frames, split_into_ranges
-from bale.formats.scanned import ScannedShard
+from bale.runtime.locks import cached_property
+from bale.shards.blocks import ByteBlock, PendingRead
+from bale.shards.probe import Probe, resemblance
+from bale.shards.ranges import Frames, split_into_ranges
+from bale.shards.scanned import ScannedShard
 from bale.storage.local import LocalFile
 from bale.storage.window import CHUNK_SIZE, Window
 
@@ -141,9 +141,9 @@ class TFRecordShard(ScannedShard):
             window.advance(size if is_whole and checked > 16 * (window.offset - start + size) else 1)
         window.advance(len(window))
 
-    def stretches(self) -> Iterator[Stretch]:
+    def pending_reads(self) -> Iterator[PendingRead]:
         if not isinstance(self.source, LocalFile) or self.is_sequential:
-            return super().stretches()
+            return super().pending_reads()
         return split_into_ranges(self, self.source, 0, self.source.size)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:

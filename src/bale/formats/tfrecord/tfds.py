@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from bale.aliases import Buffer, Int64s
-from bale.batch.trees import select
+from bale.aliases import Buffer, ByteArray, Extents, Int64s
+from bale.columns.model import Column
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base import Contents, ReadOptions, Shard
-from bale.formats.blocks import Block, RawDecoder, RecordDecoder
 from bale.formats.tfrecord.decoding import ExampleDecoder
 from bale.formats.tfrecord.shard import TFRecordShard
+from bale.formats.tfrecord.tfds_columns import decode_columns, stored_schema
 from bale.formats.tfrecord.tfds_features import Feature, decode_feature, parse_feature
+from bale.shards.blocks import Block, Decoder, RawDecoder
+from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.places import Place
 from bale.storage.shard_names import natural_order
 
@@ -21,13 +24,20 @@ _INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-class _Decoder(RecordDecoder):
+class _Decoder:
     def __init__(self, features: Feature, options: ReadOptions) -> None:
-        self._features = features if options.fields is None else select(features, options.fields)
-        self._examples, self._max_size = ExampleDecoder(options.fields, []), options.max_record_size
+        self._all_features, self._options, selection = features, options, options.selection
+        self._features = features if selection is None else selection.of_record(features)
+        self._examples, self._max_size = ExampleDecoder(options.fields), options.max_record_size
 
     def record(self, data: Buffer, start: int, end: int) -> Any:
         return decode_feature(self._features, self._examples.record(data, start, end), "", self._max_size)
+
+    def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
+        return decode_columns(self._features, self._examples.columns(parts, order), "", self._max_size)
+
+    def unselected(self) -> "_Decoder":
+        return _Decoder(self._all_features, replace(self._options, fields=None))
 
 
 class _Portion(Shard):
@@ -98,7 +108,8 @@ def discover(directory: Place, options: ReadOptions) -> Contents | None:
     if info.get("fileFormat", "tfrecord") != "tfrecord":
         raise FormatError(f"this TFDS dataset is stored as {info['fileFormat']}, not as TFRecord", path=str(folder))
     wanted = options.extra.get("split") or (next(iter(splits)) if len(splits) == 1 else "")
-    decoder, present, shards = RawDecoder() if options.raw else _Decoder(features, options), set(folder.names()), []
+    decoder: Decoder = RawDecoder() if options.raw else _Decoder(features, options)
+    present, shards = set(folder.names()), []
     for term in "+".join(splits).split("+") if wanted == "all" else wanted.replace(" ", "").split("+"):
         found = re.fullmatch(r"([^\[]+)(?:\[((?:-?\d+(?:\.\d+)?%|-?\d+)?:(?:-?\d+(?:\.\d+)?%|-?\d+)?)\])?", term)
         if not found or found[1] not in splits:
@@ -133,6 +144,6 @@ def discover(directory: Place, options: ReadOptions) -> Contents | None:
         .splitlines()
         for file in labels
     }
-    return Contents(
-        list[Shard](shards), {"name": name, "version": info.get("version"), "classes": classes}, is_typed=True
-    )
+    metadata = {"name": name, "version": info.get("version"), "classes": classes}
+    schema = partial(stored_schema, features if isinstance(features, dict) else {})
+    return Contents(list[Shard](shards), metadata, is_typed=True, stored_schema=schema)

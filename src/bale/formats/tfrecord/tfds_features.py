@@ -3,7 +3,7 @@
 import json
 import math
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,23 @@ from bale.values.image import Image
 from bale.values.recordings import Audio
 from bale.values.tensors import dtype_named
 
-# A feature is a dict of features, or a tuple: kind, dtype, shape, encoding, and how many sequences enclose it.
+
+class Leaf(NamedTuple):
+    """`kind` is tensor, text, image or audio. `rank` counts the enclosing sequences. -1 is a length that varies."""
+
+    kind: str
+    dtype: str
+    shape: tuple[int, ...]
+    encoding: str
+    rank: int
+    is_optional: bool = False
+
+
+# A Leaf, or a dict of features.
 Feature = Any
 
 
-def parse_feature(node: dict[str, Any], rank: int = 0, depth: int = 0) -> Feature:
+def parse_feature(node: dict[str, Any], rank: int = 0, depth: int = 0, is_optional: bool = False) -> Feature:
     if depth > MAX_DEPTH:
         raise LimitError(f"the features nest more than {MAX_DEPTH} levels deep")
     name = (node.get("pythonClassName") or node["type"]).rpartition(".")[2]
@@ -30,36 +42,31 @@ def parse_feature(node: dict[str, Any], rank: int = 0, depth: int = 0) -> Featur
         )
         body = {"features": body} if kind == "featuresDict" and "features" not in body else body
     if kind == "featuresDict":
-        return {key: parse_feature(inner, rank, depth + 1) for key, inner in body.get("features", {}).items()}
+        return {
+            key: parse_feature(inner, rank, depth + 1, is_optional) for key, inner in body.get("features", {}).items()
+        }
     if kind in ("sequence", "dataset", "optional"):
-        return parse_feature(body["feature"], rank + (kind != "optional"), depth + 1)
-    text = ("tensor", "string", (), "none", rank)
-    if kind == "translation":
-        varies = body.get("variableLanguagesPerExample")
-        return (
-            dict.fromkeys(("language", "translation"), (*text[:4], rank + 1))
-            if varies
-            else dict.fromkeys(body["languages"], text)
-        )
-    if kind in ("text", "classLabel", "boundingBox"):
-        return (
-            text
-            if kind == "text"
-            else ("tensor", *(("int64", ()) if kind == "classLabel" else ("float32", (4,))), "none", rank)
-        )
+        return parse_feature(body["feature"], rank + (kind != "optional"), depth + 1, is_optional or kind == "optional")
+    is_optional |= bool(body.get("optional"))
+    text = Leaf("text", "string", (), "none", rank, is_optional)
+    if kind == "translation" and body.get("variableLanguagesPerExample"):
+        return dict.fromkeys(("language", "translation"), text._replace(rank=rank + 1))
+    if kind in ("text", "translation"):
+        return text if kind == "text" else dict.fromkeys(body["languages"], text)
+    if kind == "classLabel":
+        return Leaf("tensor", "int64", (), "none", rank, is_optional)
+    if kind == "boundingBox":
+        return Leaf("tensor", "float32", (4,), "none", rank, is_optional)
     if kind in ("image", "video"):
-        return "image", body.get("dtype", "uint8"), (), "none", rank + (kind == "video")
+        return Leaf("image", body.get("dtype", "uint8"), (), "none", rank + (kind == "video"), is_optional)
     if kind not in ("tensor", "scalar", "audio"):
         raise FormatError(f"bale does not know the TFDS feature {name!r:.60}. Open the shards themselves")
     lengths = body.get("shape", [None] if kind == "audio" else [])
     lengths = lengths.get("dimensions", []) if isinstance(lengths, dict) else lengths
     shape = tuple(-1 if length is None else int(length) for length in lengths)
-    return (
-        "audio" if kind == "audio" else "tensor",
-        body.get("dtype", "int64"),
-        shape,
-        body.get("encoding", "none").lower(),
-        rank,
+    encoding = body.get("encoding", "none").lower()
+    return Leaf(
+        "audio" if kind == "audio" else "tensor", body.get("dtype", "int64"), shape, encoding, rank, is_optional
     )
 
 
@@ -69,10 +76,12 @@ def decode_feature(feature: Feature, example: dict[str, Any], key: str, max_size
             name: decode_feature(inner, example, f"{key}/{name}" if key else name, max_size)
             for name, inner in feature.items()
         }
-    rank = feature[4]
+    rank = feature.rank
     try:
         flat_key = f"{key}/ragged_flat_values" if rank > 1 else key
-        if not rank and example.get(key) is None and f"{key}/value" not in example:
+        stored = example.get(key)
+        is_absent = stored is None or (feature.is_optional and not len(stored))
+        if not rank and is_absent and f"{key}/value" not in example:
             return None
         values = _values(feature, example, flat_key, max_size)
         if not rank:
@@ -90,9 +99,9 @@ def decode_feature(feature: Feature, example: dict[str, Any], key: str, max_size
         raise SchemaError(f"the value does not match features.json ({error})", field=key) from None
 
 
-def _values(feature: Feature, example: dict[str, Any], key: str, max_size: int) -> Any:
+def _values(feature: Leaf, example: dict[str, Any], key: str, max_size: int) -> Any:
     """The feature's values, one for each step."""
-    kind, dtype, shape, encoding, rank = feature
+    kind, dtype, shape, encoding, rank, _ = feature
     stored = example.get(key, example.get(f"{key}/value"))
     stored = [] if stored is None else stored
     if kind == "image":
@@ -105,7 +114,7 @@ def _values(feature: Feature, example: dict[str, Any], key: str, max_size: int) 
         texts = np.array([_text_or_bytes(data) for data in stored], object)
         return texts.reshape(steps + shape).tolist() if stored or not rank else []
     if encoding == "none":
-        if not len(stored):
+        if not len(stored) and (rank or min(shape, default=1) <= 0):
             return np.empty([max(length, 0) for length in steps + shape], dtype_named(dtype))
         return np.asarray(stored).astype(dtype_named(dtype), copy=False).reshape(steps + shape)
     shapes = example[f"{key}/shape"].reshape(-1, len(shape)) if f"{key}/shape" in example else [shape] * len(stored)

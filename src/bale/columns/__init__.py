@@ -1,0 +1,1 @@
+"""Columns, and their ways to and from records and batches."""

@@ -1,0 +1,49 @@
+"""JSON Lines: one JSON value on each line, perhaps compressed as a whole."""
+
+import re
+from typing import Any
+
+from bale.compression.streams import compressing
+from bale.shards.blocks import RawDecoder
+from bale.shards.format import Writable
+from bale.shards.json_values import write_line
+from bale.shards.lines import LineDecoder, LinesShard
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.writing import Encoder, JoiningWriter, ShardWriter, WriteOptions
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+
+class _Encoder(Encoder):
+    def __init__(self, is_raw: bool) -> None:
+        self._is_raw = is_raw
+
+    def record(self, record: Any) -> bytes:
+        if self._is_raw and b"\n" in record:
+            raise ValueError("a raw record of JSON Lines cannot hold a line break")
+        return bytes(record) + b"\n" if self._is_raw else write_line(record)
+
+
+class JsonLines(Writable):
+    name = "jsonl"
+    suffixes = ("jsonl", "ndjson")
+    compressions = ("gzip", "zstd", "lz4", "bz2", "lzma")
+    is_text = True
+    has_portable_payloads = True
+
+    def sniff(self, probe: Probe) -> bool:
+        return re.match(r'\s*\{[ \t]*["}]', probe.text or "") is not None
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        decoder = RawDecoder() if options.raw else LineDecoder()
+        return Contents([LinesShard(source, options, decoder) for source in sources])
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        return _Encoder(options.raw)
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return JoiningWriter(compressing(sink, options.compression))
+
+
+FORMAT = JsonLines()

@@ -1,0 +1,74 @@
+"""The types that Parquet files declare, as a schema. Importing this needs pyarrow."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from bale.formats.parquet.columns import pa, spec_of_type
+from bale.formats.parquet.schemas import MEDIA, Spec
+from bale.formats.parquet.shard import ParquetShard
+from bale.schema.field import Field, Schema
+
+_PYTHON_TYPES: dict[str, type] = {"bool": bool, "int64": int, "double": float}
+
+
+def stored_schema(shards: list[ParquetShard]) -> Schema:
+    """Columns that no `Field` describes, or on which the files disagree, are left out."""
+    nulls: Counter[str] = Counter()
+    for shard in shards:
+        nulls.update(shard.null_counts())
+    first, *others = (_schema_of(shard, nulls) for shard in shards)
+    return {name: spec for name, spec in first.items() if all(other.get(name) == spec for other in others)}
+
+
+def _schema_of(shard: ParquetShard, nulls: Counter[str]) -> Schema:
+    schema: Schema = {}
+    for column in shard.arrow_schema:
+        spec, _ = shard.notes["schema"].get(column.name, (None, None))
+        if found := _spec_of(column, column.name, spec, nulls):
+            schema[column.name] = found
+    return schema
+
+
+def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) -> Field | Schema | None:
+    """`noted` is what bale wrote of the column."""
+    shape: list[int | None] = []
+    arrow_type, types = column.type, pa.types
+    while types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type):
+        shape.append(getattr(arrow_type, "list_size", None))
+        arrow_type, noted = arrow_type.value_type, noted[1] if noted and noted[0] == "list" else noted
+    if isinstance(arrow_type, pa.FixedShapeTensorType):
+        shape, arrow_type = shape + list(arrow_type.shape), arrow_type.value_type
+    arrow_type = arrow_type.value_type if types.is_dictionary(arrow_type) else arrow_type
+    if types.is_struct(arrow_type) and not (noted and noted[0] in MEDIA):
+        # A struct is never null if one of its members never is.
+        is_whole = not column.nullable or any(nulls.get(f"{path}.{member.name}") == 0 for member in arrow_type)
+        if shape or not is_whole or (spec_of_type(arrow_type) == ["file"] and not noted):
+            return None
+        inner = {
+            member.name: _spec_of(member, f"{path}.{member.name}", noted and noted[1][member.name], nulls)
+            for member in arrow_type
+        }
+        return {name: spec for name, spec in inner.items() if spec}
+    dtype = _type_of(arrow_type, noted, is_single=not shape)
+    if dtype is None:
+        return None
+    leaves = [
+        count for leaf, count in nulls.items() if leaf in (path, f"{path}.bytes") or leaf.startswith(f"{path}.list.")
+    ]
+    is_nullable = None not in shape and any(leaves) and column.nullable
+    return Field(dtype, shape, default=None) if is_nullable else Field(dtype, shape)
+
+
+def _type_of(arrow_type: Any, noted: Spec | None, is_single: bool) -> Any:
+    types = pa.types
+    if noted and noted[0] in (*MEDIA, "message"):
+        return MEDIA.get(noted[0])
+    if types.is_string(arrow_type) or types.is_large_string(arrow_type):
+        return str
+    if types.is_binary(arrow_type) or types.is_large_binary(arrow_type) or types.is_fixed_size_binary(arrow_type):
+        return bytes
+    if types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_boolean(arrow_type):
+        return (_PYTHON_TYPES.get(str(arrow_type)) if is_single else None) or np.dtype(arrow_type.to_pandas_dtype())
+    return None

@@ -1,0 +1,1 @@
+"""Threads, locks, progress and optional imports."""

@@ -1,0 +1,159 @@
+"""The one executor, and `map` on its threads."""
+
+import functools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each `ordered_map` has its own limit, and threads start only as needed. A low limit here would deadlock nested maps.
+_MAX_THREADS = 4096
+# One task of the executor runs calls for so long. A task for each call added a tenth to short calls.
+_TASK_SECONDS = 0.05
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reading_threads() -> int:
+    """More than a few only wait for the GIL, and each holds memory."""
+    return min(core_count(), 4)
+
+
+@functools.cache
+def _executor() -> "Executor":
+    from concurrent.futures import ThreadPoolExecutor  # Slow to import.
+
+    return ThreadPoolExecutor(_MAX_THREADS, "bale")
+
+
+os.register_at_fork(after_in_child=_executor.cache_clear)
+
+
+class _Call(Generic[Item, Result]):
+    result: Result
+
+    def __init__(self, function: Callable[[Item], Result], item: Item, weight: int) -> None:
+        self._function, self.item, self.weight = function, item, weight
+        self.failure: BaseException | None = None
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
+
+    def run(self, catching: type[BaseException]) -> None:
+        try:
+            self.result = self._function(self.item)
+        except catching as error:
+            self.failure = error
+        finally:
+            self.unfinished.release()
+
+
+class _Backlog:
+    """Begins calls in order, on at most `threads` threads. Once Python is exiting, whoever adds a call runs it."""
+
+    def __init__(self, threads: int) -> None:
+        self.owner = os.getpid()
+        self.waiting: deque[_Call[Any, Any]] = deque()
+        self._spare_threads: deque[None] = deque([None] * threads)
+        self._is_refused = False
+
+    def add(self, call: _Call[Item, Result]) -> _Call[Item, Result]:
+        if self._is_refused:
+            call.run(Exception)
+        else:
+            self.waiting.append(call)
+            self._submit()
+        return call
+
+    def _submit(self) -> None:
+        try:
+            self._spare_threads.pop()
+        except IndexError:
+            return
+        try:
+            _executor().submit(self._work)
+        except RuntimeError:  # Python is exiting, or can start no more threads.
+            self._is_refused = True
+            while self._run_next(Exception):
+                pass
+
+    def _run_next(self, catching: type[BaseException]) -> bool:
+        try:
+            call = self.waiting.popleft()
+        except IndexError:
+            return False
+        call.run(catching)
+        return True
+
+    def _work(self) -> None:
+        deadline = time.monotonic() + _TASK_SECONDS
+        while self._run_next(BaseException) and time.monotonic() < deadline:
+            pass
+        self._spare_threads.append(None)
+        if self.waiting:
+            self._submit()
+
+    def result_of(self, call: _Call[Item, Result], caller_works: bool) -> Result:
+        while caller_works and call.unfinished.locked() and self._run_next(Exception):
+            pass
+        call.unfinished.acquire()
+        if call.failure:
+            raise call.failure
+        return call.result
+
+
+def ordered_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    *,
+    caller_works: bool = False,
+    weigh: Callable[[Item], int] = lambda item: 0,
+    budget: int = 1,
+) -> Generator[Result, None, None]:
+    """Like `map`, with up to `threads` calls at once. With 0 threads nothing runs ahead of the caller.
+
+    If `caller_works`, it is one of the threads for as long as it would otherwise wait, which spares waking it.
+    Beyond two items, more are drawn only while those in flight weigh less than `budget`. An error from `items` is
+    raised in its turn, after the results before it.
+    """
+    if threads == 0:
+        yield from map(function, items)
+        return
+    caller_works &= threads > 1
+    upcoming = iter(items)
+    pending: deque[_Call[Item, Result]] = deque()
+    backlog = _Backlog(threads - caller_works)
+    failure: Exception | None = None
+    weight = 0
+    try:
+        while True:
+            if backlog.owner != os.getpid():  # A forked child has none of the parent's threads.
+                backlog = _Backlog(threads - caller_works)
+                pending = deque(backlog.add(_Call(function, call.item, call.weight)) for call in pending)
+            while failure is None and (len(pending) < 2 or (len(pending) < 2 * threads and weight < budget)):
+                try:
+                    item = next(upcoming)
+                except Exception as error:
+                    failure = error
+                else:
+                    pending.append(backlog.add(_Call(function, item, weigh(item))))
+                    weight += pending[-1].weight
+            if not pending:
+                break
+            weight -= pending[0].weight
+            yield backlog.result_of(pending.popleft(), caller_works)
+        if failure is not None and not isinstance(failure, StopIteration):
+            raise failure
+    finally:
+        # Not waiting keeps Ctrl-C quick, and lets the garbage collector close this on one of the executor's threads.
+        backlog.waiting.clear()

@@ -1,0 +1,54 @@
+"""Locks that survive `fork` and pickling."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, cast
+
+Value = TypeVar("Value")
+
+# Not a WeakSet, whose callback is Python code and would swallow a Ctrl-C that arrived while it ran.
+_locks: set["weakref.ref[Lock]"] = set()
+
+
+class Lock:
+    """A re-entrant lock that is free in a forked child and after unpickling."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        _locks.add(weakref.ref(self, _locks.discard))
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type["Lock"], tuple[()]]:
+        return Lock, ()
+
+
+def _free_locks() -> None:
+    for reference in list(_locks):
+        if lock := reference():
+            lock._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_locks)
+
+
+class cached_property(Generic[Value]):
+    """Like that of `functools`, whose one lock for all instances stays taken in a forked child."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self._name = compute, compute.__name__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        known = instance.__dict__
+        with known.setdefault(f"{self._name} lock", Lock()):
+            if self._name not in known:
+                known[self._name] = self._compute(instance)
+        return cast(Value, known[self._name])

@@ -1,0 +1,106 @@
+"""The interfaces of a format. It derives from those that apply to it, and everything else is written once, above."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.storage.places import Place
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+
+class Format(ABC):
+    """A format that bale reads."""
+
+    name: ClassVar[str]
+    # The parts of a file's name, between dots, that mean this format.
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    read_options: ClassVar[tuple[str, ...]] = ()
+    # Whether records keep their types and shapes. If not, a schema can tell more than the records do.
+    is_typed: ClassVar[bool] = True
+    float_dtype: ClassVar[str] = "float64"
+    has_checksums: ClassVar[bool] = False
+    is_text: ClassVar[bool] = False
+    # Whether the decoder applies `fields=` itself.
+    selects_fields: ClassVar[bool] = False
+
+    def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
+        return type(self), ()
+
+    @abstractmethod
+    def sniff(self, probe: Probe) -> bool:
+        """Whether a file's first bytes are this format's."""
+
+    def sniff_damaged(self, probe: Probe) -> bool:
+        """Whether a file that no format recognised is this one, damaged at its start."""
+        return False
+
+    @abstractmethod
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents: ...
+
+
+class ReadsDirectories(Format):
+    """A format with its own way to arrange a directory."""
+
+    @abstractmethod
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        """The dataset in `directory`, if it is one of this format's."""
+
+
+class Writable(Format):
+    write_options: ClassVar[tuple[str, ...]] = ()
+    compressions: ClassVar[tuple[str, ...]] = ()
+    # Bytes that a record takes beyond its payload.
+    frame_overhead: ClassVar[int] = 0
+    # Whether a shard is readable only once it is finished, so that flushing must finish it.
+    writes_whole_shards: ClassVar[bool] = False
+    holds_metadata: ClassVar[bool] = False
+    # Whether a payload means the same in any file of the format, so that it can be copied undecoded.
+    has_portable_payloads: ClassVar[bool] = False
+
+    def options_in_name(self, name: str) -> dict[str, Any]:
+        """What the name of a file to write says of its options, if the usual suffixes of codecs do not apply."""
+        return {}
+
+    @abstractmethod
+    def encoder(self, options: WriteOptions) -> Encoder: ...
+
+    @abstractmethod
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter: ...
+
+    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        """A finished shard that has not been committed yet."""
+        return self.open([source], options).shards[0]
+
+
+class HasSchemas(Writable):
+    """A format in which all records of a dataset share one structure. See `Encoder.schema`."""
+
+    @abstractmethod
+    def unify(self, schemas: list[Any]) -> Any:
+        """The narrowest schema that covers all of `schemas`, or `SchemaError`."""
+
+
+class Appendable(Writable):
+    """A format whose files can grow."""
+
+    @abstractmethod
+    def appender(self, sink: Sink, existing: Source, options: WriteOptions) -> ShardWriter:
+        """A writer that continues the file `existing`, at whose end `sink` stands."""
+
+
+class WritesDirectories(Writable):
+    """A format whose dataset is a directory of shards with an index, to which shards can be added."""
+
+    default_shard_size: ClassVar[str]
+
+    @abstractmethod
+    def arrange(
+        self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool
+    ) -> Arrangement: ...
+
+    @abstractmethod
+    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+        """The options under which shards can be added to the dataset in `directory`."""

@@ -1,0 +1,103 @@
+"""What a format supplies to read one shard."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import MAX_RECORD_SIZE, Int64s
+from bale.columns.paths import Selection
+from bale.damage import DamageLog
+from bale.schema.field import Schema
+from bale.shards.blocks import Block, PendingRead, RecordTransform
+from bale.storage.places import Place
+from bale.storage.remote import CachedFile
+from bale.storage.scratch import Scratch
+from bale.storage.source import Source
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    fields: tuple[str, ...] | None = None
+    # The schema, which a format may use to spare work. It is applied afterwards all the same.
+    schema: Schema | None = None
+    raw: bool = False
+    arrays: str = "numpy"
+    allow_pickle: bool = False
+    max_record_size: int = MAX_RECORD_SIZE
+    damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
+    scratch: Scratch = field(default_factory=Scratch)
+    storage_options: Mapping[str, Any] | None = None
+    # The format's own options.
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def selection(self) -> Selection | None:
+        return None if self.fields is None else Selection(self.fields)
+
+    def source_at(self, place: Place) -> Source:
+        source = place.source()
+        return CachedFile(source, self.scratch) if source.is_remote and self.scratch.can_keep(source) else source
+
+
+class Shard(ABC):
+    """The good records of one file. Threads share it, and it pickles. Making one reads nothing."""
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.source, self.options = source, options
+
+    @property
+    def compression(self) -> str | None:
+        return None
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether reading one record costs about as much as reading many of its neighbours."""
+        return self.source.is_remote
+
+    def group_starts(self) -> list[int]:
+        """The first record of each group that is stored as a whole, if those are large."""
+        return []
+
+    @abstractmethod
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        """The records from `start` on, in order and in bounded memory."""
+
+    def pending_reads(self) -> Iterator[PendingRead]:
+        """All records. A format that can read ranges of a file independently lets threads share the reading."""
+        return map(PendingRead, self.blocks())
+
+    @abstractmethod
+    def count(self, up_to: int | None = None) -> int:
+        """How many records there are. Counting may stop early, once it has reached `up_to`."""
+
+    @abstractmethod
+    def take(self, rows: Int64s) -> list[Block]:
+        """The records at `rows`, which ascend and exist."""
+
+    def record(self, row: int, finish: RecordTransform) -> Any:
+        """One record, or `IndexError`."""
+        if row >= self.count(row + 1):
+            raise IndexError("the dataset has no such record")
+        [block] = self.take(np.array([row]))
+        [record] = block.records(finish)
+        return record
+
+    def close(self) -> None:
+        self.source.close()
+
+
+@dataclass
+class Contents:
+    """What a path turned out to hold."""
+
+    shards: list[Shard]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    # The options with which the same format writes a dataset like this one.
+    write_hints: dict[str, Any] = field(default_factory=dict)
+    # Set where the records have types although the format has none.
+    is_typed: bool = False
+    # Gives the types that the format declares.
+    stored_schema: Callable[[], Schema] | None = None

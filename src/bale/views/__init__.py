@@ -1,0 +1,1 @@
+"""From positions to records and batches."""

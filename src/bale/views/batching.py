@@ -1,0 +1,145 @@
+"""Batches on several threads.
+
+Each thread loads a few megabytes, takes its turn to add their records to the batch being gathered, and decodes the
+batches that this completes while their bytes are still in its cache.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from bale.errors import BaleError
+from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.runtime.progress import Progress
+from bale.shards.blocks import Block, PendingRead
+
+Built = TypeVar("Built")
+
+# Handing a thread less than this costs more than it saves.
+_TASK_SIZE = 1 << 20
+# With the number of threads, this bounds memory. A long list of small integers grows eightfold when it is decoded.
+_READ_AHEAD = 16 << 20
+# Ctrl-C cannot stop the caller while it decodes a batch, so it leaves larger ones to other threads.
+_LARGEST_QUICK_BATCH = 1 << 14
+
+
+class _Gatherer:
+    """Cuts blocks into the groups that make a batch each."""
+
+    def __init__(self, size: int | None, drop_last: bool) -> None:
+        self._size, self._drop_last = size, drop_last
+        self._group: list[Block] = []
+        self._room = size or 0
+        self.has_failed = False
+
+    def add(self, block: Block) -> Iterator[list[Block]]:
+        if self._size is None:
+            yield from [[block]] if len(block) else []
+            return
+        start = 0
+        while len(block) - start >= self._room:
+            yield [*self._group, block.pick(slice(start, start + self._room))]
+            self._group, start, self._room = [], start + self._room, self._size
+        if start < len(block):
+            self._group.append(block.pick(slice(start, None)) if start else block)
+            self._room -= len(block) - start
+
+    def rest(self) -> list[list[Block]]:
+        return [self._group] if self._group and not self._drop_last else []
+
+
+class _Task:
+    def __init__(self, previous: "threading.Lock | None") -> None:
+        # Each task's lock is held until it has had its turn.
+        self.previous, self.turn = previous, threading.Lock()
+        self.turn.acquire()
+        self.reads: list[PendingRead] = []
+        self.size = 0
+        self.is_last = False
+        self.failure: Exception | None = None
+
+
+def _tasks(reads: Iterable[PendingRead], least_size: int) -> Iterator[_Task]:
+    task = _Task(None)
+    try:
+        for read in reads:
+            task.reads.append(read)
+            task.size += read.size + 1024
+            if task.size >= least_size:
+                yield task
+                task = _Task(task.turn)
+    except Exception as error:
+        task.failure = error
+    task.is_last = True
+    yield task
+
+
+def _gather(task: _Task, gatherer: _Gatherer) -> list[list[Block]]:
+    groups: list[list[Block]] = []
+    try:
+        try:
+            for read in task.reads:
+                read.load()
+        except BaleError:
+            pass  # In its turn it is read the slow way, which finds the last good record.
+        finally:
+            if task.previous:
+                task.previous.acquire()
+        if gatherer.has_failed:
+            return []
+        for read in task.reads:
+            for block in read.blocks():
+                groups.extend(gatherer.add(block))
+    except Exception as error:
+        task.failure = error
+    finally:
+        # The records ahead of a failure still make a short batch.
+        if (task.is_last or task.failure) and not gatherer.has_failed:
+            groups += gatherer.rest()
+        gatherer.has_failed |= task.failure is not None
+        task.reads = []
+        task.turn.release()
+    return groups
+
+
+def built_in_order(
+    reads: Iterable[PendingRead],
+    build: Callable[[list[Block]], Built],
+    size: int | None,
+    drop_last: bool,
+    reads_ahead: bool,
+    progress: Progress,
+) -> Iterator[tuple[Built, int]]:
+    """What `build` makes of each `size` records, and their number. Without a `size`, of each block."""
+    gatherer = _Gatherer(size, drop_last)
+    if not reads_ahead or core_count() == 1:
+        for task in _tasks(reads, 0):
+            groups = _gather(task, gatherer)
+            progress.advance(sum(len(block) for group in groups for block in group), task.size)
+            yield from ((build(group), sum(map(len, group))) for group in groups)
+            if task.failure:
+                raise task.failure
+        return
+
+    def run(task: _Task) -> tuple[_Task, list[tuple[Built, int]]]:
+        built = []
+        try:
+            for group in _gather(task, gatherer):
+                built.append((build(group), sum(map(len, group))))
+        except Exception as error:
+            task.failure = error
+        return task, built[::-1]
+
+    for task, built in ordered_map(
+        run,
+        _tasks(reads, _TASK_SIZE),
+        reading_threads(),
+        caller_works=(size or 0) <= _LARGEST_QUICK_BATCH,
+        weigh=lambda task: task.size,
+        budget=_READ_AHEAD,
+    ):
+        progress.advance(sum(count for _, count in built), task.size)
+        while built:
+            yield built.pop()
+        if task.failure:
+            raise task.failure

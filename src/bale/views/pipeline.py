@@ -1,0 +1,203 @@
+"""From blocks to the records, columns and batches that the caller asked for. All batches are built here."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from bale.aliases import MAX_DEPTH, Int64s
+from bale.columns.batches import batch_of
+from bale.columns.model import Column, Deferred, Objects, Struct
+from bale.columns.paths import Selection
+from bale.columns.ragged import to_tensors
+from bale.columns.sorting import typed
+from bale.errors import BaleError
+from bale.schema.conformer import Conformer
+from bale.schema.field import UNSET, Schema, fields_of
+from bale.shards.blocks import Block, RecordTransform, columns_of, in_order
+from bale.shards.format import Format
+from bale.shards.reading import ReadOptions
+from bale.views.known_columns import KnownColumns
+from bale.views.unseen import UnseenFields
+
+
+class Batch(NamedTuple):
+    """`columns` are the public ones, before `Pipeline.delivered` completes them."""
+
+    columns: Any
+    size: int
+    gaps_are_empty: bool
+
+
+def _chain(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
+def _joined(steps: list[Callable[[Any], Any]]) -> RecordTransform:
+    return partial(_chain, steps) if len(steps) > 1 else next(iter(steps), None)
+
+
+def _applied(function: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Any]:
+    # A generator, since with `map` a StopIteration from the function would pass for the end of the data.
+    for record in records:
+        yield function(record)
+
+
+def _required_paths(schema: Schema | None, selection: Selection | None) -> list[str]:
+    required = (path for path, field in fields_of(schema or {}) if field.default is UNSET)
+    return [path for path in required if selection is None or selection.includes(path)]
+
+
+class Pipeline:
+    """In order: `fields=`, the stored records' schema, `arrays=`, the functions of `map`, and their results' schema.
+
+    `finish` takes one decoded record through the first three.
+    """
+
+    def __init__(self, format: Format, options: ReadOptions, schema: Schema | None) -> None:
+        self._options, self._float_dtype, self.schema = options, format.float_dtype, schema
+        self.wants_tensors = options.arrays == "torch"
+        selection = options.selection
+        self._selection = None if format.selects_fields else selection
+        self._conformer = self._conformer_of(schema, selection)
+        self.unseen = UnseenFields([*(options.fields or ()), *_required_paths(options.schema, selection)])
+        steps: list[Callable[[Any], Any]] = [self._selection.of_record] if self._selection else []
+        steps += [self._conformer.record] if self._conformer else []
+        self.finish = _joined([*steps, to_tensors] if self.wants_tensors else steps)
+
+        self._functions: tuple[Callable[[Any], Any], ...] = ()
+        self.is_mapped = False
+        self._result_conformer: Conformer | None = None
+        self._unseen_results = UnseenFields([])
+
+    def _conformer_of(self, schema: Schema | None, selection: Selection | None) -> Conformer | None:
+        return Conformer(schema, selection, self._float_dtype, self._options.max_record_size) if schema else None
+
+    def then(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> "Pipeline":
+        """With one more function, whose results follow `schema`."""
+        pipeline = copy.copy(self)
+        functions = [self._conformed_result if self._result_conformer else None, function]
+        pipeline._functions = (*self._functions, *filter(callable, functions))
+        pipeline.is_mapped, pipeline.schema = bool(pipeline._functions), schema
+        pipeline._result_conformer = self._conformer_of(schema, None)
+        pipeline._unseen_results = UnseenFields(_required_paths(schema, None))
+        return pipeline
+
+    def _conformed_result(self, record: Any) -> Any:
+        assert self._result_conformer
+        if self._unseen_results.paths:
+            self._unseen_results.see(record)
+        # The function may keep what it returned.
+        record = self._result_conformer.record(_with_own_dicts(record))
+        return to_tensors(record) if self.wants_tensors else record
+
+    def stored_records(self, block: Block) -> Iterator[Any]:
+        if not self.unseen.paths:
+            return block.records(self.finish)
+
+        def finish(record: Any) -> Any:
+            if self.unseen.paths:
+                self.unseen.see(record, block.field_paths)
+            return self.finish(record) if self.finish else record
+
+        return block.records(finish)
+
+    def results(self, records: Iterable[Any]) -> Iterator[Any]:
+        """What the functions return, before its schema applies."""
+        for function in self._functions:
+            records = _applied(function, records)
+        return iter(records)
+
+    def mapped(self, records: Iterable[Any]) -> Iterator[Any]:
+        results = self.results(records)
+        return _applied(self._conformed_result, results) if self._result_conformer else results
+
+    def mapped_record(self, record: Any) -> Any:
+        record = _chain(self._functions, record)
+        return self._conformed_result(record) if self._result_conformer else record
+
+    def gathered(self, blocks: Iterable[Block], order: Int64s | None) -> list[Any]:
+        return in_order([record for block in blocks for record in self.stored_records(block)], order)
+
+    def stored_columns(self, blocks: Sequence[Block], order: Int64s | None = None) -> Column:
+        """Before `arrays=` and the functions. Errors may lack their place, which `explain` finds."""
+        column: Column = Deferred(
+            sum(map(len, blocks)),
+            lambda: in_order([record for block in blocks for record in block.records()], order),
+            partial(columns_of, blocks, order),
+        )
+        if self._conformer or self._selection:
+            column = columns_of(blocks, order)
+        if self.unseen.paths:
+            self.unseen.see(column, blocks[0].field_paths)
+        column = self._selection.of_column(column) if self._selection else column
+        return self._conformer.column(column) if self._conformer else column
+
+    def typed_columns(self, blocks: Sequence[Block]) -> Column:
+        try:
+            return typed(self.stored_columns(blocks))
+        except BaleError as error:
+            self.explain(error, blocks)
+            raise
+
+    def explain(self, error: BaleError, blocks: Sequence[Block]) -> None:
+        """After an error over whole columns, raise that of the first record which fails alone, if there is one."""
+        if error.path is None:
+            try:
+                for block in blocks:
+                    deque(block.records(self.finish), maxlen=0)
+            except BaleError as placed:
+                raise placed from placed.__cause__
+
+    def batch(
+        self,
+        blocks: Sequence[Block],
+        order: Int64s | None = None,
+        work: Callable[[list[Any]], Iterable[Any]] | None = None,
+    ) -> Batch:
+        """`work` takes the place of `results`, for a caller that adds to the functions."""
+        results = list((work or self.results)(self.gathered(blocks, order))) if work or self.is_mapped else None
+        try:
+            column = self.stored_columns(blocks, order) if results is None else Objects(results)
+            column = column.columns() if type(column) is Deferred else column
+            if self._result_conformer:
+                if self._unseen_results.paths:
+                    self._unseen_results.see(column)
+                column = self._result_conformer.column(column)
+            return Batch(batch_of(column), len(column), type(column) is Struct and column.gaps_are_empty)
+        except BaleError as error:
+            self.explain(error, blocks)
+            if self._result_conformer:
+                self._explain_results(results or self.gathered(blocks, order), blocks, order)
+            raise
+
+    def _explain_results(self, results: list[Any], blocks: Sequence[Block], order: Int64s | None) -> None:
+        places = in_order([(block, row) for block in blocks for row in range(len(block))], order)
+        for result, (block, row) in zip(results, places, strict=True):
+            try:
+                self._conformed_result(result)
+            except BaleError as error:
+                block.place(error, row)
+                raise error from None
+
+    def delivered(self, batches: Iterable[Batch], wants_tensors: bool) -> Iterator[Any]:
+        """Each batch with the columns that earlier ones had, and those that `fields=` names."""
+        known = KnownColumns(() if self.is_mapped else self._options.fields or ())
+        for columns, size, gaps_are_empty in batches:
+            if type(columns) is dict:
+                known.complete(columns, size, gaps_are_empty)
+            yield to_tensors(columns) if wants_tensors else columns
+
+    def warn_of_unseen_fields(self) -> None:
+        """For the end of a pass over all records."""
+        self.unseen.warn()
+        self._unseen_results.warn()
+
+
+def _with_own_dicts(value: Any, depth: int = 0) -> Any:
+    if not isinstance(value, dict) or depth > MAX_DEPTH:
+        return value
+    return {name: _with_own_dicts(item, depth + 1) for name, item in value.items()}

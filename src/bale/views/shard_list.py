@@ -1,0 +1,153 @@
+"""Record numbers across shards. Shards are counted only as far as a question needs."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from bale.aliases import Int64s
+from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.runtime.locks import Lock
+from bale.shards.blocks import Block, PendingRead, RecordTransform
+from bale.shards.reading import Shard
+from bale.storage.file_objects import Pipe
+
+# How much of the compressed shards that come next is inflated while an earlier one is in use.
+_INFLATED_AHEAD = 48 << 20
+# What a block keeps for each record beside its bytes.
+_RECORD_OVERHEAD = 32
+
+
+class ShardList:
+    def __init__(self, shards: list[Shard]) -> None:
+        self.shards = shards
+        # Where each shard begins, for all that follow a fully counted one.
+        self._starts = [0]
+        self._lock = Lock()
+        self.is_closed = False
+        self.pipe = next((shard.source for shard in shards if isinstance(shard.source, Pipe)), None)
+        self.record = shards[0].record if len(shards) == 1 else self._record_among_many
+
+    @property
+    def size(self) -> int:
+        """The bytes as stored."""
+        return sum(shard.source.size for shard in self.shards)
+
+    def count(self, up_to: int | None = None) -> int:
+        """How many records there are, or `up_to` if that is less."""
+        starts = self._starts
+        while len(starts) <= len(self.shards) and (up_to is None or starts[-1] < up_to):
+            with self._lock:
+                if len(starts) <= len(self.shards):
+                    wanted = None if up_to is None else max(up_to - starts[-1], 0)
+                    count = self.shards[len(starts) - 1].count(wanted)
+                    if up_to is not None and starts[-1] + count >= up_to:
+                        return up_to
+                    starts.append(starts[-1] + count)
+        return starts[-1] if up_to is None else min(starts[-1], up_to)
+
+    def _record_among_many(self, index: int, finish: RecordTransform) -> Any:
+        if index >= self._starts[-1] and self.count(index + 1) <= index:
+            raise IndexError("the dataset has no such record")
+        position = bisect_right(self._starts, index) - 1
+        return self.shards[position].record(index - self._starts[position], finish)
+
+    def take(self, indices: Int64s) -> tuple[list[Block], Int64s]:
+        """Blocks of the records at `indices`, and where among their records each index is."""
+        order = indices.argsort(kind="stable")
+        ascending = indices[order]
+        if self.count(int(ascending[-1]) + 1) <= ascending[-1]:
+            raise IndexError(f"the dataset has no record {ascending[-1]}")
+        blocks: list[Block] = []
+        done = 0
+        while done < len(ascending):
+            position = bisect_right(self._starts, ascending[done]) - 1
+            is_last_counted = position + 1 == len(self._starts)
+            stop = len(ascending) if is_last_counted else int(ascending.searchsorted(self._starts[position + 1]))
+            blocks += self.shards[position].take(ascending[done:stop] - self._starts[position])
+            done = stop
+        return blocks, order.argsort(kind="stable")
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
+        """The records from `start` to `stop`. Nothing after them is read."""
+        left = None if stop is None else stop - start
+        if left is not None and left <= 0:
+            return
+        position = 0
+        if start and len(self.shards) > 1:
+            self.count(start + 1)
+            position = bisect_right(self._starts, start) - 1
+        skipped = start - self._starts[position]
+        is_whole = not start and stop is None
+        for blocks in self._passes() if is_whole else self._blocks_from(position, skipped):
+            for block in blocks:
+                if self.is_closed:
+                    raise ValueError("the dataset is closed")
+                if left is not None and len(block) >= left:
+                    yield block.pick(slice(left))
+                    return
+                left = None if left is None else left - len(block)
+                if len(block):
+                    yield block
+
+    def _blocks_from(self, position: int, skipped: int) -> Iterator[Iterator[Block]]:
+        for shard in self.shards[position:]:
+            yield shard.blocks(skipped)
+            skipped = 0
+
+    def _passes(self) -> Iterator[Iterator[Block]]:
+        """The blocks of each shard."""
+        if not self._inflates_ahead:
+            return self._blocks_from(0, 0)
+        threads = reading_threads()
+        share = _INFLATED_AHEAD // (threads + 1)
+
+        def begin(position: int) -> Iterator[Block]:
+            # The caller is waiting for the first shard.
+            return _read_ahead(self.shards[position].blocks(), share if position else 0)
+
+        positions = range(len(self.shards))
+        return ordered_map(begin, positions, threads, caller_works=True, weigh=lambda _: 1, budget=threads + 1)
+
+    @property
+    def _inflates_ahead(self) -> bool:
+        if len(self.shards) < 2 or core_count() == 1 or self.pipe:
+            return False
+        # Skipped damage is reported as it is found, which must be in order.
+        return not self.shards[0].options.damage.skips and self.shards[0].compression is not None
+
+    def pending_reads(self) -> Iterator[PendingRead]:
+        if self._inflates_ahead:
+            yield from map(PendingRead, self.blocks())
+            return
+        for shard in self.shards:
+            for read in shard.pending_reads():
+                if self.is_closed:
+                    raise ValueError("the dataset is closed")
+                yield read
+
+    def close(self) -> None:
+        self.is_closed = True
+        for shard in self.shards:
+            shard.close()
+
+
+def _read_ahead(blocks: Iterator[Block], size: int) -> Iterator[Block]:
+    """Draw about `size` bytes of blocks now. An error waits for its turn."""
+    ready: deque[Block] = deque()
+    failure = None
+    try:
+        while size > 0 and (block := next(blocks, None)) is not None:
+            ready.append(block)
+            size -= abs(block.size) + _RECORD_OVERHEAD * len(block)
+    except Exception as error:
+        failure = error
+
+    def in_turn() -> Iterator[Block]:
+        while ready:
+            yield ready.popleft()
+        if failure:
+            raise failure
+        yield from blocks
+
+    return in_turn()

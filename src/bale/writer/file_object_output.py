@@ -1,0 +1,37 @@
+"""Output to a file object, in a format that may have to rewrite what it wrote."""
+
+from bale.shards.writing import StagedShard
+from bale.storage.places import LocalPlace
+from bale.storage.sinks import Sink
+from bale.storage.window import pieces_of
+from bale.writer.packing import pack
+from bale.writer.part import PartWriter
+from bale.writer.target import Target
+
+
+class FileObjectOutput:
+    """Like `Output`. The shard is made in a temporary directory, and copied out at the end."""
+
+    def __init__(self, sink: Sink, target: Target) -> None:
+        import tempfile
+
+        self._sink, self._target = sink, target
+        self._temporary = tempfile.TemporaryDirectory()
+        self._folder = LocalPlace(self._temporary.name)
+
+    def part(self) -> PartWriter:
+        return PartWriter.into(self._folder, self._target)
+
+    def keep(self, shards: list[StagedShard]) -> None:
+        pass
+
+    def commit(self, shards: list[StagedShard]) -> None:
+        [shard] = pack(shards, self._folder, self._target)
+        for _, piece in pieces_of((self._folder / shard.name).source().stream()):
+            self._sink.write(piece)
+        self._sink.close()
+        self._temporary.cleanup()
+
+    def abandon(self) -> None:
+        self._sink.abandon()
+        self._temporary.cleanup()

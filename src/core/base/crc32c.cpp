@@ -1,0 +1,161 @@
+// Polynomials are bit-reflected, as in the CRC instructions: bit 31 stands for x^0.
+#include "base/crc32c.h"
+
+#include <array>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define CRC_TARGET __attribute__((target("sse4.2")))
+#define FOLD_TARGET __attribute__((target("sse4.2,pclmul,avx512f,avx512vl,vpclmulqdq")))
+#elif defined(__aarch64__)
+#if defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+#if defined(__clang__)
+#define CRC_TARGET __attribute__((target("crc")))
+#else
+#include <arm_acle.h>
+#define CRC_TARGET __attribute__((target("+crc")))
+#endif
+#endif
+
+namespace bale {
+namespace {
+
+constexpr uint32_t times_x(uint32_t value) { return (value >> 1) ^ (value & 1 ? 0x82f63b78 : 0); }
+
+constexpr uint32_t x_to_the(size_t power) {
+  uint32_t value = 0x80000000;
+  while (power--) value = times_x(value);
+  return value;
+}
+
+constexpr uint32_t multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a; a <<= 1, b = times_x(b)) product ^= a >> 31 ? b : 0;
+  return product;
+}
+
+// Advances a register over `Distance` zero bytes, with one table for each of its four bytes.
+template <size_t Distance>
+uint32_t skip_zeros(uint32_t state) {
+  static constexpr auto tables = [] {
+    const uint32_t factor = x_to_the(8 * Distance);
+    std::array<std::array<uint32_t, 256>, 4> made{};
+    for (uint32_t place = 0; place < 4; ++place)
+      for (uint32_t byte = 0; byte < 256; ++byte) made[place][byte] = multiply(byte << 8 * place, factor);
+    return made;
+  }();
+  return tables[0][state & 255] ^ tables[1][state >> 8 & 255] ^ tables[2][state >> 16 & 255] ^ tables[3][state >> 24];
+}
+
+uint32_t advance_portable(uint32_t state, const uint8_t* data, size_t size) {
+  for (; size >= 8; data += 8, size -= 8)
+    state = skip_zeros<8>(state ^ load<uint32_t>(data)) ^ skip_zeros<4>(load<uint32_t>(data + 4));
+  for (; size; --size) state = skip_zeros<1>(state ^ *data++);
+  return state;
+}
+
+#if defined(__x86_64__)
+CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return uint32_t(_mm_crc32_u64(state, word)); }
+CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return _mm_crc32_u8(state, byte); }
+#elif defined(__aarch64__) && defined(__clang__)
+CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return __builtin_arm_crc32cd(state, word); }
+CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return __builtin_arm_crc32cb(state, byte); }
+#elif defined(__aarch64__)
+CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return __crc32cd(state, word); }
+CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return __crc32cb(state, byte); }
+#endif
+
+#ifdef CRC_TARGET
+// The instruction takes three cycles but can start every cycle, so three stripes run side by side.
+template <size_t Stripe>
+CRC_TARGET inline uint32_t advance_stripes(uint32_t state, const uint8_t*& data, size_t& size) {
+  for (; size >= 3 * Stripe; data += 3 * Stripe, size -= 3 * Stripe) {
+    uint32_t second = 0, third = 0;
+    for (size_t at = 0; at < Stripe; at += 8) {
+      state = step8(state, load<uint64_t>(data + at));
+      second = step8(second, load<uint64_t>(data + Stripe + at));
+      third = step8(third, load<uint64_t>(data + 2 * Stripe + at));
+    }
+    state = skip_zeros<Stripe>(skip_zeros<Stripe>(state) ^ second) ^ third;
+  }
+  return state;
+}
+
+CRC_TARGET uint32_t advance_instructions(uint32_t state, const uint8_t* data, size_t size) {
+  state = advance_stripes<1024>(state, data, size);
+  state = advance_stripes<80>(state, data, size);
+  for (; size >= 8; data += 8, size -= 8) state = step8(state, load<uint64_t>(data));
+  for (; size; --size) state = step1(state, *data++);
+  return state;
+}
+#endif
+
+#ifdef FOLD_TARGET
+// What the two halves of a 16-byte lane are multiplied by to move it `Distance` bytes along.
+template <size_t Distance>
+FOLD_TARGET inline __m128i fold_factors() {
+  constexpr uint32_t low = x_to_the(8 * Distance + 31), high = x_to_the(8 * Distance - 33);
+  return _mm_set_epi64x(high, low);
+}
+
+constexpr int kXorOfThree = 0x96;
+
+template <size_t Distance>
+FOLD_TARGET inline __m512i fold(__m512i lanes, __m512i onto) {
+  const __m512i factors = _mm512_maskz_broadcast_i32x4(0xffff, fold_factors<Distance>());
+  return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(lanes, factors, 0x00),
+                                   _mm512_clmulepi64_epi128(lanes, factors, 0x11), onto, kXorOfThree);
+}
+
+template <size_t Distance>
+FOLD_TARGET inline __m128i fold(__m128i lane, __m128i onto) {
+  const __m128i factors = fold_factors<Distance>();
+  return _mm_ternarylogic_epi64(_mm_clmulepi64_si128(lane, factors, 0x00), _mm_clmulepi64_si128(lane, factors, 0x11),
+                                onto, kXorOfThree);
+}
+
+FOLD_TARGET uint32_t advance_folding(uint32_t state, const uint8_t* data, size_t size) {
+  if (size < 256) return advance_instructions(state, data, size);
+  __m512i a = _mm512_xor_si512(_mm512_loadu_si512(data), _mm512_maskz_set1_epi32(1, int(state)));
+  __m512i b = _mm512_loadu_si512(data + 64), c = _mm512_loadu_si512(data + 128), d = _mm512_loadu_si512(data + 192);
+  for (data += 256, size -= 256; size >= 256; data += 256, size -= 256) {
+    a = fold<256>(a, _mm512_loadu_si512(data));
+    b = fold<256>(b, _mm512_loadu_si512(data + 64));
+    c = fold<256>(c, _mm512_loadu_si512(data + 128));
+    d = fold<256>(d, _mm512_loadu_si512(data + 192));
+  }
+  a = fold<128>(fold<64>(a, b), fold<64>(c, d));
+  for (; size >= 64; data += 64, size -= 64) a = fold<64>(a, _mm512_loadu_si512(data));
+  alignas(64) __m128i lanes[4];
+  _mm512_store_si512(lanes, a);
+  const __m128i rest = fold<32>(fold<16>(lanes[0], lanes[1]), fold<16>(lanes[2], lanes[3]));
+  state = step8(step8(0, uint64_t(_mm_cvtsi128_si64(rest))), uint64_t(_mm_extract_epi64(rest, 1)));
+  return advance_instructions(state, data, size);
+}
+#endif
+
+const auto advance_fastest = crc_paths().back().advance;
+
+}  // namespace
+
+std::vector<CrcPath> crc_paths() {
+  std::vector<CrcPath> paths{{"portable", advance_portable}};
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("sse4.2")) paths.push_back({"sse4.2", advance_instructions});
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("vpclmulqdq"))
+    paths.push_back({"vpclmulqdq", advance_folding});
+#elif defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_CRC32) paths.push_back({"arm-crc", advance_instructions});
+#elif defined(__aarch64__) && defined(__APPLE__)
+  paths.push_back({"arm-crc", advance_instructions});
+#endif
+  return paths;
+}
+
+uint32_t crc32c(Bytes data, uint32_t crc) { return ~advance_fastest(~crc, data.data(), data.size()); }
+
+}  // namespace bale

@@ -1,0 +1,70 @@
+// Fresh pages cost the kernel more to fault in and clear than it costs to parse into them, and malloc hands large
+// blocks back to the kernel as soon as they are freed. So large blocks are kept for the next ones.
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+
+namespace bale {
+namespace {
+
+constexpr size_t kPoolCapacity = size_t{64} << 20;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+struct Pool {
+  std::mutex lock;
+  // Oldest first.
+  std::deque<Allocation> idle;
+  size_t idle_size = 0;
+};
+
+// Never destroyed, because arrays may be freed while the process exits.
+Pool& pool = *new Pool;
+
+void unlock_pool() { pool.lock.unlock(); }
+[[maybe_unused]] const int fork_handlers = pthread_atfork([] { pool.lock.lock(); }, unlock_pool, unlock_pool);
+
+void* take_idle(size_t size) {
+  const std::scoped_lock held(pool.lock);
+  const auto place = std::find_if(pool.idle.rbegin(), pool.idle.rend(), [&](auto one) { return one.size == size; });
+  if (place == pool.idle.rend()) return nullptr;
+  void* const data = place->data;
+  pool.idle.erase(std::next(place).base());
+  pool.idle_size -= size;
+  return data;
+}
+
+}  // namespace
+
+Allocation allocate(size_t wanted) {
+  if (wanted < kSmallestPooled) {
+    void* const data = std::malloc(std::max<size_t>(wanted, 1));
+    if (!data) throw std::bad_alloc();
+    return {data, wanted};
+  }
+  // Eight sizes to each doubling let batches of slightly different sizes share memory.
+  const size_t step = std::bit_floor(wanted) / 8, size = (wanted + step - 1) / step * step;
+  void* data = take_idle(size);
+  if (data) return {data, size};
+  if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
+#endif
+  return {data, size};
+}
+
+void recycle(Allocation allocation) {
+  if (allocation.size < kSmallestPooled || allocation.size > kPoolCapacity) return std::free(allocation.data);
+  const std::scoped_lock held(pool.lock);
+  pool.idle.push_back(allocation);
+  for (pool.idle_size += allocation.size; pool.idle_size > kPoolCapacity; pool.idle.pop_front()) {
+    pool.idle_size -= pool.idle.front().size;
+    std::free(pool.idle.front().data);
+  }
+}
+
+}  // namespace bale

@@ -1,0 +1,83 @@
+// Memory that any thread may take and give back, and a vector whose memory an array can adopt.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "base/bytes.h"
+
+namespace bale {
+
+struct Allocation {
+  void* data = nullptr;
+  size_t size = 0;
+};
+
+// From this size on, freed memory is kept for the next allocation.
+constexpr size_t kSmallestPooled = size_t{128} << 10;
+
+// At least `wanted` uninitialised bytes.
+Allocation allocate(size_t wanted);
+void recycle(Allocation allocation);
+
+// Unlike std::vector, it leaves new items uninitialised.
+template <class Item>
+class Vector {
+  static_assert(std::is_trivially_copyable_v<Item>);
+
+ public:
+  Vector() = default;
+  Vector(Vector&& other) noexcept { swap(other); }
+  Vector& operator=(Vector&& other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Vector() { recycle(release()); }
+
+  size_t size() const { return size_t(end_ - begin_); }
+  bool empty() const { return end_ == begin_; }
+  Item* begin() const { return begin_; }
+  Item* end() const { return end_; }
+  Item& operator[](size_t index) const { return begin_[index]; }
+  Item& back() const { return end_[-1]; }
+
+  void push_back(const Item& item) { *extend(1) = item; }
+
+  // Adds `count` items and returns the first.
+  Item* extend(size_t count) {
+    if (count > size_t(limit_ - end_)) [[unlikely]]
+      grow(count);
+    return std::exchange(end_, end_ + count);
+  }
+
+  // The caller takes over the memory, and the vector is empty.
+  Allocation release() {
+    const Allocation allocation{begin_, size_t(limit_ - begin_) * sizeof(Item)};
+    begin_ = end_ = limit_ = nullptr;
+    return allocation;
+  }
+
+ private:
+  void swap(Vector& other) noexcept {
+    std::swap(begin_, other.begin_);
+    std::swap(end_, other.end_);
+    std::swap(limit_, other.limit_);
+  }
+
+  [[gnu::noinline]] void grow(size_t count) {
+    const size_t known = size(), used = known * sizeof(Item);
+    if (count >> 58) throw std::bad_alloc();
+    // A power of two suits the usual sizes of batches, and the pool.
+    const size_t larger_size = std::bit_floor(used < 4096 ? 8 * used : 2 * used);
+    const Allocation larger = allocate(std::max({used + count * sizeof(Item), larger_size, size_t{128}}));
+    copy_bytes(static_cast<uint8_t*>(larger.data), {reinterpret_cast<const uint8_t*>(begin_), used});
+    recycle(release());
+    begin_ = static_cast<Item*>(larger.data);
+    end_ = begin_ + known;
+    limit_ = begin_ + larger.size / sizeof(Item);
+  }
+
+  Item *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;
+};
+
+}  // namespace bale

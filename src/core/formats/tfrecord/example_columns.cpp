@@ -1,0 +1,286 @@
+#include "formats/tfrecord/example_columns.h"
+
+#include <unordered_map>
+
+#include "formats/tfrecord/example.h"
+
+namespace bale::tfrecord {
+namespace {
+
+using columns::Column;
+using columns::Field;
+using columns::Fields;
+using columns::Slot;
+using columns::Type;
+
+constexpr Type kFloatArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Float32, 1};
+constexpr Type kIntegerArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Int64, 1};
+// An entry of one number, less its key and its value: `0a L 0a K key 12 n+4 kind n+2 0a n`.
+constexpr size_t kEntryOverhead = 10;
+// So many rows of a kilobyte stay in the nearest cache.
+constexpr size_t kStripRows = 24;
+
+void decode_varints(Bytes stored, std::span<uint8_t> to) {
+  varints.decode(stored, {reinterpret_cast<int64_t*>(to.data()), to.size() / 8});
+}
+
+// The bytes that precede the value in an entry of one number. They are `base + step * n` for a value of n bytes, so
+// three overlapping words confirm them all.
+struct Pattern {
+  Pattern() = default;
+
+  Pattern(std::string_view name, Kind kind) : kind(kind), size(name.size() + kEntryOverhead) {
+    const auto words_for = [&](int n, uint64_t* words) {
+      std::string bytes{0x0a, char(int(size) - 2 + n), 0x0a, char(name.size())};
+      bytes.append(name).append({0x12, char(n + 4), char(int(kind) << 3 | 2), char(n + 2), 0x0a, char(n)});
+      for (size_t word = 0; word < 3; ++word) words[word] = load<uint64_t>(&as_bytes(bytes)[offset(word)]);
+    };
+    words_for(0, base);
+    words_for(1, step);
+    for (size_t word = 0; word < 3; ++word) step[word] -= base[word];
+  }
+
+  size_t offset(size_t word) const { return (size - 8) * word / 2; }
+
+  Kind kind = Kind::None;
+  size_t size = 0;
+  uint64_t base[3] = {}, step[3] = {};
+};
+
+// Takes an entry from each row for as long as it is this key with one number, and returns how many rows that was.
+template <Kind kKind, class Word>
+size_t take_numbers(const Pattern pattern, std::string_view name, std::span<Bytes> rests, Word* words) {
+  size_t done = 0;
+  for (Bytes& rest : rests) {
+    if (rest.size() <= pattern.size) break;
+    const uint8_t* const at = rest.data();
+    const size_t n = kKind == Kind::Float ? 4 : size_t(at[1]) + 2 - pattern.size, size = pattern.size + n;
+    if (n - 1 >= 8 || size > rest.size()) break;
+    uint64_t wrong = 0;
+    for (size_t word = 0; word < 3; ++word)
+      wrong |= load<uint64_t>(at + pattern.offset(word)) ^ (pattern.base[word] + pattern.step[word] * n);
+    const uint64_t value = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
+    if (kKind == Kind::Int64) wrong |= !is_one_varint(value, n);
+    if (wrong || (pattern.size > 24 && !same_name(as_text({at + 4, name.size()}), name))) break;
+    words[done++] = Word(value);
+    rest = rest.subspan(size);
+  }
+  return done;
+}
+
+class Parser {
+ public:
+  // Of a key that a record repeats, the last value counts. Knowing that ahead `expects_repeats`, which is slower.
+  Parser(const Selection& selection, bool expects_repeats)
+      : expects_repeats_(expects_repeats), root_(result_.records.column(columns::kDict)) {
+    root_.fields = std::make_unique<Fields>(&selection);
+  }
+
+  // Whether the columns are wrong, because a key was repeated unexpectedly.
+  bool has_met_repeats() const { return has_met_repeats_; }
+
+  ExampleColumns parse(std::span<const Bytes> payloads) {
+    root_.rows.add(0, payloads.size());
+    Bytes strip[kStripRows];
+    size_t waiting = 0;
+    for (size_t row = 0; row < payloads.size() && !has_met_repeats_; ++row) {
+      prefetch_ahead(payloads, row);
+      sections_.split(payloads[row]);
+      const bool is_usual = sections_.features.size() == 1 && !sections_.is_sequence() && !expects_repeats_;
+      if (is_usual) strip[waiting++] = sections_.features[0];
+      if (waiting && (!is_usual || waiting == kStripRows || row == 0 || row + 1 == payloads.size())) {
+        add_strip({strip, waiting}, row + is_usual - waiting);
+        waiting = 0;
+      }
+      if (sections_.is_sequence()) add_sequence_example(row);
+      else if (!is_usual) add_sections(*root_.fields, row);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  // Whether the field's value in `row` should be added.
+  bool claim(Field& field, size_t row) {
+    if (field.wanted != Wanted::Wholly) return false;
+    if (field.rows_end > row) [[unlikely]] {
+      has_met_repeats_ = true;
+      return false;
+    }
+    field.rows_end = row + 1;
+    return true;
+  }
+
+  [[gnu::always_inline]] void add_feature(Slot& slot, size_t row, const Feature& feature) {
+    if (feature.is_one_number) {
+      Column& column = slot.add(feature.kind == Kind::Float ? kFloatArrays : kIntegerArrays, row);
+      column.lengths.add(1);
+      if (feature.kind == Kind::Float) column.numbers.add(uint32_t(feature.word));
+      else column.numbers.add(join_septets(feature.word));
+    } else if (feature.kind == Kind::Bytes) {
+      Column& lists = slot.add(columns::kLists, row);
+      if (feature.run_count) {
+        Column& strings = lists.items.column(columns::kBytes);
+        strings.rows.add(lists.lengths.total(), feature.run_count);
+        for (const Bytes value : parser_.runs(feature)) strings.spans.push_back(value);
+      }
+      lists.lengths.add(feature.run_count);
+    } else {
+      add_runs(slot, row, feature);
+    }
+  }
+
+  void add_runs(Slot& slot, size_t row, const Feature& feature) {
+    if (feature.kind == Kind::None) {
+      slot.add(columns::kNone, row);
+      return;
+    }
+    const bool is_float = feature.kind == Kind::Float;
+    Column& column = slot.add(is_float ? kFloatArrays : kIntegerArrays, row);
+    size_t length = 0;
+    for (const Bytes run : parser_.runs(feature)) {
+      const size_t count = is_float ? run.size() / 4 : varints.count(run);
+      column.numbers.add_run(run, is_float ? run.size() : 8 * count, is_float ? nullptr : decode_varints);
+      length += count;
+    }
+    column.lengths.add(length);
+  }
+
+  // Adds what is left of a row's features, after the field `last`.
+  void add_features(Fields& fields, Bytes features, size_t row, Field* last) {
+    parser_.clear();
+    for (Bytes rest = features; !rest.empty();) {
+      Feature feature;
+      bool is_claimed = false;
+      rest = parser_.parse_field(rest, [&](std::string_view name) {
+        last = last->next = &fields.find(name);
+        is_claimed = claim(*last, row);
+        return is_claimed ? &feature : nullptr;
+      });
+      if (is_claimed) add_feature(last->slot, row, feature);
+    }
+    if (last == &fields.start && !features.empty()) fail(Fault::Format, "it has only unknown fields");
+  }
+
+  void add_sections(Fields& fields, size_t row) {
+    if (!expects_repeats_) {
+      for (const Bytes features : sections_.features) add_features(fields, features, row, &fields.start);
+      return;
+    }
+    std::unordered_map<Field*, Feature> latest;
+    parser_.clear();
+    for (const Bytes features : sections_.features)
+      parser_.parse_features(features, [&](std::string_view name) {
+        Field& field = fields.find(name);
+        return field.wanted == Wanted::Wholly ? &latest[&field] : nullptr;
+      });
+    for (const auto& [field, feature] : latest) add_feature(field->slot, row, feature);
+  }
+
+  // Adds a dict to the field `name` of the record. Returns its fields, and its row among such dicts.
+  std::pair<Fields&, size_t> add_section(std::string_view name, size_t row) {
+    Field& field = root_.fields->find(name);
+    Column& dicts = field.slot.add(columns::kDict, row);
+    return {root_.fields->under(field, dicts), dicts.rows.count() - 1};
+  }
+
+  void add_sequence_example(size_t row) {
+    result_.has_sequences = true;
+    const auto [context, context_row] = add_section("context", row);
+    add_sections(context, context_row);
+    const auto [fields, lists_row] = add_section("feature_lists", row);
+    const std::vector<FeatureList> lists = find_feature_lists(sections_);
+    for (const FeatureList& list : lists) fields.find(list.key);  // Fields keep the order in which they appear.
+    for (auto list = lists.rbegin(); list != lists.rend(); ++list) {
+      Field& field = fields.find(list->key);
+      if (field.wanted != Wanted::Wholly || std::exchange(field.rows_end, lists_row + 1) > lists_row) continue;
+      Column& steps = field.slot.add(columns::kLists, lists_row);
+      size_t step_row = steps.lengths.total();
+      parser_.clear();
+      for (const Feature& step : parser_.parse_steps(*list)) add_feature(steps.items, step_row++, step);
+      steps.lengths.add(step_row - steps.lengths.total());
+    }
+  }
+
+  // Null unless the field's first values were single numbers.
+  const Pattern* pattern_of(const Field& field) {
+    const Column* const column = field.slot.first();
+    if (!column || column->type.kind != columns::Kind::Arrays || column->lengths.first() != 1) return nullptr;
+    if (field.name.size() > 100) return nullptr;
+    if (patterns_.size() <= field.index) patterns_.resize(root_.fields->all().size());
+    Pattern& pattern = patterns_[field.index];
+    if (!pattern.size) pattern = {field.name, column->type == kFloatArrays ? Kind::Float : Kind::Int64};
+    return &pattern;
+  }
+
+  size_t add_single_numbers(Field& field, const Pattern& pattern, std::span<Bytes> rests, size_t first_row) {
+    Column& column = *field.slot.first();
+    size_t done = 0;
+    if (pattern.kind == Kind::Float) {
+      uint32_t words[kStripRows];
+      done = take_numbers<Kind::Float>(pattern, field.name, rests, words);
+      copy_bytes(column.numbers.extend(4 * done), {reinterpret_cast<const uint8_t*>(words), 4 * done});
+    } else {
+      uint64_t words[kStripRows];
+      done = take_numbers<Kind::Int64>(pattern, field.name, rests, words);
+      varints.join({words, done}, reinterpret_cast<int64_t*>(column.numbers.extend(8 * done)));
+    }
+    column.rows.add(first_row, done);
+    column.lengths.add_ones(done);
+    field.rows_end = first_row + done;
+    return done;
+  }
+
+  // Takes an entry from each row for as long as it has this key, and returns how many rows that was.
+  size_t add_entries(Field& field, std::span<Bytes> rests, size_t first_row) {
+    const Pattern* const pattern = field.rows_end <= first_row ? pattern_of(field) : nullptr;
+    size_t done = pattern ? add_single_numbers(field, *pattern, rests, first_row) : 0;
+    parser_.clear();
+    for (; done < rests.size() && !rests[done].empty(); ++done) {
+      Feature feature;
+      bool is_key = false, is_claimed = false;
+      const Bytes rest = parser_.parse_field(rests[done], [&](std::string_view name) {
+        is_key = same_name(name, field.name);
+        is_claimed = is_key && claim(field, first_row + done);
+        return is_claimed ? &feature : nullptr;
+      });
+      if (!is_key) break;
+      rests[done] = rest;
+      if (is_claimed) add_feature(field.slot, first_row + done, feature);
+    }
+    return done;
+  }
+
+  // Rows often have the keys of the row before. Going key by key through several rows keeps a key's pattern in
+  // registers, and lets the processor work on many entries at once, where within a row each waits for the one before.
+  void add_strip(std::span<Bytes> rests, size_t first_row) {
+    Field* last = &root_.fields->start;
+    size_t ahead = 0;
+    while (last->next && (ahead = add_entries(*last->next, rests, first_row)) == rests.size()) {
+      last = last->next;
+      ahead = 0;
+    }
+    Field* const last_of_those_ahead = last->next;
+    for (size_t row = 0; row < rests.size(); ++row)
+      add_features(*root_.fields, rests[row], first_row + row, row < ahead ? last_of_those_ahead : last);
+  }
+
+  bool expects_repeats_, has_met_repeats_ = false;
+  ExampleColumns result_;
+  Column& root_;
+  FeatureParser parser_;
+  Sections sections_;
+  // By the index of the field.
+  std::vector<Pattern> patterns_;
+};
+
+}  // namespace
+
+ExampleColumns parse_columns(std::span<const Bytes> payloads, const Selection& selection) {
+  Parser parser(selection, false);
+  ExampleColumns parsed = parser.parse(payloads);
+  if (parser.has_met_repeats()) parsed = Parser(selection, true).parse(payloads);
+  parsed.records.finish();
+  return parsed;
+}
+
+}  // namespace bale::tfrecord

@@ -1,0 +1,110 @@
+// The steps from columns back to lists of Python values. Rows are an ascending int64 array, or None for all.
+#include "python/support.h"
+
+namespace bale::python {
+namespace {
+
+// Making containers by the thousand would set off the garbage collector again and again, with nothing to find.
+class NoCollection {
+ public:
+  NoCollection() = default;
+  NoCollection(const NoCollection&) = delete;
+  ~NoCollection() {
+    if (was_enabled_) PyGC_Enable();
+  }
+
+ private:
+  int was_enabled_ = PyGC_Disable();
+};
+
+// Values for some of `count` rows.
+struct Part {
+  Part(nb::handle rows, nb::handle list, size_t count) : values(items_of(nb::cast<nb::list>(list))) {
+    if (!rows.is_none()) listed = int64s_of(rows);
+    const bool is_inside = std::all_of(listed.begin(), listed.end(), [&](int64_t row) { return size_t(row) < count; });
+    if (!is_inside || values.size() != (rows.is_none() ? count : listed.size()))
+      throw nb::value_error("a column's rows do not match its values");
+  }
+
+  size_t row(size_t index) const { return listed.empty() ? index : size_t(listed[index]); }
+
+  std::span<PyObject* const> values;
+  std::span<const int64_t> listed;
+};
+
+// A list with the values of each (rows, values), and `filler` in the other rows.
+nb::object scatter(size_t count, const nb::list& parts, nb::handle filler) {
+  const nb::object list = new_list(count);
+  PyObject** const items = PySequence_Fast_ITEMS(list.ptr());
+  for (const nb::handle pair : parts) {
+    const Part part(pair[0], pair[1], count);
+    for (size_t index = 0; index < part.values.size(); ++index)
+      Py_XSETREF(items[part.row(index)], Py_NewRef(part.values[index]));
+  }
+  for (PyObject*& item : std::span(items, count))
+    if (!item) item = Py_NewRef(filler.ptr());
+  return list;
+}
+
+// `count` lists, which share the items evenly unless there are offsets.
+nb::object split_list(const nb::list& items, size_t count, nb::handle offsets) {
+  const auto bounds = offsets.is_none() ? std::span<const int64_t>() : int64s_of(offsets);
+  if (!offsets.is_none() && bounds.size() != count + 1) throw nb::value_error("each list needs an offset");
+  const size_t width = count ? items.size() / count : 0;
+  const auto bound = [&](size_t row) { return bounds.empty() ? Py_ssize_t(row * width) : bounds[row]; };
+  const nb::object lists = new_list(count);
+  const NoCollection paused;
+  for (size_t row = 0; row < count; ++row)
+    put(lists, row, own(PyList_GetSlice(items.ptr(), bound(row), bound(row + 1))));
+  return lists;
+}
+
+// `count` dicts from a (key, rows, values) for each field. `key_order` is None or as `Column::note_key` keeps it.
+nb::object join_dicts(size_t count, const nb::list& fields, nb::handle key_order) {
+  const NoCollection paused;
+  std::vector<std::pair<nb::object, Part>> parts;
+  size_t cells = 0;
+  for (const nb::handle field : fields)
+    cells += parts.emplace_back(field[0], Part(field[1], field[2], count)).second.values.size();
+  const nb::object dicts = new_list(count);
+  for (size_t row = 0; row < count; ++row) put(dicts, row, new_dict(cells / count));
+  const std::span items = items_of(dicts);
+  if (!key_order.is_none()) {
+    std::vector<size_t> done(parts.size());
+    for (const int64_t field : int64s_of(key_order)) {
+      if (field < 0) continue;
+      const auto& [key, part] = parts.at(size_t(field));
+      const size_t index = done[size_t(field)]++;
+      if (index < part.values.size()) put(items[part.row(index)], key, part.values[index]);
+    }
+    return dicts;
+  }
+  for (const auto& [key, part] : parts)
+    for (size_t index = 0; index < part.values.size(); ++index) put(items[part.row(index)], key, part.values[index]);
+  return dicts;
+}
+
+// The offsets of `count` rows, of which all but `rows` are empty. Those have `offsets`, or else one `length`.
+nb::object spread_offsets(size_t count, nb::handle rows, nb::handle offsets, int64_t length) {
+  const auto listed = int64s_of(rows), bounds = offsets.is_none() ? std::span<const int64_t>() : int64s_of(offsets);
+  if (!offsets.is_none() && bounds.size() != listed.size() + 1) throw nb::value_error("each row needs an offset");
+  Vector<int64_t> spread;
+  std::fill_n(spread.extend(count + 1), count + 1, 0);
+  for (size_t index = 0; index < listed.size(); ++index) {
+    if (size_t(listed[index]) >= count) throw nb::value_error("a row lies outside the column");
+    spread[size_t(listed[index]) + 1] = bounds.empty() ? length : bounds[index + 1] - bounds[index];
+  }
+  for (size_t row = 0; row < count; ++row) spread[row + 1] += spread[row];
+  return int64s_over(std::move(spread));
+}
+
+}  // namespace
+
+void bind_columns_to_values(nb::module_& module) {
+  module.def("scatter", scatter, "count"_a, "parts"_a, "filler"_a.none());
+  module.def("split_list", split_list, "items"_a, "count"_a, "offsets"_a.none());
+  module.def("join_dicts", join_dicts, "count"_a, "fields"_a, "key_order"_a.none());
+  module.def("spread_offsets", spread_offsets, "count"_a, "rows"_a, "offsets"_a.none(), "length"_a);
+}
+
+}  // namespace bale::python
