@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import MAX_DEPTH
-from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct, Union
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
 from bale.columns.ragged import Ragged, to_tensors
 from bale.columns.shaping import with_empty_rows
 from bale.columns.sorting import typed
@@ -30,8 +30,13 @@ def collate(records: Iterable[Any]) -> Any:
 
 
 def batch_of(column: Column, depth: int = 0) -> Any:
-    if type(column) is Numbers:  # A wide table is mostly these.
+    # A wide table is mostly these.
+    if type(column) is Numbers:
         return column.values
+    if type(column) is Strings or (type(column) is Objects and column.are_final):
+        return column.to_list()
+    if type(column) is Arrays:
+        return _stacked(column, depth)
     if depth > MAX_DEPTH:
         raise LimitError(f"the records nest more than {MAX_DEPTH} levels deep, or contain themselves")
     found = typed(column)

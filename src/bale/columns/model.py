@@ -146,7 +146,14 @@ class Union(Column):
         return sum(len(rows) for rows, _ in self.parts) < self.count
 
     def to_list(self) -> list[Any]:
-        return _core.scatter(self.count, [(rows, part.to_list()) for rows, part in self.parts], None)
+        return self.filled(None)
+
+    def filled(self, filler: Any) -> list[Any]:
+        """The Python value of each row, with `filler` where there is none."""
+        match self.parts:
+            case [(rows, Strings(spans, cls))] if cls is str or cls is bytes:
+                return spans.spread(cls is str, self.count, rows, filler)
+        return _core.scatter(self.count, [(rows, part.to_list()) for rows, part in self.parts], filler)
 
 
 @dataclass(slots=True, eq=False)

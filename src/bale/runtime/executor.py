@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -117,14 +118,14 @@ def ordered_map(
     threads: int,
     *,
     caller_works: bool = False,
-    weigh: Callable[[Item], int] = lambda item: 0,
+    weigh: Callable[[Item], int] | None = None,
     budget: int = 1,
 ) -> Generator[Result, None, None]:
     """Like `map`, with up to `threads` calls at once. With 0 threads nothing runs ahead of the caller.
 
     If `caller_works`, it is one of the threads for as long as it would otherwise wait, which spares waking it.
-    Beyond two items, more are drawn only while those in flight weigh less than `budget`. An error from `items` is
-    raised in its turn, after the results before it.
+    Items are drawn ahead: two for each thread, or else at least two and until they weigh `budget`.
+    An error from `items` is raised in its turn, after the results before it.
     """
     if threads == 0:
         yield from map(function, items)
@@ -134,19 +135,19 @@ def ordered_map(
     pending: deque[_Call[Item, Result]] = deque()
     backlog = _Backlog(threads - caller_works)
     failure: Exception | None = None
-    weight = 0
+    weight, most = 0, sys.maxsize if weigh else 2 * threads
     try:
         while True:
             if backlog.owner != os.getpid():  # A forked child has none of the parent's threads.
                 backlog = _Backlog(threads - caller_works)
                 pending = deque(backlog.add(_Call(function, call.item, call.weight)) for call in pending)
-            while failure is None and (len(pending) < 2 or (len(pending) < 2 * threads and weight < budget)):
+            while failure is None and (len(pending) < 2 or (len(pending) < most and weight < budget)):
                 try:
                     item = next(upcoming)
                 except Exception as error:
                     failure = error
                 else:
-                    pending.append(backlog.add(_Call(function, item, weigh(item))))
+                    pending.append(backlog.add(_Call(function, item, weigh(item) if weigh else 0)))
                     weight += pending[-1].weight
             if not pending:
                 break

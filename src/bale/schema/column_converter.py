@@ -39,19 +39,36 @@ class ColumnConverter(Converter):
         self._is_stacked = not self._holds_objects and self._default is not None and shape is not None
         self._is_fixed = shape is not None and None not in shape
         self._inner_axes_vary = shape is not None and None in shape[1:]
-        self._is_one_number = self._is_stacked and shape == () and not field.encoding
+        self._is_single = shape == () and not field.encoding and (self._is_stacked or self._holds_objects)
         # An empty value needs no care if it converts to what an absent one becomes.
         self._keeps_empty = self._default is UNSET and bool(shape and shape[0] is None) and field.encoding != "tensor"
 
     def column(self, column: Column) -> Column:
-        if self._is_one_number and type(column) is Arrays and column.offsets is None:
-            values = column.values  # A wide table spends its time here.
-            if values.shape[1:] == (1,) and values.dtype == self._dtype:
-                return Numbers(values.ravel(), self._gives_python)
+        if self._is_single:
+            rows, part = column.parts[0] if type(column) is Union and len(column.parts) == 1 else (None, column)
+            if (singles := self._singles(part)) is not None:
+                return singles if rows is None else self._merged(len(column), [(rows, singles)])
         if self._inner_axes_vary and self._is_stacked:
             # Among steps of varying length, an empty value is an array. A column of lists could not give that back.
             return Deferred(len(column), lambda: map(self.value, column.to_list()), partial(self._stacked, column))
         return self._stacked(column)
+
+    def _singles(self, part: Column) -> Column | None:
+        """A short way for the commonest columns, since a wide table spends its time on each one's overhead."""
+        if type(part) is Arrays:
+            values = part.values
+            if values.dtype == self._dtype and part.offsets is None and values.shape[1:] == (1,) and self._is_stacked:
+                return Numbers(values.ravel(), self._gives_python)
+        elif self._holds_objects:
+            strings = part.items if type(part) is Lists and part.length == 1 else part
+            if type(strings) is Strings and strings.cls in (bytes, self._field.dtype):
+                return Strings(strings.spans, self._field.dtype)
+        elif type(part) is Numbers:
+            try:
+                return Numbers(cast_exactly(part.values, self._dtype, self._narrowed), self._gives_python)
+            except SchemaError:
+                return None
+        return None
 
     def _stacked(self, column: Column) -> Column:
         try:
@@ -196,7 +213,9 @@ class ColumnConverter(Converter):
 
     def _merged(self, count: int, parts: list[Part]) -> Column:
         """The converted parts as one column, with the default where they leave gaps."""
-        gaps = count - sum(len(part) for _, part in parts)
+        gaps = count
+        for _, part in parts:
+            gaps -= len(part)
         if len(parts) == 1 and not gaps:
             part = parts[0][1]
             return part if self._is_stacked or self._holds_objects else Objects(part.to_list(), are_final=True)
@@ -208,19 +227,20 @@ class ColumnConverter(Converter):
             for rows, part in parts:
                 stacked[rows] = cast(Arrays, part).values
             return self._in_form(Arrays(stacked))
-        if not parts and self._is_stacked and not self._inner_axes_vary:
-            parts = [(_NO_ROWS, self._of_values([]))]
-        match parts:
-            case [(np.ndarray() as rows, Lists() as lists)] if (
-                blank is not None and self._default is UNSET and not len(blank)
-            ):
+        placed = cast(list[tuple[Int64s, Column]], parts)  # Only a part that has every row lacks them.
+        if not isinstance(blank, list | np.ndarray):
+            return self._of_values(Union(count, placed).filled(blank))
+        if not placed and self._is_stacked and not self._inner_axes_vary:
+            placed = [(_NO_ROWS, self._of_values([]))]
+        match placed:
+            case [(rows, Lists() as lists)] if self._default is UNSET and not len(blank):
                 return with_empty_rows(lists, rows, count)
-            case [(np.ndarray() as rows, Arrays(shapes=None) as arrays)] if self._is_stacked:
+            case [(rows, Arrays(shapes=None) as arrays)] if self._is_stacked:
                 return _with_blank_rows(arrays, rows, count, cast(Array, blank))
-        values = _core.scatter(count, [(rows, part.to_list()) for rows, part in parts], blank)
-        if isinstance(blank, list | np.ndarray):  # No two records may share one.
-            values = [self._missing() if value is blank else value for value in values]
-        return self._of_values(values)
+        # No two records may share a default that can be changed.
+        return self._of_values(
+            [self._missing() if value is blank else value for value in Union(count, placed).filled(blank)]
+        )
 
     def _of_values(self, values: list[Any]) -> Column:
         """From what `value` returned."""

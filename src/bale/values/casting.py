@@ -34,6 +34,12 @@ def cast_exactly(array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None
         cast = array.astype(dtype)
         if np.can_cast(array.dtype, dtype) and (array.dtype.kind not in "iu" or array.itemsize < dtype.itemsize):
             return cast
+        if array.dtype.kind == dtype.kind and dtype.kind in "iuf":  # Then comparing them is exact.
+            if (cast == array).all():
+                return cast
+            if dtype == np.float32 and np.isfinite(cast).all():
+                narrowed()
+                return cast
         returned = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
         # Casting back undoes a wrap-around and a saturation, so the values themselves are compared too.
         changed = ((returned != array) | (cast.astype(np.complex128) != array.astype(np.complex128))) & (

@@ -135,7 +135,7 @@ def built_in_order(
         _tasks(reads, _TASK_SIZE),
         reading_threads(),
         caller_works=(size or 0) <= _LARGEST_QUICK_BATCH,
-        weigh=lambda task: task.size,
+        weigh=lambda task: max(task.size, _TASK_SIZE),
         budget=_READ_AHEAD,
     ):
         progress.advance(sum(count for _, count in built), task.size)

@@ -19,7 +19,7 @@ class BulkCopier {
   ~BulkCopier() { _mm_sfence(); }
 
   uint8_t* copy(uint8_t* to, Bytes from) const {
-    if (is_streaming_ && from.size() >= 512) {
+    if (is_streaming_ && from.size() >= 2048) {
       const size_t head = -reinterpret_cast<uintptr_t>(to) % 64;
       to = copy_bytes(to, from.first(head));
       for (from = from.subspan(head); from.size() >= 64; from = from.subspan(64), to += 64)

@@ -36,16 +36,18 @@ class Vector {
 
   size_t size() const { return size_t(end_ - begin_); }
   bool empty() const { return end_ == begin_; }
+  bool is_full() const { return end_ == limit_; }
   Item* begin() const { return begin_; }
   Item* end() const { return end_; }
   Item& operator[](size_t index) const { return begin_[index]; }
   Item& back() const { return end_[-1]; }
 
-  void push_back(const Item& item) { *extend(1) = item; }
+  [[gnu::always_inline]] void push_back(Item item) { *extend(1) = item; }
+  void drop(size_t count) { end_ -= count; }
 
   // Adds `count` items and returns the first.
-  Item* extend(size_t count) {
-    if (count > size_t(limit_ - end_)) [[unlikely]]
+  [[gnu::always_inline]] Item* extend(size_t count) {
+    if (count == 1 ? end_ == limit_ : count > size_t(limit_ - end_)) [[unlikely]]
       grow(count);
     return std::exchange(end_, end_ + count);
   }

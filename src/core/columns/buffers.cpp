@@ -11,6 +11,10 @@ void Rows::list_the_first() {
   std::iota(first, first + count_, 0);
 }
 
+void Rows::make_room() {
+  if (listed_.empty()) list_the_first();
+}
+
 Vector<int64_t> Rows::take() {
   if (listed_.empty()) list_the_first();
   return std::move(listed_);

@@ -10,7 +10,7 @@ class Rows {
  public:
   size_t count() const { return count_; }
 
-  void add(size_t row) {
+  [[gnu::always_inline]] void add(size_t row) {
     if (row != count_) list(row);
     ++count_;
   }
@@ -24,11 +24,12 @@ class Rows {
   Vector<int64_t> take();
 
  private:
-  void list(size_t row) {
-    if (listed_.size() < count_) [[unlikely]]
-      list_the_first();
+  [[gnu::always_inline]] void list(size_t row) {
+    if (listed_.is_full()) [[unlikely]]
+      make_room();
     listed_.push_back(int64_t(row));
   }
+  void make_room();
   void list_the_first();
 
   size_t count_ = 0;
@@ -43,7 +44,7 @@ class Lengths {
   bool vary() const { return !offsets_.empty(); }
   size_t first() const { return first_; }
 
-  void add(size_t length) {
+  [[gnu::always_inline]] void add(size_t length) {
     if (count_ == 0) first_ = length;
     if (length != first_ || vary()) list(length);
     total_ += length;
@@ -63,7 +64,7 @@ class Lengths {
   Vector<int64_t> take_offsets() { return std::move(offsets_); }
 
  private:
-  void list(size_t length) {
+  [[gnu::always_inline]] void list(size_t length) {
     if (!vary()) [[unlikely]]
       list_the_first();
     offsets_.push_back(int64_t(total_ + length));
@@ -85,8 +86,10 @@ class Numbers {
     store(extend(sizeof number), number);
   }
 
-  // Room for the caller to fill at once.
+  // Room for the caller to fill at once, and the way to give back its end.
   uint8_t* extend(size_t size) { return written_.extend(size); }
+
+  void drop(size_t size) { written_.drop(size); }
 
   // `stored` must outlive `finish`. It takes `size` bytes once decoded. Without `decode` it is copied.
   void add_run(Bytes stored, size_t size, Decode decode = nullptr) {

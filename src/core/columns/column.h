@@ -9,6 +9,7 @@
 
 #include "columns/buffers.h"
 #include "columns/selection.h"
+#include "columns/string.h"
 
 namespace bale::columns {
 
@@ -67,7 +68,7 @@ class Slot {
   void finish() const;
 
  private:
-  Column& add_column(Type type);
+  Column& find_column(Type type);
 
   std::unique_ptr<Column> first_;
 };
@@ -75,6 +76,7 @@ class Slot {
 struct Field {
   std::string_view name;
   size_t index = 0;
+  String key = {};
   Wanted wanted = Wanted::Wholly;
   // The row after the last that had this key.
   size_t rows_end = 0;
@@ -93,17 +95,10 @@ class Fields {
   Field& append(std::string_view name = {});
 
   // The field of this name, which is made if need be.
-  Field& find(std::string_view name) {
-    const Digest digest = digest_of(name);
-    for (size_t place = place_of(digest);; place = (place + 1) & mask_) {
-      const Entry& entry = table_[place];
-      if (!entry.field) [[unlikely]]
-        return insert(name);
-      if (entry.digest == digest && entry.field->name.size() == name.size() &&
-          (name.size() <= sizeof(Digest) || entry.field->name == name))
-        return *entry.field;
-    }
-  }
+  Field& find(std::string_view name);
+
+  // The field of a short name, if it is found at once. Otherwise one with another key.
+  [[gnu::always_inline]] Field& guess(const String& key) const { return *table_[place_of(key.head(), key.tail())]; }
 
   // The fields of a column of dicts in `field`, which is one of these.
   Fields& under(const Field& field, Column& dicts) const;
@@ -112,58 +107,35 @@ class Fields {
   Field start;
 
  private:
-  // Among names of one size up to 16 bytes, this is the name.
-  struct Digest {
-    uint64_t head = 0, tail = 0;
-    bool operator==(const Digest&) const = default;
-  };
-  struct Entry {
-    Digest digest;
-    Field* field = nullptr;
-  };
-
-  static Digest digest_of(std::string_view name) {
-    const size_t size = name.size();
-    if (size - 4 > 12) [[unlikely]]
-      return digest_of_any(name);
-    // Four words that overlap cover any size from 4 to 16 without a branch.
-    const uint8_t *const first = as_bytes(name).data(), *const last = first + size - 4;
-    const size_t step = size >> 3 << 2;
-    return {load<uint32_t>(first) | uint64_t{load<uint32_t>(first + step)} << 32,
-            load<uint32_t>(last) | uint64_t{load<uint32_t>(last - step)} << 32};
+  size_t place_of(uint64_t head, uint64_t tail) const {
+    const uint64_t sum = head * salt_[0] + tail * salt_[1];
+    // Names that differ in a digit make sums in steps of one size, which would crowd together for some salts.
+    return ((sum ^ sum >> 32) * salt_[0]) >> shift_;
   }
-  static Digest digest_of_any(std::string_view name);
-
-  static uint64_t mix(uint64_t left, uint64_t right) {
-    const __uint128_t product = __uint128_t{left ^ kSalt.head} * (right ^ kSalt.tail);
-    return uint64_t(product) ^ uint64_t(product >> 64);
-  }
-  size_t place_of(Digest digest) const { return (mix(digest.head, digest.tail) * 0x9e3779b97f4a7c15) >> 32 & mask_; }
-
+  size_t place_of(const String& key) const;
   Field& insert(std::string_view name);
   void enter(Field& field);
 
-  // Random, so that no file can hold names that were chosen to collide.
-  static const Digest kSalt;
   const Selection* selection_;
   std::string prefix_;
   std::vector<std::unique_ptr<Field>> all_;
-  std::vector<Entry> table_;
-  size_t mask_;
+  std::vector<Field*> table_;
+  // The table has 2^(64 - shift_) places. The salt is random, so that no file can hold names chosen to collide.
+  unsigned shift_ = 61;
+  uint64_t salt_[2];
 };
 
 struct Column {
   explicit Column(Type type) : type(type) {}
 
   Type type;
-  std::unique_ptr<Column> next;
   Rows rows;
   // Of Numbers and Arrays.
   Numbers numbers;
   // Of Lists, and the first axis of Arrays.
   Lengths lengths;
   // Of Strings. An Other has here, and in `words`, whatever its parser needs to decode it.
-  Vector<Bytes> spans;
+  Vector<String> strings;
   // For Arrays of several axes, each one's shape. For a Dict, see `note_key`.
   Vector<int64_t> words;
   // Of Lists.
@@ -171,6 +143,8 @@ struct Column {
   // Of a Dict or Tuple.
   std::unique_ptr<Fields> fields;
   bool has_other_key_orders = false;
+  // The next column of the same slot.
+  std::unique_ptr<Column> next;
 
   void add_shape(std::span<const int64_t> shape);
 
@@ -182,13 +156,13 @@ struct Column {
   void end_keys() { words.push_back(-1); }
 };
 
-inline Column& Slot::column(Type type) {
-  for (Column* column = first_.get(); column; column = column->next.get())
-    if (column->type == type) return *column;
-  return add_column(type);
+[[gnu::always_inline]] inline Column& Slot::column(Type type) {
+  if (first_ && first_->type == type) [[likely]]
+    return *first_;
+  return find_column(type);
 }
 
-inline Column& Slot::add(Type type, size_t row) {
+[[gnu::always_inline]] inline Column& Slot::add(Type type, size_t row) {
   Column& found = column(type);
   found.rows.add(row);
   return found;

@@ -12,6 +12,7 @@ using columns::Field;
 using columns::Fields;
 using columns::Kind;
 using columns::Slot;
+using columns::String;
 
 constexpr size_t kStripRows = 24;
 // Each length is a type of its own, and a slot's types are searched one by one.
@@ -38,15 +39,39 @@ bool is_extension(const Token& token, Extension code) {
   return token.type == Type::Extension && token.word == uint64_t(code);
 }
 
+// A short key as it is stored, in two words, and which of their bytes it takes.
+struct StoredKey {
+  StoredKey() = default;
+
+  explicit StoredKey(std::string_view name) : size(name.size() + 1) {
+    uint8_t key[16] = {uint8_t(0xa0 | name.size())};
+    copy_bytes(key + 1, as_bytes(name));
+    std::memcpy(head, key, sizeof key);
+    std::memset(mask, 0xff, size);
+  }
+
+  size_t size = 0;
+  uint64_t head[2] = {}, mask[2] = {};
+};
+
+// An integer from 0 to 2^32 - 1, read without a branch. Eight bytes after the tag must be readable.
+struct Count {
+  [[gnu::always_inline]] Count(unsigned tag, const uint8_t* after) {
+    const uint64_t is_wide = -uint64_t(tag - 0xcc < 3);
+    is_count = (tag & ~is_wide) < 0x80;
+    width = (size_t{1} << (tag & 3)) & is_wide;
+    value = (__builtin_bswap64(load<uint64_t>(after)) >> ((64 - 8 * width) & 63) & is_wide) | (tag & ~is_wide);
+  }
+
+  bool is_count;
+  size_t width;
+  uint64_t value;
+};
+
 // The commonest values, a float or a small count after a short key, with few branches. Returns how many rows had one.
 template <Type kType>
-size_t take_numbers(std::string_view name, std::span<Row> rows, uint64_t* words) {
-  const size_t size = name.size() + 1;
-  uint8_t key[16] = {uint8_t(0xa0 | name.size())}, used[16] = {};
-  copy_bytes(key + 1, as_bytes(name));
-  std::memset(used, 0xff, size);
-  const uint64_t head[] = {load<uint64_t>(key), load<uint64_t>(key + 8)};
-  const uint64_t mask[] = {load<uint64_t>(used), load<uint64_t>(used + 8)};
+size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) {
+  const auto [size, head, mask] = key;
   size_t done = 0;
   for (Row& row : rows) {
     const uint8_t* const at = row.reader.rest().data();
@@ -54,20 +79,58 @@ size_t take_numbers(std::string_view name, std::span<Row> rows, uint64_t* words)
         ((load<uint64_t>(at) & mask[0]) ^ head[0]) | ((load<uint64_t>(at + 8) & mask[1]) ^ head[1]))
       break;
     const unsigned tag = at[size];
-    const uint64_t bits = __builtin_bswap64(load<uint64_t>(at + size + 1));
     if constexpr (kType == Type::Float) {
       if (tag != 0xcb) break;
       row.reader.take(size + 9);
-      words[done++] = bits;
+      words[done++] = __builtin_bswap64(load<uint64_t>(at + size + 1));
     } else {
-      const uint64_t is_wide = -uint64_t(tag - 0xcc < 3);
-      if ((tag & ~is_wide) >= 0x80) break;
-      const size_t width = (size_t{1} << (tag & 3)) & is_wide;
-      row.reader.take(size + 1 + width);
-      words[done++] = (bits >> ((64 - 8 * width) & 63) & is_wide) | (tag & ~is_wide);
+      const Count count(tag, at + size + 1);
+      if (!count.is_count) break;
+      row.reader.take(size + 1 + count.width);
+      words[done++] = count.value;
     }
   }
   return done;
+}
+
+// Adds the commonest pairs, a short key that is known with a number or a short text, until another kind comes. Those
+// are most of a table with gaps, and need no check of bounds so far from the end. Returns the last field.
+[[gnu::noinline]] Field* add_short_pairs(const Fields& fields, size_t index, Row& row, Field* last) {
+  constexpr size_t kReach = 2 * (1 + sizeof(String));
+  const Bytes rest = row.reader.rest();
+  if (rest.size() <= kReach) return last;
+  const uint8_t *at = rest.data(), *const limit = &rest[rest.size() - kReach];
+  uint64_t left = row.keys_left;
+  for (; left && at < limit; --left) {
+    const size_t key_size = at[0] ^ 0xa0u;
+    if (key_size > String::kLongestShort) break;
+    const String key = String::of_padded(at + 1, key_size);
+    Field& field = fields.guess(key);
+    if (!field.key.has_words_of(key) || field.rows_end > index) break;
+    const uint8_t* const value = at + 2 + key_size;
+    const unsigned tag = value[-1];
+    const bool is_wanted = field.wanted == Wanted::Wholly;
+    if (const size_t size = tag ^ 0xa0u; size <= String::kLongestShort) {
+      if (is_wanted) field.slot.add(columns::kText, index).strings.push_back(String::of_padded(value, size));
+      at = value + size;
+    } else if (tag == 0xcb) {
+      if (is_wanted) field.slot.add(columns::kFloats, index).numbers.add(__builtin_bswap64(load<uint64_t>(value)));
+      at = value + 8;
+    } else if (const Count count(tag, value); count.is_count) {
+      if (is_wanted) field.slot.add(columns::kIntegers, index).numbers.add(count.value);
+      at = value + count.width;
+    } else if (tag == 0xc0) {
+      if (is_wanted) field.slot.add(columns::kNone, index);
+      at = value;
+    } else {
+      break;
+    }
+    field.rows_end = index + 1;
+    last = last->next = &field;
+  }
+  row.keys_left = left;
+  row.reader.take(size_t(at - rest.data()));
+  return last;
 }
 
 class Parser {
@@ -114,15 +177,15 @@ class Parser {
   // Adds the next value of `reader`, which reads `row`, to `slot` at `index`.
   [[gnu::always_inline]] void add_value(Slot& slot, size_t index, Row& row, Reader& reader, int depth) {
     const uint8_t* const start = reader.rest().data();
-    const Token token = reader.next();
-    switch (token.type) {
+    const auto [type, word, bytes] = reader.next();
+    switch (type) {
       case Type::Nil: slot.add(columns::kNone, index); break;
-      case Type::Bool: slot.add(columns::kBools, index).numbers.add(uint8_t(token.word)); break;
-      case Type::Integer: slot.add(columns::kIntegers, index).numbers.add(token.word); break;
-      case Type::Float: slot.add(columns::kFloats, index).numbers.add(token.word); break;
-      case Type::Text: slot.add(columns::kText, index).spans.push_back(token.bytes); break;
-      case Type::Binary: slot.add(columns::kBytes, index).spans.push_back(token.bytes); break;
-      default: add_composite(slot, index, row, reader, token, start, depth);
+      case Type::Bool: slot.add(columns::kBools, index).numbers.add(uint8_t(word)); break;
+      case Type::Integer: slot.add(columns::kIntegers, index).numbers.add(word); break;
+      case Type::Float: slot.add(columns::kFloats, index).numbers.add(word); break;
+      case Type::Text: slot.add(columns::kText, index).strings.push_back(String(bytes)); break;
+      case Type::Binary: slot.add(columns::kBytes, index).strings.push_back(String(bytes)); break;
+      default: add_composite(slot, index, row, reader, {type, word, bytes}, start, depth);
     }
   }
 
@@ -147,8 +210,8 @@ class Parser {
 
   static void add_other(Slot& slot, size_t index, const Row& row, Bytes part, uint64_t data_offset) {
     Column& others = slot.add(columns::kOther, index);
-    others.spans.push_back(row.message);
-    others.spans.push_back(part);
+    others.strings.push_back(String(row.message));
+    others.strings.push_back(String(part));
     others.words.push_back(int64_t(data_offset));
   }
 
@@ -161,7 +224,7 @@ class Parser {
   }
 
   // Returns the field, unless the key is odd.
-  [[gnu::always_inline]] Field* add_pair(Fields& fields, size_t index, Row& row, Reader& reader, int depth) {
+  [[gnu::noinline]] Field* add_pair(Fields& fields, size_t index, Row& row, Reader& reader, int depth) {
     const Token key = reader.next();
     if (key.type != Type::Text) [[unlikely]] {
       has_odd_key_[row.number] = has_met_odd_keys_ = true;
@@ -207,7 +270,7 @@ class Parser {
       case Extension::Blob: {
         Reader blob(payload);
         Column& strings = slot.add(blob.take(1)[0] ? columns::kText : columns::kBytes, index);
-        strings.spans.push_back(row.claim(blob.next_count()));
+        strings.strings.push_back(String(row.claim(blob.next_count())));
         return true;
       }
       default: break;
@@ -254,19 +317,22 @@ class Parser {
     const bool is_blob = is_extension(state, Extension::Blob) && !state.bytes.empty() && state.bytes[0] == 0;
     if (!parts.done() || (state.type != Type::Binary && !is_blob)) return false;
     const Bytes file = is_blob ? row.claim(Reader(state.bytes.subspan(1)).next_count()) : state.bytes;
-    slot.add({Kind::Strings, cls}, index).spans.push_back(file);
+    slot.add({Kind::Strings, cls}, index).strings.push_back(String(file));
     return true;
   }
 
-  static size_t add_numbers(Field& field, std::span<Row> rows, size_t first) {
+  size_t add_numbers(Field& field, std::span<Row> rows, size_t first) {
     Column* const column = field.slot.first();
     if (!column || field.name.size() > 15 || field.rows_end > first) return 0;
-    uint64_t words[kStripRows];
-    size_t done = 0;
-    if (column->type == columns::kFloats) done = take_numbers<Type::Float>(field.name, rows, words);
-    if (column->type == columns::kIntegers) done = take_numbers<Type::Integer>(field.name, rows, words);
+    if (column->type != columns::kFloats && column->type != columns::kIntegers) return 0;
+    if (keys_.size() <= field.index) keys_.resize(2 * field.index + 1);
+    StoredKey& key = keys_[field.index];
+    if (!key.size) key = StoredKey(field.name);
+    auto* const words = reinterpret_cast<uint64_t*>(column->numbers.extend(8 * rows.size()));
+    const size_t done = column->type == columns::kFloats ? take_numbers<Type::Float>(key, rows, words)
+                                                         : take_numbers<Type::Integer>(key, rows, words);
+    column->numbers.drop(8 * (rows.size() - done));
     column->rows.add(first, done);
-    copy_bytes(column->numbers.extend(8 * done), {reinterpret_cast<const uint8_t*>(words), 8 * done});
     field.rows_end = first + done;
     return done;
   }
@@ -283,6 +349,16 @@ class Parser {
       add_field(fields, field, first + done, row, row.reader, 1);
     }
     return done;
+  }
+
+  // Adds the pairs that are left of a record, after the field `last`.
+  void add_rest(Fields& fields, size_t index, Row& row, Field* last) {
+    while (row.keys_left) {
+      last = add_short_pairs(fields, index, row, last);
+      if (!row.keys_left) break;
+      --row.keys_left;
+      if (Field* const field = add_pair(fields, index, row, row.reader, 1)) last = last->next = field;
+    }
   }
 
   // Going key by key through several rows, for as long as they agree, lets the processor work on many values at once.
@@ -306,9 +382,8 @@ class Parser {
     Field* const last_of_those_ahead = last->next;
     for (size_t index = 0; index < rows.size(); ++index) {
       Row& row = rows[index];
-      Field* previous = index < ahead ? last_of_those_ahead : last;
-      for (uint64_t left = row.keys_left - shared - (index < ahead); left; --left)
-        if (Field* field = add_pair(fields, first + index, row, row.reader, 1)) previous = previous->next = field;
+      row.keys_left -= shared + (index < ahead);
+      add_rest(fields, first + index, row, index < ahead ? last_of_those_ahead : last);
       expect_end(row);
     }
   }
@@ -317,6 +392,8 @@ class Parser {
   bool keeps_tensors_, has_met_odd_keys_ = false;
   std::vector<bool>& has_odd_key_;
   Slot records_;
+  // By the index of the field.
+  std::vector<StoredKey> keys_;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class Reader {
   bool done() const { return at_ == end_; }
   Bytes rest() const { return {at_, end_}; }
 
-  Bytes take(uint64_t size) {
+  [[gnu::always_inline]] Bytes take(uint64_t size) {
     if (size > uint64_t(end_ - at_)) fail(Fault::Corrupt, "a value runs past the end of the message's structure");
     at_ += size;
     return {at_ - size, size};

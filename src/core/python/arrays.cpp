@@ -69,7 +69,12 @@ nb::object LateCopies::new_bytes(Bytes value) {
     return true;
   }();
   total_size_ += value.size();
-  return copies_.emplace_back(value, python::new_bytes(value.size())).second;
+  const nb::object& blank = copies_.emplace_back(value, python::new_bytes(value.size())).second;
+  // malloc mostly cuts one block after another, and its lock waits for each header to arrive from memory.
+  const auto address = reinterpret_cast<uintptr_t>(blank.ptr());
+  const uintptr_t step = address - std::exchange(last_address_, address);
+  for (const uintptr_t at : {address + 4 * step - 16, address + 4 * step + 32}) prefetch(std::bit_cast<void*>(at));
+  return blank;
 }
 
 void LateCopies::run() const {

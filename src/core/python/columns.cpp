@@ -82,7 +82,7 @@ class Exporter {
       case Kind::Arrays: return arrays(column);
       case Kind::Strings: {
         const nb::object cls = model_.string_classes[int(column.type.cls) - int(Class::Bytes)];
-        return model_.strings(nb::cast(Spans{std::move(column.spans), nb::borrow(owner_)}), cls);
+        return model_.strings(nb::cast(Spans{std::move(column.strings), nb::borrow(owner_)}), cls);
       }
       case Kind::Lists:
         return model_.lists(nb::int_(count), slot(column.items, column.lengths.total()), offsets(column));

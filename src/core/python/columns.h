@@ -8,9 +8,9 @@
 
 namespace bale::python {
 
-// Strings that lie in the memory of `owner`.
+// Strings, of which the long ones lie in the memory of `owner`.
 struct Spans {
-  Vector<Bytes> all;
+  Vector<columns::String> all;
   nb::object owner;
 };
 

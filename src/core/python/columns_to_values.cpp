@@ -41,8 +41,7 @@ nb::object scatter(size_t count, const nb::list& parts, nb::handle filler) {
     for (size_t index = 0; index < part.values.size(); ++index)
       Py_XSETREF(items[part.row(index)], Py_NewRef(part.values[index]));
   }
-  for (PyObject*& item : std::span(items, count))
-    if (!item) item = Py_NewRef(filler.ptr());
+  fill_gaps(list, filler);
   return list;
 }
 

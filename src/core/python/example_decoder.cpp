@@ -78,7 +78,7 @@ class ExampleDecoder {
     for (const FeatureList& list : find_feature_lists(sections)) {
       if (!wants("feature_lists/", list.key)) continue;
       nb::list steps;
-      for (const Feature& step : parser.parse_steps(list)) steps.append(feature_value(parser, step));
+      parser.parse_steps(list, [&](const Feature& step) { steps.append(feature_value(parser, step)); });
       put(dict, name_to_str(list.key), steps);
     }
     return dict;

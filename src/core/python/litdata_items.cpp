@@ -67,8 +67,8 @@ class ItemDecoder {
     }
     return column_to_python(samples, payloads.all().size(), blocks, [&](const columns::Column& others, size_t index) {
       const Node& node = *others_[size_t(others.words[index])];
-      if (node.is_leaf()) return leaf(node, others.spans[index]);
-      ItemReader item(others.spans[index], node.leaf_count);
+      if (node.is_leaf()) return leaf(node, others.strings[index].bytes());
+      ItemReader item(others.strings[index].bytes(), node.leaf_count);
       return value(node, item);
     });
   }

@@ -101,7 +101,7 @@ class RecordDecoder {
   }
 
   nb::object decode_other(const columns::Column& others, size_t index) const {
-    const Bytes message = others.spans[2 * index], part = others.spans[2 * index + 1];
+    const Bytes message = others.strings[2 * index].bytes(), part = others.strings[2 * index + 1].bytes();
     if (part.empty()) return decode(message, {}, SIZE_MAX);
     return decode_part(message, part, uint64_t(others.words[index]), options_);
   }

@@ -8,9 +8,11 @@
 namespace bale::python {
 namespace {
 
+using columns::String;
+
 size_t total_size(const Spans& spans) {
   size_t total = 0;
-  for (const Bytes span : spans.all) total += span.size();
+  for (const String& string : spans.all) total += string.bytes().size();
   return total;
 }
 
@@ -22,46 +24,68 @@ nb::object new_text(Bytes utf8) {
 }
 
 // Short strings are mostly labels and categories, which repeat. Sharing one object spares making and freeing others.
-class RecentStrings {
+// The GIL guards the recent ones.
+template <bool kIsText>
+class ShortStrings {
  public:
-  static bool holds(Bytes span) { return span.size() - 2 < 15; }
-
-  // The objects must outlive this.
-  template <class Make>
-  nb::object get(Bytes span, Make&& make) {
-    const auto [head, tail] = ends_of(span);
-    Entry& entry = entries_[((head + std::rotl(tail, 29)) * 0x9e3779b97f4a7c15) >> 56];
-    if (((entry.head ^ head) | (entry.tail ^ tail) | (entry.size ^ span.size())) == 0) return nb::borrow(entry.object);
-    nb::object made = make(span);
-    entry = {head, tail, span.size(), made.ptr()};
+  [[gnu::always_inline]] static PyObject* get(const String& string) {
+    Entry& entry = recent[((string.head() + std::rotl(string.tail(), 29)) * 0x9e3779b97f4a7c15) >> (64 - kBits)];
+    if (entry.string.has_words_of(string) && entry.object) return Py_NewRef(entry.object);
+    PyObject* const made = (kIsText ? new_text(string.bytes()) : new_bytes(string.bytes())).release().ptr();
+    if (++misses % kMissesForEachEntry == 0) {
+      entry.string = string;
+      Py_XSETREF(entry.object, Py_NewRef(made));
+    }
     return made;
   }
 
  private:
-  static std::pair<uint64_t, uint64_t> ends_of(Bytes span) {
-    if (span.size() >= 8) return {load<uint64_t>(span.data()), load<uint64_t>(span.last(8).data())};
-    if (span.size() >= 4) return {load<uint32_t>(span.data()), load<uint32_t>(span.last(4).data())};
-    return {load<uint16_t>(span.data()), load<uint16_t>(span.last(2).data())};
-  }
+  static constexpr int kBits = 12;
+  // A frequent string soon gets its turn, and those that never repeat push few others out.
+  static constexpr size_t kMissesForEachEntry = 17;
 
   struct Entry {
-    uint64_t head, tail, size;
+    String string;
     PyObject* object;
-  } entries_[256] = {};
+  };
+
+  static inline Entry recent[1 << kBits];
+  static inline size_t misses = 0;
 };
 
-nb::object to_list(const Spans& spans, bool is_text) {
-  const nb::object list = new_list(spans.all.size());
+template <bool kIsText>
+void fill(PyObject** items, std::span<const String> strings, std::span<const int64_t> rows) {
   LateCopies copies;
-  RecentStrings recent;
-  const auto make = [&](Bytes span) { return is_text ? new_text(span) : copies.new_bytes(span); };
-  for (size_t index = 0; index < spans.all.size(); ++index) {
-    if (index + 8 < spans.all.size()) prefetch(spans.all[index + 8].data());
-    const Bytes span = spans.all[index];
-    put(list, index, RecentStrings::holds(span) ? recent.get(span, make) : make(span));
+  for (size_t index = 0; index < strings.size(); ++index) {
+    const String& string = strings[index];
+    PyObject*& item = items[rows.empty() ? index : size_t(rows[index])];
+    if (string.is_short()) {
+      item = ShortStrings<kIsText>::get(string);
+      continue;
+    }
+    if (index + 8 < strings.size()) prefetch(strings[index + 8].bytes().data());
+    item = (kIsText ? new_text(string.bytes()) : copies.new_bytes(string.bytes())).release().ptr();
   }
   copies.run();
+}
+
+// A list of `count` with the strings at ascending `rows`, and `filler` elsewhere.
+nb::object spread(const Spans& spans, bool is_text, size_t count, nb::handle rows, nb::handle filler) {
+  const auto listed = rows.is_none() ? std::span<const int64_t>() : int64s_of(rows);
+  const auto is_inside = [&](int64_t row) { return size_t(row) < count; };
+  if (spans.all.size() != (rows.is_none() ? count : listed.size()) || !std::ranges::all_of(listed, is_inside))
+    throw nb::value_error("a column's rows do not match its values");
+  const nb::object list = new_list(count);
+  // The collector must not find the list before it is full, and other threads run while large strings are copied.
+  PyObject_GC_UnTrack(list.ptr());
+  (is_text ? fill<true> : fill<false>)(PySequence_Fast_ITEMS(list.ptr()), spans.all, listed);
+  if (!rows.is_none()) fill_gaps(list, filler);
+  PyObject_GC_Track(list.ptr());
   return list;
+}
+
+nb::object to_list(const Spans& spans, bool is_text) {
+  return spread(spans, is_text, spans.all.size(), nb::none(), nb::none());
 }
 
 // The strings in one array, and the offsets of each.
@@ -73,7 +97,8 @@ nb::tuple joined(const Spans& spans) {
     const BulkCopier copier(total);
     auto* offset = reinterpret_cast<int64_t*>(array_data(offsets));
     *offset = 0;
-    for (const Bytes span : spans.all) {
+    for (const String& string : spans.all) {
+      const Bytes span = string.bytes();
       copier.copy(array_data(data) + *offset, span);
       offset[1] = *offset + int64_t(span.size());
       ++offset;
@@ -84,15 +109,16 @@ nb::tuple joined(const Spans& spans) {
 
 bool are_utf8(const Spans& spans, bool allows_nul) {
   const ReleaseGilFor work(total_size(spans));
-  return std::all_of(spans.all.begin(), spans.all.end(), [&](Bytes span) {
+  return std::all_of(spans.all.begin(), spans.all.end(), [&](const String& string) {
+    const Bytes span = string.bytes();
     return is_utf8(span) && (allows_nul || as_text(span).find('\0') == std::string_view::npos);
   });
 }
 
 Spans heads(const Spans& spans, size_t count, size_t size) {
   Spans cut{{}, spans.owner};
-  for (const Bytes span : std::span(spans.all).first(std::min(count, spans.all.size())))
-    cut.all.push_back(span.first(std::min(span.size(), size)));
+  for (const String& string : std::span(spans.all).first(std::min(count, spans.all.size())))
+    cut.all.push_back(String(string.bytes().first(std::min(string.bytes().size(), size))));
   return cut;
 }
 
@@ -114,7 +140,7 @@ nb::tuple tensors(const Spans& spans, uint64_t max_size) {
 
 void init_from_bytes(Spans* self, nb::handle values) {
   Spans spans{{}, own(PySequence_Tuple(values.ptr()))};
-  for (const nb::handle value : spans.owner) spans.all.push_back(bytes_of(nb::cast<nb::bytes>(value)));
+  for (const nb::handle value : spans.owner) spans.all.push_back(String(bytes_of(nb::cast<nb::bytes>(value))));
   new (self) Spans(std::move(spans));
 }
 
@@ -125,6 +151,7 @@ void bind_spans(nb::module_& module) {
       .def("__init__", init_from_bytes)
       .def("__len__", [](const Spans& spans) { return spans.all.size(); })
       .def("to_list", to_list, "is_text"_a)
+      .def("spread", spread, "is_text"_a, "count"_a, "rows"_a, "filler"_a.none())
       .def("joined", joined)
       .def("are_utf8", are_utf8, "allows_nul"_a)
       .def("heads", heads)

@@ -144,6 +144,16 @@ inline void put(nb::handle list, size_t index, nb::object item) {
   PyList_SET_ITEM(list.ptr(), Py_ssize_t(index), item.release().ptr());
 }
 
+// Fills the places that are still empty.
+inline void fill_gaps(nb::handle list, nb::handle filler) {
+  Py_ssize_t gaps = 0;
+  for (PyObject*& item : std::span(PySequence_Fast_ITEMS(list.ptr()), items_of(list).size())) {
+    gaps += !item;
+    item = item ? item : filler.ptr();
+  }
+  for (; gaps; --gaps) filler.inc_ref();
+}
+
 inline void put(nb::handle dict, nb::handle key, nb::handle value) {
   check(PyDict_SetItem(dict.ptr(), key.ptr(), value.ptr()));
 }
@@ -170,6 +180,7 @@ class LateCopies {
  private:
   std::vector<std::pair<Bytes, nb::object>> copies_;
   size_t total_size_ = 0;
+  uintptr_t last_address_ = 0;
 };
 
 // Returns how many bytes arrived before the file ended, or the negated errno.

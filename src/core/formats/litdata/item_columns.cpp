@@ -26,7 +26,7 @@ void add_leaf(Column& column, const Plan& plan, Bytes leaf) {
     column.lengths.add(length_of(leaf, plan.item_size));
     column.numbers.add_run(leaf, leaf.size());
   } else {
-    column.spans.push_back(leaf);
+    column.strings.push_back(String(leaf));
     if (plan.type == kOther) column.words.push_back(plan.decoder);
   }
 }

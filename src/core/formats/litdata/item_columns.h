@@ -13,7 +13,7 @@ struct Plan {
   std::vector<Plan> children = {};
   // The bytes of each number in an array.
   size_t item_size = 0;
-  // For a leaf of the kind Other, the word that its values get beside their span.
+  // For a leaf of the kind Other, the word that its values get beside their bytes.
   int64_t decoder = 0;
 };
 

@@ -7,10 +7,19 @@
 namespace bale::tfrecord {
 namespace {
 
-template <class Visit>
-void for_each_delimited(Bytes message, uint32_t number, Visit&& visit) {
-  for (WireReader reader(message); !reader.done();)
-    if (const WireField field = reader.next(); field.is(number)) visit(field.value);
+// Enters a field that fills the rest of a message, and returns its tag. Returns 0 for any other.
+[[gnu::always_inline]] inline uint8_t enter(const uint8_t*& at, const uint8_t* end) {
+  if (end - at < 2 || (*at & 0x87) != 2) return 0;
+  const uint8_t tag = *at++;
+  const uint64_t size = read_varint(at, end);
+  return size == uint64_t(end - at) ? tag : 0;
+}
+
+// Moves to the run of a Feature that has one and nothing else, and returns its kind. Returns None for any other.
+[[gnu::always_inline]] inline Kind enter_feature(const uint8_t*& at, const uint8_t* end) {
+  const auto kind = Kind(enter(at, end) >> 3);
+  if (kind == Kind::None || kind > Kind::Int64 || enter(at, end) != 0x0a) return Kind::None;
+  return kind == Kind::Float && (end - at) % 4 ? Kind::None : kind;
 }
 
 }  // namespace
@@ -59,31 +68,29 @@ std::string_view FeatureParser::key_of(Bytes entry) {
 std::optional<FeatureParser::PlainEntry> FeatureParser::as_plain_entry(Bytes entry) {
   if (entry.size() < 2 || entry[0] != 0x0a || entry[1] >= 0x80 || size_t(entry[1]) + 2 > entry.size()) return {};
   const uint8_t *at = entry.data() + 2 + entry[1], *const end = entry.data() + entry.size();
-  // Enters a field that fills the rest of the entry, and returns its tag. Returns 0 for any other.
-  const auto enter = [&]() -> uint8_t {
-    if (end - at < 2 || (*at & 0x87) != 2) return 0;
-    const uint8_t tag = *at++;
-    const uint64_t size = read_varint(at, end);
-    return size == uint64_t(end - at) ? tag : 0;
-  };
-  if (enter() != 0x12) return {};
-  const auto kind = Kind(enter() >> 3);
-  if (kind == Kind::None || kind > Kind::Int64 || enter() != 0x0a || (kind == Kind::Float && (end - at) % 4)) return {};
+  const Kind kind = enter(at, end) == 0x12 ? enter_feature(at, end) : Kind::None;
+  if (kind == Kind::None) return {};
   return PlainEntry{as_text(entry.subspan(2, entry[1])), kind, {at, end}};
+}
+
+std::optional<FeatureParser::PlainEntry> FeatureParser::take_plain_step(Bytes& rest) {
+  if (rest[0] != 0x0a) return {};
+  const uint8_t *at = rest.data() + 1, *const limit = rest.data() + rest.size();
+  const uint64_t size = read_varint(at, limit);
+  if (size > uint64_t(limit - at)) return {};
+  const uint8_t* const end = at + size;
+  // Each step says where the next begins, so the processor cannot look ahead by itself. Steps are mostly alike.
+  if (const ptrdiff_t ahead = 4 * (end - rest.data()); ahead < limit - end) prefetch(end + ahead);
+  const Kind kind = enter_feature(at, end);
+  if (kind == Kind::None) return {};
+  rest = {end, limit};
+  return PlainEntry{{}, kind, {at, end}};
 }
 
 Feature FeatureParser::parse_entry(Bytes entry) {
   Feature feature;
   for_each_delimited(entry, 2, [&](Bytes message) { merge(message, feature); });
   return feature;
-}
-
-std::vector<Feature> FeatureParser::parse_steps(const FeatureList& list) {
-  std::vector<Feature> steps;
-  for_each_delimited(list.entry, 2, [&](Bytes value) {
-    for_each_delimited(value, 1, [&](Bytes message) { merge(message, steps.emplace_back()); });
-  });
-  return steps;
 }
 
 void FeatureParser::merge(Bytes message, Feature& feature) {

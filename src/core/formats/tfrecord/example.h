@@ -16,6 +16,12 @@
 
 namespace bale::tfrecord {
 
+template <class Visit>
+void for_each_delimited(Bytes message, uint32_t number, Visit&& visit) {
+  for (WireReader reader(message); !reader.done();)
+    if (const WireField field = reader.next(); field.is(number)) visit(field.value);
+}
+
 // The values are the field numbers in Feature.
 enum class Kind : uint8_t { None, Bytes, Float, Int64 };
 
@@ -42,6 +48,40 @@ struct FeatureList {
 };
 
 std::vector<FeatureList> find_feature_lists(const Sections& sections);
+
+// Nearly every entry under 128 bytes reads `0a L 0a K key 12 n+4 kind n+2 0a n run`, which a few comparisons confirm.
+struct ShortEntry {
+  // The six bytes ahead of a run of n bytes are `header_of(kind) + n * kHeaderStep`.
+  static constexpr uint64_t kHeaderStep = 0x010001000100;
+  static constexpr uint64_t header_of(Kind kind) { return 0x000a02020412 | uint64_t(kind) << 19; }
+
+  [[gnu::always_inline]] explicit ShortEntry(Bytes rest) {
+    const uint8_t* const at = rest.data();
+    if (rest.size() < 10 || (load<uint32_t>(at) & 0x80ff80ff) != 0x000a000a) return;
+    const size_t end = size_t(at[1]) + 2, run_start = size_t(at[3]) + 10;
+    if (end > rest.size() || run_start > end) return;
+    const uint64_t n = end - run_start, header = load<uint64_t>(at + run_start - 8) >> 16;
+    kind = Kind(header >> 19 & 3);
+    if (header != header_of(kind) + n * kHeaderStep || kind == Kind::None || (kind == Kind::Float && n % 4)) return;
+    size = end;
+    key = as_text({at + 4, at[3]});
+    run = {at + run_start, n};
+  }
+
+  // A run of 1 to 8 bytes.
+  uint64_t word() const { return load<uint64_t>(run.data() + run.size() - 8) >> (64 - 8 * run.size()); }
+
+  bool is_one_number() const {
+    if (kind == Kind::Float) return run.size() == 4;
+    return kind == Kind::Int64 && run.size() - 1 < 8 && is_one_varint(word(), run.size());
+  }
+
+  // 0 if the bytes begin with anything else.
+  size_t size = 0;
+  std::string_view key;
+  Kind kind = Kind::None;
+  Bytes run;
+};
 
 class FeatureParser {
  public:
@@ -75,7 +115,25 @@ class FeatureParser {
   // Forgets the runs of all features so far.
   void clear() { runs_.clear(); }
 
-  std::vector<Feature> parse_steps(const FeatureList& list);
+  // Calls `visit` with the Feature of each step.
+  template <class Visit>
+  void parse_steps(const FeatureList& list, Visit&& visit) {
+    for_each_delimited(list.entry, 2, [&](Bytes steps) {
+      for (Bytes rest = steps; !rest.empty();) {
+        if (const auto plain = take_plain_step(rest)) {
+          visit(add_run(plain->kind, plain->run));
+          continue;
+        }
+        WireReader reader(rest);
+        if (const WireField step = reader.next(); step.is(1)) {
+          Feature feature;
+          merge(step.value, feature);
+          visit(feature);
+        }
+        rest = reader.rest();
+      }
+    });
+  }
 
   std::span<const Bytes> runs(const Feature& feature) const {
     return feature.run_count ? std::span(runs_).subspan(feature.word, feature.run_count) : std::span<const Bytes>();
@@ -89,39 +147,27 @@ class FeatureParser {
   static std::string_view key_of(Bytes entry);
 
  private:
-  // Nearly every entry under 128 bytes reads `0a L 0a K key 12 n+4 kind n+2 0a n run`, which a few comparisons
-  // confirm. Returns the bytes used, or 0 for any other layout.
+  // Returns the bytes used, or 0 if the entry is not short.
   template <class SlotFor>
   size_t parse_short_entry(Bytes rest, SlotFor& slot_for) {
-    const uint8_t* const at = rest.data();
-    if (rest.size() < 10 || (load<uint32_t>(at) & 0x80ff80ff) != 0x000a000a) return 0;
-    const size_t size = size_t(at[1]) + 2, run_start = size_t(at[3]) + 10;
-    if (size > rest.size() || run_start > size) return 0;
-    const uint64_t n = size - run_start, header = load<uint64_t>(at + run_start - 8) >> 16;
-    const auto kind = Kind(header >> 19 & 3);
-    const uint64_t expected = (0x000a02020412 + n * 0x010001000100) | uint64_t(kind) << 19;
-    if (header != expected || kind == Kind::None || (kind == Kind::Float && n % 4)) return 0;
-
-    Feature* const slot = slot_for(as_text({at + 4, at[3]}));
-    if (!slot) return size;
-    if (n - 1 < 8 && kind != Kind::Bytes) {
-      const uint64_t word = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
-      if (kind == Kind::Float ? n == 4 : is_one_varint(word, n)) {
-        *slot = {kind, true, 0, word};
-        return size;
-      }
-    }
-    *slot = add_run(kind, {at + run_start, n});
-    return size;
+    const ShortEntry entry(rest);
+    if (!entry.size) return 0;
+    Feature* const slot = slot_for(entry.key);
+    if (slot)
+      *slot = entry.is_one_number() ? Feature{entry.kind, true, 0, entry.word()} : add_run(entry.kind, entry.run);
+    return entry.size;
   }
 
-  // The same layout at any length.
+  // Like a short entry, at any length.
   struct PlainEntry {
     std::string_view key;
     Kind kind;
     Bytes run;
   };
   static std::optional<PlainEntry> as_plain_entry(Bytes entry);
+
+  // Moves past the step that `rest` begins with, if it is one run with nothing else.
+  static std::optional<PlainEntry> take_plain_step(Bytes& rest);
 
   Feature add_run(Kind kind, Bytes run) {
     runs_.push_back(run);

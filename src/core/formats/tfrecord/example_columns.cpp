@@ -11,6 +11,7 @@ using columns::Column;
 using columns::Field;
 using columns::Fields;
 using columns::Slot;
+using columns::String;
 using columns::Type;
 
 constexpr Type kFloatArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Float32, 1};
@@ -110,19 +111,24 @@ class Parser {
     return true;
   }
 
-  [[gnu::always_inline]] void add_feature(Slot& slot, size_t row, const Feature& feature) {
+  [[gnu::always_inline]] static void add_number(Slot& slot, size_t row, Kind kind, uint64_t word) {
+    Column& column = slot.add(kind == Kind::Float ? kFloatArrays : kIntegerArrays, row);
+    column.lengths.add(1);
+    if (kind == Kind::Float) column.numbers.add(uint32_t(word));
+    else column.numbers.add(join_septets(word));
+  }
+
+  [[gnu::always_inline]] static void add_string(Column& lists, size_t item, String value) {
+    lists.items.add(columns::kBytes, item).strings.push_back(value);
+  }
+
+  void add_feature(Slot& slot, size_t row, const Feature& feature) {
     if (feature.is_one_number) {
-      Column& column = slot.add(feature.kind == Kind::Float ? kFloatArrays : kIntegerArrays, row);
-      column.lengths.add(1);
-      if (feature.kind == Kind::Float) column.numbers.add(uint32_t(feature.word));
-      else column.numbers.add(join_septets(feature.word));
+      add_number(slot, row, feature.kind, feature.word);
     } else if (feature.kind == Kind::Bytes) {
       Column& lists = slot.add(columns::kLists, row);
-      if (feature.run_count) {
-        Column& strings = lists.items.column(columns::kBytes);
-        strings.rows.add(lists.lengths.total(), feature.run_count);
-        for (const Bytes value : parser_.runs(feature)) strings.spans.push_back(value);
-      }
+      for (size_t item = lists.lengths.total(); const Bytes value : parser_.runs(feature))
+        add_string(lists, item++, String(value));
       lists.lengths.add(feature.run_count);
     } else {
       add_runs(slot, row, feature);
@@ -145,12 +151,50 @@ class Parser {
     column.lengths.add(length);
   }
 
+  // Adds the commonest entries, a short key that is known with one number or short string, until another kind comes.
+  // Those are most of a table with gaps. Returns the last field.
+  [[gnu::noinline]] static Field* add_short_entries(const Fields& fields, Bytes& rest, size_t row, Field* last) {
+    constexpr size_t kReach = kEntryOverhead + 2 * sizeof(String);
+    if (rest.size() <= kReach) return last;
+    const uint8_t *at = rest.data(), *const end = at + rest.size();
+    while (at < end - kReach && (load<uint32_t>(at) & 0xf0ff00ff) == 0x000a000a) {
+      const size_t key_size = at[3], size = at[1] - key_size - (kEntryOverhead - 2);
+      if (size > String::kLongestShort) break;
+      const String key = String::of_padded(at + 4, key_size);
+      Field& field = fields.guess(key);
+      if (!field.key.has_words_of(key) || field.rows_end > row) break;
+      const uint8_t* const run = at + kEntryOverhead + key_size;
+      const uint64_t header = (load<uint64_t>(run - 8) >> 16) - size * ShortEntry::kHeaderStep;
+      const bool is_wanted = field.wanted == Wanted::Wholly;
+      if (header == ShortEntry::header_of(Kind::Bytes)) {
+        if (is_wanted) {
+          Column& lists = field.slot.add(columns::kLists, row);
+          add_string(lists, lists.lengths.total(), String::of_padded(run, size));
+          lists.lengths.add(1);
+        }
+      } else if (header == ShortEntry::header_of(Kind::Float) && size == 4) {
+        if (is_wanted) add_number(field.slot, row, Kind::Float, load<uint32_t>(run));
+      } else {
+        if (header != ShortEntry::header_of(Kind::Int64) || size - 1 >= 8) break;
+        const uint64_t word = load<uint64_t>(run + size - 8) >> (64 - 8 * size);
+        if (!is_one_varint(word, size)) break;
+        if (is_wanted) add_number(field.slot, row, Kind::Int64, word);
+      }
+      field.rows_end = row + 1;
+      last = last->next = &field;
+      at = run + size;
+    }
+    rest = {at, end};
+    return last;
+  }
+
   // Adds what is left of a row's features, after the field `last`.
   void add_features(Fields& fields, Bytes features, size_t row, Field* last) {
-    parser_.clear();
     for (Bytes rest = features; !rest.empty();) {
+      last = add_short_entries(fields, rest, row, last);
       Feature feature;
       bool is_claimed = false;
+      parser_.clear();
       rest = parser_.parse_field(rest, [&](std::string_view name) {
         last = last->next = &fields.find(name);
         is_claimed = claim(*last, row);
@@ -195,8 +239,10 @@ class Parser {
       if (field.wanted != Wanted::Wholly || std::exchange(field.rows_end, lists_row + 1) > lists_row) continue;
       Column& steps = field.slot.add(columns::kLists, lists_row);
       size_t step_row = steps.lengths.total();
-      parser_.clear();
-      for (const Feature& step : parser_.parse_steps(*list)) add_feature(steps.items, step_row++, step);
+      parser_.parse_steps(*list, [&](const Feature& step) {
+        add_feature(steps.items, step_row++, step);
+        parser_.clear();
+      });
       steps.lengths.add(step_row - steps.lengths.total());
     }
   }
@@ -216,9 +262,9 @@ class Parser {
     Column& column = *field.slot.first();
     size_t done = 0;
     if (pattern.kind == Kind::Float) {
-      uint32_t words[kStripRows];
+      auto* const words = reinterpret_cast<uint32_t*>(column.numbers.extend(4 * rests.size()));
       done = take_numbers<Kind::Float>(pattern, field.name, rests, words);
-      copy_bytes(column.numbers.extend(4 * done), {reinterpret_cast<const uint8_t*>(words), 4 * done});
+      column.numbers.drop(4 * (rests.size() - done));
     } else {
       uint64_t words[kStripRows];
       done = take_numbers<Kind::Int64>(pattern, field.name, rests, words);
@@ -261,7 +307,8 @@ class Parser {
     }
     Field* const last_of_those_ahead = last->next;
     for (size_t row = 0; row < rests.size(); ++row)
-      add_features(*root_.fields, rests[row], first_row + row, row < ahead ? last_of_those_ahead : last);
+      if (!rests[row].empty())
+        add_features(*root_.fields, rests[row], first_row + row, row < ahead ? last_of_those_ahead : last);
   }
 
   bool expects_repeats_, has_met_repeats_ = false;

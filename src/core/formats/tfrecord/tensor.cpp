@@ -78,7 +78,7 @@ class Parser {
     if (dtype.list_field == kStringList) {
       // As in TensorFlow, a short list repeats its last value, and an empty one means zeros.
       for (size_t item = 0; item < count; ++item)
-        tensors.strings.push_back(runs_.empty() ? Bytes() : runs_[std::min(item, runs_.size() - 1)]);
+        tensors.strings.push_back(columns::String(runs_.empty() ? Bytes() : runs_[std::min(item, runs_.size() - 1)]));
     } else if (content_.empty()) {
       fill_from_list(dtype, {tensors.numbers.extend(size), size});
     } else {
@@ -142,10 +142,10 @@ class Parser {
 
 }  // namespace
 
-Tensors parse_tensors(std::span<const Bytes> messages, uint64_t max_size) {
+Tensors parse_tensors(std::span<const columns::String> messages, uint64_t max_size) {
   Tensors tensors;
   Parser parser(max_size);
-  for (const Bytes message : messages) parser.add(message, tensors);
+  for (const columns::String& message : messages) parser.add(message.bytes(), tensors);
   tensors.numbers.finish();
   return tensors;
 }

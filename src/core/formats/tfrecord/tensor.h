@@ -4,6 +4,7 @@
 #pragma once
 
 #include "columns/buffers.h"
+#include "columns/string.h"
 
 namespace bale::tfrecord {
 
@@ -14,11 +15,11 @@ struct Tensors {
   size_t rank = 0;
   Vector<int64_t> shapes;
   columns::Numbers numbers;
-  // These point into the messages.
-  Vector<Bytes> strings;
+  // The long ones point into the messages.
+  Vector<columns::String> strings;
 };
 
 // Throws Format for what is no tensor, Schema if dtypes or ranks differ, and Limit for a tensor over `max_size`.
-Tensors parse_tensors(std::span<const Bytes> messages, uint64_t max_size);
+Tensors parse_tensors(std::span<const columns::String> messages, uint64_t max_size);
 
 }  // namespace bale::tfrecord
