@@ -43,7 +43,7 @@ os.register_at_fork(after_in_child=_executor.cache_clear)
 class _Call(Generic[Item, Result]):
     result: Result
 
-    def __init__(self, function: Callable[[Item], Result], item: Item, weight: int) -> None:
+    def __init__(self, function: Callable[[Item], Result], item: Item, weight: float) -> None:
         self._function, self.item, self.weight = function, item, weight
         self.failure: BaseException | None = None
         self.unfinished = threading.Lock()
@@ -118,8 +118,8 @@ def ordered_map(
     threads: int,
     *,
     caller_works: bool = False,
-    weigh: Callable[[Item], int] | None = None,
-    budget: int = 1,
+    weigh: Callable[[Item], float] | None = None,
+    budget: float = 1,
 ) -> Generator[Result, None, None]:
     """Like `map`, with up to `threads` calls at once. With 0 threads nothing runs ahead of the caller.
 
@@ -135,7 +135,7 @@ def ordered_map(
     pending: deque[_Call[Item, Result]] = deque()
     backlog = _Backlog(threads - caller_works)
     failure: Exception | None = None
-    weight, most = 0, sys.maxsize if weigh else 2 * threads
+    weight, most = 0.0, sys.maxsize if weigh else 2 * threads
     try:
         while True:
             if backlog.owner != os.getpid():  # A forked child has none of the parent's threads.

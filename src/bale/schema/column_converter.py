@@ -40,6 +40,8 @@ class ColumnConverter(Converter):
         self._is_fixed = shape is not None and None not in shape
         self._inner_axes_vary = shape is not None and None in shape[1:]
         self._is_single = shape == () and not field.encoding and (self._is_stacked or self._holds_objects)
+        has_one_number = self._is_single and self._is_stacked and self._default is not UNSET
+        self._default_bytes = np.array(self._default, self._dtype).tobytes() if has_one_number else None
         # An empty value needs no care if it converts to what an absent one becomes.
         self._keeps_empty = self._default is UNSET and bool(shape and shape[0] is None) and field.encoding != "tensor"
 
@@ -47,7 +49,7 @@ class ColumnConverter(Converter):
         if self._is_single:
             rows, part = column.parts[0] if type(column) is Union and len(column.parts) == 1 else (None, column)
             if (singles := self._singles(part)) is not None:
-                return singles if rows is None else self._merged(len(column), [(rows, singles)])
+                return singles if rows is None else self._with_default(singles, rows, len(column))
         if self._inner_axes_vary and self._is_stacked:
             # Among steps of varying length, an empty value is an array. A column of lists could not give that back.
             return Deferred(len(column), lambda: map(self.value, column.to_list()), partial(self._stacked, column))
@@ -69,6 +71,11 @@ class ColumnConverter(Converter):
             except SchemaError:
                 return None
         return None
+
+    def _with_default(self, singles: Column, rows: Int64s, count: int) -> Column:
+        if type(singles) is Numbers and self._default_bytes:
+            return Numbers(_core.spread_numbers(count, rows, singles.values, self._default_bytes), self._gives_python)
+        return Objects(Union(count, [(rows, singles)]).filled(self._missing()), are_final=True)
 
     def _stacked(self, column: Column) -> Column:
         try:

@@ -216,11 +216,16 @@ class ByteBlock(Block):
         starts, ends = self.extents.T.tolist()
         return map(self.decoder.record, [self.data.data] * len(starts), starts, ends)
 
+    @property
+    def part(self) -> Any:
+        """What the decoder's `columns` takes."""
+        return self.data, self.extents
+
     def _joins(self, other: Block) -> bool:
         return isinstance(other, ByteBlock) and other.decoder is self.decoder
 
     def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
-        return self.decoder.columns([(block.data, block.extents) for block in blocks], order)
+        return self.decoder.columns([block.part for block in blocks], order)
 
     def field_paths(self) -> Iterator[str]:
-        return paths_in(self.decoder.unselected().columns([(self.data, self.extents)], None))
+        return paths_in(self.decoder.unselected().columns([self.part], None))

@@ -17,8 +17,8 @@ Built = TypeVar("Built")
 
 # Handing a thread less than this costs more than it saves.
 _TASK_SIZE = 1 << 20
-# With the number of threads, this bounds memory. A long list of small integers grows eightfold when it is decoded.
-_READ_AHEAD = 16 << 20
+# Threads keep busy if two batches are in flight, up to this. It bounds memory: small integers grow eightfold.
+_MOST_AHEAD = 16 << 20
 # Ctrl-C cannot stop the caller while it decodes a batch, so it leaves larger ones to other threads.
 _LARGEST_QUICK_BATCH = 1 << 14
 
@@ -31,11 +31,14 @@ class _Gatherer:
         self._group: list[Block] = []
         self._room = size or 0
         self.has_failed = False
+        # About how many bytes a group takes.
+        self.group_size = 0
 
     def add(self, block: Block) -> Iterator[list[Block]]:
         if self._size is None:
             yield from [[block]] if len(block) else []
             return
+        self.group_size = self._size * abs(block.size) // max(len(block), 1)
         start = 0
         while len(block) - start >= self._room:
             yield [*self._group, block.pick(slice(start, start + self._room))]
@@ -121,6 +124,12 @@ def built_in_order(
                 raise task.failure
         return
 
+    threads = reading_threads()
+
+    def share_of_read_ahead(task: _Task) -> float:
+        task_size = max(task.size, _TASK_SIZE)
+        return task_size / min(max(2 * threads * task_size, 2 * gatherer.group_size), _MOST_AHEAD)
+
     def run(task: _Task) -> tuple[_Task, list[tuple[Built, int]]]:
         built = []
         try:
@@ -133,10 +142,10 @@ def built_in_order(
     for task, built in ordered_map(
         run,
         _tasks(reads, _TASK_SIZE),
-        reading_threads(),
+        threads,
         caller_works=(size or 0) <= _LARGEST_QUICK_BATCH,
-        weigh=lambda task: max(task.size, _TASK_SIZE),
-        budget=_READ_AHEAD,
+        weigh=share_of_read_ahead,
+        budget=1,
     ):
         progress.advance(sum(count for _, count in built), task.size)
         while built:

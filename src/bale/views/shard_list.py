@@ -13,7 +13,7 @@ from bale.shards.reading import Shard
 from bale.storage.file_objects import Pipe
 
 # How much of the compressed shards that come next is inflated while an earlier one is in use.
-_INFLATED_AHEAD = 48 << 20
+_INFLATED_AHEAD = 36 << 20
 # What a block keeps for each record beside its bytes.
 _RECORD_OVERHEAD = 32
 

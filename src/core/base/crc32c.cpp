@@ -6,6 +6,7 @@
 #if defined(__x86_64__)
 #include <immintrin.h>
 #define CRC_TARGET __attribute__((target("sse4.2")))
+#define MIXED_TARGET __attribute__((target("sse4.2,pclmul")))
 #define FOLD_TARGET __attribute__((target("sse4.2,pclmul,avx512f,avx512vl,vpclmulqdq")))
 #elif defined(__aarch64__)
 #if defined(__linux__)
@@ -96,7 +97,7 @@ CRC_TARGET uint32_t advance_instructions(uint32_t state, const uint8_t* data, si
 #ifdef FOLD_TARGET
 // What the two halves of a 16-byte lane are multiplied by to move it `Distance` bytes along.
 template <size_t Distance>
-FOLD_TARGET inline __m128i fold_factors() {
+MIXED_TARGET inline __m128i fold_factors() {
   constexpr uint32_t low = x_to_the(8 * Distance + 31), high = x_to_the(8 * Distance - 33);
   return _mm_set_epi64x(high, low);
 }
@@ -111,10 +112,36 @@ FOLD_TARGET inline __m512i fold(__m512i lanes, __m512i onto) {
 }
 
 template <size_t Distance>
-FOLD_TARGET inline __m128i fold(__m128i lane, __m128i onto) {
+MIXED_TARGET inline __m128i fold(__m128i lane, __m128i onto) {
   const __m128i factors = fold_factors<Distance>();
-  return _mm_ternarylogic_epi64(_mm_clmulepi64_si128(lane, factors, 0x00), _mm_clmulepi64_si128(lane, factors, 0x11),
-                                onto, kXorOfThree);
+  return _mm_clmulepi64_si128(lane, factors, 0x00) ^ _mm_clmulepi64_si128(lane, factors, 0x11) ^ onto;
+}
+
+MIXED_TARGET inline uint32_t state_of(const __m128i (&lanes)[4]) {
+  const __m128i rest = fold<32>(fold<16>(lanes[0], lanes[1]), fold<16>(lanes[2], lanes[3]));
+  return step8(step8(0, uint64_t(_mm_cvtsi128_si64(rest))), uint64_t(_mm_extract_epi64(rest, 1)));
+}
+
+// Multiplying and the CRC instruction use different parts of a core, so each takes half of every block.
+MIXED_TARGET uint32_t advance_mixed(uint32_t state, const uint8_t* data, size_t size) {
+  constexpr size_t kRounds = 20, kFolded = 64 * (kRounds + 1), kStripe = 24 * kRounds, kBlock = kFolded + 3 * kStripe;
+  for (; size >= kBlock; data += kBlock, size -= kBlock) {
+    __m128i lanes[4];
+    std::memcpy(lanes, data, sizeof lanes);
+    lanes[0] ^= _mm_cvtsi32_si128(int(state));
+    uint32_t stripes[3] = {};
+    for (size_t round = 0; round < kRounds; ++round) {
+      for (size_t lane = 0; lane < 4; ++lane)
+        lanes[lane] = fold<64>(lanes[lane], load<__m128i>(data + 64 * (round + 1) + 16 * lane));
+      for (size_t word = 0; word < 3; ++word)
+        for (size_t stripe = 0; stripe < 3; ++stripe)
+          stripes[stripe] =
+              step8(stripes[stripe], load<uint64_t>(data + kFolded + stripe * kStripe + 24 * round + 8 * word));
+    }
+    state = state_of(lanes);
+    for (const uint32_t stripe : stripes) state = skip_zeros<kStripe>(state) ^ stripe;
+  }
+  return advance_instructions(state, data, size);
 }
 
 FOLD_TARGET uint32_t advance_folding(uint32_t state, const uint8_t* data, size_t size) {
@@ -131,9 +158,7 @@ FOLD_TARGET uint32_t advance_folding(uint32_t state, const uint8_t* data, size_t
   for (; size >= 64; data += 64, size -= 64) a = fold<64>(a, _mm512_loadu_si512(data));
   alignas(64) __m128i lanes[4];
   _mm512_store_si512(lanes, a);
-  const __m128i rest = fold<32>(fold<16>(lanes[0], lanes[1]), fold<16>(lanes[2], lanes[3]));
-  state = step8(step8(0, uint64_t(_mm_cvtsi128_si64(rest))), uint64_t(_mm_extract_epi64(rest, 1)));
-  return advance_instructions(state, data, size);
+  return advance_instructions(state_of(lanes), data, size);
 }
 #endif
 
@@ -146,6 +171,7 @@ std::vector<CrcPath> crc_paths() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   if (__builtin_cpu_supports("sse4.2")) paths.push_back({"sse4.2", advance_instructions});
+  if (__builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul")) paths.push_back({"pclmul", advance_mixed});
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("vpclmulqdq"))
     paths.push_back({"vpclmulqdq", advance_folding});
 #elif defined(__aarch64__) && defined(__linux__)

@@ -28,14 +28,15 @@ Pool& pool = *new Pool;
 void unlock_pool() { pool.lock.unlock(); }
 [[maybe_unused]] const int fork_handlers = pthread_atfork([] { pool.lock.lock(); }, unlock_pool, unlock_pool);
 
-void* take_idle(size_t size) {
+Allocation take_idle(size_t size) {
   const std::scoped_lock held(pool.lock);
-  const auto place = std::find_if(pool.idle.rbegin(), pool.idle.rend(), [&](auto one) { return one.size == size; });
-  if (place == pool.idle.rend()) return nullptr;
-  void* const data = place->data;
+  const auto place =
+      std::find_if(pool.idle.rbegin(), pool.idle.rend(), [&](auto one) { return one.size - size <= size / 2; });
+  if (place == pool.idle.rend()) return {};
+  const Allocation found = *place;
   pool.idle.erase(std::next(place).base());
-  pool.idle_size -= size;
-  return data;
+  pool.idle_size -= found.size;
+  return found;
 }
 
 }  // namespace
@@ -46,10 +47,10 @@ Allocation allocate(size_t wanted) {
     if (!data) throw std::bad_alloc();
     return {data, wanted};
   }
-  // Eight sizes to each doubling let batches of slightly different sizes share memory.
+  // Rounding up lets batches of slightly different sizes share memory.
   const size_t step = std::bit_floor(wanted) / 8, size = (wanted + step - 1) / step * step;
-  void* data = take_idle(size);
-  if (data) return {data, size};
+  if (const Allocation idle = take_idle(size); idle.data) return idle;
+  void* data = nullptr;
   if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
   if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);

@@ -20,8 +20,15 @@ Vector<int64_t> Rows::take() {
   return std::move(listed_);
 }
 
-void Lengths::list_the_first() {
-  for (size_t index = 0; index <= count_; ++index) offsets_.push_back(int64_t(index * first_));
+void Lengths::add_unusual(size_t length) {
+  if (count_ == 0) {
+    usual_ = first_ = length;
+    return;
+  }
+  if (!vary())
+    for (size_t index = 0; index <= count_; ++index) offsets_.push_back(int64_t(index * first_));
+  usual_ = SIZE_MAX;
+  offsets_.push_back(int64_t(total_ + length));
 }
 
 void Numbers::finish() {

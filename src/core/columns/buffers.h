@@ -45,14 +45,13 @@ class Lengths {
   size_t first() const { return first_; }
 
   [[gnu::always_inline]] void add(size_t length) {
-    if (count_ == 0) first_ = length;
-    if (length != first_ || vary()) list(length);
+    if (length != usual_) add_unusual(length);
     total_ += length;
     ++count_;
   }
 
   void add_ones(size_t count) {
-    if (first_ == 1 && !vary()) {
+    if (usual_ == 1) {
       total_ += count;
       count_ += count;
     } else {
@@ -64,13 +63,10 @@ class Lengths {
   Vector<int64_t> take_offsets() { return std::move(offsets_); }
 
  private:
-  [[gnu::always_inline]] void list(size_t length) {
-    if (!vary()) [[unlikely]]
-      list_the_first();
-    offsets_.push_back(int64_t(total_ + length));
-  }
-  void list_the_first();
+  void add_unusual(size_t length);
 
+  // The length that all have, if there is one.
+  size_t usual_ = SIZE_MAX;
   size_t count_ = 0, total_ = 0, first_ = 0;
   Vector<int64_t> offsets_;
 };

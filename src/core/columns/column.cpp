@@ -73,7 +73,7 @@ Field& Fields::find(std::string_view name) {
 
 Field& Fields::insert(std::string_view name) {
   // Each collision costs the slow way in every row, so small tables are kept nearly empty.
-  if ((all_.size() + 1) * (all_.size() < 512 ? 8 : 2) > table_.size()) {
+  if ((all_.size() + 1) * (all_.size() < 64 ? 16 : all_.size() < 1024 ? 8 : 2) > table_.size()) {
     table_.assign(4 * table_.size(), &vacancy);
     shift_ -= 2;
     for (const auto& known : all_) enter(*known);

@@ -41,6 +41,14 @@ class String {
     return string;
   }
 
+  // A long string that is all of an object, which the bindings can then hand out as it is.
+  static String of_object(Bytes bytes) {
+    String string(bytes);
+    string.words_[1] |= kIsObject;
+    return string;
+  }
+
+  bool is_object() const { return words_[1] & kIsObject; }
   bool is_short() const { return !(words_[1] & kIsLong); }
   uint64_t head() const { return words_[0]; }
   uint64_t tail() const { return words_[1]; }
@@ -51,11 +59,11 @@ class String {
   // Valid for as long as this stays where it is.
   Bytes bytes() const {
     if (is_short()) return {reinterpret_cast<const uint8_t*>(words_.data()), words_[1] >> 56};
-    return {std::bit_cast<const uint8_t*>(words_[0]), words_[1] & ~kIsLong};
+    return {std::bit_cast<const uint8_t*>(words_[0]), words_[1] & ~(kIsLong | kIsObject)};
   }
 
  private:
-  static constexpr uint64_t kIsLong = uint64_t{1} << 63;
+  static constexpr uint64_t kIsLong = uint64_t{1} << 63, kIsObject = uint64_t{1} << 62;
   static constexpr auto kMasks = [] {
     std::array<std::array<uint64_t, 2>, kLongestShort + 1> masks{};
     for (size_t size = 0; size <= kLongestShort; ++size)

@@ -1,7 +1,5 @@
 #include "message/message_columns.h"
 
-#include "message/reader.h"
-
 namespace bale::message {
 namespace {
 
@@ -136,8 +134,8 @@ size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) 
 class Parser {
  public:
   // Records with a key that is not text become values of the kind Other, but only if `has_odd_key` says so ahead.
-  Parser(const Selection& selection, bool keeps_tensors, std::vector<bool>& has_odd_key)
-      : selection_(selection), keeps_tensors_(keeps_tensors), has_odd_key_(has_odd_key) {}
+  Parser(const Selection& selection, bool keeps_tensors, const DetachedBlobs& detached, std::vector<bool>& has_odd_key)
+      : selection_(selection), detached_(detached), keeps_tensors_(keeps_tensors), has_odd_key_(has_odd_key) {}
 
   // Whether the columns are wrong, because `has_odd_key` has changed.
   bool has_met_odd_keys() const { return has_met_odd_keys_; }
@@ -270,7 +268,7 @@ class Parser {
       case Extension::Blob: {
         Reader blob(payload);
         Column& strings = slot.add(blob.take(1)[0] ? columns::kText : columns::kBytes, index);
-        strings.strings.push_back(String(row.claim(blob.next_count())));
+        strings.strings.push_back(claim_blob(row, blob.next_count()));
         return true;
       }
       default: break;
@@ -303,7 +301,13 @@ class Parser {
     return true;
   }
 
-  static bool add_media(Slot& slot, size_t index, Row& row, Reader parts) {
+  String claim_blob(Row& row, uint64_t size) const {
+    const Bytes blob = row.claim(size);
+    const auto found = size ? detached_.find(blob.data()) : detached_.end();
+    return found == detached_.end() ? String(blob) : String::of_object(found->second);
+  }
+
+  bool add_media(Slot& slot, size_t index, Row& row, Reader parts) const {
     const Token list = parts.next();
     if (list.type != Type::List || list.word != 2) return false;
     const Token name = parts.next();
@@ -316,8 +320,8 @@ class Parser {
     const Token state = parts.next();
     const bool is_blob = is_extension(state, Extension::Blob) && !state.bytes.empty() && state.bytes[0] == 0;
     if (!parts.done() || (state.type != Type::Binary && !is_blob)) return false;
-    const Bytes file = is_blob ? row.claim(Reader(state.bytes.subspan(1)).next_count()) : state.bytes;
-    slot.add({Kind::Strings, cls}, index).strings.push_back(String(file));
+    const String file = is_blob ? claim_blob(row, Reader(state.bytes.subspan(1)).next_count()) : String(state.bytes);
+    slot.add({Kind::Strings, cls}, index).strings.push_back(file);
     return true;
   }
 
@@ -389,6 +393,7 @@ class Parser {
   }
 
   const Selection& selection_;
+  const DetachedBlobs& detached_;
   bool keeps_tensors_, has_met_odd_keys_ = false;
   std::vector<bool>& has_odd_key_;
   Slot records_;
@@ -398,11 +403,12 @@ class Parser {
 
 }  // namespace
 
-Slot parse_columns(std::span<const Bytes> messages, const Selection& selection, bool keeps_tensors) {
+Slot parse_columns(std::span<const Bytes> messages, const Selection& selection, bool keeps_tensors,
+                   const DetachedBlobs& detached) {
   std::vector<bool> has_odd_key(messages.size());
-  Parser parser(selection, keeps_tensors, has_odd_key);
+  Parser parser(selection, keeps_tensors, detached, has_odd_key);
   Slot records = parser.parse(messages);
-  if (parser.has_met_odd_keys()) records = Parser(selection, keeps_tensors, has_odd_key).parse(messages);
+  if (parser.has_met_odd_keys()) records = Parser(selection, keeps_tensors, detached, has_odd_key).parse(messages);
   records.finish();
   return records;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "columns/column.h"
+#include "message/reader.h"
 
 namespace bale::message {
 
@@ -9,6 +10,7 @@ namespace bale::message {
 //
 // A value of the kind Other has two strings, its message and its part of the structure, and one word: where the data
 // ahead of it ends. An empty part stands for the whole record, with its fields yet to be selected.
-columns::Slot parse_columns(std::span<const Bytes> messages, const Selection& selection, bool keeps_tensors);
+columns::Slot parse_columns(std::span<const Bytes> messages, const Selection& selection, bool keeps_tensors,
+                            const DetachedBlobs& detached = {});
 
 }  // namespace bale::message

@@ -47,27 +47,29 @@ ArrayHeader::ArrayHeader(Bytes payload) {
   stored_size = is_empty ? 0 : width ? span / item_size * width : span;
 }
 
-void skip(const Token& token, Reader& reader, DataCursor& data, int depth) {
+void skip(const Token& token, Reader& reader, DataCursor& data, int depth, std::vector<Extent>* blobs) {
   if (token.type == Type::List || token.type == Type::Map) {
     check_depth(depth + 1);
     for (uint64_t left = token.word << (token.type == Type::Map); left; --left)
-      skip(reader.next(), reader, data, depth + 1);
+      skip(reader.next(), reader, data, depth + 1, blobs);
   }
   if (token.type != Type::Extension) return;
   Reader inner(token.bytes);
   switch (Extension(token.word)) {
     case Extension::Array: data.claim(ArrayHeader(token.bytes).stored_size); return;
-    case Extension::Blob:
-      inner.take(1);
-      data.claim(inner.next_count());
+    case Extension::Blob: {
+      const bool is_text = inner.take(1)[0];
+      const Extent extent = data.claim(inner.next_count());
+      if (blobs && !is_text) blobs->push_back(extent);
       return;
+    }
     case Extension::Tuple:
     case Extension::Set:
     case Extension::FrozenSet:
     case Extension::Object: {
       const Token items = inner.next();
       if (items.type != Type::List) fail(Fault::Corrupt, "a container in the message holds no list");
-      return skip(items, inner, data, depth);
+      return skip(items, inner, data, depth, blobs);
     }
     case Extension::BigInteger:
     case Extension::Complex:

@@ -1,6 +1,9 @@
 // A message's structure as MessagePack tokens, and the places of its array data.
 #pragma once
 
+#include <unordered_map>
+#include <vector>
+
 #include "message/format.h"
 
 namespace bale::message {
@@ -129,8 +132,11 @@ struct DataCursor {
 // Checks the header. `head` begins the message and holds at least its structure.
 Bytes structure_of(Bytes head);
 
-// Moves past the rest of the value that `token` begins.
-void skip(const Token& token, Reader& reader, DataCursor& data, int depth);
+// Moves past the rest of the value that `token` begins. Adds where its blobs of bytes lie to `blobs`, if given.
+void skip(const Token& token, Reader& reader, DataCursor& data, int depth, std::vector<Extent>* blobs = nullptr);
+
+// Blobs of bytes that were read to somewhere else, by the address of the gap that they left in their message.
+using DetachedBlobs = std::unordered_map<const uint8_t*, Bytes>;
 
 inline void check_depth(int depth) {
   if (depth > kMaxDepth) fail(Fault::Limit, "the value nests more than 100 levels deep, or contains itself");

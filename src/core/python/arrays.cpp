@@ -59,8 +59,7 @@ nb::object new_array(int type_number, std::initializer_list<size_t> shape) {
                    {reinterpret_cast<const npy_intp*>(shape.begin()), shape.size()});
 }
 
-nb::object LateCopies::new_bytes(Bytes value) {
-  if (value.size() < 1024) return python::new_bytes(value);
+nb::object new_large_bytes(size_t size) {
   // glibc hands freed memory straight back to the kernel until it has seen a large block freed. Then it holds on to
   // twice that much. Any program that has dropped a large array is in this state, which halves the time taken here.
   [[maybe_unused]] static const bool is_warm = [] {
@@ -68,8 +67,13 @@ nb::object LateCopies::new_bytes(Bytes value) {
     std::free(block);
     return true;
   }();
+  return new_bytes(size);
+}
+
+nb::object LateCopies::new_bytes(Bytes value) {
+  if (value.size() < 1024) return python::new_bytes(value);
   total_size_ += value.size();
-  const nb::object& blank = copies_.emplace_back(value, python::new_bytes(value.size())).second;
+  const nb::object& blank = copies_.emplace_back(value, new_large_bytes(value.size())).second;
   // malloc mostly cuts one block after another, and its lock waits for each header to arrive from memory.
   const auto address = reinterpret_cast<uintptr_t>(blank.ptr());
   const uintptr_t step = address - std::exchange(last_address_, address);

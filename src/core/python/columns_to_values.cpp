@@ -97,12 +97,40 @@ nb::object spread_offsets(size_t count, nb::handle rows, nb::handle offsets, int
   return int64s_over(std::move(spread));
 }
 
+// An array of `count` single numbers, with `values` at `rows` and the one number of `blank` elsewhere. NumPy would
+// hand the GIL to another thread at each of its steps.
+nb::object spread_numbers(size_t count, nb::handle rows, nb::handle values, nb::handle blank) {
+  const auto listed = int64s_of(rows);
+  const Buffer filler(blank);
+  const size_t size = filler.bytes().size();
+  PyArrayObject* const array = as_array(values);
+  if (!PyArray_Check(values.ptr()) || !PyArray_ISCARRAY_RO(array) || size_t(PyArray_ITEMSIZE(array)) != size ||
+      size_t(PyArray_SIZE(array)) != listed.size())
+    throw nb::value_error("a column's rows do not match its values");
+  const auto length = npy_intp(count);
+  const nb::object spread = new_array(PyArray_DESCR(array), {&length, 1});
+  const auto copy = [&](auto width) {
+    uint8_t* const to = array_data(spread);
+    const uint8_t *const from = array_data(values), *const usual = filler.bytes().data();
+    for (size_t row = 0; row < count; ++row) std::memcpy(to + row * width, usual, width);
+    for (size_t index = 0; index < listed.size(); ++index) {
+      if (size_t(listed[index]) >= count) throw nb::value_error("a row lies outside the column");
+      std::memcpy(to + size_t(listed[index]) * width, from + index * width, width);
+    }
+  };
+  if (size == 4) copy(std::integral_constant<size_t, 4>());
+  else if (size == 8) copy(std::integral_constant<size_t, 8>());
+  else copy(size);
+  return spread;
+}
+
 }  // namespace
 
 void bind_columns_to_values(nb::module_& module) {
   module.def("scatter", scatter, "count"_a, "parts"_a, "filler"_a.none());
   module.def("split_list", split_list, "items"_a, "count"_a, "offsets"_a.none());
   module.def("join_dicts", join_dicts, "count"_a, "fields"_a, "key_order"_a.none());
+  module.def("spread_numbers", spread_numbers);
   module.def("spread_offsets", spread_offsets, "count"_a, "rows"_a, "offsets"_a.none(), "length"_a);
 }
 

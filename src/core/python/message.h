@@ -21,6 +21,8 @@ struct DecodeOptions {
   // Smaller arrays are copied. Others are views of the input.
   size_t smallest_view = SIZE_MAX;
   const Selection* selection = nullptr;
+  // Each is all of a bytes object.
+  const message::DetachedBlobs* detached = nullptr;
 };
 
 // One buffer of a message. Views of it keep `owner` alive.

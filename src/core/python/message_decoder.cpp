@@ -164,6 +164,9 @@ class Decoder {
         Reader reader(payload);
         const bool is_text = reader.take(1)[0];
         const Bytes bytes = claim(reader.next_count()).bytes;
+        if (options_.detached && !bytes.empty())
+          if (const auto found = options_.detached->find(bytes.data()); found != options_.detached->end())
+            return bytes_object_of(found->second);
         return is_text ? decode_text(bytes) : new_bytes(bytes);
       }
       case Extension::Object: {

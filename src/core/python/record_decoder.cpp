@@ -1,6 +1,7 @@
 // The records of a .bale file into Python objects: one as it was written, or many as columns.
 #include "formats/balefile/frames.h"
 #include "message/message_columns.h"
+#include "python/bale_records.h"
 #include "python/columns.h"
 #include "python/message.h"
 
@@ -11,46 +12,21 @@ using namespace message;
 
 constexpr size_t kLargeRecord = 32 << 10;
 
-// Where a row's frame is, or an empty extent if its page is None. Page `offsets[i]` begins with row `firsts[i]`.
-Extent place_of(nb::handle firsts, const nb::list& offsets, int64_t row) {
-  const auto bounds = int64s_of(firsts);
-  const auto position = size_t(std::upper_bound(bounds.begin(), bounds.end(), row) - bounds.begin()) - 1;
-  if (position >= offsets.size() || offsets[position].is_none()) return {};
-  const auto page = int64s_of(offsets[position]);
-  const auto place = size_t(row - bounds[position]);
-  return place + 1 < page.size() ? Extent{uint64_t(page[place]), uint64_t(page[place + 1])} : Extent{};
+void add_blobs(const Buffer& data, const nb::dict& blobs, DetachedBlobs& detached) {
+  for (const auto [offset, blob] : blobs) {
+    const Bytes bytes = bytes_of(nb::cast<nb::bytes>(blob));
+    const auto start = nb::cast<uint64_t>(offset);
+    detached[data.slice({start, start + bytes.size()}).data()] = bytes;
+  }
 }
 
-// Like `RecordDecoder::read` for many rows, without decoding: the frames joined, their payloads, and their places.
-nb::object read_records(int descriptor, nb::handle firsts, nb::list offsets, nb::handle row_array, size_t max_size) {
-  const auto rows = int64s_of(row_array);
-  std::vector<Extent> places, payloads;
-  size_t size = 0;
-  for (const int64_t row : rows) {
-    const Extent place = places.emplace_back(place_of(firsts, offsets, row));
-    if (place.start == place.end || place.end - place.start > max_size) return nb::none();
-    size += place.end - place.start;
-  }
-  const nb::object data = new_array(NPY_UINT8, {size});
-  {
-    const ReleaseGil released;
-    for (size_t index = 0, at = 0, read_to = 0; index < rows.size(); ++index) {
-      const auto [start, end] = places[index];
-      if (at == read_to) {  // Neighbours are read together.
-        Extent run = places[index];
-        for (size_t next = index + 1; next < rows.size() && places[next].start == run.end; ++next)
-          run.end = places[next].end;
-        if (read_fully(descriptor, array_data(data) + at, run) != ssize_t(run.end - run.start)) break;
-        read_to += run.end - run.start;
-      }
-      const auto frame = balefile::read_frame({array_data(data) + at, end - start}, start);
-      if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(rows[index])) break;
-      payloads.push_back({at + frame->payload.start, at + frame->payload.end});
-      at += end - start;
-    }
-  }
-  if (payloads.size() < rows.size()) return nb::none();
-  return nb::make_tuple(data, extents_to_array(payloads), extents_to_array(places));
+DetachedBlobs detached_blobs(const nb::list& blocks) {
+  DetachedBlobs detached;
+  for (const nb::handle block : blocks)
+    if (nb::len(block) > 2)
+      for (const nb::handle blobs : nb::object(block[2]))
+        add_blobs(Buffer(block[0]), nb::cast<nb::dict>(blobs), detached);
+  return detached;
 }
 
 class RecordDecoder {
@@ -80,15 +56,33 @@ class RecordDecoder {
     return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
   }
 
+  // A block may have a third part: for each record, the blobs that `bale_read_records` detached.
   nb::object columns(const nb::list& blocks, nb::handle order) const {
     const Payloads payloads(blocks, order);
+    const DetachedBlobs detached = detached_blobs(blocks);
     columns::Slot records;
     {
       const ReleaseGilFor work(payloads.total_size());
-      records = parse_columns(payloads.all(), selection_, options_.makes_tensors);
+      records = parse_columns(payloads.all(), selection_, options_.makes_tensors, detached);
     }
-    return column_to_python(records, payloads.all().size(), blocks,
-                            [&](const columns::Column& others, size_t index) { return decode_other(others, index); });
+    DecodeOptions options = options_;
+    options.detached = &detached;
+    return column_to_python(records, payloads.all().size(), blocks, [&](const columns::Column& others, size_t index) {
+      const Segment message{others.strings[2 * index].bytes(), {}};
+      const Bytes part = others.strings[2 * index + 1].bytes();
+      if (part.empty()) return decode_message({&message, 1}, options);
+      return decode_part(message.bytes, part, uint64_t(others.words[index]), options);
+    });
+  }
+
+  nb::object detached_record(nb::handle data, uint64_t start, uint64_t end, const nb::dict& blobs) const {
+    const Buffer buffer(data);
+    DetachedBlobs detached;
+    add_blobs(buffer, blobs, detached);
+    DecodeOptions options = options_;
+    options.detached = &detached;
+    const Segment message{buffer.slice({start, end}), {}};
+    return decode_message({&message, 1}, options);
   }
 
  private:
@@ -98,12 +92,6 @@ class RecordDecoder {
     options.smallest_view = std::max(kLargeRecord, buffer_size / 2);
     const Segment segment{message, owner, true};
     return decode_message({&segment, 1}, options);
-  }
-
-  nb::object decode_other(const columns::Column& others, size_t index) const {
-    const Bytes message = others.strings[2 * index].bytes(), part = others.strings[2 * index + 1].bytes();
-    if (part.empty()) return decode(message, {}, SIZE_MAX);
-    return decode_part(message, part, uint64_t(others.words[index]), options_);
   }
 
   Selection selection_;
@@ -141,10 +129,10 @@ void bind_record_decoder(nb::module_& module) {
   nb::class_<RecordReader>(module, "RecordReader")
       .def(nb::init<const RecordDecoder&, nb::object, nb::object, nb::list, size_t>(), nb::keep_alive<1, 2>())
       .def("read", &RecordReader::read);
-  module.def("bale_read_records", read_records);
   nb::class_<RecordDecoder>(module, "RecordDecoder")
       .def(nb::init<nb::handle, bool, bool>(), "fields"_a.none(), "makes_tensors"_a, "allow_pickle"_a)
       .def("record", &RecordDecoder::record)
+      .def("detached_record", &RecordDecoder::detached_record)
       .def("columns", &RecordDecoder::columns, "blocks"_a, "order"_a.none());
 }
 

@@ -63,6 +63,10 @@ void fill(PyObject** items, std::span<const String> strings, std::span<const int
       item = ShortStrings<kIsText>::get(string);
       continue;
     }
+    if (!kIsText && string.is_object()) {
+      item = bytes_object_of(string.bytes()).release().ptr();
+      continue;
+    }
     if (index + 8 < strings.size()) prefetch(strings[index + 8].bytes().data());
     item = (kIsText ? new_text(string.bytes()) : copies.new_bytes(string.bytes())).release().ptr();
   }

@@ -127,6 +127,11 @@ inline uint8_t* array_data(nb::handle array) { return static_cast<uint8_t*>(PyAr
 inline uint8_t* bytes_data(nb::handle bytes) { return reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes.ptr())); }
 inline Bytes bytes_of(nb::handle bytes) { return {bytes_data(bytes), size_t(PyBytes_GET_SIZE(bytes.ptr()))}; }
 
+// The reverse of `bytes_of`.
+inline nb::object bytes_object_of(Bytes bytes) {
+  return nb::borrow(reinterpret_cast<const PyObject*>(bytes.data() - offsetof(PyBytesObject, ob_sval)));
+}
+
 inline nb::object new_bytes(size_t size) { return own(PyBytes_FromStringAndSize(nullptr, Py_ssize_t(size))); }
 inline nb::object new_bytes(Bytes data) {
   return own(PyBytes_FromStringAndSize(as_text(data).data(), Py_ssize_t(data.size())));
@@ -171,6 +176,9 @@ nb::object view_of(const uint8_t* data, PyArray_Descr* dtype, std::span<const np
                    nb::handle owner);
 nb::object view_of(Bytes bytes, nb::handle owner, bool is_writable);
 
+// Uninitialised.
+nb::object new_large_bytes(size_t size);
+
 // Makes bytes objects while holding the GIL, and fills the large ones later, without it.
 class LateCopies {
  public:
@@ -190,7 +198,7 @@ nb::object extents_to_array(std::span<const Extent> extents);
 std::span<const Extent> extents_of(nb::handle array);
 std::span<const int64_t> int64s_of(nb::handle array);
 
-// The records of several blocks, given as a list of (data, extents). `order` is None, or the rows to pick.
+// The records of several blocks, given as a list of (data, extents, ...). `order` is None, or the rows to pick.
 class Payloads {
  public:
   Payloads(nb::list blocks, nb::handle order);
@@ -245,6 +253,7 @@ void bind_selection(nb::module_& module);
 void bind_message_encoder(nb::module_& module);
 void bind_message_decoder(nb::module_& module);
 void bind_bale_frames(nb::module_& module);
+void bind_bale_records(nb::module_& module);
 void bind_record_decoder(nb::module_& module);
 void bind_litdata_items(nb::module_& module);
 void bind_wire(nb::module_& module);

@@ -3,7 +3,8 @@
 from bale import _core
 from bale.errors import CorruptError, FormatError
 from bale.formats.balefile import encoding
-from bale.formats.balefile.shard import BaleShard, MessageDecoder
+from bale.formats.balefile.decoding import MessageDecoder
+from bale.formats.balefile.shard import BaleShard
 from bale.formats.balefile.writer import FrameWriter, MessageEncoder, encode_metadata
 from bale.shards.blocks import Decoder, RawDecoder
 from bale.shards.format import Appendable

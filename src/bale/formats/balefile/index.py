@@ -53,6 +53,11 @@ class Index:
     def page(self, position: int) -> Page:
         return self.pages[position] or self._load(position)
 
+    def load_pages(self, rows: Int64s) -> bool:
+        """Returns whether any was not loaded yet."""
+        positions = set((self.bounds.searchsorted(rows, "right") - 1).tolist())
+        return bool([self._load(position) for position in sorted(positions) if self.pages[position] is None])
+
     def _load(self, position: int) -> Page:
         (offset, size), (first, stop) = self._places[position], self.firsts[position : position + 2]
         frame = encoding.read_frame(self._source, offset, size)

@@ -1,7 +1,6 @@
 """One `.bale` file."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
+from bale.formats.balefile.decoding import DetachedBlock, MessageDecoder
 from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
@@ -22,19 +22,6 @@ from bale.storage.file_objects import Memory
 from bale.storage.local import LocalFile
 from bale.storage.source import Source
 from bale.storage.window import Window
-
-
-class MessageDecoder:
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self.core = _core.RecordDecoder(options.fields, options.arrays == "stored", options.allow_pickle)
-        self.record, self.columns = self.core.record, self.core.columns
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MessageDecoder, (self._options,)
-
-    def unselected(self) -> "MessageDecoder":
-        return MessageDecoder(replace(self._options, fields=None, allow_pickle=False))
 
 
 class BaleShard(Shard):
@@ -163,12 +150,27 @@ class BaleShard(Shard):
             raise index.failure._again()
         return index.firsts[-1]
 
+    def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> ByteBlock | None:
+        """In one call, if each has an intact frame to itself."""
+        handle, limit = file.handle(), self.options.max_record_size
+        detaches = isinstance(self._decoder, MessageDecoder)
+        arguments = handle.descriptor, index.bounds, index.offsets, rows, limit, detaches
+        read = _core.bale_read_records(*arguments)
+        if read is None and index.load_pages(rows):
+            read = _core.bale_read_records(*arguments)
+        if read is None:
+            return None
+        data, extents, places, blobs = read
+        if not any(blobs):
+            return ByteBlock(self._decoder, data, extents, file.name, rows, places[:, 0])
+        block = DetachedBlock(self._decoder, data, extents, file.name, rows, places[:, 0])
+        block.blobs = blobs
+        return block
+
     def take(self, rows: Int64s) -> list[Block]:
         index = self._built_index()
-        if isinstance(self.source, LocalFile):
-            handle, limit = self.source.handle(), self.options.max_record_size
-            if read := _core.bale_read_records(handle.descriptor, index.bounds, index.offsets, rows, limit):
-                return [ByteBlock(self._decoder, read[0], read[1], self.source.name, rows, read[2][:, 0])]
+        if isinstance(self.source, LocalFile) and (block := self._read_records(self.source, index, rows)):
+            return [block]
         located = index.locate(rows)
         # Each record that has a frame to itself is read anew, so that no two share memory.
         is_new = np.append(True, (located[1:, 0] != located[:-1, 0]) | (located[1:, 2] == 0))

@@ -24,7 +24,10 @@ inline uint64_t padded(uint64_t size) { return (size + 7) & ~uint64_t{7}; }
 // The frame whose intact header `data` begins with, if it was written at `offset`. The payload may lie beyond `data`.
 std::optional<Frame> read_header(Bytes data, uint64_t offset);
 
-// The same, if all of the frame is there and intact.
+// What a header says that the checksum of its payload and padding is.
+inline uint32_t payload_crc_of(const uint8_t* header) { return load<uint32_t>(header + 24); }
+
+// Like `read_header`, if all of the frame is there and intact.
 std::optional<Frame> read_frame(Bytes data, uint64_t offset);
 
 // Adds the intact frames that `data` begins with, and returns where they end.
