@@ -68,10 +68,12 @@ interop-%: build/wheel/.built
 bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	rm -rf build/bench
 	scripts/peer tensorflow -m benchmarks.tfrecord
+	scripts/peer tensorflow -m benchmarks.tfrecord_everyday
 	scripts/peer tensorflow -m benchmarks.tfrecord_package
 	scripts/peer ray -m benchmarks.messages
 	scripts/peer nvflare -m benchmarks.dam
 	scripts/peer bagz -m benchmarks.balefile
+	scripts/peer lance -m benchmarks.balefile_everyday
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/offline $(BIN)/python -m benchmarks.conversion

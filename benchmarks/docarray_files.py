@@ -10,18 +10,18 @@ from benchmarks import workloads
 from benchmarks.harness import Results, drain, memory_backed_folder, race
 
 
-def measure(path: Path, records: list[Any], documents: Any, results: Results) -> None:
+def measure(path: Path, records: list[Any], documents: Any, results: Results, detail: str = "") -> None:
     protocol = path.suffix[1:]
     is_protobuf = protocol.startswith("protobuf")
     jobs = {"bale": lambda: bale.write(path, records), "docarray": lambda: documents.save_binary(str(path))}
     times = race(jobs, rounds=3, before=lambda: path.unlink(missing_ok=True))
-    results.ratio("DocArray, writing", protocol, times, "docarray", 3 if is_protobuf else None)
+    results.ratio("DocArray, writing", protocol + detail, times, "docarray", 3 if is_protobuf else None)
 
     documents.save_binary(str(path))
     jobs = {"bale": lambda: [*iter(bale.open(path))], "docarray: whole": lambda: DocumentArray.load_binary(str(path))}
     if not protocol.endswith("-array"):
         jobs["docarray: streaming"] = lambda: drain(DocumentArray.load_binary(str(path), streaming=True))
-    results.ratio("DocArray, reading", protocol, race(jobs, rounds=3), "docarray", 3 if is_protobuf else 0.5)
+    results.ratio("DocArray, reading", protocol + detail, race(jobs, rounds=3), "docarray", 3 if is_protobuf else 0.5)
     path.unlink()
 
 
@@ -34,6 +34,10 @@ def main() -> None:
     with memory_backed_folder() as folder:
         for protocol in ("protobuf", "protobuf-array", "pickle", "pickle-array"):
             measure(folder / f"docs.{protocol}", records, documents, results)
+        for row, record in enumerate(records):
+            record["tags"] = {"split": "train", "row": row, "kept": True, "parent": None, "spans": [{"start": row}]}
+        documents = DocumentArray(Document(**record) for record in records)
+        measure(folder / "docs.protobuf", records, documents, results, ", any tags")
 
 
 if __name__ == "__main__":

@@ -12,10 +12,12 @@ from bale.runtime.executor import core_count
 from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"
-ORDER = ["tfrecord", "tfrecord_package", "balefile", "litdata", "litdata_arrow", "docarray", "messages", "dam"]
+ORDER = ["tfrecord", "tfrecord_everyday", "tfrecord_package", "balefile", "balefile_everyday", "litdata"]
+ORDER += ["litdata_arrow", "docarray", "messages", "dam"]
 ORDER += ["conversion", "training", "ray", "ray_serve", "ray_serve_shared", "scale"]
 CHARTED = {
     ("TFRecord, batches", "tf.data"),
+    ("TFRecord, everyday batches", "tf.data"),
     ("TFRecord, writing", "TFRecordWriter"),
     ("LitData, record by record", "litdata"),
     ("DocArray, reading", "docarray"),

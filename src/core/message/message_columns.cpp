@@ -12,7 +12,7 @@ using columns::Kind;
 using columns::Slot;
 using columns::String;
 
-constexpr size_t kStripRows = 24;
+constexpr size_t kStripRows = 32;
 // Each length is a type of its own, and a slot's types are searched one by one.
 constexpr size_t kLongestTuple = 64;
 
@@ -55,11 +55,25 @@ struct StoredKey {
 // An integer from 0 to 2^32 - 1, read without a branch. Eight bytes after the tag must be readable.
 struct Count {
   [[gnu::always_inline]] Count(unsigned tag, const uint8_t* after) {
-    const uint64_t is_wide = -uint64_t(tag - 0xcc < 3);
-    is_count = (tag & ~is_wide) < 0x80;
-    width = (size_t{1} << (tag & 3)) & is_wide;
-    value = (__builtin_bswap64(load<uint64_t>(after)) >> ((64 - 8 * width) & 63) & is_wide) | (tag & ~is_wide);
+    const Form form = kForms[tag];
+    is_count = form.mask != 0;
+    width = form.width;
+    value = __builtin_bswap64(load<uint64_t>(after - 1)) >> form.shift & form.mask;
   }
+
+  // Where the value lies in a big-endian word that begins with the tag.
+  struct Form {
+    uint32_t mask;
+    uint16_t shift, width;
+  };
+  static constexpr auto kForms = [] {
+    std::array<Form, 256> forms{};
+    std::fill_n(forms.begin(), 0x80, Form{0x7f, 56, 0});
+    forms[0xcc] = {0xff, 48, 1};
+    forms[0xcd] = {0xffff, 40, 2};
+    forms[0xce] = {0xffffffff, 24, 4};
+    return forms;
+  }();
 
   bool is_count;
   size_t width;
@@ -67,28 +81,34 @@ struct Count {
 };
 
 // The commonest values, a float or a small count after a short key, with few branches. Returns how many rows had one.
-template <Type kType>
-size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) {
-  const auto [size, head, mask] = key;
-  size_t done = 0;
+template <Type kType, bool kHasTail>
+[[gnu::noinline]] size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* __restrict words) {
+  const size_t size = key.size;
+  const uint64_t head = key.head[0], head_mask = key.mask[0], tail = key.head[1], tail_mask = key.mask[1];
+  uint64_t* word = words;
   for (Row& row : rows) {
-    const uint8_t* const at = row.reader.rest().data();
-    if (row.reader.rest().size() < 25 ||
-        ((load<uint64_t>(at) & mask[0]) ^ head[0]) | ((load<uint64_t>(at + 8) & mask[1]) ^ head[1]))
-      break;
-    const unsigned tag = at[size];
+    const Bytes rest = row.reader.rest();
+    const uint8_t* const at = rest.data();
+    if (rest.size() < 25 || (load<uint64_t>(at) & head_mask) != head) break;
+    if (kHasTail && (load<uint64_t>(at + 8) & tail_mask) != tail) break;
+    const uint8_t* const value = at + size + 1;
     if constexpr (kType == Type::Float) {
-      if (tag != 0xcb) break;
-      row.reader.take(size + 9);
-      words[done++] = __builtin_bswap64(load<uint64_t>(at + size + 1));
+      if (value[-1] != 0xcb) break;
+      *word++ = __builtin_bswap64(load<uint64_t>(value));
+      row.reader.move_to(value + 8);
     } else {
-      const Count count(tag, at + size + 1);
+      const Count count(value[-1], value);
       if (!count.is_count) break;
-      row.reader.take(size + 1 + count.width);
-      words[done++] = count.value;
+      *word++ = count.value;
+      row.reader.move_to(value + count.width);
     }
   }
-  return done;
+  return size_t(word - words);
+}
+
+template <Type kType>
+size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) {
+  return key.size > 8 ? take_numbers<kType, true>(key, rows, words) : take_numbers<kType, false>(key, rows, words);
 }
 
 // Adds the commonest pairs, a short key that is known with a number or a short text, until another kind comes. Those
@@ -127,7 +147,7 @@ size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) 
     last = last->next = &field;
   }
   row.keys_left = left;
-  row.reader.take(size_t(at - rest.data()));
+  row.reader.move_to(at);
   return last;
 }
 

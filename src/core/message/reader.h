@@ -24,6 +24,9 @@ class Reader {
   bool done() const { return at_ == end_; }
   Bytes rest() const { return {at_, end_}; }
 
+  // For a caller that has checked the bounds itself.
+  void move_to(const uint8_t* at) { at_ = at; }
+
   [[gnu::always_inline]] Bytes take(uint64_t size) {
     if (size > uint64_t(end_ - at_)) fail(Fault::Corrupt, "a value runs past the end of the message's structure");
     at_ += size;

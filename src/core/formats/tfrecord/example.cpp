@@ -28,6 +28,10 @@ void Sections::split(Bytes payload) {
   features.clear();
   feature_lists.clear();
   if (payload.size() > UINT32_MAX) fail(Fault::Format, "it is larger than any protobuf message");
+  if (const uint8_t *at = payload.data(), *const end = at + payload.size(); enter(at, end) == 0x0a) {
+    features.emplace_back(at, end);
+    return;
+  }
   for (WireReader reader(payload); !reader.done();) {
     const WireField field = reader.next();
     if (field.is(1)) features.push_back(field.value);

@@ -18,55 +18,69 @@ constexpr Type kFloatArrays{columns::Kind::Arrays, columns::Class::NumPy, column
 constexpr Type kIntegerArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Int64, 1};
 // An entry of one number, less its key and its value: `0a L 0a K key 12 n+4 kind n+2 0a n`.
 constexpr size_t kEntryOverhead = 10;
-// So many rows of a kilobyte stay in the nearest cache.
-constexpr size_t kStripRows = 24;
+// So many rows of a kilobyte stay in the nearest caches.
+constexpr size_t kStripRows = 32;
 
 void decode_varints(Bytes stored, std::span<uint8_t> to) {
   varints.decode(stored, {reinterpret_cast<int64_t*>(to.data()), to.size() / 8});
 }
 
-// The bytes that precede the value in an entry of one number. They are `base + step * n` for a value of n bytes, so
-// three overlapping words confirm them all.
+// The bytes that precede the value in an entry of one number, as three overlapping words for each size of value.
 struct Pattern {
-  Pattern() = default;
-
   Pattern(std::string_view name, Kind kind) : kind(kind), size(name.size() + kEntryOverhead) {
-    const auto words_for = [&](int n, uint64_t* words) {
-      std::string bytes{0x0a, char(int(size) - 2 + n), 0x0a, char(name.size())};
-      bytes.append(name).append({0x12, char(n + 4), char(int(kind) << 3 | 2), char(n + 2), 0x0a, char(n)});
-      for (size_t word = 0; word < 3; ++word) words[word] = load<uint64_t>(&as_bytes(bytes)[offset(word)]);
-    };
-    words_for(0, base);
-    words_for(1, step);
-    for (size_t word = 0; word < 3; ++word) step[word] -= base[word];
+    uint8_t bytes[kEntryOverhead + kLongestName] = {0x0a, 0, 0x0a, uint8_t(name.size())};
+    uint8_t* const header = copy_bytes(bytes + 4, as_bytes(name));
+    for (size_t n = 1; n <= 8; ++n) {
+      bytes[1] = uint8_t(size - 2 + n);
+      const uint64_t word = ShortEntry::header_of(kind) + n * ShortEntry::kHeaderStep;
+      std::memcpy(header, &word, 6);
+      words[n - 1] = {load<uint64_t>(bytes), load<uint64_t>(bytes + size / 2 - 4), load<uint64_t>(bytes + size - 8)};
+    }
   }
 
-  size_t offset(size_t word) const { return (size - 8) * word / 2; }
+  static constexpr size_t kLongestName = 100;
+  Kind kind;
+  size_t size;
+  std::array<uint64_t, 4> words[8] = {};
+};
 
-  Kind kind = Kind::None;
-  size_t size = 0;
-  uint64_t base[3] = {}, step[3] = {};
+// What is left to parse of a row.
+struct Rest {
+  const uint8_t *at, *end;
+
+  Bytes bytes() const { return {at, end}; }
 };
 
 // Takes an entry from each row for as long as it is this key with one number, and returns how many rows that was.
-template <Kind kKind, class Word>
-size_t take_numbers(const Pattern pattern, std::string_view name, std::span<Bytes> rests, Word* words) {
-  size_t done = 0;
-  for (Bytes& rest : rests) {
-    if (rest.size() <= pattern.size) break;
-    const uint8_t* const at = rest.data();
-    const size_t n = kKind == Kind::Float ? 4 : size_t(at[1]) + 2 - pattern.size, size = pattern.size + n;
-    if (n - 1 >= 8 || size > rest.size()) break;
-    uint64_t wrong = 0;
-    for (size_t word = 0; word < 3; ++word)
-      wrong |= load<uint64_t>(at + pattern.offset(word)) ^ (pattern.base[word] + pattern.step[word] * n);
-    const uint64_t value = load<uint64_t>(at + size - 8) >> (64 - 8 * n);
-    if (kKind == Kind::Int64) wrong |= !is_one_varint(value, n);
-    if (wrong || (pattern.size > 24 && !same_name(as_text({at + 4, name.size()}), name))) break;
-    words[done++] = Word(value);
-    rest = rest.subspan(size);
+// Two words cover a name of up to 6 bytes, and three one of up to 14.
+template <Kind kKind, size_t kWords, class Word>
+[[gnu::noinline]] size_t take_numbers(const Pattern& pattern, std::string_view name, std::span<Rest> rests,
+                                      Word* __restrict words) {
+  const size_t size = pattern.size;
+  Word* word = words;
+  for (Rest& rest : rests) {
+    const uint8_t* const at = rest.at;
+    if (size_t(rest.end - at) <= size) break;
+    const size_t n = kKind == Kind::Float ? 4 : at[size - 1];
+    if (n - 1 >= 8 || size + n > size_t(rest.end - at)) break;
+    const uint8_t* const end = at + size + n;
+    const auto& expected = pattern.words[n - 1];
+    if (load<uint64_t>(at) != expected[0] || load<uint64_t>(at + size - 8) != expected[2]) break;
+    if (kWords == 3 && load<uint64_t>(at + size / 2 - 4) != expected[1]) break;
+    if (kWords > 3 && !same_name(as_text({at + 4, name.size()}), name)) break;
+    const uint64_t value = load<uint64_t>(end - 8) >> (64 - 8 * n);
+    if (kKind == Kind::Int64 && !is_one_varint(value, n)) break;
+    *word++ = Word(value);
+    rest.at = end;
   }
-  return done;
+  return size_t(word - words);
+}
+
+template <Kind kKind, class Word>
+size_t take_numbers(const Pattern& pattern, std::string_view name, std::span<Rest> rests, Word* words) {
+  if (pattern.size <= 16) return take_numbers<kKind, 2>(pattern, name, rests, words);
+  return pattern.size <= 24 ? take_numbers<kKind, 3>(pattern, name, rests, words)
+                            : take_numbers<kKind, 4>(pattern, name, rests, words);
 }
 
 class Parser {
@@ -82,13 +96,13 @@ class Parser {
 
   ExampleColumns parse(std::span<const Bytes> payloads) {
     root_.rows.add(0, payloads.size());
-    Bytes strip[kStripRows];
+    Rest strip[kStripRows];
     size_t waiting = 0;
     for (size_t row = 0; row < payloads.size() && !has_met_repeats_; ++row) {
       prefetch_ahead(payloads, row);
       sections_.split(payloads[row]);
       const bool is_usual = sections_.features.size() == 1 && !sections_.is_sequence() && !expects_repeats_;
-      if (is_usual) strip[waiting++] = sections_.features[0];
+      if (is_usual) strip[waiting++] = {sections_.features[0].data(), std::to_address(sections_.features[0].end())};
       if (waiting && (!is_usual || waiting == kStripRows || row == 0 || row + 1 == payloads.size())) {
         add_strip({strip, waiting}, row + is_usual - waiting);
         waiting = 0;
@@ -251,14 +265,15 @@ class Parser {
   const Pattern* pattern_of(const Field& field) {
     const Column* const column = field.slot.first();
     if (!column || column->type.kind != columns::Kind::Arrays || column->lengths.first() != 1) return nullptr;
-    if (field.name.size() > 100) return nullptr;
+    if (field.name.size() > Pattern::kLongestName) return nullptr;
     if (patterns_.size() <= field.index) patterns_.resize(root_.fields->all().size());
-    Pattern& pattern = patterns_[field.index];
-    if (!pattern.size) pattern = {field.name, column->type == kFloatArrays ? Kind::Float : Kind::Int64};
-    return &pattern;
+    auto& pattern = patterns_[field.index];
+    const Kind kind = column->type == kFloatArrays ? Kind::Float : Kind::Int64;
+    if (!pattern) pattern = std::make_unique<Pattern>(field.name, kind);
+    return pattern.get();
   }
 
-  size_t add_single_numbers(Field& field, const Pattern& pattern, std::span<Bytes> rests, size_t first_row) {
+  size_t add_single_numbers(Field& field, const Pattern& pattern, std::span<Rest> rests, size_t first_row) {
     Column& column = *field.slot.first();
     size_t done = 0;
     if (pattern.kind == Kind::Float) {
@@ -277,20 +292,20 @@ class Parser {
   }
 
   // Takes an entry from each row for as long as it has this key, and returns how many rows that was.
-  size_t add_entries(Field& field, std::span<Bytes> rests, size_t first_row) {
+  size_t add_entries(Field& field, std::span<Rest> rests, size_t first_row) {
     const Pattern* const pattern = field.rows_end <= first_row ? pattern_of(field) : nullptr;
     size_t done = pattern ? add_single_numbers(field, *pattern, rests, first_row) : 0;
     parser_.clear();
-    for (; done < rests.size() && !rests[done].empty(); ++done) {
+    for (; done < rests.size() && !rests[done].bytes().empty(); ++done) {
       Feature feature;
       bool is_key = false, is_claimed = false;
-      const Bytes rest = parser_.parse_field(rests[done], [&](std::string_view name) {
+      const Bytes rest = parser_.parse_field(rests[done].bytes(), [&](std::string_view name) {
         is_key = same_name(name, field.name);
         is_claimed = is_key && claim(field, first_row + done);
         return is_claimed ? &feature : nullptr;
       });
       if (!is_key) break;
-      rests[done] = rest;
+      rests[done].at = rest.data();
       if (is_claimed) add_feature(field.slot, first_row + done, feature);
     }
     return done;
@@ -298,7 +313,7 @@ class Parser {
 
   // Rows often have the keys of the row before. Going key by key through several rows keeps a key's pattern in
   // registers, and lets the processor work on many entries at once, where within a row each waits for the one before.
-  void add_strip(std::span<Bytes> rests, size_t first_row) {
+  void add_strip(std::span<Rest> rests, size_t first_row) {
     Field* last = &root_.fields->start;
     size_t ahead = 0;
     while (last->next && (ahead = add_entries(*last->next, rests, first_row)) == rests.size()) {
@@ -307,8 +322,8 @@ class Parser {
     }
     Field* const last_of_those_ahead = last->next;
     for (size_t row = 0; row < rests.size(); ++row)
-      if (!rests[row].empty())
-        add_features(*root_.fields, rests[row], first_row + row, row < ahead ? last_of_those_ahead : last);
+      if (!rests[row].bytes().empty())
+        add_features(*root_.fields, rests[row].bytes(), first_row + row, row < ahead ? last_of_those_ahead : last);
   }
 
   bool expects_repeats_, has_met_repeats_ = false;
@@ -317,7 +332,7 @@ class Parser {
   FeatureParser parser_;
   Sections sections_;
   // By the index of the field.
-  std::vector<Pattern> patterns_;
+  std::vector<std::unique_ptr<Pattern>> patterns_;
 };
 
 }  // namespace
