@@ -128,6 +128,8 @@ class Lists(Column):
         return np.arange(self.count + 1) * (self.length or 0) if self.offsets is None else self.offsets
 
     def to_list(self) -> list[Any]:
+        if type(self.items) is Strings and self.items.cls in (bytes, str):
+            return self.items.spans.split(self.items.cls is str, self.count, self.offsets)
         return _core.split_list(self.items.to_list(), self.count, self.offsets)
 
 
@@ -150,9 +152,10 @@ class Union(Column):
 
     def filled(self, filler: Any) -> list[Any]:
         """The Python value of each row, with `filler` where there is none."""
-        match self.parts:
-            case [(rows, Strings(spans, cls))] if cls is str or cls is bytes:
-                return spans.spread(cls is str, self.count, rows, filler)
+        if len(self.parts) == 1:
+            [(rows, part)] = self.parts
+            if type(part) is Strings and part.cls in (bytes, str):
+                return part.spans.spread(part.cls is str, self.count, rows, filler)
         return _core.scatter(self.count, [(rows, part.to_list()) for rows, part in self.parts], filler)
 
 

@@ -44,33 +44,49 @@ class ColumnConverter(Converter):
         self._default_bytes = np.array(self._default, self._dtype).tobytes() if has_one_number else None
         # An empty value needs no care if it converts to what an absent one becomes.
         self._keeps_empty = self._default is UNSET and bool(shape and shape[0] is None) and field.encoding != "tensor"
+        self._is_one_list = self._keeps_empty and shape == (None,) and not field.encoding
 
     def column(self, column: Column) -> Column:
+        # The commonest columns have short ways, since small batches and wide tables spend their time on each column.
         if self._is_single:
             rows, part = column.parts[0] if type(column) is Union and len(column.parts) == 1 else (None, column)
             if (singles := self._singles(part)) is not None:
                 return singles if rows is None else self._with_default(singles, rows, len(column))
+        elif self._is_one_list and (lists := self._one_list(column)) is not None:
+            return lists
         if self._inner_axes_vary and self._is_stacked:
             # Among steps of varying length, an empty value is an array. A column of lists could not give that back.
             return Deferred(len(column), lambda: map(self.value, column.to_list()), partial(self._stacked, column))
         return self._stacked(column)
 
     def _singles(self, part: Column) -> Column | None:
-        """A short way for the commonest columns, since a wide table spends its time on each one's overhead."""
         if type(part) is Arrays:
             values = part.values
             if values.dtype == self._dtype and part.offsets is None and values.shape[1:] == (1,) and self._is_stacked:
                 return Numbers(values.ravel(), self._gives_python)
         elif self._holds_objects:
-            strings = part.items if type(part) is Lists and part.length == 1 else part
-            if type(strings) is Strings and strings.cls in (bytes, self._field.dtype):
-                return Strings(strings.spans, self._field.dtype)
+            return self._strings(part.items if type(part) is Lists and part.length == 1 else part)
         elif type(part) is Numbers:
             try:
                 return Numbers(cast_exactly(part.values, self._dtype, self._narrowed), self._gives_python)
             except SchemaError:
                 return None
         return None
+
+    def _one_list(self, column: Column) -> Column | None:
+        if type(column) is Arrays and column.values.dtype == self._dtype and self._is_stacked:
+            return column if column.offsets is not None and column.values.ndim == 1 and column.shapes is None else None
+        if type(column) is Lists and self._holds_objects and (strings := self._strings(column.items)) is not None:
+            return Lists(column.count, strings, column.offsets)
+        return None
+
+    def _strings(self, column: Column) -> Strings | None:
+        wanted = self._field.dtype
+        if type(column) is not Strings:
+            return None
+        # Text is checked when it is decoded, which bytes never are.
+        is_encodable = wanted is bytes and (column.cls is not str or column.spans.are_utf8(allows_nul=True))
+        return Strings(column.spans, wanted) if column.cls in (wanted, bytes) or is_encodable else None
 
     def _with_default(self, singles: Column, rows: Int64s, count: int) -> Column:
         if type(singles) is Numbers and self._default_bytes:
@@ -156,13 +172,11 @@ class ColumnConverter(Converter):
         return with_shapes(arrays) if self._inner_axes_vary else with_offsets(arrays)
 
     def _objects(self, part: Column) -> Column:
-        wanted = self._field.dtype
-        if type(part) is Strings:
-            is_file_or_text = part.cls is not str or part.spans.are_utf8(allows_nul=True) if wanted is bytes else False
-            if part.cls in (wanted, bytes) or is_file_or_text:
-                return Strings(part.spans, wanted)
+        if (strings := self._strings(part)) is not None:
+            return strings
         values = part.to_list()
-        return Objects(values if set(map(type, values)) == {wanted} else list(map(self._object_of, values)), True)
+        is_ready = set(map(type, values)) == {self._field.dtype}
+        return Objects(values if is_ready else list(map(self._object_of, values)), are_final=True)
 
     def _nested(self, flat: Column, lists: Lists) -> Column:
         """Give flat lists of objects their shape."""

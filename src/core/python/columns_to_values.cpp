@@ -1,21 +1,8 @@
 // The steps from columns back to lists of Python values. Rows are an ascending int64 array, or None for all.
-#include "python/support.h"
+#include "python/columns.h"
 
 namespace bale::python {
 namespace {
-
-// Making containers by the thousand would set off the garbage collector again and again, with nothing to find.
-class NoCollection {
- public:
-  NoCollection() = default;
-  NoCollection(const NoCollection&) = delete;
-  ~NoCollection() {
-    if (was_enabled_) PyGC_Enable();
-  }
-
- private:
-  int was_enabled_ = PyGC_Disable();
-};
 
 // Values for some of `count` rows.
 struct Part {
@@ -47,14 +34,11 @@ nb::object scatter(size_t count, const nb::list& parts, nb::handle filler) {
 
 // `count` lists, which share the items evenly unless there are offsets.
 nb::object split_list(const nb::list& items, size_t count, nb::handle offsets) {
-  const auto bounds = offsets.is_none() ? std::span<const int64_t>() : int64s_of(offsets);
-  if (!offsets.is_none() && bounds.size() != count + 1) throw nb::value_error("each list needs an offset");
-  const size_t width = count ? items.size() / count : 0;
-  const auto bound = [&](size_t row) { return bounds.empty() ? Py_ssize_t(row * width) : bounds[row]; };
+  const RowBounds bounds(count, offsets, items.size());
   const nb::object lists = new_list(count);
   const NoCollection paused;
   for (size_t row = 0; row < count; ++row)
-    put(lists, row, own(PyList_GetSlice(items.ptr(), bound(row), bound(row + 1))));
+    put(lists, row, own(PyList_GetSlice(items.ptr(), Py_ssize_t(bounds[row].start), Py_ssize_t(bounds[row].end))));
   return lists;
 }
 

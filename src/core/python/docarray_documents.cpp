@@ -71,19 +71,42 @@ nb::object read_array(Bytes message) {
   return array;
 }
 
-nb::object read_tags(Bytes message) {
+// These give null for anything but the one way in which protobuf writes a value.
+nb::object read_entries(Bytes message, int depth);
+
+nb::object read_tag(Bytes message, int depth) {
+  WireReader reader(message);
+  if (reader.done() || depth >= kMaxDepth) return {};
+  const WireField value = reader.next();
+  if (!reader.done()) return {};
+  if (value.is(1, WireType::Varint)) return nb::none();
+  if (value.is(2, WireType::Fixed64)) return nb::float_(load<double>(value.value.data()));
+  if (value.is(3)) return decode_text(value.value);
+  if (value.is(4, WireType::Varint) && value.value.size() == 1) return nb::bool_(value.value[0] != 0);
+  if (value.is(5)) return read_entries(value.value, depth + 1);
+  if (!value.is(6)) return {};
+  nb::list items;
+  for (WireReader list(value.value); !list.done();) {
+    const nb::object item = read_tag(expect(list, 1).value_or(Bytes()), depth + 1);
+    if (!item) return {};
+    items.append(item);
+  }
+  return items;
+}
+
+nb::object read_entries(Bytes message, int depth) {
   nb::dict tags;
   for (WireReader entries(message); !entries.done();) {
     WireReader entry(expect(entries, 1).value_or(Bytes()));
     const auto key = expect(entry, 1), wrapped = expect(entry, 2);
-    if (!key || !wrapped || wrapped->empty() || !entry.done()) return {};
-    WireReader reader(*wrapped);
-    const WireField value = reader.next();
-    if (!reader.done() || !(value.is(3) || value.is(2, WireType::Fixed64))) return {};
-    put(tags, decode_text(*key), value.is(3) ? decode_text(value.value) : nb::float_(load<double>(value.value.data())));
+    const nb::object value = key && wrapped && entry.done() ? read_tag(*wrapped, depth) : nb::object();
+    if (!value) return {};
+    put(tags, decode_text(*key), value);
   }
-  return message.empty() ? nb::object() : std::move(tags);
+  return tags;
 }
+
+nb::object read_tags(Bytes message) { return message.empty() ? nb::object() : read_entries(message, 1); }
 
 nb::object read_document(nb::handle data, uint64_t start, uint64_t end) try {
   const Buffer buffer(data);

@@ -54,8 +54,7 @@ class ShortStrings {
 };
 
 template <bool kIsText>
-void fill(PyObject** items, std::span<const String> strings, std::span<const int64_t> rows) {
-  LateCopies copies;
+void fill(PyObject** items, std::span<const String> strings, std::span<const int64_t> rows, LateCopies& copies) {
   for (size_t index = 0; index < strings.size(); ++index) {
     const String& string = strings[index];
     PyObject*& item = items[rows.empty() ? index : size_t(rows[index])];
@@ -70,7 +69,6 @@ void fill(PyObject** items, std::span<const String> strings, std::span<const int
     if (index + 8 < strings.size()) prefetch(strings[index + 8].bytes().data());
     item = (kIsText ? new_text(string.bytes()) : copies.new_bytes(string.bytes())).release().ptr();
   }
-  copies.run();
 }
 
 // A list of `count` with the strings at ascending `rows`, and `filler` elsewhere.
@@ -82,10 +80,35 @@ nb::object spread(const Spans& spans, bool is_text, size_t count, nb::handle row
   const nb::object list = new_list(count);
   // The collector must not find the list before it is full, and other threads run while large strings are copied.
   PyObject_GC_UnTrack(list.ptr());
-  (is_text ? fill<true> : fill<false>)(PySequence_Fast_ITEMS(list.ptr()), spans.all, listed);
+  LateCopies copies;
+  (is_text ? fill<true> : fill<false>)(PySequence_Fast_ITEMS(list.ptr()), spans.all, listed, copies);
+  copies.run();
   if (!rows.is_none()) fill_gaps(list, filler);
   PyObject_GC_Track(list.ptr());
   return list;
+}
+
+// `count` lists, which share the strings evenly unless there are offsets.
+nb::object split(const Spans& spans, bool is_text, size_t count, nb::handle offsets) {
+  const RowBounds bounds(count, offsets, spans.all.size());
+  const nb::object lists = new_list(count);
+  PyObject_GC_UnTrack(lists.ptr());
+  LateCopies copies;
+  {
+    const NoCollection paused;
+    for (size_t row = 0; row < count; ++row) {
+      const auto [start, end] = bounds[row];
+      const nb::object list = new_list(end - start);
+      // Strings make no cycles, and visiting each took the collector a third as long as making them.
+      PyObject_GC_UnTrack(list.ptr());
+      (is_text ? fill<true> : fill<false>)(PySequence_Fast_ITEMS(list.ptr()),
+                                           std::span(spans.all).subspan(start, end - start), {}, copies);
+      put(lists, row, list);
+    }
+  }
+  copies.run();
+  PyObject_GC_Track(lists.ptr());
+  return lists;
 }
 
 nb::object to_list(const Spans& spans, bool is_text) {
@@ -156,6 +179,7 @@ void bind_spans(nb::module_& module) {
       .def("__len__", [](const Spans& spans) { return spans.all.size(); })
       .def("to_list", to_list, "is_text"_a)
       .def("spread", spread, "is_text"_a, "count"_a, "rows"_a, "filler"_a.none())
+      .def("split", split, "is_text"_a, "count"_a, "offsets"_a.none())
       .def("joined", joined)
       .def("are_utf8", are_utf8, "allows_nul"_a)
       .def("heads", heads)

@@ -103,7 +103,16 @@ void FeatureParser::merge(Bytes message, Feature& feature) {
     if (list.type != WireType::Delimited || list.number > 3) continue;
     const auto kind = Kind(list.number);
     if (kind != feature.kind) feature = {kind, false, 0, runs_.size()};
-    for (WireReader values(list.value); !values.done();) {
+    Bytes rest = list.value;
+    // Lists of words are mostly this.
+    for (;
+         kind == Kind::Bytes && rest.size() > 1 && rest[0] == 0x0a && rest[1] < std::min<size_t>(0x80, rest.size() - 1);
+         ++feature.run_count) {
+      const size_t size = rest[1];
+      runs_.emplace_back(rest.data() + 2, size);
+      rest = rest.subspan(2 + size);
+    }
+    for (WireReader values(rest); !values.done();) {
       const WireField run = values.next();
       const bool is_unpacked =
           (kind == Kind::Int64 && run.is(1, WireType::Varint)) || (kind == Kind::Float && run.is(1, WireType::Fixed32));

@@ -132,18 +132,24 @@ class Parser {
     else column.numbers.add(join_septets(word));
   }
 
-  [[gnu::always_inline]] static void add_string(Column& lists, size_t item, String value) {
-    lists.items.add(columns::kBytes, item).strings.push_back(value);
+  static void add_strings(Column& lists, std::span<const Bytes> values) {
+    if (!values.empty()) {
+      Column& items = lists.items.column(columns::kBytes);
+      items.rows.add(lists.lengths.total(), values.size());
+      const uint8_t* const end = std::to_address(values.back().end());
+      for (String* to = items.strings.extend(values.size()); const Bytes value : values) {
+        const bool is_padded = value.size() <= String::kLongestShort && end - value.data() >= ptrdiff_t{sizeof(String)};
+        *to++ = is_padded ? String::of_padded(value.data(), value.size()) : String(value);
+      }
+    }
+    lists.lengths.add(values.size());
   }
 
   void add_feature(Slot& slot, size_t row, const Feature& feature) {
     if (feature.is_one_number) {
       add_number(slot, row, feature.kind, feature.word);
     } else if (feature.kind == Kind::Bytes) {
-      Column& lists = slot.add(columns::kLists, row);
-      for (size_t item = lists.lengths.total(); const Bytes value : parser_.runs(feature))
-        add_string(lists, item++, String(value));
-      lists.lengths.add(feature.run_count);
+      add_strings(slot.add(columns::kLists, row), parser_.runs(feature));
     } else {
       add_runs(slot, row, feature);
     }
@@ -183,7 +189,7 @@ class Parser {
       if (header == ShortEntry::header_of(Kind::Bytes)) {
         if (is_wanted) {
           Column& lists = field.slot.add(columns::kLists, row);
-          add_string(lists, lists.lengths.total(), String::of_padded(run, size));
+          lists.items.add(columns::kBytes, lists.lengths.total()).strings.push_back(String::of_padded(run, size));
           lists.lengths.add(1);
         }
       } else if (header == ShortEntry::header_of(Kind::Float) && size == 4) {
