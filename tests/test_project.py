@@ -1,6 +1,7 @@
 """The layers and the manual's examples."""
 
 import ast
+import graphlib
 import importlib
 import re
 import runpy
@@ -50,6 +51,24 @@ def test_imports_point_down_and_no_format_imports_another():
             assert (
                 imported[0] != "formats" or imported[1] not in FORMATS or own[0] != "formats" or own[1] == imported[1]
             ), (own, imported)
+
+
+def test_imports_make_no_circle():
+    def module_at(parts):
+        names = (parts[:size] for size in range(len(parts), 0, -1))
+        return next((name for name in names if name in modules), None)
+
+    modules = {
+        tuple(part for part in path.relative_to(PACKAGE).with_suffix("").parts if part != "__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {name: {module_at(tuple(parts)) for parts in imports_of(path)} for name, path in modules.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(modules)
+
+
+def test_only_its_own_module_uses_a_datasets_private_names():
+    private = r"\b(dataset|ds|view)\._[a-z]"
+    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())] == ["sequence.py"]
 
 
 def test_the_cores_parsers_know_nothing_of_python():

@@ -1,5 +1,6 @@
 """Threads read a file in ranges that know nothing of where its frames begin."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,21 @@ from support import flipped, run_python
 
 import bale
 from bale.shards import ranges
+from bale.views import batching
 
 NAMES = ["data.tfrecord", "data.bale"]
+
+
+@pytest.fixture(autouse=True)
+def two_cores(monkeypatch):
+    monkeypatch.setattr(batching, "core_count", lambda: 2)
+    monkeypatch.setattr(batching, "reading_threads", lambda: 2)
+
+
+@pytest.fixture
+def no_scan(monkeypatch):
+    """The ordinary scan takes over only where ranges cannot be joined."""
+    monkeypatch.setattr(ranges, "Window", None)
 
 
 def blobs_in_batches(path, **options):
@@ -40,9 +54,34 @@ def write_blobs(name, sizes):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_several_threads_load_ranges_at_once(name, no_scan, monkeypatch):
+    blobs, load = write_blobs(name, [3000, 10, 500] * 5000), ranges._Range.load
+    meeting, loaded = threading.Barrier(2, timeout=30), []
+
+    def load_together(self):
+        loaded.append(self)
+        if len(loaded) <= 2:
+            meeting.wait()
+        load(self)
+
+    monkeypatch.setattr(ranges._Range, "load", load_together)
+    assert blobs_in_batches(name) == (blobs, None)
+    assert len(loaded) > 8
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_ranges_that_are_longer_than_the_records_need_no_scan(name, no_scan, monkeypatch):
+    blobs = write_blobs(name, [1, 30, 5, 90, 2] * 60)
+    for size in range(3000, 3200):
+        monkeypatch.setattr(ranges, "RANGE_SIZE", size)
+        assert blobs_in_batches(name) == (blobs, None)
+
+
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("inner", [[], [None]], ids=["plain", "with a file inside"])
 def test_a_range_may_end_at_any_byte(name, inner, monkeypatch):
     blobs = write_blobs(name, [1, 30, 5, *inner, 90, 2] * 6)
+    monkeypatch.setattr(batching, "_TASK_SIZE", 1)
     for size in range(8, 300):
         monkeypatch.setattr(ranges, "RANGE_SIZE", size)
         assert blobs_in_batches(name) == (blobs, None)
@@ -60,6 +99,7 @@ def test_damage_reads_as_it_does_without_ranges(name, monkeypatch):
     write_blobs(name, [1, 30, 5, 90, 2] * 4)
     intact = Path(name).read_bytes()
     monkeypatch.setattr(ranges, "RANGE_SIZE", 200)
+    monkeypatch.setattr(batching, "_TASK_SIZE", 1)
     for at in range(20, len(intact), 3):
         Path(name).write_bytes(flipped(intact, at))
         assert blobs_in_batches(name) == blobs_one_by_one(name)

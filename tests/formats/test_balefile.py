@@ -9,9 +9,10 @@ import spec_reader
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_values import make_object, make_tensor, version_1
-from support import GOLDEN, assert_same, pipe_of
+from support import GOLDEN, assert_same, flipped, pipe_of
 
 import bale
+from bale.dataset.sequence import view_of
 
 CODECS = ["none", "zstd", "lz4"]
 VALUES = list(version_1().values())
@@ -174,3 +175,39 @@ def test_a_record_and_a_file_over_4_gib():
     assert (dataset[2], dataset[3], dataset[1][-1], dataset[1].size) == ("last", "appended", 7, array.size)
     assert bale.verify("x.bale", max_record_size=2**33).records == 4
     Path("x.bale").unlink()
+
+
+def records_with_large_blobs():
+    rng = np.random.default_rng(0)
+    return [
+        {
+            "first": rng.bytes(50_001 + i),
+            "between": np.arange(i * 100.0),
+            "m": [bale.Image(rng.bytes(60_000)), "é" * 40_000, bytearray(rng.bytes(55_000))],
+            **[{}, {1: rng.bytes(70_000)}, {"long" * 300: 1}, {}][i % 4],
+        }
+        for i in range(8)
+    ]
+
+
+def test_large_blobs_are_read_straight_into_their_objects():
+    records, rows = records_with_large_blobs(), [5, 0, 1, 2, 3, 3, 7]
+    bale.write("x.bale", records)
+    dataset = bale.open("x.bale")
+    assert_same(dataset.take(rows), [records[row] for row in rows])
+    assert_same(list(dataset[::-1]), records[::-1])
+    for cut in (np.s_[:], np.s_[3::4]):
+        assert_same(next(iter(bale.Loader(dataset[cut], 8))), bale.collate(records[cut]))
+    [block], _ = view_of(dataset).take([0])
+    assert next(block.records())["first"] is next(block.records())["first"]
+    assert list(block.payloads()) == bale.open("x.bale", raw=True).take([0])
+
+
+def test_damage_anywhere_around_large_blobs_is_found():
+    bale.write("x.bale", records_with_large_blobs()[:1])
+    intact = Path("x.bale").read_bytes()
+    end = 48 + len(bale.open("x.bale", raw=True)[0])
+    for at in [*range(16, 250), *range(250, end, 1999), end - 1]:
+        Path("x.bale").write_bytes(flipped(intact, at))
+        with pytest.raises(bale.CorruptError):
+            bale.open("x.bale").take([0])

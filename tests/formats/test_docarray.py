@@ -12,6 +12,8 @@ from support import GOLDEN, assert_same, delimited, flipped, pipe_of, read_until
 
 import bale
 from bale.docarray import from_base64, from_bytes, to_base64, to_bytes
+from bale.formats.docarray.v1_reading import read_document
+from bale.formats.docarray.v1_writing import DocumentWriter
 
 NAMES = ["protobuf", "pickle", "protobuf-array", "pickle-array", "protobuf.gzip", "pickle-array.lz4"]
 GOLDEN_FILES = {f"v{version}.{name}": records for version, records in ((1, V1), (2, V2)) for name in NAMES}
@@ -139,3 +141,14 @@ def test_a_protobuf_array_past_2_gb():
     dataset = bale.open("a.protobuf-array")
     assert (len(dataset), dataset[-1]["id"]) == (230, "229")
     os.remove("a.protobuf-array")
+
+
+def test_the_core_writes_and_reads_tags_of_any_type_as_python_does():
+    tags = {"n": -3, "on": np.True_, "none": None, "x": np.float32(0.5), "é": [1, ("a", {"b": [False]})], "empty": {}}
+    record = {"id": "a", "tags": tags, "label": np.int8(3), "uri": None}
+    payload = bale._core.write_plain_document(record)
+    assert payload == DocumentWriter("numpy").write(record)
+    assert_same(bale._core.read_plain_document(payload, 0, len(payload)), read_document(payload, False))
+    for refused in (2**53 + 1, float("nan"), b"bytes", {1: 2}, np.ones(2)):
+        with pytest.raises(bale.SchemaError):
+            to_bytes([{"tags": {"a": [refused]}}], "protobuf")

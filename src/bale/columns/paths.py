@@ -72,6 +72,11 @@ def holder_of(
     return fields, path
 
 
+def flat_names(fields: dict[Any, Any], key: str) -> dict[str, str]:
+    """The names that lie under `key`, each with its rest."""
+    return {name: name[len(key) + 1 :] for name in fields if isinstance(name, str) and name.startswith(f"{key}/")}
+
+
 def _fields_in(value: Any, through_lists: bool) -> Iterator[Mapping[Any, Any]]:
     """The dicts of values or of columns that a value or a column consists of."""
     if isinstance(value, Column):

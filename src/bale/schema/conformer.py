@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from bale.aliases import Int64s
 from bale.columns.model import Column, Nones, Objects, Struct, Union
-from bale.columns.paths import Selection, holder_of, is_dicts
+from bale.columns.paths import Selection, flat_names, holder_of, is_dicts
 from bale.columns.sorting import typed, typed_parts
 from bale.errors import BaleError, SchemaError
 from bale.schema.column_converter import ColumnConverter
@@ -46,11 +46,6 @@ class Conformer:
         return _conform_struct(self._tree, struct)
 
 
-def _flat_names(fields: dict[Any, Any], key: str) -> dict[str, str]:
-    """The names that lie under `key`, each with its rest."""
-    return {name: name[len(key) + 1 :] for name in fields if isinstance(name, str) and name.startswith(f"{key}/")}
-
-
 def _conform_record(tree: _Tree, record: dict[Any, Any], convert: Callable[[Any, Any], Any]) -> dict[Any, Any]:
     for name, branch in tree.items():
         holder, key = (record, name) if name in record else holder_of(record, name, dict.get)
@@ -60,7 +55,7 @@ def _conform_record(tree: _Tree, record: dict[Any, Any], convert: Callable[[Any,
                 continue
             inner = holder.get(key)
             if inner is None:
-                inner = {rest: holder.pop(flat) for flat, rest in _flat_names(holder, key).items()}
+                inner = {rest: holder.pop(flat) for flat, rest in flat_names(holder, key).items()}
             if not isinstance(inner, dict):
                 raise SchemaError(f"expected a dict of fields, got {type(inner).__name__}")
             holder[key] = _conform_record(branch, inner, convert)
@@ -76,7 +71,7 @@ def _conform_struct(tree: _Tree, struct: Struct) -> Struct:
         if isinstance(branch, ColumnConverter):
             holder[key] = branch.column(holder[key] if key in holder else Nones(struct.count))
             continue
-        flat = _flat_names(holder, key)
+        flat = flat_names(holder, key)
         if flat and key in holder and not is_dicts(holder[key]):  # Some records may be nested and others flat.
             records = Struct(struct.count, {other: holder.pop(other) for other in [key, *flat]}).to_list()
             gathered = [_conform_record({key: {}}, record, ColumnConverter.value) for record in records]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bale.columns.paths import Selection
+from bale.columns.paths import Selection, flat_names, holder_of
 from bale.columns.ragged import Ragged
 
 
@@ -23,6 +23,7 @@ class KnownColumns:
                 self._blanks[path] = _nones
         self._wanted = ()
         if batch.keys() != self._blanks.keys() or (gaps_are_empty and _nones in self._blanks.values()):
+            self._respell(batch)
             for name, column in batch.items():
                 if self._blanks.get(name, _nones) is _nones:
                     self._blanks[name] = _empty_rows_like(column) if gaps_are_empty else _nones
@@ -31,6 +32,15 @@ class KnownColumns:
             for name, column in batch.items():
                 if type(column) is dict:
                     self._inner.setdefault(name, KnownColumns()).complete(column, count, gaps_are_empty)
+
+    def _respell(self, batch: dict[Any, Any]) -> None:
+        """A schema's `a/b` lies in the dict `a` only in batches that have one. It stays where it first was."""
+        for name in [name for name in self._blanks if isinstance(name, str) and name not in batch]:
+            holder, key = holder_of(batch, name, dict.get)
+            if key in holder:
+                batch[name] = holder.pop(key)
+            elif name in self._inner and (flat := flat_names(batch, name)):
+                batch[name] = {rest: batch.pop(other) for other, rest in flat.items()}
 
 
 def _nones(count: int) -> list[None]:

@@ -40,7 +40,7 @@ class UnseenFields:
 
         real: dict[str, str] = {}
         with contextlib.suppress(BaleError):  # The fields that were left out may be unreadable.
-            real.update((path.lower(), path) for path in self._real_paths())
+            real.update((path.lower(), path) for path in self._real_paths() if path not in self.paths)
         matches = {path: get_close_matches(path.lower(), real, 1, cutoff=0) for path in list(self.paths)}
         return {path: real[found[0]] if found else None for path, found in matches.items()}
 

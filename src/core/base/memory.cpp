@@ -48,7 +48,7 @@ Allocation allocate(size_t wanted) {
     return {data, wanted};
   }
   // Rounding up lets batches of slightly different sizes share memory.
-  const size_t step = std::bit_floor(wanted) / 8, size = (wanted + step - 1) / step * step;
+  const size_t step = std::max(std::bit_floor(wanted), kSmallestPooled) / 8, size = (wanted + step - 1) / step * step;
   if (const Allocation idle = take_idle(size); idle.data) return idle;
   void* data = nullptr;
   if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();

@@ -76,7 +76,8 @@ class Vector {
     recycle(release());
     begin_ = static_cast<Item*>(larger.data);
     end_ = begin_ + known;
-    limit_ = begin_ + larger.size / sizeof(Item);
+    const size_t capacity = larger.size / sizeof(Item);
+    limit_ = begin_ + capacity;
   }
 
   Item *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;

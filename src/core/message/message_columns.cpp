@@ -430,7 +430,7 @@ Slot parse_columns(std::span<const Bytes> messages, const Selection& selection, 
   Slot records = parser.parse(messages);
   if (parser.has_met_odd_keys()) records = Parser(selection, keeps_tensors, detached, has_odd_key).parse(messages);
   records.finish();
-  return records;
+  return records;  // NOLINT(clang-analyzer-core.StackAddressEscape): only the parsers refer to `has_odd_key`.
 }
 
 }  // namespace bale::message

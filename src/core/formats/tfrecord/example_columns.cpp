@@ -237,6 +237,7 @@ class Parser {
         Field& field = fields.find(name);
         return field.wanted == Wanted::Wholly ? &latest[&field] : nullptr;
       });
+    // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each feature goes to a column of its own.
     for (const auto& [field, feature] : latest) add_feature(field->slot, row, feature);
   }
 
