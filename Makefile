@@ -6,6 +6,9 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 CORE := $(shell find src/core -type f)
 PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
+# The columns and what fills them. Their headers are checked with them.
+TIDIED := $(wildcard src/core/columns/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
+	$(addprefix src/core/,base/memory.cpp formats/tfrecord/tensor.cpp python/bale_records.cpp python/spans.cpp)
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -25,6 +28,8 @@ lint: .venv/.installed .venv/.test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CORE) tests/core/* fuzz/*.cpp
+	printf '%s\n' $(TIDIED) | xargs -P $(shell nproc) -n 1 $(BIN)/clang-tidy --quiet -p build/editable
 
 # These write files of several gigabytes.
 test-large: .venv/.installed .venv/.test-tools
@@ -33,10 +38,11 @@ test-large: .venv/.installed .venv/.test-tools
 test-core: build/core-tests
 	build/core-tests
 
-test-sanitized:
+test-sanitized: .venv/.installed .venv/.test-tools
 	mkdir -p build
 	$(CXX) $(CORE_FLAGS) $(SANITIZERS) tests/core/*.cpp $(PARSERS) -o build/core-tests-sanitized
 	build/core-tests-sanitized
+	scripts/test-sanitized-bindings $(SANITIZERS)
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
@@ -50,7 +56,7 @@ test-install: .venv/.build-tools
 # Needs clang and its runtime. Finds go to build/fuzz.
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
-	for parser in example message frames pickle litdata; do \
+	for parser in example message tensor frames pickle litdata; do \
 		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -print_funcs=0 -verbosity=0 \
 			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
 	done
