@@ -107,7 +107,7 @@ class Results:
 
     def _add(self, row: dict[str, Any], figure: str, detail: str, bound: float | None) -> None:
         print(
-            f"{row['task']:<42}{row['case']:<16}{figure:<36}{'' if bound is None else f'[{bound}]':<7}{detail}",
+            f"{row['task']:<42}{row['case']:<24}{figure:<36}{'' if bound is None else f'[{bound}]':<7}{detail}",
             flush=True,
         )
         self._rows.append({**row, "bound": bound, "detail": detail})
