@@ -1,58 +1,94 @@
 // libFuzzer's entry into each parser of the core. FUZZ_PARSER names the one to run.
 #include <cstdlib>
 #include <map>
+#include <numeric>
 
 #include "base/crc32c.h"
+#include "base/utf8.h"
 #include "formats/balefile/frames.h"
-#include "formats/litdata/item.h"
-#include "formats/tfrecord/example_table.h"
+#include "formats/litdata/item_columns.h"
+#include "formats/tfrecord/example_columns.h"
 #include "formats/tfrecord/frames.h"
-#include "message/table.h"
+#include "formats/tfrecord/tensor.h"
+#include "message/message_columns.h"
 #include "pickle/graph.h"
 
 using namespace bale;
 
 namespace {
 
-// The input and a variant of it, so that later rows both match and differ from the first.
+using columns::Column;
+using columns::Kind;
+
+void require(bool condition) {
+  if (!condition) std::abort();
+}
+
+// The input and variants of it, so that later rows both match and differ from the first.
 std::vector<std::vector<uint8_t>> rows_of(Bytes input) {
-  std::vector<std::vector<uint8_t>> rows(3, {input.begin(), input.end()});
-  if (input.size() > 1) rows[2][input.size() * input.back() / 256] ^= input[input.size() - 2];
+  std::vector<std::vector<uint8_t>> rows(5, {input.begin(), input.end()});
+  if (input.size() > 3) {
+    rows[2][input.size() * input.back() / 256] ^= input[input.size() - 2];
+    rows[3][input.size() * input[input.size() - 3] / 256] ^= input[input.size() - 2] & 1;
+  }
   return rows;
 }
 
-void fuzz_example(Bytes input) {
-  using namespace tfrecord;
-  Sections sections;
-  sections.split(input);
-  FeatureParser parser;
-  for (const FeatureList& list : find_feature_lists(sections))
-    for (const Feature& step : parser.parse_steps(list)) {
-      std::vector<int64_t> numbers(parser.count(step));
-      if (step.kind > Kind::Bytes)
-        parser.decode_numbers(step, numbers.size(), reinterpret_cast<uint8_t*>(numbers.data()));
-    }
-  const auto rows = rows_of(input);
-  ExampleTable table;
-  if (!table.parse(std::vector<Bytes>(rows.begin(), rows.end()), Selection())) return;
-  for (const Column& column : table.columns()) {
-    std::vector<uint8_t> numbers(column.total() * (column.kind == Kind::Float ? 4 : 8));
-    if (column.kind > Kind::Bytes) table.decode_numbers(column, numbers.data());
+size_t size_of_numbers(Column& column) {
+  size_t items = column.type.rank ? column.lengths.total() : column.rows.count();
+  if (column.type.rank > 1) {
+    items = 0;
+    for (const int64_t* shape = column.words.begin(); shape != column.words.end(); shape += column.type.rank)
+      items += std::accumulate(shape, shape + column.type.rank, size_t{1}, std::multiplies());
   }
+  return items * message::kItemSizes[size_t(column.type.dtype)];
+}
+
+// The bindings trust all of this: each row is in one column at most, and each column has a value for each of its rows.
+void check(const columns::Slot& slot, size_t count, bool is_full) {
+  std::vector<bool> is_taken(count);
+  for (Column* column = slot.first(); column; column = column->next.get()) {
+    const size_t rows = column->rows.count();
+    const Kind kind = column->type.kind;
+    if (kind == Kind::Numbers || kind == Kind::Arrays) {
+      const Vector<uint8_t> numbers = column->numbers.take();
+      require(numbers.size() == size_of_numbers(*column));
+      crc32c(numbers);
+    }
+    require(kind != Kind::Strings || column->strings.size() == rows);
+    for (const columns::String& string : column->strings) is_utf8(string.bytes());
+    if (column->lengths.vary()) require(column->lengths.take_offsets().size() == rows + 1);
+    if (kind == Kind::Lists) check(column->items, column->lengths.total(), true);
+    if (column->fields)
+      for (const auto& field : column->fields->all()) check(field->slot, rows, kind == Kind::Tuple);
+    int64_t last = -1;
+    for (const int64_t row : column->rows.take()) {
+      require(std::exchange(last, row) < row && size_t(row) < count && !is_taken[size_t(row)]);
+      is_taken[size_t(row)] = true;
+    }
+  }
+  require(!is_full || std::find(is_taken.begin(), is_taken.end(), false) == is_taken.end());
+}
+
+Selection selection_for(Bytes input) {
+  return input.size() % 4 ? Selection() : Selection({{"id", "m/list", "context/id", "feature_lists"}});
+}
+
+void fuzz_example(Bytes input) {
+  const auto rows = rows_of(input);
+  const Selection selection = selection_for(input);
+  check(tfrecord::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), selection).records, rows.size(), true);
 }
 
 void fuzz_message(Bytes input) {
   const auto rows = rows_of(input);
-  for (const message::Leaf& leaf : message::parse_table(std::vector<Bytes>(rows.begin(), rows.end()), Selection())) {
-    using Kind = message::Leaf::Kind;
-    if (leaf.kind == Kind::Skipped || leaf.kind == Kind::Mixed || leaf.kind == Kind::Text || leaf.kind == Kind::Binary)
-      continue;
-    const size_t cell = leaf.kind == Kind::Array    ? leaf.item_count * leaf.item_size
-                        : leaf.kind == Kind::Scalar ? leaf.item_size
-                                                    : 8;
-    std::vector<uint8_t> column(rows.size() * cell);
-    leaf.fill(column.data());
-  }
+  const Selection selection = selection_for(input);
+  check(message::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), selection, true), rows.size(), true);
+}
+
+void fuzz_tensor(Bytes input) {
+  const columns::String messages[] = {columns::String(input), columns::String(input)};
+  crc32c(tfrecord::parse_tensors(messages, 1 << 20).numbers.take());
 }
 
 // The checksums of the first frame are made right, so that the input gets past them.
@@ -87,21 +123,20 @@ void fuzz_pickle(Bytes input) {
 }
 
 void fuzz_litdata(Bytes input) {
-  if (input.empty()) return;
-  litdata::ItemReader item(input.subspan(1), input[0]);
-  for (size_t left = input[0]; left; --left) crc32c(item.next());
+  using namespace columns;
+  const litdata::Plan arrays{{Kind::Arrays, Class::NumPy, Dtype::Int16, 1}, "a", {}, 2};
+  const litdata::Plan plan{kDict, "", {arrays, {kLists, "b", {{kBools}, {kText}}}}};
+  const auto rows = rows_of(input);
+  check(litdata::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), plan, false), rows.size(), true);
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const auto fuzz = std::map<std::string, void (*)(Bytes)>{
-      {"example", fuzz_example},
-      {"message", fuzz_message},
-      {"frames", fuzz_frames},
-      {"pickle", fuzz_pickle},
-      {"litdata",
-       fuzz_litdata}}.at(std::getenv("FUZZ_PARSER"));
+  static const auto fuzz = std::map<std::string, void (*)(Bytes)>{{"example", fuzz_example}, {"message", fuzz_message},
+                                                                  {"tensor", fuzz_tensor},   {"frames", fuzz_frames},
+                                                                  {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}}
+                               .at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});
   } catch (const Error&) {

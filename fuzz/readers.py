@@ -24,6 +24,7 @@ from bale.unpickle.standard import read_pickle
 
 GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
+TABLE_ROW = {f"{name}_{i}": value for i in range(3) for name, value in [("n", 300), ("x", 0.5), ("text", "abc")]}
 
 
 def written(records: list, format: str, **options: object) -> bytes:
@@ -36,10 +37,12 @@ def seeds() -> dict[str, list[bytes]]:
     files = [path.read_bytes() for path in sorted(GOLDEN.glob("*/*.*")) if path.is_file()]
     return {
         "example": [
-            payload for path in sorted(GOLDEN.glob("tfrecord/*.tfrecord")) for payload in bale.open(path, raw=True)
+            *(payload for path in sorted(GOLDEN.glob("tfrecord/*.tfrecord")) for payload in bale.open(path, raw=True)),
+            *bale.open(io.BytesIO(written([TABLE_ROW], "tfrecord")), raw=True),
         ],
         "message": [
             bale.dumps(RECORD),
+            bale.dumps({**TABLE_ROW, "none": None, "pair": (1, {}), "image": bale.Image(b"x")}),
             *bale.open(io.BytesIO(written([RECORD], "bale")), raw=True),
             bale.dumps(list(bale.open(GOLDEN / "bale/version-1-none.bale")[7:])),
         ],
@@ -51,7 +54,8 @@ def seeds() -> dict[str, list[bytes]]:
             b"a,b\n1,x\n2,y\n",
         ],
         "frames": [written([RECORD], "bale")[16:], written([RECORD], "tfrecord")],
-        "litdata": [b"\2\1\0\0\0\2\0\0\0abc"],
+        "litdata": [b"\2\0\0\0\1\0\0\0\1\0\0\0ab\1c"],
+        "tensor": [value for [value] in bale.open(GOLDEN / "tfrecord/tensors.tfrecord")[0].values()],
     }
 
 
@@ -101,7 +105,7 @@ def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
         return
     if kind != "file":  # Framed anew, so that the checksums are right.
         data = written([good, data, data], "tfrecord" if kind == "example" else "bale", raw=True)
-    read_dataset(lambda: io.BytesIO(data))
+    read_dataset(lambda: io.BytesIO(data), schema=chance.choice([None, "infer"]) if kind != "file" else None)
 
 
 def failures(numbers: Iterator[int]) -> Iterator[str]:
