@@ -24,6 +24,25 @@ _OPTIONS = {
 }
 
 
+def _is_cut_mp4(data: bytes) -> bool:
+    """Counting packets would not tell, since an edit list leaves some out. Each box begins with its size and kind."""
+    at = 0
+    while at + 8 <= len(data):
+        size, kind = int.from_bytes(data[at : at + 4]), data[at + 4 : at + 8]
+        size = int.from_bytes(data[at + 8 : at + 16]) if size == 1 else size
+        if at + size > len(data):
+            return kind in (b"mdat", b"moof", b"moov")
+        at += size if size >= 8 else len(data)
+    return False
+
+
+def _is_streamed_wav(data: bytes) -> bool:
+    """A program that writes to a pipe cannot go back to fill in the size, so it leaves 0 or about the largest."""
+    at = data.find(b"data", 12) + 4
+    size = int.from_bytes(data[at : at + 4], "little")
+    return data.startswith(b"RIFF") and (size == 0 or any(abs(size - mark) <= 1 << 16 for mark in (2**31, 2**32)))
+
+
 class _Recording(Media):
     __slots__ = ()
 
@@ -32,20 +51,19 @@ class _Recording(Media):
         av = require("av", "media", f"Decoding {type(self).__name__.lower()}")
         with (
             reported_as_damage(type(self).__name__.lower()),
-            av.open(io.BytesIO(self._data), "r", container_options=_OPTIONS) as file,
+            av.open(io.BytesIO(self._data), "r", container_options=_OPTIONS, metadata_errors="replace") as file,
         ):
             yield file
 
-    @staticmethod
-    def _frames(container: Any, stream: Any) -> Iterator[Any]:
-        packets = 0
+    def _frames(self, container: Any, stream: Any) -> Iterator[Any]:
+        if "mp4" in container.format.name and _is_cut_mp4(self._data):
+            raise CorruptError("the recording is cut off")
+        # FFmpeg calls a packet corrupt if it is shorter than the header promised.
+        promises_length = not (container.format.name == "wav" and _is_streamed_wav(self._data))
         for packet in container.demux(stream):
-            if packet.is_corrupt:
+            if packet.is_corrupt and promises_length:
                 raise CorruptError("the recording is cut off or damaged")
-            packets += packet.size > 0
             yield from packet.decode()
-        if "mp4" in container.format.name and packets < stream.frames:
-            raise CorruptError(f"the recording is cut off: it has {packets} of its {stream.frames} packets")
 
     @property
     def metadata(self) -> dict[str, Any]:
