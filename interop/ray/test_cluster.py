@@ -12,6 +12,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import psutil
 import pytest
@@ -49,6 +50,26 @@ def test_ray_data_reads_and_writes(address, tmp_path, name):
     bale.write(tmp_path / name, RECORDS, shard_size=15)
     assert write(read(tmp_path / name, schema=schema), tmp_path / f"copy-{name}") == 40
     assert_same(sorted(bale.open(tmp_path / f"copy-{name}", schema=schema), key=lambda record: record["id"]), RECORDS)
+
+
+def test_arrays_that_arrow_has_no_type_for_stay_arrays(address, tmp_path):
+    records = [
+        {
+            "id": i,
+            "half": np.full(3, i, ml_dtypes.bfloat16),
+            "waves": np.full((2, 2), 1j, "c8"),
+            "days": np.arange(2).astype("M8[D]"),
+            "nested": {"vector": np.ones(2, "f4"), "name": "a"},
+            "rows": [np.ones(length, "u1") for length in (1, i + 2)],
+            "steps": [{"action": np.ones(2, "i2")}],
+        }
+        for i in range(4)
+    ]
+    bale.write(tmp_path / "x.bale", records, shard_size=2)
+    dataset = read(tmp_path / "x.bale")
+    write(dataset, tmp_path / "y.bale")
+    for found in (dataset.take_all(), bale.open(tmp_path / "y.bale")):
+        assert_same(sorted(found, key=lambda record: record["id"]), records)
 
 
 def test_a_conversion_whose_worker_is_killed_equals_one_on_a_single_machine(address, tmp_path):

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from bale.columns.batches import column_of_batch
-from bale.columns.ragged import Ragged, to_tensors
+from bale.columns.ragged import to_tensors
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import view_of
 from bale.errors import BaleError
@@ -16,6 +18,7 @@ from bale.runtime.extras import require
 from bale.shards.writing import StagedShard
 from bale.storage.locating import place_of
 from bale.storage.places import Place
+from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.view import View
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
@@ -27,18 +30,44 @@ MEDIA_TYPE = "application/vnd.bale.message"
 
 _data = require("ray.data", "ray", "bale.integrations.ray")
 _block = require("ray.data.block", "ray", "bale.integrations.ray")
+_extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
 def _tables(view: View) -> Iterator[Any]:
     for batch, _, _ in view.built(view.pipeline.batch):
         batch = to_tensors(batch) if view.pipeline.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
-        nested = {
-            name: column_of_batch(column).to_list()
-            for name, column in columns.items()
-            if isinstance(column, dict | tuple | Ragged)
-        }
-        yield _block.BlockAccessor.batch_to_block(columns | nested)
+        yield _table_of(columns)
+
+
+def _table_of(columns: dict[Any, Any]) -> Any:
+    """Left to itself, Ray makes lists of the arrays that it has no tensor type for. Those go as Python objects."""
+    import pyarrow as pa
+
+    arrays = {}
+    for name, column in columns.items():
+        rows = column if type(column) is list or _is_arrow_array(column) else column_of_batch(column).to_list()
+        if _is_arrow_array(rows) or all(_is_arrow_array(row) or _is_plain(row) for row in rows):
+            block = _block.BlockAccessor.batch_to_block({name: rows})
+            arrays[name] = _block.BlockAccessor.for_block(block).to_arrow().column(0)
+        else:
+            arrays[name] = _extensions.ArrowPythonObjectArray.from_objects(rows)
+    return pa.table(arrays)
+
+
+def _is_arrow_array(value: Any) -> bool:
+    array = tensor_to_array(value) if is_tensor(value) else value
+    if type(array) is not np.ndarray:
+        return False
+    if array.dtype.kind in "mM":
+        return np.datetime_data(array.dtype)[0] in ("s", "ms", "us", "ns")
+    return array.dtype.kind in "biufSU" and array.dtype.isbuiltin != 2
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, list):
+        return all(map(_is_plain, value.values() if type(value) is dict else value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
 
 
 class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
