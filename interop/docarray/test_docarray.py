@@ -61,3 +61,23 @@ def test_docarrays_protobuf_classes():
     assert_same(bale.docarray.from_protobuf(documents[1].to_protobuf()), V1[1])
     assert Document.from_protobuf(bale.docarray.to_protobuf(V1[0], DocumentProto, "list")).embedding == [1.0, 2.0]
     assert_same(peer.run(2, [("convert_v2_protobuf", V2)]), [V2])
+
+
+@pytest.mark.parametrize("protocol", peer.PROTOCOLS)
+@pytest.mark.parametrize("compress", [None, "gzip"])
+def test_the_same_calls_work_on_both(tmp_path, protocol, compress):
+    documents, ours = DocumentArray(list(map(peer.document_v1, V1))), bale.docarray
+    named = {"protocol": protocol, "compress": compress}
+    for arguments, keywords in [((protocol, compress), {}), ((), named), ((protocol,), {"compress": compress})]:
+        for write, read in [("to_bytes", "from_bytes"), ("to_base64", "from_base64")]:
+            data = getattr(documents, write)(*arguments, **keywords)
+            assert_same(getattr(ours, read)(data, *arguments, **keywords, _show_progress=False), V1)
+            data = getattr(ours, write)(V1, *arguments, **keywords, _show_progress=False)
+            assert_same(list(map(peer.record_v1, getattr(DocumentArray, read)(data, *arguments, **keywords))), V1)
+        for path in (str(tmp_path / "docs.bin"), tmp_path / "docs.protobuf.lz4"):
+            documents.save_binary(str(path), *arguments, **keywords)
+            assert_same(ours.load_binary(path, *arguments, **keywords), V1)
+            with open(path, "rb") as file:
+                assert_same(next(ours.load_binary(file, *arguments, **keywords, streaming=True)), V1[0])
+            ours.save_binary(V1, path, *arguments, **keywords)
+            assert_same(list(map(peer.record_v1, DocumentArray.load_binary(str(path), *arguments, **keywords))), V1)

@@ -8,6 +8,7 @@ from nvflare.app_opt.xgboost.histogram_based_v2.sec import dam as theirs
 from nvflare.app_opt.xgboost.histogram_based_v2.sec import processor_data_converter
 from nvflare.app_opt.xgboost.histogram_based_v2.sec.data_converter import FeatureAggregationResult
 
+from bale import PrecisionWarning
 from bale import dam as ours
 
 
@@ -54,3 +55,32 @@ def test_the_same_bytes(entry):
 @pytest.mark.parametrize("name", ["DamEncoder", "DamDecoder"])
 def test_every_method_is_there(name):
     assert {method for method in vars(getattr(theirs, name)) if method[0] != "_"} <= set(dir(getattr(ours, name)))
+
+
+def test_every_constant_is_there():
+    constants = {name: value for name, value in vars(theirs).items() if name.isupper()}
+    assert {name: getattr(ours, name) for name in constants} == constants
+
+
+def test_bare_writes_among_arrays_give_the_same_bytes():
+    def mixed(module):
+        encoder = module.DamEncoder(3)
+        encoder.write_int64(-7)
+        encoder.add_int_array([1, 2])
+        encoder.write_str("é")
+        encoder.add_float_array([0.5])
+        encoder.write_float(2.5)
+        return encoder.finish()
+
+    assert mixed(ours) == mixed(theirs)
+
+
+@pytest.mark.parametrize("entry", [[0.5, 2**53 + 1], [10**30, -(2**64) - 1], np.array([2**63 - 1])], ids=str)
+def test_large_integers_in_a_float_array_are_rounded_alike(entry):
+    def encoded(module):
+        encoder = module.DamEncoder(1)
+        encoder.add_float_array(entry)
+        return encoder.finish()
+
+    with pytest.warns(PrecisionWarning):
+        assert encoded(ours) == encoded(theirs)

@@ -1,21 +1,54 @@
 """`DamEncoder` and `DamDecoder`, which replace NVFlare's classes: the same bytes and methods, and arrays besides."""
 
+import io
 import struct
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sized
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 
 from bale.aliases import Array, Buffer
-from bale.errors import CorruptError, FormatError
+from bale.errors import CorruptError, FormatError, PrecisionWarning, SchemaError
 from bale.formats.dam import encoding
-from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
+from bale.formats.dam.encoding import HEADER
 
-__all__ = ["DamDecoder", "DamEncoder"]
+__all__ = [
+    "DATA_TYPE_FLOAT",
+    "DATA_TYPE_FLOAT_ARRAY",
+    "DATA_TYPE_INT",
+    "DATA_TYPE_INT_ARRAY",
+    "DATA_TYPE_STRING",
+    "PREFIX_LEN",
+    "SIGNATURE",
+    "DamDecoder",
+    "DamEncoder",
+]
+
+SIGNATURE = encoding.SIGNATURE.decode()
+PREFIX_LEN = HEADER.size
+DATA_TYPE_INT, DATA_TYPE_FLOAT, DATA_TYPE_STRING = 1, 2, 3
+DATA_TYPE_INT_ARRAY, DATA_TYPE_FLOAT_ARRAY = encoding.INT_ARRAY, encoding.FLOAT_ARRAY
+
+_SIGNATURES = encoding.SIGNATURE, encoding.LOCAL_SIGNATURE
 
 
 class _WrongTypeError(FormatError, RuntimeError):
     """NVFlare raises `RuntimeError` here, and its callers may catch that."""
+
+
+def _rounded(numbers: Any, refusal: SchemaError) -> list[float]:
+    items = numbers.tolist() if hasattr(numbers, "tolist") else list(numbers)
+    if hasattr(numbers, "mask") or not all(isinstance(item, Real) for item in items):
+        raise refusal
+    try:
+        doubles = list(map(float, items))
+    except OverflowError:
+        raise refusal from None
+    if any(isinstance(item, Integral) and int(item) != double for item, double in zip(items, doubles, strict=True)):
+        warnings.warn("integers in a DAM float array were rounded to doubles", PrecisionWarning, stacklevel=3)
+    return doubles
 
 
 class DamEncoder:
@@ -25,6 +58,7 @@ class DamEncoder:
         self.data_set_id = data_set_id
         self._is_local = local
         self._parts: list[Buffer] = []
+        self.buffer = io.BytesIO()
 
     def _add_array(self, values: Any, dtype: type) -> None:
         array = encoding.numbers_of(values, dtype)
@@ -34,7 +68,12 @@ class DamEncoder:
         self._add_array(value, np.int64)
 
     def add_float_array(self, value: Iterable[float]) -> None:
-        self._add_array(value, np.float64)
+        """An integer that no double holds is rounded, as by NVFlare, but with a warning."""
+        numbers = value if isinstance(value, Sized) else list(value)
+        try:
+            self._add_array(numbers, np.float64)
+        except SchemaError as refusal:
+            self._add_array(_rounded(numbers, refusal), np.float64)
 
     def add_buffer(self, value: Buffer) -> None:
         self._parts += encoding.buffer_entry(memoryview(value).tobytes())  # type: ignore[arg-type]
@@ -43,18 +82,18 @@ class DamEncoder:
         self._parts += encoding.buffer_array_entry([memoryview(item).tobytes() for item in value])  # type: ignore[arg-type]
 
     def write_int64(self, value: int) -> None:
-        """Add bare bytes after what was added so far, as do `write_float` and `write_str`."""
-        self._parts.append(struct.pack("<q", value))
+        """Add bare bytes to `buffer`, as do `write_float` and `write_str`. They come ahead of the message."""
+        self.buffer.write(struct.pack("<q", value))
 
     def write_float(self, value: float) -> None:
-        self._parts.append(struct.pack("<d", value))
+        self.buffer.write(struct.pack("<d", value))
 
     def write_str(self, value: str) -> None:
-        self._parts.append(value.encode())
+        self.buffer.write(value.encode())
 
     def finish(self) -> bytes:
         """The message. Calling this again gives the same bytes."""
-        return encoding.join_message(self.data_set_id, self._is_local, self._parts)
+        return self.buffer.getvalue() + encoding.join_message(self.data_set_id, self._is_local, self._parts)
 
 
 class DamDecoder:
@@ -76,7 +115,7 @@ class DamDecoder:
     def messages(cls, buffer: Buffer) -> Iterator[Self]:
         """A decoder for each of a run of messages, of either signature. Other bytes after them are ignored."""
         rest = cls(buffer)._view
-        while rest[:8] in (SIGNATURE, LOCAL_SIGNATURE):
+        while rest[:8] in _SIGNATURES:
             decoder = cls(rest)
             rest = rest[len(decoder._message()) :]
             yield decoder
@@ -86,17 +125,17 @@ class DamDecoder:
 
     def is_valid(self) -> bool:
         """Whether this is a whole message with the signature NVDADAM1. NVFlare forwards anything else untouched."""
-        return self._is_whole(SIGNATURE)
+        return self._is_whole(encoding.SIGNATURE)
 
     def is_local(self) -> bool:
         """Whether this is a whole message with the C++ plugins' signature NVDADAML. It can be decoded all the same."""
-        return self._is_whole(LOCAL_SIGNATURE)
+        return self._is_whole(encoding.LOCAL_SIGNATURE)
 
     def get_data_set_id(self) -> int:
         return self.data_set_id
 
     def _message(self) -> memoryview:
-        if self._view[:8] not in (SIGNATURE, LOCAL_SIGNATURE):
+        if self._view[:8] not in _SIGNATURES:
             raise FormatError("the bytes are not a DAM message")
         if not HEADER.size <= self.size <= len(self._view):
             raise CorruptError(f"the DAM message claims {self.size} bytes, but {len(self._view)} are there")

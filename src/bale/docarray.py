@@ -2,20 +2,31 @@
 
 import base64
 import io
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import view_of
 from bale.errors import BaleError
-from bale.formats.docarray import v2
+from bale.formats.docarray import FORMAT, v2
 from bale.formats.docarray.v1_writing import DocumentWriter
 from bale.formats.docarray.wire_common import field
 from bale.runtime.progress import Progress
 from bale.storage.file_objects import Memory
+from bale.views.view import View
 from bale.writer.writing import write
 
-__all__ = ["from_base64", "from_bytes", "from_protobuf", "to_base64", "to_bytes", "to_protobuf"]
+__all__ = [
+    "from_base64",
+    "from_bytes",
+    "from_protobuf",
+    "load_binary",
+    "save_binary",
+    "to_base64",
+    "to_bytes",
+    "to_protobuf",
+]
 
 # For each of DocArray's protobuf classes: its version, and whether it holds many documents.
 _CLASSES = {
@@ -26,6 +37,21 @@ _CLASSES = {
 }
 
 
+def _writing_options(
+    protocol: str | None, compression: str | None, progress: bool, options: dict[str, Any]
+) -> dict[str, Any]:
+    compress = options.pop("compress", None)
+    if compress and compression and compress != compression:
+        raise ValueError("compress and compression are one option. Give only one")
+    chosen = {"protocol": protocol, "compression": compression or compress, "progress": _is_shown(progress, options)}
+    return {"format": "docarray", **chosen, **options}
+
+
+def _is_shown(progress: bool, options: dict[str, Any]) -> bool:
+    """Each generation of DocArray has its own name for it."""
+    return any([progress, options.pop("_show_progress", False), options.pop("show_progress", False)])
+
+
 def to_bytes(
     records: Iterable[Any],
     protocol: str | None = None,
@@ -34,27 +60,12 @@ def to_bytes(
     version: int = 1,
     progress: bool = False,
     allow_pickle: bool = False,
+    **options: Any,
 ) -> bytes:
     """The bytes of a DocArray file. The default protocol is DocArray's own for that version."""
-    file = io.BytesIO()
-    write(
-        file,
-        records,
-        format="docarray",
-        protocol=protocol,
-        compression=compression,
-        version=version,
-        progress=progress,
-        allow_pickle=allow_pickle,
-    )
+    file, options = io.BytesIO(), _writing_options(protocol, compression, progress, options)
+    write(file, records, version=version, allow_pickle=allow_pickle, **options)
     return file.getvalue()
-
-
-def from_bytes(data: bytes | bytearray | memoryview, *, progress: bool = False, **options: Any) -> list[Any]:
-    """The documents in `data`, whatever its protocol and compression. `options` are those of `bale.open`."""
-    with view_of(open_dataset(Memory(data), format="docarray", **options)) as view, Progress(is_shown=progress) as bar:
-        blocks = view.tracked_blocks(bar, "reading")
-        return [record for block in blocks for record in view.pipeline.stored_records(block)]
 
 
 def to_base64(
@@ -63,8 +74,64 @@ def to_base64(
     return base64.b64encode(to_bytes(records, protocol, compression, **options)).decode()
 
 
-def from_base64(text: str | bytes, **options: Any) -> list[Any]:
-    return from_bytes(text.encode() if isinstance(text, str) else text, **options)
+def save_binary(
+    records: Iterable[Any],
+    file: Any,
+    protocol: str | None = None,
+    compress: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> None:
+    """Write to a path or a binary file. As in DocArray, a path's suffixes win, and a file there is replaced."""
+    options = _writing_options(protocol, options.pop("compression", None), progress, {"compress": compress, **options})
+    if isinstance(file, str | os.PathLike):
+        named = FORMAT.options_in_name(os.path.basename(file))
+        options = {"overwrite": True, **options, **{name: value for name, value in named.items() if value}}
+    write(file, records, **options)
+
+
+def load_binary(
+    file: Any,
+    protocol: str | None = None,
+    compress: str | None = None,
+    progress: bool = False,
+    streaming: bool = False,
+    **options: Any,
+) -> Any:
+    """The documents of a path, a binary file or bytes: a list, or with `streaming` a generator.
+
+    The bytes tell their protocol and compression, so those need not be given. `options` are those of `bale.open`.
+    """
+    compress = options.pop("compression", compress)
+    if compress not in (None, *FORMAT.compressions):
+        raise ValueError(f"compress is one of {', '.join(FORMAT.compressions)}, not {compress!r}")
+    source = Memory(file) if isinstance(file, bytes | bytearray | memoryview) else file
+    progress = _is_shown(progress, options)
+    documents = _documents(view_of(open_dataset(source, format="docarray", protocol=protocol, **options)), progress)
+    return documents if streaming else list(documents)
+
+
+def _documents(view: View, progress: bool) -> Iterator[Any]:
+    with view, Progress(is_shown=progress) as bar:
+        for block in view.tracked_blocks(bar, "reading"):
+            yield from view.pipeline.stored_records(block)
+
+
+def from_bytes(
+    data: bytes | bytearray | memoryview,
+    protocol: str | None = None,
+    compress: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> list[Any]:
+    """The documents in `data`. See `load_binary`."""
+    return list(load_binary(Memory(data), protocol, compress, progress, **options))
+
+
+def from_base64(
+    text: str | bytes, protocol: str | None = None, compress: str | None = None, progress: bool = False, **options: Any
+) -> list[Any]:
+    return from_bytes(text.encode() if isinstance(text, str) else text, protocol, compress, progress, **options)
 
 
 def _kind_of(message: Any) -> tuple[int, bool]:
