@@ -8,21 +8,22 @@ CORE := $(shell find src/core -type f)
 PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 # The columns and what fills them. Their headers are checked with them.
 TIDIED := $(wildcard src/core/columns/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
-	$(addprefix src/core/,base/memory.cpp formats/tfrecord/tensor.cpp python/bale_records.cpp python/spans.cpp)
+	$(addprefix src/core/,base/memory.cpp formats/tfrecord/tensor.cpp python/bale_records.cpp python/interrupts.cpp python/spans.cpp)
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+PYTEST_FLAGS ?= -n auto
 FUZZ_SECONDS ?= 180
 PYTHONS ?= $(PYTHON)
 
-.PHONY: demo test lint test-large test-core test-sanitized test-arm test-install fuzz interop bench clean
+.PHONY: demo test lint test-large test-oldest test-core test-sanitized test-arm test-install fuzz interop bench clean
 .NOTPARALLEL:
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
 
 test: lint test-core
-	scripts/offline $(BIN)/pytest -q
+	scripts/offline $(BIN)/pytest -q $(PYTEST_FLAGS)
 
 lint: .venv/.installed .venv/.test-tools
 	$(BIN)/ruff check .
@@ -34,6 +35,9 @@ lint: .venv/.installed .venv/.test-tools
 # These write files of several gigabytes.
 test-large: .venv/.installed .venv/.test-tools
 	$(BIN)/pytest -q -m large
+
+test-oldest: build/wheel/.built
+	scripts/test-oldest $(PYTEST_FLAGS)
 
 test-core: build/core-tests
 	build/core-tests
