@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bale.runtime.executor import core_count
+from bale.runtime.cores import core_count
 from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"

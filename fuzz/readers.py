@@ -4,6 +4,9 @@ Usage: readers.py SECONDS, or readers.py --seeds FOLDER to write libFuzzer's fir
 """
 
 import contextlib
+import decimal
+import faulthandler
+import gzip
 import io
 import itertools
 import pickle
@@ -18,6 +21,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import bale
 from bale.unpickle.standard import read_pickle
@@ -25,12 +30,31 @@ from bale.unpickle.standard import read_pickle
 GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
 TABLE_ROW = {f"{name}_{i}": value for i in range(3) for name, value in [("n", 300), ("x", 0.5), ("text", "abc")]}
+CSV = 'id,x,ok,text\n1,0.5,true,"a, ""b""\nc"\n2,,false,é\n3,1e-3,true,\n'
 
 
 def written(records: list, format: str, **options: object) -> bytes:
     file = io.BytesIO()
     bale.write(file, records, format=format, **options)
     return file.getvalue()
+
+
+def as_saved(text: str) -> list[bytes]:
+    return [text.encode(), text.replace("\n", "\r\n").encode("utf-16"), gzip.compress(text.encode(), mtime=0)]
+
+
+def foreign_parquet() -> Iterator[bytes]:
+    columns = {
+        "number": pa.array([1, None], pa.int16()),
+        "time": pa.array([0, 10**9], pa.timestamp("ms", "UTC")),
+        "money": pa.array([decimal.Decimal("1.50"), None]),
+        "label": pa.array(["a", "a"]).dictionary_encode(),
+        "nested": [{"values": [0.5], "file": {"bytes": b"x", "path": "p"}}, None],
+        "pairs": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int32())),
+    }
+    for options in ({"compression": "none", "store_schema": False}, {"data_page_version": "2.0", "row_group_size": 1}):
+        pq.write_table(pa.table(columns), file := io.BytesIO(), **options)
+        yield file.getvalue()
 
 
 def seeds() -> dict[str, list[bytes]]:
@@ -47,12 +71,10 @@ def seeds() -> dict[str, list[bytes]]:
             bale.dumps(list(bale.open(GOLDEN / "bale/version-1-none.bale")[7:])),
         ],
         "pickle": [pickle.dumps(RECORD, protocol) for protocol in range(6)],
-        "file": [
-            *(data for data in files if len(data) < 20_000),
-            written([RECORD], "jsonl"),
-            written([RECORD], "parquet"),
-            b"a,b\n1,x\n2,y\n",
-        ],
+        "file": [data for data in files if len(data) < 20_000],
+        "parquet": [written([RECORD, TABLE_ROW], "parquet", compression="none"), *foreign_parquet()],
+        "jsonl": [*as_saved(written([RECORD, {"x": float("nan"), "n": 2**70}], "jsonl").decode())],
+        "csv": [*as_saved(CSV), *as_saved(CSV.replace(",", "\t")), *as_saved("sep=;\n" + CSV.replace(",", ";"))],
         "frames": [written([RECORD], "bale")[16:], written([RECORD], "tfrecord")],
         "litdata": [b"\2\0\0\0\1\0\0\0\1\0\0\0ab\1c"],
         "tensor": [value for [value] in bale.open(GOLDEN / "tfrecord/tensors.tfrecord")[0].values()],
@@ -93,7 +115,9 @@ def read_folder(chance: random.Random) -> bytes:
 def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
     """The same number always makes the same attempt."""
     chance = random.Random(number)
-    kind = chance.choice(["example", "message", "message", "pickle", "file", "file", "file", "file", "folder"])
+    kind = chance.choice(
+        ["example", "message", "message", "pickle", "file", "file", "folder", "parquet", "jsonl", "csv"]
+    )
     if kind == "folder":
         read_folder(chance)
         return
@@ -102,6 +126,11 @@ def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
     if kind == "pickle":
         with contextlib.suppress(bale.BaleError):
             read_pickle(data)
+        return
+    if kind in ("parquet", "jsonl", "csv"):
+        read_dataset(lambda: io.BytesIO(data), format=kind, schema=chance.choice([None, "stored", "infer"]))
+        with contextlib.suppress(bale.BaleError):
+            bale.verify(io.BytesIO(data))
         return
     if kind != "file":  # Framed anew, so that the checksums are right.
         data = written([good, data, data], "tfrecord" if kind == "example" else "bale", raw=True)
@@ -129,6 +158,8 @@ def main() -> None:
                 Path(sys.argv[2], name, str(number)).write_bytes(data)
         return
     deadline, first = time.monotonic() + float(sys.argv[1]), random.randrange(10**9)
+    faulthandler.enable()
+    print(f"Attempts begin at {first}", flush=True)  # A crash leaves no chance to name its attempt.
     found = [
         print(failure, flush=True)
         for failure in failures(itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first)))

@@ -1,17 +1,20 @@
 """Hostile and huge input, in a process whose memory and time are capped."""
 
 import gzip
+import json
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import run_python
 
 import bale
 from bale.compression.codecs import compress
 from bale.docarray import to_bytes
+from bale.shards import json_values
 
 CAPPED = """
 import os, resource, sys
@@ -58,6 +61,64 @@ HOSTILE = {
 def test_each_limit_is_reached_before_memory_runs_out(name):
     Path(name).write_bytes(HOSTILE[name]())
     assert run_python(CAPPED, name).stdout == "refused\n"
+
+
+@pytest.mark.parametrize("value", ["'é\\n' * 100_000_000", "bytes(300_000_000)", "np.zeros((3, 12_500_000))"], ids=str)
+def test_a_300_mb_record_goes_through_json_lines_in_3_gb(value):
+    code = f"""
+        import os, resource
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2)
+        import bale, numpy as np
+        value = {value}
+        bale.write("x.jsonl", [{{"a": [value]}}])
+        if isinstance(value, np.ndarray):
+            print(os.path.getsize("x.jsonl") == 4 * value.size + 16)
+        else:
+            print(list(bale.open("x.jsonl")) == [{{"a": [value]}}])
+        os.unlink("x.jsonl")
+    """
+    assert run_python(code).stdout == "True\n"
+
+
+def test_a_large_record_has_the_same_json_as_a_small_one(monkeypatch):
+    record = {
+        "text": 'é"\n' * 9,
+        "grid": np.arange(30, dtype=np.float32).reshape(2, 15) / 3,
+        "odd": [np.array([np.nan] * 9), np.ones((2, 0)), {}, [], (1, 2.5), b"x" * 9, None, np.float32(1), 2**70],
+    }
+    line = json_values.write_line(record)
+    monkeypatch.setattr(json_values, "_LARGE", 0)
+    monkeypatch.setattr(json_values, "_PIECE", 4)
+    assert json.loads(json_values.write_line(record)) == json.loads(line)
+
+
+def test_zeros_after_a_zstd_chunk_are_not_copied():
+    bale.write("x.litdata", [{"id": 1}], compression="zstd")
+    with open("x.litdata/chunk-0-0.zstd.bin", "ab") as chunk:
+        chunk.write(compress(bytes(1 << 26), "zstd") * 100)
+    code = """
+        import resource, bale
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24,) * 2)
+        print(bale.open("x.litdata")[0], bale.verify("x.litdata").damage[0].cause)
+    """
+    assert run_python(code).stdout == "{'id': 1} there are bytes after the chunk's last item\n"
+
+
+def test_no_changed_byte_of_a_parquet_footer_ends_the_process():
+    code = """
+        import contextlib, io, bale, pyarrow as pa, pyarrow.parquet as pq
+        pq.write_table(pa.table({"a": [1, None], "b": [["x"], []]}), file := io.BytesIO(), store_schema=False)
+        data = file.getvalue()
+        for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data)):
+            for bits in (1, 2, 4, 32, 128):
+                changed = data[:at] + bytes([data[at] ^ bits]) + data[at + 1 :]
+                with contextlib.suppress(bale.BaleError):
+                    bale.verify(io.BytesIO(changed))
+                    assert len(list(bale.open(io.BytesIO(changed), schema="stored"))) == 2
+        print("done")
+    """
+    assert run_python(code).stdout == "done\n"
 
 
 @pytest.mark.parametrize(

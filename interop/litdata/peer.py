@@ -58,6 +58,19 @@ def serialize(name, make):
     return _SERIALIZERS[name].serialize(make(PIL.Image.open) if callable(make) else make)
 
 
+def claimants(items):
+    from litdata.streaming.serializers import _SERIALIZERS
+
+    return [next(name for name, one in _SERIALIZERS.items() if one.can_serialize(item)) for item in items]
+
+
+def numeric(dtype, number):
+    from litdata.streaming.serializers import NumericSerializer
+
+    serializer = NumericSerializer(dtype)
+    return serializer.size, serializer.serialize(number), serializer.deserialize(serializer.serialize(number)[0])
+
+
 if __name__ == "__main__":
     jobs = pickle.loads(Path(sys.argv[1]).read_bytes())
     Path(sys.argv[2]).write_bytes(pickle.dumps([globals()[name](*arguments) for name, *arguments in jobs]))

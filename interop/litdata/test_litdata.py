@@ -12,7 +12,7 @@ import torch
 from litdata.streaming.serializers import Serializer
 from litdata_samples import TRAPS, plain_samples, rows
 from support import assert_same
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 import bale
 
@@ -20,9 +20,9 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 TENSORS = [{"row": torch.ones(3), "grid": torch.ones(2, 2, dtype=torch.int16), "half": torch.ones(2).bfloat16()}]
 
 
-def picture_file(format):
+def picture_file(format, mode="RGB"):
     file = io.BytesIO()
-    PIL.Image.fromarray(PIXELS).save(file, format)
+    PIL.Image.fromarray(PIXELS).convert(mode).save(file, format)
     return file.getvalue()
 
 
@@ -130,6 +130,38 @@ def test_the_sixteen_serializers_give_litdatas_bytes(tmp_path):
 
     pictures = [jpeg(PIL.Image.open), jpeg(PIL.Image.open)]
     assert bale.litdata.JPEGArraySerializer().serialize(pictures) == JPEGArraySerializer().serialize(pictures)
+
+
+@pytest.mark.parametrize("release", peer.RELEASES)
+def test_litdata_gets_the_pixels_of_every_kind_of_picture(tmp_path, release):
+    kinds = [(format, "RGB") for format in ("png", "bmp", "avif", "jpeg2000", "webp", "gif")]
+    kinds += [("png", mode) for mode in ("L", "LA", "RGBA", "P", "1", "I;16")]
+    pictures = {f"{format} {mode}": bale.Image(picture_file(format, mode)) for format, mode in kinds}
+    first = {**pictures, "mixed": bale.Image(picture_file("tiff")), "list": [pictures["png L"]] * 2}
+    records = [first, {**first, "mixed": pictures["png L"]}]
+    bale.write(tmp_path / "x", records, format="litdata")
+    assert list(bale.open(tmp_path / "x")) == records
+    for found, record in zip(peer.run(release, [("read", tmp_path / "x")])[0], records, strict=True):
+        for theirs, ours in zip(tree_leaves(found), tree_leaves(record), strict=True):
+            pixels = theirs.permute(1, 2, 0) if torch.is_tensor(theirs) else theirs
+            assert np.array_equal(np.asarray(pixels), np.asarray(ours.to_pil()))
+
+
+def test_the_serializers_claim_and_encode_what_litdatas_do(tmp_path):
+    paths = [tmp_path / name for name in ("a.mp4", "a.tif", "a.TIFF", "a.txt")]
+    for path in paths:
+        path.write_bytes(b"x")
+    mapped = np.memmap(tmp_path / "tokens", np.uint16, "w+", shape=(2, 3))
+    items = [*map(str, paths), "absent.mp4", "text", True, 1, 0.5, np.float32(1), mapped, mapped[0], None]
+    picture, ours = PIL.Image.fromarray(PIXELS).convert("LA"), bale.litdata
+    jobs = [("serialize", "jpeg", picture), ("serialize", "pil", picture), ("serialize", "numpy", mapped)]
+    names, numeric, *encoded = peer.run("0.2.64", [("claimants", items), ("numeric", np.int16, 300), *jobs])
+    assert [next(name for name, one in ours.SERIALIZERS.items() if one.can_serialize(item)) for item in items] == names
+    assert [ours.SERIALIZERS[name].serialize(item) for _, name, item in jobs] == encoded
+    assert ours.PILSerializer.deserialize(encoded[1][0]).to_pil() == picture
+    short = ours.NumericSerializer(np.int16)
+    assert_same((short.size, short.serialize(300), short.deserialize(b",\1")), numeric)
+    assert (ours.IntegerSerializer().size, ours.FloatSerializer().dtype) == (8, np.float64)
 
 
 class RangeSerializer(Serializer):

@@ -51,6 +51,17 @@ def test_sequence_examples_have_tensorflows_bytes(tmp_path):
     assert_same(list(bale.open(tmp_path / "theirs")), records)
 
 
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_writer_takes_tensorflows_objects(tmp_path, raw):
+    [record] = random_records(1)
+    payloads = [example(record), sequence_example({"context": record, "feature_lists": {"a": [[b"x"]]}})]
+    objects = [tf.train.Example.FromString(payloads[0]), tf.train.SequenceExample.FromString(payloads[1])]
+    with bale.Writer(tmp_path / "x.tfrecord", raw=raw) as writer:
+        writer.write(objects[0])
+        writer.write_batch(objects)
+    assert list(tf.data.TFRecordDataset(str(tmp_path / "x.tfrecord")).as_numpy_iterator()) == [payloads[0], *payloads]
+
+
 @pytest.mark.parametrize("suffix", COMPRESSIONS)
 def test_bale_reads_tensorflows_files(tmp_path, suffix):
     records = random_records(500)

@@ -187,7 +187,7 @@ def test_the_states_that_litdata_leaves_behind():
         (lambda index: index["config"]["data_format"].pop(), bale.CorruptError, "index is malformed"),
         (lambda index: index["chunks"][1].update(chunk_size=4), bale.CorruptError, "chunk-0-1.bin.*index says 4"),
         (lambda index: index["chunks"][1].update(chunk_bytes=4), bale.CorruptError, "chunk-0-1.bin.*index says 4"),
-        (lambda index: index["chunks"][1].update(filename="../x/chunk-0-1.bin"), bale.CorruptError, "missing"),
+        (lambda index: index["chunks"][1].update(filename="../x/chunk-0-1.bin"), bale.FormatError, "leaves"),
     ],
 )
 def test_an_index_that_cannot_be_followed(edit, error, message):

@@ -1,5 +1,7 @@
+import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,3 +37,42 @@ def test_a_split_must_be_chosen_and_be_whole():
     os.truncate("robot/1.0.0/robot-train.tfrecord-00001-of-00002", 0)
     with pytest.raises(bale.CorruptError, match="says 5"):
         list(bale.open("robot", split="train"))
+
+
+@pytest.mark.parametrize(
+    ("split", "numbers"),
+    [("train[:1shard]", range(5)), ("train[1shard]", range(5, 10)), ("train[0_8:]", [8, 9]), ("train[10:30%]", [1, 2])],
+)
+def test_slices_in_shards_and_with_underscores(split, numbers):
+    assert [record["text"] for record in bale.open(ROBOT, split=split)] == [f"é{i}" for i in numbers]
+
+
+@pytest.mark.parametrize("split", ["train[3]", "train[]", "train[1%:2shard]", "train[1.5:]", "valid"])
+def test_a_slice_that_makes_no_sense_is_refused(split):
+    with pytest.raises(ValueError, match="has the splits train, test"):
+        bale.open(ROBOT, split=split)
+
+
+def test_batches_equal_the_records():
+    dataset = bale.open(ROBOT, split="train")
+    assert_same(list(dataset.batches(4)), [bale.collate(dataset[at : at + 4]) for at in range(0, 10, 4)])
+
+
+@pytest.mark.parametrize("has_lengths", [True, False])
+def test_without_features_json_there_are_still_splits(has_lengths):
+    folder = shutil.copytree(ROBOT / "1.0.0", Path("robot"))
+    (folder / "features.json").unlink()
+    info = json.loads((folder / "dataset_info.json").read_text())
+    for split in () if has_lengths else info["splits"]:
+        split["numShards"] = len(split.pop("shardLengths"))
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    assert [record["text"] for record in bale.open(folder, split="test")] == [["é0".encode()], ["é1".encode()]]
+    with pytest.warns(bale.DataWarning, match="train, test, which are read as one"):
+        assert len(bale.open(folder)) == 12
+
+
+def test_a_length_that_the_shard_cannot_hold_is_not_believed():
+    info = shutil.copytree(ROBOT / "1.0.0", Path("robot")) / "dataset_info.json"
+    info.write_text(info.read_text().replace('"5"', f'"{2**39}"'))
+    with pytest.raises(bale.CorruptError, match="has 5 records"):
+        len(bale.open("robot", split="train"))

@@ -77,7 +77,7 @@ def test_resuming_keeps_finished_parts_and_refuses_changes(source_size):
     finished = {path.stat().st_ino for path in Path(".y.bale.partial").glob("shard-*")}
     with pytest.raises(FileNotFoundError, match="resume"):
         bale.open("y.bale")
-    with pytest.raises(ValueError, match="changed: target"):
+    with pytest.raises(ValueError, match="changed: shard_size"):
         bale.convert("x.bale", "y.bale", shard_size=6, resume=True)
     assert bale.convert("x.bale", "y.bale", shard_size=5, resume=True) == 25
     assert_same(list(bale.open("y.bale")), RECORDS)

@@ -11,6 +11,7 @@ import typer
 import bale
 from bale.cli import convert, extract, index, info, repair, show, verify
 from bale.cli.arguments import with_ray_address
+from bale.cli.reading_options import with_reading_flags
 from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -49,7 +50,7 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
 
 
 for _command in (convert.convert, extract.extract, info.info, show.show, verify.verify, repair.repair, index.index):
-    app.command()(_with_exit_status(_command))
+    app.command()(_with_exit_status(with_reading_flags(_command)))
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ import typer
 
 from bale.jobs.cluster import on_ray
 from bale.jobs.workers import Runner
-from bale.sizes import parse_size
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="Files, directories, globs or name@N. - reads standard input.")
@@ -19,9 +18,7 @@ Source = Annotated[str, typer.Argument(help="A file, a directory, a quoted glob 
 FormatName = Annotated[str | None, typer.Option("--format", help="The source's format, if its bytes do not tell.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
-MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")]
 Limit = Annotated[int | None, typer.Option(min=0, help="Only the first so many records.")]
-Split = Annotated[str | None, typer.Option(help="Of a TFDS directory: train, train[:95%] or all.")]
 Ray = Annotated[
     str | None, typer.Option("--ray", metavar="[ADDRESS]", help="Run on a Ray cluster: the one at ADDRESS, or any.")
 ]
@@ -49,10 +46,6 @@ def with_ray_address(arguments: list[str]) -> list[str]:
         "--ray=" if word == "--ray" and not is_address(after) else word
         for word, after in zip(arguments, following, strict=False)
     ]
-
-
-def size_of(text: str) -> int:
-    return int(text) if text.isdecimal() else parse_size(text)
 
 
 def names_in(lists: list[str] | None) -> list[str] | None:

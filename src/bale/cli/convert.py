@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from bale.cli import arguments as common
+from bale.cli.reading_options import Reading
 from bale.cli.terminal import counted, emit, emit_json, progress_bar, remark, remark_on
 from bale.jobs.conversion import Conversion
 
 
 def convert(
+    reading: Reading,
     source: common.Source,
     dest: Annotated[str, typer.Argument(help="Its suffixes give the format and the compression.")],
     format: Annotated[str | None, typer.Option(help="The format of DEST, if its name does not tell.")] = None,
@@ -18,7 +20,6 @@ def convert(
     fields: common.Fields = None,
     rename: Annotated[list[str] | None, typer.Option(metavar="OLD=NEW,...", help="Rename fields.")] = None,
     schema: common.SchemaText = None,
-    split: common.Split = None,
     limit: common.Limit = None,
     compression: Annotated[str | None, typer.Option(help="A codec, or none.")] = None,
     shard_size: Annotated[str | None, typer.Option(help="Records (10000) or bytes (256MB) in each shard.")] = None,
@@ -28,8 +29,6 @@ def convert(
     layout: Annotated[str | None, typer.Option(help="imagenet: give pictures the keys of TensorFlow's models.")] = None,
     protocol: Annotated[str | None, typer.Option(help="DocArray's protocol.")] = None,
     version: Annotated[int | None, typer.Option(help="DocArray's version, 1 or 2.")] = None,
-    allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run and write pickles of any object.")] = False,
-    max_record_size: common.MaxRecordSize = "2GiB",
     ray: common.Ray = None,
     as_json: common.AsJson = False,
 ) -> int:
@@ -40,21 +39,19 @@ def convert(
     options = {
         "fields": common.names_in(fields),
         "schema": common.schema_from(schema),
-        "split": split,
         "layout": layout,
         "format": format,
         "compression": compression,
         "shard_size": shard_size,
         "protocol": protocol,
         "version": version,
-        "allow_pickle": allow_pickle,
-        "max_record_size": common.size_of(max_record_size),
+        **reading,
     }
     job = Conversion(common.source_of(source), dest, source_format, {old: new for old, new in pairs}, limit, options)  # noqa: C416
     with progress_bar() as progress:
         count = job.run(common.runner_of(ray) or workers, progress, overwrite=overwrite, resume=resume)
     emit_json({"records": count, "dest": dest}) if as_json else emit(f"{dest}: {counted(count, 'record')}")
-    if job.view.is_typed and not job.target.format.is_typed:
+    if job.view.is_typed and not job.target.format.is_typed and "raw" not in reading:
         remark(
             'TFRecord records neither shapes nor text. To read them back, use schema "infer", '
             f"or the exact one that `bale info {shlex.quote(source)} --schema` prints"

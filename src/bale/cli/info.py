@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from bale.cli import arguments as common
+from bale.cli.reading_options import Reading
 from bale.cli.rendering import jsonable, shape_text, summary
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
 from bale.jobs.summary import Summary, summarize
@@ -16,19 +17,18 @@ from bale.views.view import View
 
 
 def info(
+    reading: Reading,
     sources: common.Sources,
     schema: Annotated[bool, typer.Option("--schema", help="Print only the inferred schema, as JSON.")] = False,
     count: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="Tally a field's values. Repeatable.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Look only at this many records.")] = None,
-    split: common.Split = None,
     format: common.FormatName = None,
-    max_record_size: common.MaxRecordSize = "2GiB",
     as_json: common.AsJson = False,
 ) -> int:
     """Describe a dataset: its format, size and fields."""
-    options = {"format": format, "split": split, "max_record_size": common.size_of(max_record_size)}
+    options = {"format": format, **reading}
     with open_tolerantly(common.source_of(sources), **options) as view:
         with progress_bar() as progress:
             found = summarize(view.limited(0, limit), count or [], progress)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bale.schema.survey import is_text
 from bale.sizes import describe_size
+from bale.values.casting import check_can_be_listed
 from bale.values.media import Media
 from bale.values.sparse import Sparse
 
@@ -57,6 +58,7 @@ def shape_text(shape: tuple[int | None, ...] | None) -> str:
 def jsonable(value: Any, guesses_text: bool) -> Any:
     """Bytes become `{"$bytes": base64}`, or a string if `guesses_text` and they are text. NaN becomes "NaN"."""
     if isinstance(value, np.ndarray | np.generic):
+        check_can_be_listed(value)
         value = value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist()
     if isinstance(value, Media):
         return {f"${type(value).__name__.lower()}": base64.b64encode(value._as_file()).decode()}

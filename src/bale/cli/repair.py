@@ -5,23 +5,24 @@ from typing import Annotated
 import typer
 
 from bale.cli import arguments as common
+from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
 from bale.jobs.repairing import repair_with_progress
 
 
 def repair(
+    reading: Reading,
     source: common.Source,
     dest: Annotated[
         str | None, typer.Argument(help="Leave it out to finish what a dead writer of SOURCE left.")
     ] = None,
     overwrite: common.Overwrite = False,
     format: common.FormatName = None,
-    max_record_size: common.MaxRecordSize = "2GiB",
     as_json: common.AsJson = False,
 ) -> int:
     """Save every intact record into a new dataset."""
-    options = {"format": format, "max_record_size": common.size_of(max_record_size), "overwrite": overwrite}
+    options = {"format": format, **reading, "overwrite": overwrite}
     with progress_bar() as progress:
         report = repair_with_progress(common.source_of(source), dest, options, progress)
     return print_report(report, f"saved to {dest or source}", as_json)

@@ -6,6 +6,7 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.page import page_of
+from bale.cli.reading_options import Reading
 from bale.cli.rendering import fields_in, jsonable, summary
 from bale.cli.terminal import emit, emit_json, emit_table, remark_on
 from bale.jobs.verifying import open_tolerantly
@@ -15,6 +16,7 @@ from bale.storage.places import Place
 
 
 def show(
+    reading: Reading,
     sources: common.Sources,
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=0, help="How many: 5, or 48 on a page; 0 for all.")
@@ -22,10 +24,7 @@ def show(
     start: Annotated[int, typer.Option(min=0, help="The number of the first record to print.")] = 0,
     fields: common.Fields = None,
     schema: common.SchemaText = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Print the payloads undecoded.")] = False,
-    split: common.Split = None,
     format: common.FormatName = None,
-    max_record_size: common.MaxRecordSize = "2GiB",
     as_json: Annotated[bool, typer.Option("--json", help="Print each record whole, as a line of JSON.")] = False,
     html: Annotated[str | None, typer.Option(metavar="FILE", help="Write a page with thumbnails instead.")] = None,
 ) -> int:
@@ -33,14 +32,12 @@ def show(
     with open_tolerantly(
         common.source_of(sources),
         format=format,
-        split=split,
         fields=common.names_in(fields),
         schema=common.schema_from(schema),
-        raw=raw,
-        max_record_size=common.size_of(max_record_size),
+        **reading,
     ) as view:
         guesses_text, chosen = (
-            not view.is_typed and not raw,
+            not view.is_typed and "raw" not in reading,
             view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
         )
         if html:

@@ -14,7 +14,8 @@ from bale.runtime.progress import Progress
 CLEAN, DAMAGED, FAILED = 0, 1, 2
 
 _ARGUMENT = re.compile(
-    r"(?<= )(raw|overwrite|resume|allow_pickle|format|fields|schema|split|max_record_size|shard_size|protocol|version)"
+    r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
+    r"|shard_size|protocol|version|path_column)"
     r"(?:(=\d+)|=True|=)"
 )
 

@@ -58,6 +58,8 @@ class Ragged:
                 raise ValueError(f"the longest row has {largest[0]} values, which is more than length={length}")
             largest[0] = length
         padded = np.full((len(self), *largest, *values.shape[1:]), value, values.dtype)
+        if not padded.size:
+            return padded
         if self.shapes is None:
             padded[np.arange(largest[0]) < shapes] = values[offsets[0] : offsets[-1]]
         else:

@@ -74,8 +74,8 @@ def _column_of(values: list[Any], kind: type) -> Column | None:
     if issubclass(kind, tuple) and len(set(map(len, values))) == 1:
         positions = zip(*values, strict=True)
         return Struct(len(values), dict(enumerate(Objects(list(part)) for part in positions)), is_tuple=True)
-    if kind is np.ndarray:
-        return joined_arrays(values)
+    if kind in (np.ndarray, np.memmap):
+        return joined_arrays(values if kind is np.ndarray else list(map(np.asarray, values)))
     if is_tensor(first) and all(str(value.layout) == "torch.strided" for value in values):
         arrays = joined_arrays(list(map(tensor_to_array, values)))
         return None if arrays is None else replace(arrays, is_tensor=True)

@@ -7,7 +7,15 @@ import re
 from bale.damage import Damage, DamageLog
 from bale.errors import FormatError
 from bale.storage.places import Place
-from bale.storage.shard_names import is_sidecar, members_of, missing_members, natural_order, rival_members, spelled_out
+from bale.storage.shard_names import (
+    is_sidecar,
+    members_of,
+    missing_members,
+    natural_order,
+    rival_members,
+    spelled_out,
+    written_members,
+)
 from bale.storage.staging import staging_place
 
 
@@ -23,7 +31,9 @@ def files_in(directory: Place, damage: DamageLog) -> list[Place]:
 
 def expand(place: Place, damage: DamageLog) -> list[Place]:
     """The files or directories that a name which does not itself exist stands for."""
-    if members := members_of(place.name, place.parent.names()) or (spelled_out(place.name) if place.is_remote else []):
+    siblings = place.parent.names()
+    members = written_members(place.name, siblings) or members_of(place.name, siblings)
+    if members := members or (spelled_out(place.name) if place.is_remote else []):
         return _whole([place.parent / name for name in members], place.parent, damage)
     if re.search(r"[*?\[]", str(place)):
         matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
@@ -34,8 +44,8 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
         by_parent: dict[str, list[Place]] = {}
         for match in wanted:
             by_parent.setdefault(str(match.parent), []).append(match)
-        for siblings in by_parent.values():
-            _whole(siblings, siblings[0].parent, damage, place.name)
+        for files in by_parent.values():
+            _whole(files, files[0].parent, damage, place.name)
         return wanted
     if staging_place(place).exists():
         cause = f"its writer has not finished. If that has died, `bale repair {place}` saves what it wrote"

@@ -1,16 +1,15 @@
 """`bale.build`."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from bale import _core
 from bale.errors import BaleError, add_context
+from bale.jobs.fingerprints import fingerprint
 from bale.jobs.parts import Part, write_parts
 from bale.jobs.workers import in_processes
-from bale.runtime.executor import core_count
+from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.storage.locating import place_of
 from bale.writer.part import PartWriter
@@ -45,23 +44,11 @@ def build(
     parts = [
         Part(partial(_write_inputs, fn, items[start : start + step], start)) for start in range(0, len(items), step)
     ]
-    job = {"inputs": _digest(items), "function": getattr(fn, "__qualname__", type(fn).__name__)}
+    job = {"inputs": fingerprint(items), "function": getattr(fn, "__qualname__", type(fn).__name__)}
     count = workers or core_count()
     with Progress("building", is_shown=progress) as bar:
         runner = in_processes(count) if count > 1 and parts[1:] else None
         return write_parts(place, target, parts, job, runner, bar, overwrite=overwrite, resume=resume)[0]
-
-
-def _digest(items: list[Any]) -> str:
-    import hashlib  # Slow to import.
-
-    digest = hashlib.sha256()
-    for item in items:
-        try:
-            digest.update(_core.dumps(os.fspath(item) if isinstance(item, os.PathLike) else item))
-        except BaleError:
-            digest.update(re.sub(r" at 0x\w+", "", ascii(item)).encode())
-    return digest.hexdigest()
 
 
 def _write_inputs(fn: Callable[[Any], Any], items: list[Any], first: int, writer: PartWriter, skipped: int) -> None:

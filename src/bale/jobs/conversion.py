@@ -1,19 +1,21 @@
 """`bale.convert`."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
+from bale.aliases import MAX_RECORD_SIZE
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import view_of
-from bale.errors import DataWarning
+from bale.errors import DataWarning, FormatError
 from bale.jobs.copying import Copier
+from bale.jobs.fingerprints import fingerprint
 from bale.jobs.parts import Part, write_parts
 from bale.jobs.workers import Runner, in_processes
-from bale.runtime.executor import core_count
+from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.shards.format import Writable
@@ -21,12 +23,17 @@ from bale.storage.locating import place_of
 from bale.storage.places import Place
 from bale.views.unseen import warn_of_unseen
 from bale.views.view import View
-from bale.writer.output import Output, files_under
+from bale.writer.output import Output, real_files_under
 from bale.writer.target import format_to_write, target_of
 
-# The options that decide which records there are, so that resuming must not change them.
-_CHOOSING = ("fields", "split", "layout", "block_size", "delimiter", "path_column")
-_READING = (*_CHOOSING, "schema", "on_damage", "max_record_size", "cache_dir", "cache_size")
+_READING = (
+    *("fields", "split", "schema", "on_damage", "max_record_size", "cache_dir", "cache_size"),
+    *("layout", "block_size", "delimiter", "path_column"),
+)
+# The only options that may differ when a conversion is resumed.
+_HARMLESS = ("cache_dir", "cache_size", "storage_options")
+# Giving one of these is the same as leaving it out.
+_DEFAULTS = {"on_damage": "raise", "max_record_size": MAX_RECORD_SIZE, "allow_pickle": False, "raw": False}
 # Starting workers costs more than converting less than this.
 _WORTH_WORKERS = 64 << 20
 
@@ -47,7 +54,8 @@ def convert(
     """Stream `source` into a new dataset, and return the number of records.
 
     `options` are those of `bale.open` and of `Writer`; `format` is that of `dest`. `rename` maps fields' paths to new
-    ones. Source shards convert in `workers` processes, with the same result for any number.
+    ones. Source shards convert in `workers` processes, with the same result for any number. With `raw=True`, payloads
+    become records of bytes, or the reverse.
     """
     with Progress(is_shown=progress) as bar:
         return Conversion(source, dest, source_format, rename, limit, options).run(
@@ -67,30 +75,45 @@ class Conversion:
     ) -> None:
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
-        writing = {name: value for name, value in options.items() if value is not None}
-        storage_options = writing.pop("storage_options", None)
+        given = {name: value for name, value in options.items() if value is not None}
+        given = {name: value for name, value in given.items() if name not in _DEFAULTS or value != _DEFAULTS[name]}
+        writing = given.copy()
+        storage_options, wants_raw = writing.pop("storage_options", None), writing.pop("raw", False)
         reading = {name: writing.pop(name) for name in _READING if name in writing}
         if "allow_pickle" in writing:
             reading["allow_pickle"] = writing["allow_pickle"]
         self._dest, self._rename, self._limit = place_of(dest, storage_options), dict(rename or {}), limit
         format = format_to_write(self._dest.name, writing.get("format"), writing.get("protocol"))
         is_changed = bool(self._rename or reading.keys() & {"schema", "fields"})
+        if wants_raw and is_changed:
+            raise ValueError("raw=True copies undecoded bytes, so it takes none of schema=, fields= and rename=")
         self._infers = reading.get("schema") == "infer"
         if self._infers:  # Later, with progress and within the limit.
             del reading["schema"]
 
-        self.view = view = _open_source(source, source_format, storage_options, reading, writing)
-        if view.format.name == "litdata" and format is not view.format:
-            writing.pop("serializers", None)
-        is_changed |= view.is_typed != format.is_typed
-        self._is_raw = format is view.format and format.has_portable_payloads and not is_changed
-        self._infers |= not view.is_typed and format.is_typed and view.pipeline.schema is None
-        writing = _inherited(view, format, self._dest.name, reading) | writing
-        self.target = target_of(self._dest.name, raw=self._is_raw, **writing)
+        def opened(source: Any, **more: Any) -> View:
+            return _open_source(source, source_format, storage_options=storage_options, **reading, **more)
 
-        sources = [shard.source.identity or shard.source.name for shard in view.shards.shards]
-        self._job = {"source": sources, "rename": self._rename, "limit": limit}
-        self._job |= {name: reading.get(name) for name in _CHOOSING}
+        view = opened(source)
+        # Some options are for whichever side can use them, which only opening tells.
+        if writing.get("serializers") and view.format.name == "litdata":
+            serializers = writing["serializers"] if format is view.format else writing.pop("serializers")
+            view = opened(source, serializers=serializers)
+        is_same = format is view.format and format.has_portable_payloads
+        self._is_raw = is_same and (wants_raw or (not is_changed and view.is_typed == format.is_typed))
+        takes_payloads = wants_raw and format.has_portable_payloads and not format.holds_bytes
+        if wants_raw and not (takes_payloads and view.format.holds_bytes):
+            view = opened([shard.source for shard in view.shards.shards] if view.shards.pipe else source, raw=True)
+        self.view = view
+        self._infers |= not wants_raw and not view.is_typed and format.is_typed and view.pipeline.schema is None
+        writing = _inherited(view, format, self._dest.name, reading) | writing
+        self.target = target_of(self._dest.name, raw=self._is_raw or takes_payloads, **writing)
+
+        # The options of writing are compared as the target has them, and the schema once it is known.
+        chosen = {name: value for name, value in given.items() if name not in (*_HARMLESS, *writing)}
+        self._job: dict[str, Any] = {name: fingerprint([value]) for name, value in chosen.items()}
+        self._job["source"] = [shard.source.identity or shard.source.name for shard in view.shards.shards]
+        self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": limit}
         _refuse_own_source(view, self._dest, storage_options)
 
     def _prepare(self, progress: Progress) -> View:
@@ -104,7 +127,7 @@ class Conversion:
     def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> int:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
-        with self.view:
+        with self.view, _advising_source_format():
             if not resume:  # Whatever would be refused is refused before the long work.
                 self.target.format.encoder(self.target.options)
                 Output.begin(self._dest, self.target, overwrite).abandon()
@@ -141,17 +164,20 @@ def _local_runner(workers: int | None, view: View) -> Runner | None:
     return in_processes(workers) if workers > 1 else None
 
 
-def _open_source(
-    source: Any, format: str | None, storage_options: Any, reading: dict[str, Any], writing: dict[str, Any]
-) -> View:
-    format = format or ("images" if reading.keys() & {"layout", "path_column"} else None)
-    opened = partial(open_dataset, source, format=format, arrays="stored", storage_options=storage_options, **reading)
-    view = view_of(opened())
-    # Serializers are for whichever side is LitData, which only opening tells.
-    if writing.get("serializers") and view.format.name == "litdata":
-        view.close()
-        return view_of(opened(serializers=writing["serializers"]))
-    return view
+def _open_source(source: Any, format: str | None, **options: Any) -> View:
+    format = format or ("images" if options.keys() & {"layout", "path_column"} else None)
+    with _advising_source_format():
+        return view_of(open_dataset(source, format=format, arrays="stored", **options))
+
+
+@contextlib.contextmanager
+def _advising_source_format() -> Iterator[None]:
+    """In a conversion, `format` is that of the destination."""
+    try:
+        yield
+    except FormatError as error:
+        error.cause = error.cause.replace(" format=", " source_format=")
+        raise
 
 
 def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any]) -> dict[str, Any]:
@@ -169,7 +195,7 @@ def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any])
 
 
 def _refuse_own_source(view: View, dest: Place, storage_options: Any) -> None:
-    written = {(dest.parent / name).canonical for name in files_under(dest)} | {dest.canonical}
+    written = real_files_under(dest) | {dest.canonical}
     for shard in view.shards.shards:
         place = place_of(shard.source.name, storage_options)
         if place.canonical in written or place.parent.canonical in written:

@@ -8,11 +8,13 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from bale.errors import BaleError
+from bale.jobs.fingerprints import fingerprint
 from bale.jobs.workers import Runner
 from bale.runtime.progress import Progress
 from bale.shards.writing import StagedShard
@@ -34,11 +36,21 @@ class Part:
 
 
 def _read_note(folder: Place, position: int) -> tuple[list[StagedShard], bool]:
+    """The part's finished shards, and whether that is all. What has vanished or makes no sense is written again."""
     try:
-        shards, is_done = json.loads((folder / f"part-{position}").read_bytes())
-    except FileNotFoundError:
+        notes, is_done = json.loads((folder / f"part-{position}").read_bytes())
+        shards = list(map(StagedShard.from_note, notes))
+    except (FileNotFoundError, ValueError, TypeError, KeyError, RecursionError):
         return [], False
-    return [StagedShard.from_note(shard) for shard in shards], is_done
+    present = list(takewhile(lambda shard: (folder / shard.name).exists(), shards))
+    return present, bool(is_done) and len(present) == len(shards)
+
+
+def _description(target: Target) -> dict[str, Any]:
+    options = {field.name: getattr(target.options, field.name) for field in fields(target.options)}
+    options |= options.pop("extra")
+    options["compression"] = options["compression"], options.pop("is_compression_chosen")
+    return target.description() | {name: fingerprint([value]) for name, value in options.items()}
 
 
 def write_part(
@@ -83,11 +95,15 @@ def write_parts(
     `job` describes the input and the options in JSON's terms. Resuming needs an equal one.
     """
     output = Output.begin(dest, target, overwrite, keeps_parts=resume)
-    staging, job = output.staging, json.loads(json.dumps({**job, "target": target.description()}, default=repr))
+    staging, job = (
+        output.staging,
+        json.loads(json.dumps({**_description(target), **job, "parts": len(parts)}, default=repr)),
+    )
     earlier = staging.read_note("job") if resume else None
     if earlier is not None and earlier != job:
         staging.release()
-        changed = ", ".join(key for key in job if job[key] != earlier.get(key))
+        earlier = earlier if isinstance(earlier, dict) else {}
+        changed = ", ".join(key for key in job | earlier if job.get(key) != earlier.get(key))
         raise ValueError(
             f"{dest} cannot be resumed, because these have changed: {changed}. Start over without resume=True"
         )

@@ -17,7 +17,8 @@ from bale.dataset.sequence import Dataset, view_of
 from bale.errors import add_context
 from bale.loader import order
 from bale.loader.fetching import DirectFetcher, WindowFetcher, block_bounds
-from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.runtime.cores import core_count, reading_threads
+from bale.runtime.executor import ordered_map
 from bale.schema.field import schema_of
 from bale.shards.blocks import unchanged
 from bale.views.pipeline import Batch

@@ -29,8 +29,16 @@ def code_of(dtype: np.dtype[Any]) -> tuple[int, int, bool]:
     if dtype.kind in "Mm":
         unit, step = np.datetime_data(dtype)
         return (66 if dtype.kind == "M" else 67), 16 * step + _UNITS.index(unit), is_big_endian
-    advice = "Use a dict of arrays" if dtype.names else "Use a list, or another dtype"
-    raise SchemaError(f"an array of dtype {dtype} cannot be stored. {advice}")
+    advice = "Use a dict of arrays" if dtype.names else "Use a list or another dtype"
+    raise SchemaError(f"an array of dtype {dtype} cannot be stored. {advice}, or pass allow_pickle=True")
+
+
+def has_code(dtype: np.dtype[Any]) -> bool:
+    try:
+        code_of(dtype)
+    except SchemaError:
+        return False
+    return True
 
 
 @functools.lru_cache(256)

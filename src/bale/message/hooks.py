@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError, UnsafeError
-from bale.message.dtypes import code_of, dtype_of
+from bale.message.dtypes import code_of, dtype_of, has_code
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 from bale.values.registered import BY_CLASS, BY_NAME, plain_equivalent
 from bale.values.sparse import Sparse
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
-__all__ = ["array_to_tensor", "code_of", "dtype_of", "reduce", "restore"]
+__all__ = ["array_to_tensor", "code_of", "dtype_of", "has_code", "reduce", "restore"]
 
 _REPLACEMENT, _TENSOR, _OBJECT = range(3)
 
@@ -25,7 +25,8 @@ def reduce(value: Any, allow_pickle: bool, is_key: bool) -> tuple[int, Any]:
         return _OBJECT, (registration.name, registration.encode(value))
     if is_tensor(value) and "sparse" not in str(value.layout):
         return _TENSOR, tensor_to_array(value)
-    if named := _name_and_state(value):
+    lacks_code = isinstance(value, np.generic) and not isinstance(value, str | bytes) and not has_code(value.dtype)
+    if not (allow_pickle and lacks_code) and (named := _name_and_state(value)):
         return _OBJECT, named
     equivalent = plain_equivalent(value)
     if equivalent is not None and not (is_key and isinstance(equivalent, dict | list | set)):

@@ -21,15 +21,6 @@ _MAX_THREADS = 4096
 _TASK_SECONDS = 0.05
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def reading_threads() -> int:
-    """More than a few only wait for the GIL, and each holds memory."""
-    return min(core_count(), 4)
-
-
 @functools.cache
 def _executor() -> "Executor":
     from concurrent.futures import ThreadPoolExecutor  # Slow to import.

@@ -29,13 +29,20 @@ class Lock:
         return Lock, ()
 
 
-def _free_locks() -> None:
+class this_process:
+    """Reading `id` spares a system call."""
+
+    id = os.getpid()
+
+
+def _after_fork() -> None:
+    this_process.id = os.getpid()
     for reference in list(_locks):
         if lock := reference():
             lock._lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_free_locks)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class cached_property(Generic[Value]):

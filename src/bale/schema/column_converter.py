@@ -269,7 +269,10 @@ class ColumnConverter(Converter):
         if not self._is_stacked or shape is None:
             return Objects(values, are_final=True)
         if self._is_fixed:
-            return self._in_form(Arrays(np.array(values, self._dtype).reshape(len(values), *shape)))
+            try:
+                return self._in_form(Arrays(np.array(values, self._dtype).reshape(len(values), *shape)))
+            except OverflowError:  # An `int` may have any size.
+                return Objects(values, are_final=True)
         if not values:
             return Arrays(np.empty([length or 0 for length in shape], self._dtype), offsets_of([]))
         if self._step and any(isinstance(value, list) for value in values):

@@ -11,7 +11,7 @@ from bale.aliases import Array
 from bale.errors import SchemaError
 from bale.schema.field import UNSET, Field
 from bale.schema.tensor_proto import parse_tensors
-from bale.values.casting import array_of_numbers, cast_exactly
+from bale.values.casting import array_of_numbers, cast_exactly, check_can_be_listed
 from bale.values.media import Media
 from bale.values.tensors import is_tensor, tensor_to_array
 
@@ -108,7 +108,9 @@ class Converter:
     def _finish(self, array: Array) -> Any:
         if self._holds_objects:
             items = np.fromiter(map(self._object_of, array.ravel().tolist()), object, array.size)
-            return fit(items.reshape(array.shape), self._shape).tolist()
+            items = fit(items.reshape(array.shape), self._shape)
+            check_can_be_listed(items)
+            return items.tolist()
         array = fit(cast_exactly(array, self._dtype, self._narrowed), self._shape)
         if self._shape != ():
             return array

@@ -25,6 +25,8 @@ class Format(ABC):
     is_text: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
     selects_fields: ClassVar[bool] = False
+    # Whether a whole record may be plain bytes.
+    holds_bytes: ClassVar[bool] = False
 
     def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
         return type(self), ()
@@ -95,6 +97,10 @@ class WritesDirectories(Writable):
     """A format whose dataset is a directory of shards with an index, to which shards can be added."""
 
     default_shard_size: ClassVar[str]
+
+    @abstractmethod
+    def files_in(self, directory: Place) -> list[str]:
+        """The files of the dataset that overwriting `directory` would remove, the index first."""
 
     @abstractmethod
     def arrange(

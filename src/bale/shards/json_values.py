@@ -2,9 +2,12 @@
 
 import base64
 import contextlib
+import io
 import json
 import math
 import re
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ import orjson
 from bale import _core
 from bale.aliases import MAX_DEPTH
 from bale.errors import CorruptError, LimitError, SchemaError
+from bale.values.casting import check_can_be_listed
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 from bale.values.registered import plain_equivalent
@@ -22,6 +26,9 @@ _BINARY: dict[str, Any] = {"$bytes": bytes, "$image": Image, "$video": Video, "$
 _TAGS = {*_BINARY, "$float", "$message"}
 # orjson would read an integer beyond 64 bits as a float.
 _LONG_INTEGER = re.compile(rb"[-:,\[ ^][0-9]{19}|^[0-9]{19}")
+# orjson reserves about ten times the room that a value takes, and crashes if it cannot have it. So it gets a large
+# record in pieces to write, and no large line to read.
+_LARGE, _PIECE = 8 << 20, 1 << 20
 
 
 def check_nesting(value: Any) -> Any:
@@ -40,7 +47,7 @@ def read_line(line: bytes) -> Any:
 
 def _parse(line: bytes) -> Any:
     try:
-        if b'"$' not in line and not _LONG_INTEGER.search(line):
+        if len(line) <= _LARGE and b'"$' not in line and not _LONG_INTEGER.search(line):
             with contextlib.suppress(orjson.JSONDecodeError):
                 return orjson.loads(line)
         return json.loads(line.decode(), object_hook=_untagged)
@@ -66,46 +73,97 @@ def _untagged(pairs: dict[str, Any]) -> Any:
 
 def write_line(record: Any, *, is_exact: bool = False) -> bytes:
     """Arrays and tuples become lists, unless `is_exact`. Then whatever JSON would change is a message."""
-    plain = _plain(record, is_exact, 0)
+    simplifier = _Simplifier(is_exact)
+    plain = simplifier.plain(record, 0)
+    if simplifier.size <= _LARGE:
+        return _dumps(plain) + b"\n"
+    line = io.BytesIO()
+    line.writelines(chain(_pieces(plain), [b"\n"]))
+    return line.getvalue()
+
+
+def _dumps(plain: Any) -> bytes:
     try:
-        return orjson.dumps(plain, option=orjson.OPT_APPEND_NEWLINE)
+        return orjson.dumps(plain)
     except TypeError:  # Huge integers and lone surrogates.
-        return json.dumps(plain, separators=(",", ":")).encode() + b"\n"
+        return json.dumps(plain, separators=(",", ":")).encode()
 
 
-def _plain(value: Any, is_exact: bool, depth: int) -> Any:
-    kind = type(value)
-    if value is None or kind in (str, int, bool):
-        return value
-    if kind is float:
-        return value if math.isfinite(value) else {"$float": str(value)}
-    if depth >= MAX_DEPTH:
-        raise LimitError(f"the record nests more than {MAX_DEPTH} levels deep, or contains itself")
-    if kind in _BINARY.values():
-        return {f"${kind.__name__.lower()}": base64.b64encode(value if kind is bytes else value._as_file()).decode()}
-    is_object = (
-        kind is dict and all(type(key) is str for key in value) and not (len(value) == 1 and value.keys() & _TAGS)
-    )
-    if is_object or kind is list or (kind is tuple and not is_exact):
-        items = {}
-        for key, item in value.items() if is_object else enumerate(value):
-            try:
-                items[key] = _plain(item, is_exact, depth + 1)
-            except SchemaError as error:
-                raise error._within(key) from None
-        return items if is_object else list(items.values())
-    if is_exact:
-        return {"$message": base64.b64encode(_core.dumps(value)).decode()}
-    if (equivalent := plain_equivalent(value)) is not None:
-        return _plain(equivalent, is_exact, depth)
-    value = tensor_to_array(value) if is_tensor(value) else value
-    if (type(value) is np.ndarray or isinstance(value, np.generic)) and (
-        is_number_dtype(value.dtype) or value.dtype.kind in "US"
-    ):
-        is_finite = value.dtype.kind in "biu" or (
-            value.dtype.kind == "f" and value.itemsize <= 8 and np.isfinite(value).all()
+def _pieces(plain: Any) -> Iterator[bytes]:
+    if type(plain) is str and len(plain) > _PIECE:
+        yield b'"'
+        yield from (_dumps(plain[at : at + _PIECE])[1:-1] for at in range(0, len(plain), _PIECE))
+        yield b'"'
+    elif type(plain) is dict and plain:
+        for position, (key, item) in enumerate(plain.items()):
+            yield (b"," if position else b"{") + _dumps(key) + b":"
+            yield from _pieces(item)
+        yield b"}"
+    elif type(plain) is np.ndarray and plain.size <= _PIECE * len(plain):
+        step = _PIECE * len(plain) // plain.size
+        for at in range(0, len(plain), step):
+            yield b"," if at else b"["
+            yield _dumps(_Simplifier(False).listed(plain[at : at + step], 0))[1:-1]
+        yield b"]"
+    elif type(plain) is np.ndarray or (type(plain) is list and not set(map(type, plain)) <= {int, float}):
+        for position, item in enumerate(plain):
+            yield b"," if position else b"["
+            yield from _pieces(item)
+        yield b"]"
+    else:
+        yield _dumps(plain)
+
+
+class _Simplifier:
+    """Makes values that JSON can hold, and adds up their `size`. Once that is large, arrays stay for `_pieces`."""
+
+    def __init__(self, is_exact: bool) -> None:
+        self._is_exact, self.size = is_exact, 0
+
+    def plain(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            self.size += len(value)
+            return value
+        if value is None or kind in (int, bool):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"$float": str(value)}
+        if depth >= MAX_DEPTH:
+            raise LimitError(f"the record nests more than {MAX_DEPTH} levels deep, or contains itself")
+        if kind in _BINARY.values():
+            return self._tagged(f"${kind.__name__.lower()}", value if kind is bytes else value._as_file())
+        is_object = (
+            kind is dict and all(type(key) is str for key in value) and not (len(value) == 1 and value.keys() & _TAGS)
         )
-        if value.itemsize <= 8 or value.dtype.kind in "US":
-            return value.tolist() if is_finite else _plain(value.tolist(), is_exact, depth)
-    held = "a dict whose keys are not plain text" if kind is dict else f"a value of type {kind.__name__}"
-    raise SchemaError(f"JSON cannot hold {held}. Write a .bale or Parquet file, or drop the field")
+        if is_object or kind is list or (kind is tuple and not self._is_exact):
+            items = {}
+            for key, item in value.items() if is_object else enumerate(value):
+                try:
+                    items[key] = self.plain(item, depth + 1)
+                except SchemaError as error:
+                    raise error._within(key) from None
+            return items if is_object else list(items.values())
+        if self._is_exact:
+            return self._tagged("$message", _core.dumps(value))
+        if (equivalent := plain_equivalent(value)) is not None:
+            return self.plain(equivalent, depth)
+        value = tensor_to_array(value) if is_tensor(value) else value
+        if (type(value) is np.ndarray or isinstance(value, np.generic)) and _has_json_form(value.dtype):
+            check_can_be_listed(value)
+            self.size += value.size
+            return value if self.size > _LARGE and value.ndim and value.size else self.listed(value, depth)
+        held = "a dict whose keys are not plain text" if kind is dict else f"a value of type {kind.__name__}"
+        raise SchemaError(f"JSON cannot hold {held}. Write a .bale or Parquet file, or drop the field")
+
+    def listed(self, array: Any, depth: int) -> Any:
+        is_finite = array.dtype.kind in "biu" or (array.dtype.kind == "f" and np.isfinite(array).all())
+        return array.tolist() if is_finite else self.plain(array.tolist(), depth)
+
+    def _tagged(self, tag: str, data: bytes) -> dict[str, str]:
+        self.size += len(data)
+        return {tag: base64.b64encode(data).decode()}
+
+
+def _has_json_form(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "US" or (is_number_dtype(dtype) and dtype.kind != "c" and dtype.itemsize <= 8)

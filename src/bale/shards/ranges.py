@@ -63,7 +63,9 @@ class _Range(PendingRead):
 
     def _read(self, start: int, end: int) -> Frames:
         handle = self._chain.file.handle()
-        return self._chain.shard._read_range(handle.descriptor, start, end, self._chain.end)
+        frames = self._chain.shard._read_range(handle.descriptor, start, end, self._chain.end)
+        self._chain.file.confirm(handle)
+        return frames
 
     def load(self) -> None:
         if self._chain.scan is None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from bale.columns.model import Column
 from bale.errors import BaleError
 from bale.storage.sinks import Sink
+from bale.storage.staging import is_staged_name
 
 # Payloads go to a shard's writer in runs of about this many bytes.
 RUN_SIZE = 256 << 10
@@ -45,14 +46,18 @@ class StagedShard:
 
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> Self:
+        """Raises `ValueError`, `TypeError` or `KeyError` for what bale did not write."""
+        if not is_staged_name(note["name"]) or type(note["records"]) is not int:
+            raise ValueError("this is not a staged shard")
         return cls(note["name"], note["records"], note["is_full"], note["layout"], note["facts"])
 
 
 @dataclass(frozen=True)
 class Arrangement:
-    """How staged shards become a directory: the files to remove, each shard's name, and last of all the index."""
+    """How staged shards become a directory: each shard's name, and last of all the index."""
 
-    removals: list[str]
+    # Stray files that would be taken for the new shards.
+    in_the_way: list[str]
     names: list[str]
     index_name: str
     index: bytes
@@ -89,6 +94,8 @@ class Encoder(ABC):
 
 class RawEncoder(Encoder):
     def record(self, record: Any) -> Any:
+        if hasattr(record, "SerializeToString"):
+            return record.SerializeToString(deterministic=True)
         if not isinstance(record, bytes | bytearray | memoryview):
             raise TypeError(f"with raw=True a record is bytes, not {type(record).__name__}")
         return bytes(record)

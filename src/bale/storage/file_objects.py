@@ -8,6 +8,7 @@ from bale import _core
 from bale.aliases import Buffer, ByteArray
 from bale.runtime.locks import Lock
 from bale.storage.source import Source, Stream
+from bale.storage.versions import FileVersion
 
 
 def source_of_file(file: Any) -> Source:
@@ -86,15 +87,21 @@ class _SeekableFile(Source):
         file.seek(0, os.SEEK_END)
         self._size: int = file.tell() - self._start
         file.seek(self._start)
+        self._version: FileVersion | None = None
+        if isinstance(getattr(file, "raw", file), io.FileIO):
+            self._version = FileVersion(name, os.fstat(file.fileno()))
+            self._version.confirm(file.fileno())
 
     @property
     def size(self) -> int:
         return self._size
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
-        if isinstance(getattr(self._file, "raw", self._file), io.FileIO):
+        if self._version:
             # A forked child shares the file's position with its parent, so that must not be used.
-            return os.preadv(self._file.fileno(), [buffer[: 1 << 30]], self._start + offset)
+            count = os.preadv(self._file.fileno(), [buffer[: 1 << 30]], self._start + offset)
+            self._version.confirm(self._file.fileno())
+            return count
         with self._lock:
             self._file.seek(self._start + offset)
             return _read_into(self._file, buffer)

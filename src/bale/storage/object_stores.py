@@ -110,8 +110,9 @@ class _Upload(Sink):
         self._file.commit()
 
     def abandon(self) -> None:
-        with contextlib.suppress(Exception):
-            self._file.discard()
+        if not self.is_inherited:
+            with contextlib.suppress(Exception):
+                self._file.discard()
         with contextlib.suppress(AttributeError):
             self._file.closed = True
 
@@ -161,7 +162,10 @@ class ObjectPlace(Place):
         self._ask("pipe_file", data)
 
     def move_to(self, target: Self) -> None:
+        size = self._ask("size")
         self._ask("cp_file", target._text)
+        if target._ask("size") != size:
+            raise OSError(f"{target}: the store did not copy all of {self} to it")
         self.remove()
 
     def remove(self) -> None:

@@ -77,11 +77,15 @@ class Place(ABC):
         """Replace the file atomically and durably."""
 
     @abstractmethod
-    def move_to(self, target: Self) -> None: ...
+    def move_to(self, target: Self) -> None:
+        """Rename the file, or raise. It is let go only once it has surely arrived."""
 
     @abstractmethod
     def remove(self) -> None:
         """Delete the file, if it exists."""
+
+    def take_permissions_of(self, other: Self) -> None:  # noqa: B027
+        """Give this file the mode and the owners of `other`, as far as the store and the user's rights allow."""
 
     def remove_if_empty(self) -> None:  # noqa: B027
         """Delete the directory, in stores that have such things."""
@@ -127,7 +131,8 @@ class LocalPlace(Place):
 
     def create(self) -> Sink:
         os.makedirs(self.parent.path, exist_ok=True)
-        return FileSink(self.path)
+        self.remove()  # What stands there may be a link.
+        return FileSink(self.path, "xb")
 
     def write_bytes(self, data: bytes) -> None:
         draft = self.parent / f".{self.name}.{os.urandom(4).hex()}"
@@ -135,6 +140,7 @@ class LocalPlace(Place):
         try:
             sink.write(data)
             sink.close()
+            draft.take_permissions_of(self)
             draft.move_to(self)
         except BaseException:
             sink.abandon()
@@ -149,6 +155,17 @@ class LocalPlace(Place):
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
+
+    def take_permissions_of(self, other: Self) -> None:
+        try:
+            status = os.stat(other.path)
+        except FileNotFoundError:
+            return
+        for owners in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(self.path, *owners)
+        with contextlib.suppress(OSError):
+            os.chmod(self.path, status.st_mode & 0o777)
 
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL | re.ASCII)
+_PADDED = re.compile(r"-0\d{4,}-of-\d{5}", re.ASCII)
 _WHOLE_SET = re.compile(r"(.*)@(\d+|\*)((?:\..*)?)", re.DOTALL | re.ASCII)
 
 
@@ -42,6 +43,16 @@ def members_of(name: str, siblings: list[str]) -> list[str]:
         return is_named and (total == "*" or int(total) == shard.total)
 
     return sorted((sibling for sibling in siblings if belongs(parse_shard_name(sibling))), key=natural_order)
+
+
+def written_members(name: str, siblings: list[str]) -> list[str]:
+    """Those of `members_of` that a writer surely numbered, which `sales-2019-of-2024.csv` need not be."""
+    sets: dict[ShardName, list[str]] = {}
+    for member in members_of(name, siblings):
+        if (shard := parse_shard_name(member)) and shard.number <= shard.total and shard.suffix[:1] in ("", "."):
+            sets.setdefault(shard._replace(number=0, width=0), []).append(member)
+    sure = (names for names in sets.values() if any(map(_PADDED.search, names)) or not missing_members(names))
+    return sorted((member for names in sure for member in names), key=natural_order)
 
 
 def missing_members(names: list[str]) -> list[str]:

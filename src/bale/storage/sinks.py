@@ -11,6 +11,8 @@ from bale.aliases import Buffer
 
 _BUFFER_SIZE = 256 << 10
 
+INHERITED = "a forked process cannot use its parent's writer. Give it one of its own, or use bale.build"
+
 
 class Sink(ABC):
     """Bytes in order. Small writes are gathered, and large ones pass through uncopied.
@@ -20,6 +22,11 @@ class Sink(ABC):
 
     def __init__(self) -> None:
         self._gathered = bytearray()
+        self._owner = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._owner != os.getpid()
 
     def write(self, data: Buffer) -> None:
         if len(data) < _BUFFER_SIZE // 8:
@@ -31,6 +38,8 @@ class Sink(ABC):
             self._put(data)
 
     def _drain(self) -> None:
+        if self.is_inherited:
+            raise ValueError(INHERITED)
         if self._gathered:
             gathered, self._gathered = self._gathered, bytearray()
             self._put(gathered)
@@ -61,6 +70,7 @@ class FileObjectSink(Sink):
         if isinstance(file, io.TextIOBase):
             raise TypeError('the file is open in text mode. Open it with "wb"')
         self._file = file
+        self.may_block = not (isinstance(file, io.IOBase) and not file.closed and file.seekable())
 
     def _put(self, data: Buffer) -> None:
         if not isinstance(self._file, io.RawIOBase):

@@ -37,10 +37,6 @@ class Source(ABC):
         """Text that names this file and changes with its content, if there is such a thing."""
         return None
 
-    def is_being_appended_to(self) -> bool:
-        """Whether what lies at the end may be the unfinished work of a living writer."""
-        return False
-
     def close(self) -> None:  # noqa: B027
         """Let go of any handle. Reading opens it again."""
 

@@ -19,7 +19,10 @@ def dtype_of_text(text: str) -> np.dtype[Any]:
     if not re.fullmatch(
         r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SU][0-9]{1,8}|[Mm]8(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?)", text
     ):
-        raise UnsafeError(f"an array of dtype {text!r:.40} holds objects or records, which are not plain data")
+        advice = "If it is in a pickle that you trust, pass allow_pickle=True"
+        raise UnsafeError(
+            f"an array of dtype {text!r:.40} holds objects or records, which are not plain data. {advice}"
+        )
     return np.dtype(text)
 
 

@@ -1,5 +1,6 @@
 """Changes of dtype that keep every value."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Array
-from bale.errors import PrecisionWarning, SchemaError
+from bale.errors import LimitError, PrecisionWarning, SchemaError
 from bale.values.tensors import is_number_dtype
+
+_MAX_EMPTY_ROWS = 1 << 20
 
 
 class PrecisionLog:
@@ -77,3 +80,10 @@ def array_of_numbers(values: Any) -> Array:
     if not is_number_dtype(array.dtype):
         raise SchemaError("expected numbers only")
     return array
+
+
+def check_can_be_listed(array: Any) -> None:
+    """An empty array takes no room whatever its shape, but its rows do once they are Python's lists."""
+    shape = tuple(array.shape)
+    if 0 in shape and math.prod(shape[: shape.index(0)]) > _MAX_EMPTY_ROWS:
+        raise LimitError(f"an empty array of shape {shape} has too many rows to write them out")

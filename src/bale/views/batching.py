@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from bale.errors import BaleError
-from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.runtime.cores import core_count, reading_threads
+from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
 from bale.shards.blocks import Block, PendingRead
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bale.aliases import Int64s
-from bale.runtime.executor import core_count, ordered_map, reading_threads
+from bale.runtime.cores import core_count, reading_threads
+from bale.runtime.executor import ordered_map
 from bale.runtime.locks import Lock
 from bale.shards.blocks import Block, PendingRead, RecordTransform
 from bale.shards.reading import Shard

@@ -1,5 +1,6 @@
 """Adding to the end of an existing file, in place."""
 
+import contextlib
 import os
 import time
 
@@ -34,7 +35,7 @@ class AppendSession:
         self._staging = Staging(followed(dest))
         refuse_if_flushed(self._staging)
         self._descriptor: int | None = None
-        self._undo_size: int | None = None
+        self._before: os.stat_result | None = None
 
     def part(self) -> PartWriter:
         assert isinstance(self._target.format, Appendable)
@@ -49,26 +50,28 @@ class AppendSession:
         try:
             writer = self._target.format.appender(sink, existing, self._target.options)
             part = PartWriter(self._target, lambda name, schema: writer)
-            self._undo_size = existing.size
+            self._before = os.fstat(self._descriptor)
             part.begin()
         except BaseException:
             sink.abandon()
             raise
         return part
 
-    def keep(self, shards: list[StagedShard]) -> None:
-        self._undo_size = None
+    def keep(self, part: PartWriter) -> None:
+        self._before = None
 
     def commit(self, shards: list[StagedShard]) -> None:
-        self.keep(shards)
+        self._before = None
         self.abandon()
 
     def abandon(self) -> None:
         try:
             if self._descriptor is not None:
                 descriptor, self._descriptor = self._descriptor, None
-                if self._undo_size is not None:
-                    os.ftruncate(descriptor, self._undo_size)
+                if before := self._before:
+                    os.ftruncate(descriptor, before.st_size)
+                    with contextlib.suppress(PermissionError):  # Readers would take a new time for a rewrite.
+                        os.utime(descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
                 unlock_and_close(descriptor)
         finally:
             self._staging.discard()

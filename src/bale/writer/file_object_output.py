@@ -1,5 +1,7 @@
 """Output to a file object, in a format that may have to rewrite what it wrote."""
 
+import shutil
+
 from bale.shards.writing import StagedShard
 from bale.storage.places import LocalPlace
 from bale.storage.sinks import Sink
@@ -16,13 +18,13 @@ class FileObjectOutput:
         import tempfile
 
         self._sink, self._target = sink, target
-        self._temporary = tempfile.TemporaryDirectory()
-        self._folder = LocalPlace(self._temporary.name)
+        # A TemporaryDirectory would be removed when a forked child exits.
+        self._folder = LocalPlace(tempfile.mkdtemp())
 
     def part(self) -> PartWriter:
         return PartWriter.into(self._folder, self._target)
 
-    def keep(self, shards: list[StagedShard]) -> None:
+    def keep(self, part: PartWriter) -> None:
         pass
 
     def commit(self, shards: list[StagedShard]) -> None:
@@ -30,8 +32,8 @@ class FileObjectOutput:
         for _, piece in pieces_of((self._folder / shard.name).source().stream()):
             self._sink.write(piece)
         self._sink.close()
-        self._temporary.cleanup()
+        shutil.rmtree(self._folder.path, ignore_errors=True)
 
     def abandon(self) -> None:
         self._sink.abandon()
-        self._temporary.cleanup()
+        shutil.rmtree(self._folder.path, ignore_errors=True)

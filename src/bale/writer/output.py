@@ -1,13 +1,15 @@
 """A dataset on its way to a name: the checks before, and the commit after."""
 
+import contextlib
 import os
+import stat
 from dataclasses import replace
 from typing import Any
 
 from bale.shards.format import WritesDirectories
 from bale.shards.writing import StagedShard
 from bale.storage.places import LocalPlace, Place
-from bale.storage.shard_names import ShardName, members_of, names_whole_set
+from bale.storage.shard_names import ShardName, names_whole_set, written_members
 from bale.storage.staging import Staging
 from bale.writer.packing import pack
 from bale.writer.part import PartWriter
@@ -23,7 +25,11 @@ def followed(dest: Place) -> Place:
 
 def files_under(dest: Place) -> list[str]:
     """The names in the parent of `dest` that make up the dataset there now, the first shard first."""
-    return [dest.name] * dest.exists() + members_of(dest.name, dest.parent.names())
+    return [dest.name] if dest.exists() else written_members(dest.name, dest.parent.names())
+
+
+def real_files_under(dest: Place) -> set[str]:
+    return {(dest.parent / name).canonical for name in files_under(dest)}
 
 
 def refuse_if_flushed(staging: Staging) -> None:
@@ -42,6 +48,7 @@ class Output:
         self.staging, self.target, self._overwrite = staging, target, overwrite
         self.dest = staging.dest
         self._appends = append and bool(self.dest.names())
+        self._shards_kept = 0
         if self._appends and isinstance(target.format, WritesDirectories):
             self.target = replace(target, options=target.format.continued(self.dest, target.options))
 
@@ -57,7 +64,7 @@ class Output:
         refuse_if_flushed(staging)
         try:
             output = cls(staging, target, overwrite, append)
-            output.check_vacancy()
+            output._hide_from_strangers(output.check_vacancy())
             if not keeps_parts:
                 staging.clear()
             staging.describe(output.description())
@@ -70,59 +77,85 @@ class Output:
         return {"target": self.target.description(), "overwrite": self._overwrite, "append": self._appends}
 
     def check_vacancy(self) -> list[str]:
-        """The files that a commit would replace."""
-        if self.target.is_directory:
-            if self.dest.exists() and not self.dest.is_directory():
-                raise FileExistsError(f"{self.dest} is a file, but {self.target.format.name} needs a directory")
-            existing = [self.dest.name] if self.dest.names() and not self._appends else []
-        elif self.dest.is_directory():
-            raise IsADirectoryError(f"{self.dest} is a directory. Name a file inside it")
-        else:
-            existing = files_under(self.dest)
-        if existing and not self._overwrite:
-            raise FileExistsError(f"{self.dest.parent / existing[0]} exists. Pass overwrite=True to replace it")
+        """The files that a commit would replace, from the parent of `dest`. Without the first, the rest do not open."""
+        dest, format = self.dest, self.target.format
+        if isinstance(format, WritesDirectories):
+            if dest.exists() and not dest.is_directory():
+                raise FileExistsError(f"{dest} is a file, but {format.name} needs a directory")
+            if self._appends or not dest.names():
+                return []
+            self._check_may_overwrite(dest)
+            return [f"{dest.name}/{name}" for name in format.files_in(dest)]
+        if dest.is_directory():
+            raise IsADirectoryError(f"{dest} is a directory. Name a file inside it")
+        existing = files_under(dest)
+        if self.target.is_sharded and existing == [dest.name]:
+            # While the file stands, the dataset opens as that.
+            existing = [*written_members(dest.name, dest.parent.names()), dest.name]
+        if existing:
+            self._check_may_overwrite(dest.parent / existing[0])
         return existing
+
+    def _check_may_overwrite(self, place: Place) -> None:
+        if not self._overwrite:
+            raise FileExistsError(f"{place} exists. Pass overwrite=True to replace it")
+
+    def _hide_from_strangers(self, existing: list[str]) -> None:
+        """Whoever may not read the old records may not read the staged ones."""
+        folder = self.staging.folder
+        if existing and isinstance(folder, LocalPlace):
+            with contextlib.suppress(OSError):
+                old = os.stat((self.dest.parent / existing[0]).canonical).st_mode
+                barred = (0 if old & stat.S_IRGRP else stat.S_IRWXG) | (0 if old & stat.S_IROTH else stat.S_IRWXO)
+                os.chmod(folder.path, os.stat(folder.path).st_mode & ~barred)
 
     def part(self, key: int | str = 0) -> PartWriter:
         return PartWriter.into(self.staging.folder, self.target, key)
 
-    def keep(self, shards: list[StagedShard]) -> None:
+    def keep(self, part: PartWriter) -> None:
         if self.target.format.writes_whole_shards:
-            self.staging.keep({**self.description(), "shards": [shard.as_note() for shard in shards]})
-        elif self.staging.was_flushed:
-            self.staging.folder.sync()
-        else:
-            self.staging.keep(self.description())
+            self.staging.keep({**self.description(), "shards": [shard.as_note() for shard in part.shards]})
+        elif self._shards_kept != part.shards_begun:
+            self.staging.keep({**self.description(), "begun": part.shards_begun})
+            self._shards_kept = part.shards_begun
 
     def commit(self, shards: list[StagedShard]) -> None:
+        self.staging.check_holds([shard.name for shard in shards])
         shards = pack(shards, self.staging.folder, self.target)
         existing = self.check_vacancy()
         if isinstance(self.target.format, WritesDirectories):
-            self._commit_directory(self.target.format, shards)
-            return
+            moves, in_the_way = self._moves_into_directory(self.target.format, shards)
+            removals = existing + [name for name in in_the_way if name not in existing]
+        else:
+            moves = self._moves(shards)
+            # One file in place of another is replaced at a stroke.
+            removals = [] if existing == [final for _, final in moves] and len(moves) == 1 else existing
+        old = {name: self.dest.parent / name for name in existing}
+        for staged, final in moves:
+            model = old.get(final) or (old[existing[-1]] if existing else self.dest.parent / final)
+            (self.staging.folder / staged).take_permissions_of(model)
+        self.staging.commit(removals, moves)
+        if self.target.is_directory:
+            self.dest.parent.sync()
+
+    def _moves(self, shards: list[StagedShard]) -> list[tuple[str, str]]:
         names = [self.dest.name]
         if self.target.is_sharded:
             stem, suffix = self._split_name()
             names = [str(ShardName(stem, number, len(shards), suffix)) for number in range(len(shards))]
-        # With its first shard gone, the old set no longer opens. Its other shards are replaced or removed.
-        replaced = set(names if len(names) == 1 else names[1:])
-        removals = sorted((name for name in existing if name not in replaced), key=lambda name: name == self.dest.name)
-        self.staging.commit(removals, [(shard.name, name) for shard, name in zip(shards, names, strict=True)][::-1])
+        return [(shard.name, name) for shard, name in zip(shards, names, strict=True)][::-1]
 
-    def _commit_directory(self, format: WritesDirectories, shards: list[StagedShard]) -> None:
+    def _moves_into_directory(
+        self, format: WritesDirectories, shards: list[StagedShard]
+    ) -> tuple[list[tuple[str, str]], list[str]]:
         shards = [shard for shard in shards if shard.records]
-        options = replace(
-            self.target.options,
-            extra={**self.target.options.extra, "limits": (self.target.max_records, self.target.max_bytes)},
-        )
+        limits = self.target.max_records, self.target.max_bytes
+        options = replace(self.target.options, extra={**self.target.options.extra, "limits": limits})
         plan = format.arrange(self.dest, shards, options, self._appends)
         (self.staging.folder / "index").write_bytes(plan.index)
         moves = [*zip((shard.name for shard in shards), plan.names, strict=True), ("index", plan.index_name)]
         inside = f"{self.dest.name}/"
-        self.staging.commit(
-            [inside + name for name in plan.removals], [(staged, inside + name) for staged, name in moves]
-        )
-        self.dest.parent.sync()
+        return [(staged, inside + name) for staged, name in moves], [inside + name for name in plan.in_the_way]
 
     def _split_name(self) -> tuple[str, str]:
         parts = self.dest.name.split(".")

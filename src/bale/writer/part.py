@@ -1,5 +1,6 @@
 """A part: the shards that one job writes, knowing nothing of the other jobs."""
 
+import operator
 import sys
 from bisect import bisect_left
 from collections.abc import Callable
@@ -8,12 +9,15 @@ from typing import Any, NamedTuple
 
 from bale.columns.batches import column_of_batch
 from bale.columns.model import Column
-from bale.errors import BaleError
+from bale.errors import BaleError, LimitError
+from bale.runtime.interrupts import uninterrupted
 from bale.runtime.progress import Progress
 from bale.shards.writing import RUN_SIZE, ShardWriter, StagedShard
 from bale.storage.places import Place
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
+
+_NO_MEMORY = "there is not enough memory to encode the record in this format"
 
 
 class Encoded(NamedTuple):
@@ -23,10 +27,21 @@ class Encoded(NamedTuple):
 
 
 class PartWriter:
-    """Cuts records into shards. After a failure to write, `is_broken` is set and nothing more is accepted."""
+    """Cuts records into shards. After a failure to write, `is_broken` is set and nothing more is accepted.
 
-    def __init__(self, target: Target, open_shard: Callable[[str, Any], ShardWriter], key: int | str = 0) -> None:
+    Ctrl-C takes effect between records, unless the output `may_block`, as a pipe does.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        open_shard: Callable[[str, Any], ShardWriter],
+        key: int | str = 0,
+        *,
+        may_block: bool = False,
+    ) -> None:
         self._target, self._open_shard, self._key = target, open_shard, key
+        self._run_whole: Callable[[Callable[[], object]], object] = operator.call if may_block else uninterrupted
         self._encoder = target.format.encoder(target.options)
         self._size_of, self._overhead = self._encoder.size_of, target.format.frame_overhead
         self._run: list[Any] = []
@@ -37,7 +52,7 @@ class PartWriter:
         self._first = self._count_limit = self._size_limit = 0
         self.shards: list[StagedShard] = []
         self.count = self.size = 0
-        self.is_broken = False
+        self.is_broken = self.was_interrupted = False
         self._schema: Any = None
         # Where this part begins in the dataset, if known. Shards then end where they would without parts.
         self.first_record = 0
@@ -53,6 +68,8 @@ class PartWriter:
             payload = self._encoder.record(record)
         except BaleError as error:
             raise error._at(record=self.count) from error.__cause__
+        except MemoryError:
+            raise LimitError(_NO_MEMORY, record=self.count) from None
         self._append(payload, self._encoder.schema)
 
     def write_batch(self, columns: Any) -> None:
@@ -61,11 +78,14 @@ class PartWriter:
         except BaleError as error:
             error.record = self.count + (error.record or 0)
             raise
-        self.extend(encoded)
+        self._run_whole(lambda: self.extend(encoded))
 
     def encode(self, column: Column) -> Encoded:
         """For `extend`. One other thread may encode while this one extends. An error's `record` is the row."""
-        return Encoded(self._encoder.column(column), self._encoder.schema)
+        try:
+            return Encoded(self._encoder.column(column), self._encoder.schema)
+        except MemoryError:
+            raise LimitError(_NO_MEMORY, record=0) from None
 
     def extend(self, encoded: Encoded) -> None:
         """Like `_append` for each, which only those that end a run or a shard really need."""
@@ -93,9 +113,10 @@ class PartWriter:
             self._schema = schema
         if is_full or self._shard is None or schema is not self._schema:
             self._guarded(lambda: self._next_shard(schema, is_full))
-        self._run.append(payload)
+        # Python handles signals only after a call, so the call comes last.
         self.count += 1
         self.size = size
+        self._run.append(payload)
         if size >= self._run_limit:
             self._guarded(self._write_run)
 
@@ -130,9 +151,17 @@ class PartWriter:
     def _guarded(self, step: Callable[[], object]) -> None:
         if self.is_broken:
             self._refuse()
-        self.is_broken = True
-        step()
-        self.is_broken = False
+
+        def run() -> None:
+            self.is_broken = self.was_interrupted = True
+            try:
+                step()
+            except Exception:
+                self.was_interrupted = False
+                raise
+            self.is_broken = self.was_interrupted = False
+
+        self._run_whole(run)
 
     def begin(self) -> None:
         """Open the first shard now, without waiting for a record."""
@@ -151,6 +180,10 @@ class PartWriter:
             self.begin()
         self._guarded(self._finish_shard)
         return self.shards
+
+    @property
+    def shards_begun(self) -> int:
+        return len(self.shards) + (self._shard is not None)
 
     def abandon(self) -> None:
         if self._shard is not None:

@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
+from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
 from bale.shards.format import HasSchemas
 from bale.storage.locating import place_of
 from bale.storage.places import LocalPlace, Place
-from bale.storage.sinks import FileObjectSink, FileSink
+from bale.storage.sinks import INHERITED, FileObjectSink, FileSink
 from bale.writer.appending import AppendSession, check_appendable
 from bale.writer.file_object_output import FileObjectOutput
 from bale.writer.output import Output
@@ -23,7 +24,8 @@ class Writer:
 
     `dest` is a path, whose suffixes give the format and compression, or a binary file object with `format=`.
     `shard_size` is a number of records, or of bytes before compression, as in `"256MB"`. A refused record leaves the
-    writer usable, and no reference to a record is kept. One thread at a time may use a writer.
+    writer usable, and no reference to a record is kept. One thread at a time may use a writer, and a forked process
+    may not. After a Ctrl-C that is caught, it can go on or be closed.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class Writer:
             self._part = (
                 self._output.part()
                 if self._output
-                else PartWriter(target, lambda name, schema: target.shard_writer(sink))
+                else PartWriter(target, lambda name, schema: target.shard_writer(sink), may_block=sink.may_block)
             )
         else:
             is_continued = append and isinstance(place, LocalPlace) and place.exists() and not target.is_directory
@@ -83,7 +85,7 @@ class Writer:
             except BaseException:
                 self._output.abandon()
                 raise
-        self._is_closed = False
+        self._is_closed, self._owner, self._name = False, os.getpid(), str(dest)
         self._finalizer = weakref.finalize(self, _give_up_forgotten, self._part, self._output, str(dest), os.getpid())
 
     def __enter__(self) -> Self:
@@ -98,6 +100,8 @@ class Writer:
     def _open_part(self) -> PartWriter:
         if self._is_closed:
             raise ValueError("the writer is closed")
+        if self._owner != this_process.id:
+            raise ValueError(INHERITED)
         return self._part
 
     def write(self, record: Any) -> None:
@@ -116,13 +120,18 @@ class Writer:
             return  # A file object gets one shard, and no crash could leave that readable.
         part.flush()
         if self._output:
-            self._output.keep(self._part.shards)
+            self._output.keep(part)
 
     def close(self) -> None:
         """Finish the dataset and give it its name."""
         if not self._shut():
             return
         try:
+            if self._part.was_interrupted and isinstance(self._output, Output | AppendSession):
+                self._output.keep(self._part)
+                raise ValueError(
+                    f"a write was interrupted part-way. `bale repair {self._name}` saves the whole records"
+                )
             shards = self._part.finish()
             if self._output:
                 self._output.commit(shards)
@@ -131,7 +140,11 @@ class Writer:
             raise
 
     def _shut(self) -> bool:
+        """Whether the output is still open, and this process's to finish."""
         self._is_closed = True
+        if self._owner != os.getpid():
+            self._part.abandon()
+            return False
         return self._finalizer.detach() is not None
 
 
@@ -147,6 +160,8 @@ def _give_up_forgotten(
     if owner == os.getpid():
         _give_up(part, output)
         warnings.warn(f"{name} was not finished, because its Writer was never closed", RuntimeWarning, stacklevel=1)
+    else:
+        part.abandon()
 
 
 def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **options: Any) -> int:

@@ -8,7 +8,7 @@ namespace bale::python {
 
 // The functions of bale.message.hooks, for the types that the core does not handle itself.
 struct MessageHooks {
-  nb::object reduce, restore, code_of, dtype_of, to_tensor;
+  nb::object reduce, restore, code_of, dtype_of, has_code, to_tensor;
 };
 const MessageHooks& message_hooks();
 

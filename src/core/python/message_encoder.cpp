@@ -82,7 +82,7 @@ class Encoder {
   [[gnu::noinline]] void add_compound(nb::object value, int depth) {
     PyTypeObject* const type = Py_TYPE(value.ptr());
     if (type == &PyDict_Type) return add_dict(value.ptr(), depth + 1);
-    if (type == &PyArray_Type) return add_array(std::move(value), 0);
+    if (type == &PyArray_Type) return is_pickled(value) ? add_reduced(value, depth) : add_array(std::move(value), 0);
     if (type == &PyList_Type) return add_items(value.ptr(), depth + 1);
     if (type == &PyTuple_Type) return extension(Extension::Tuple, false, [&] { add_items(value.ptr(), depth + 1); });
     if (type == &PySet_Type) return add_set(Extension::Set, value, depth + 1);
@@ -92,6 +92,11 @@ class Encoder {
       return extension(Extension::Complex, true, [&] { out_.raw({reinterpret_cast<const uint8_t*>(&parts), 16}); });
     }
     if (!PyArray_IsScalar(value.ptr(), Generic) || !add_if_plain_scalar(value.ptr())) add_reduced(value, depth);
+  }
+
+  bool is_pickled(nb::handle array) const {
+    return allow_pickle_ && plain_code(PyArray_DESCR(as_array(array))) == kPlainDtypes &&
+           !nb::cast<bool>(call(message_hooks().has_code, nb::object(array.attr("dtype"))));
   }
 
   template <class Fill>

@@ -26,8 +26,8 @@ const MessageHooks& message_hooks() {
   static MessageHooks* hooks = nullptr;
   if (!hooks) {
     const nb::module_ from = nb::module_::import_("bale.message.hooks");
-    hooks = new MessageHooks{from.attr("reduce"), from.attr("restore"), from.attr("code_of"), from.attr("dtype_of"),
-                             from.attr("array_to_tensor")};
+    hooks = new MessageHooks{from.attr("reduce"),   from.attr("restore"),  from.attr("code_of"),
+                             from.attr("dtype_of"), from.attr("has_code"), from.attr("array_to_tensor")};
   }
   return *hooks;
 }

@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   bind_primitives(module);
+  bind_interrupts(module);
   bind_selection(module);
   bind_spans(module);
   bind_values_to_columns(module);

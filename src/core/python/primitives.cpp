@@ -7,19 +7,11 @@
 #include "base/crc32c.h"
 #include "base/varint.h"
 #include "image/resize.h"
+#include "python/handle.h"
 #include "python/support.h"
 
 namespace bale::python {
 namespace {
-
-// A descriptor that closes with its last reference, so no thread can lose it in the middle of a read.
-// A `__del__` in Python could do that too, but would swallow a Ctrl-C that arrived while it ran.
-struct Handle {
-  explicit Handle(int descriptor) : descriptor(descriptor) {}
-  Handle(const Handle&) = delete;
-  ~Handle() { close(descriptor); }
-  const int descriptor;
-};
 
 uint32_t checksum(nb::handle data, uint32_t crc) {
   const Buffer buffer(data);
@@ -88,7 +80,11 @@ ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
 }
 
 void bind_primitives(nb::module_& module) {
-  nb::class_<Handle>(module, "Handle").def(nb::init<int>()).def_ro("descriptor", &Handle::descriptor);
+  nb::class_<Handle>(module, "Handle")
+      .def(nb::init<int>())
+      .def_ro("descriptor", &Handle::descriptor)
+      .def_rw("accepted_stamp", &Handle::accepted_stamp)
+      .def("new_stamp", &Handle::new_stamp);
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
   module.def("resize_rgb", resized);
   module.def("read_extents", read_extents);

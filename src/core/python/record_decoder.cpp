@@ -3,6 +3,7 @@
 #include "message/message_columns.h"
 #include "python/bale_records.h"
 #include "python/columns.h"
+#include "python/handle.h"
 #include "python/message.h"
 
 namespace bale::python {
@@ -110,14 +111,14 @@ struct RecordReader {
   // Returns NotImplemented if the file is not open or anything is amiss, which the general path then explains.
   nb::object read(nb::handle row_object) const try {
     static PyObject* const handle_name = PyUnicode_InternFromString("_handle");
-    static PyObject* const descriptor_name = PyUnicode_InternFromString("descriptor");
     const nb::object handle = own(PyObject_GetAttr(file.ptr(), handle_name));
     int64_t row;
     if (handle.is_none() || !nb::try_cast(row_object, row)) return nb::not_implemented();
     const Extent place = place_of(firsts, offsets, row);
     if (place.start == place.end || place.end - place.start > max_size) return nb::not_implemented();
-    nb::object record = decoder.read(nb::cast<int>(own(PyObject_GetAttr(handle.ptr(), descriptor_name))), place, row);
-    return record ? record : nb::not_implemented();
+    const Handle& open_file = nb::cast<const Handle&>(handle);
+    nb::object record = decoder.read(open_file.descriptor, place, row);
+    return record && !open_file.new_stamp() ? record : nb::not_implemented();
   } catch (const Error&) {
     return nb::not_implemented();
   }

@@ -259,6 +259,7 @@ void bind_litdata_items(nb::module_& module);
 void bind_wire(nb::module_& module);
 void bind_docarray_documents(nb::module_& module);
 void bind_unpickler(nb::module_& module);
+void bind_interrupts(nb::module_& module);
 void bind_primitives(nb::module_& module);
 void bind_tfrecord_frames(nb::module_& module);
 void bind_example_decoder(nb::module_& module);

@@ -21,6 +21,7 @@ class BaleFile(Appendable):
     compressions = ("zstd", "lz4")
     frame_overhead = encoding.FRAME_HEADER_SIZE + 8
     has_checksums = True
+    holds_bytes = True
     holds_metadata = True
     selects_fields = True
     has_portable_payloads = True

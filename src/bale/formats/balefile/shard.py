@@ -45,7 +45,10 @@ class BaleShard(Shard):
         if trailer := encoding.read_trailer(self.source, self.source.size):
             return trailer, False
         trailer = encoding.find_last_trailer(self.source)
-        return trailer, trailer is None or not self.source.is_being_appended_to()
+        if trailer and isinstance(self.source, LocalFile) and self.source.is_being_appended_to():
+            self.source.end_at(trailer.end)
+            return trailer, False
+        return trailer, True
 
     @cached_property
     def _sound_trailer(self) -> Trailer | None:
@@ -158,6 +161,7 @@ class BaleShard(Shard):
         read = _core.bale_read_records(*arguments)
         if read is None and index.load_pages(rows):
             read = _core.bale_read_records(*arguments)
+        file.confirm(handle)
         if read is None:
             return None
         data, extents, places, blobs = read

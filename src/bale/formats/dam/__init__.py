@@ -18,7 +18,7 @@ from bale.shards.writing import Encoder, JoiningWriter, RawEncoder, ShardWriter,
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 from bale.storage.window import Window
-from bale.values.casting import array_of_numbers
+from bale.values.casting import array_of_numbers, check_can_be_listed
 from bale.values.tensors import is_tensor, tensor_to_array
 
 _STEM = SIGNATURE[:7]
@@ -90,6 +90,8 @@ class _Encoder(Encoder):
             raise SchemaError("DAM has no place for this field. Drop it", field=str(next(iter(unknown))))
         if not isinstance(record["entries"], list | tuple) and getattr(record["entries"], "ndim", 0) != 2:
             raise SchemaError("the entries must be a list", field="entries")
+        if hasattr(record["entries"], "shape"):
+            check_can_be_listed(record["entries"])
         if record.get("local", False) not in (False, True):
             raise SchemaError("expected a bool", field="local")
         parts: list[Buffer] = []

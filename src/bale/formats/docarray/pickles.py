@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bale.errors import UnsafeError
 from bale.formats.docarray import v2
+from bale.unpickle.numpy_types import NUMPY
 from bale.unpickle.reader import PickleReader, Rebuild, StandIn, of_arguments, refusal
 from bale.unpickle.standard import standard_table
 from bale.unpickle.torch_types import compressed_matrix
@@ -130,6 +132,15 @@ def _really_built(module: str, name: str, arguments: Parts, state: Any, elements
     return built
 
 
+def _as_data_or_really_built(name: str, rebuild: Rebuild, *parts: Any) -> Any:
+    """For arrays of objects or records, which the stand-ins refuse."""
+    try:
+        return rebuild(*parts)
+    except (UnsafeError, ValueError):
+        module, _, attribute = name.rpartition(".")
+        return _really_built(module, attribute, *parts)
+
+
 @functools.cache
 def pickle_reader(makes_tensors: bool, allow_pickle: bool) -> PickleReader:
     matrices: dict[str, Rebuild] = {
@@ -160,4 +171,7 @@ def pickle_reader(makes_tensors: bool, allow_pickle: bool) -> PickleReader:
             for kind in ("matrix", "array")
         },
     }
+    for name, rebuild in NUMPY.items() if allow_pickle else ():
+        if rebuild and name.startswith("numpy."):
+            table[name] = functools.partial(_as_data_or_really_built, name, rebuild)
     return PickleReader(table, functools.partial(_unknown_class, allow_pickle), _IGNORED)

@@ -63,7 +63,9 @@ def write_dense(array: Array) -> bytes:
         dtype = dtype_of_text(array.dtype.str)
     except BaleError:
         dtype = None
-    if dtype != array.dtype or max(array.shape, default=0) >= 2**32 or type(array) is not np.ndarray:
+    if max(array.shape, default=0) >= 2**32:
+        raise SchemaError(f"DocArray cannot hold an array of shape {array.shape}. Write a .bale file")
+    if dtype != array.dtype or type(array) not in (np.ndarray, np.memmap):
         raise SchemaError(f"DocArray cannot hold this array of {array.dtype}. Cast it, or write a .bale file")
     shape = field(2, _core.encode_varints(array.shape)) if array.ndim else b""
     return b"".join([field(1, array.tobytes()) if array.size else b"", shape, field(3, array.dtype.str.encode())])

@@ -14,6 +14,7 @@ from bale.shards.lines import LineDecoder, LinesShard
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.tables import Table, column_types, typed_rows
+from bale.storage.confinement import Confinement
 from bale.storage.locating import place_of
 from bale.storage.places import Place
 from bale.storage.shard_names import is_sidecar
@@ -21,10 +22,12 @@ from bale.storage.source import Source
 
 MANIFESTS = ("metadata.jsonl", "metadata.csv")
 PICTURE_SUFFIXES = ("jpg", "jpeg", "jpe", "png", "webp", "gif", "tif", "tiff", "bmp", "avif", "jp2", "image")
+_WAY_OUT = ". If that is meant, open the manifest with format= images"
 _PATH_COLUMNS = ("file_name", "image_path", "path", "filename", "filepath", "file", "image")
 
 
-def _manifest(source: Source, root: Place, options: ReadOptions, is_confined: bool) -> Contents:
+def _manifest(source: Source, root: Place | Confinement, options: ReadOptions) -> Contents:
+    is_confined = isinstance(root, Confinement)
     source, column = options.scratch.seekable(source), options.extra.get("path_column")
     if (Probe(source).text or "").lstrip().startswith("{") or source.name.endswith(".jsonl"):
         blocks = LinesShard(source, options, LineDecoder()).blocks()
@@ -34,9 +37,7 @@ def _manifest(source: Source, root: Place, options: ReadOptions, is_confined: bo
         column = column or next(
             (name for name in (["file_name"] if is_confined else _PATH_COLUMNS) if name in names), None
         )
-        return contents_of(
-            source.name, iter(rows), RowLoader(root, options, column or "file_name", is_confined), options, {}
-        )
+        return contents_of(source.name, iter(rows), RowLoader(root, options, column or "file_name"), options, {})
     table = Table(source, None, options.max_record_size)
     names = list(next(table.rows(), (0, {}))[1])
     column = column or next((name for name in _PATH_COLUMNS if name in names), None)
@@ -45,9 +46,7 @@ def _manifest(source: Source, root: Place, options: ReadOptions, is_confined: bo
             f"no column of paths is among {', '.join(names)}. Name it with path_column=", path=source.name
         )
     types = {name: kind for name, kind in column_types([table]).items() if name not in (column, "label_text")}
-    return contents_of(
-        source.name, typed_rows(table, types), RowLoader(root, options, column, is_confined), options, {}
-    )
+    return contents_of(source.name, typed_rows(table, types), RowLoader(root, options, column), options, {})
 
 
 def _files_under(folder: Place, prefix: str, depth: int = 0) -> Iterator[str]:
@@ -68,15 +67,14 @@ class Images(ReadsDirectories):
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         parts = [
-            _manifest(source, place_of(source.name, options.storage_options).parent, options, False)
-            for source in sources
+            _manifest(source, place_of(source.name, options.storage_options).parent, options) for source in sources
         ]
         return Contents([shard for part in parts for shard in part.shards])
 
     def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
         names = directory.names()
         if manifest := next((name for name in MANIFESTS if name in names), None):
-            return _manifest((directory / manifest).source(), directory, options, True)
+            return _manifest((directory / manifest).source(), Confinement(directory / manifest, _WAY_OUT), options)
         if any(
             not is_sidecar(name) and suffix_of(name) not in PICTURE_SUFFIXES and not (directory / name).is_directory()
             for name in names
@@ -101,7 +99,7 @@ class Images(ReadsDirectories):
         labels = {name: {"label": number, "class": name} for number, name in enumerate(classes)}
         rows = ({"path": path, **labels.get(path.partition("/")[0], {})} for path in pictures)
         metadata = {"classes": {"label": classes}} if classes else {}
-        return contents_of(str(directory), rows, RowLoader(directory, options, "path", True), options, metadata)
+        return contents_of(str(directory), rows, RowLoader(directory, options, "path"), options, metadata)
 
 
 FORMAT = Images()

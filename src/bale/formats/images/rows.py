@@ -7,6 +7,7 @@ from typing import Any
 from bale.errors import CorruptError, FormatError, LimitError, SchemaError
 from bale.shards.json_values import read_line
 from bale.shards.reading import ReadOptions
+from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.values.image import Image, reported_as_damage
 from bale.values.recordings import Audio, Video
@@ -32,8 +33,8 @@ def suffix_of(name: str) -> str:
 class RowLoader:
     """A row of a manifest into a record. `x_file_name` gives `x`, and `x_file_names` a list, as on Hugging Face."""
 
-    def __init__(self, root: Place, options: ReadOptions, path_column: str | None, is_confined: bool) -> None:
-        self._root, self._path_column, self._is_confined = root, path_column, is_confined
+    def __init__(self, root: Place | Confinement, options: ReadOptions, path_column: str | None) -> None:
+        self._root, self._path_column = root, path_column
         self._fields, self._max_size = options.fields, options.max_record_size
         self._is_imagenet = options.extra.get("layout") == "imagenet"
 
@@ -72,10 +73,8 @@ class RowLoader:
 
     def _media(self, path: Any) -> Any:
         path = posixpath.normpath(str(path).replace("\\", "/"))
-        if "\0" in path or (self._is_confined and (path.startswith(("/", "../")) or "://" in path)):
-            raise FormatError(
-                f"the path {path!r:.200} leaves the folder. If that is meant, open the manifest with format= images"
-            )
+        if "\0" in path:
+            raise FormatError(f"{path!r:.200} is not a path")
         try:
             source = (self._root / path).source()
             if source.is_pipe or source.size > self._max_size:

@@ -30,6 +30,7 @@ class JsonLines(Writable):
     suffixes = ("jsonl", "ndjson")
     compressions = ("gzip", "zstd", "lz4", "bz2", "lzma")
     is_text = True
+    holds_bytes = True
     has_portable_payloads = True
 
     def sniff(self, probe: Probe) -> bool:

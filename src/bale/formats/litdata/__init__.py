@@ -22,11 +22,17 @@ from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
 
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
+
+
+def _unpacked_name(name: str) -> str:
+    """litdata unpacks chunks where they lie and deletes the packed ones, without telling the index."""
+    return re.sub(r"\.zstd(:\d+)?", "", name)
 
 
 class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
@@ -36,6 +42,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     write_options = ("tokens", "serializers")
     compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
     writes_whole_shards = True
+    holds_bytes = True
     default_shard_size = "64MB"
 
     def sniff(self, probe: Probe) -> bool:
@@ -61,9 +68,10 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         except BaleError as error:
             raise error._at(str(directory / INDEX_NAME)) from None
         shards: list[Shard] = []
+        folder = Confinement(directory / INDEX_NAME)
         for chunk in index.chunks:
-            # litdata unpacks chunks where they lie and deletes the packed ones, without telling the index.
-            name = chunk.name if chunk.name in names else re.sub(r"\.zstd(:\d+)?", "", chunk.name)
+            name = chunk.name if chunk.name in names else _unpacked_name(chunk.name)
+            place = folder / name
             if name not in names:
                 options.damage.report(
                     Damage(str(directory / chunk.name), None, None, None, "this chunk is missing", chunk.items)
@@ -73,7 +81,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             entry = ChunkEntry(
                 chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
             )
-            shards.append(Chunk(options.source_at(directory / name), options, decoder, entry))
+            shards.append(Chunk(options.source_at(place), options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod
@@ -119,14 +127,29 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             options, compression=config.get("compression"), schema=index.schema, is_schema_fixed=True, extra=extra
         )
 
+    def files_in(self, directory: Place) -> list[str]:
+        names = directory.names()
+        chunks = sorted(filter(_CHUNK_NAME.fullmatch, names))
+        if INDEX_NAME not in names:
+            return chunks
+        try:
+            index = Index.read(directory)
+        except BaleError:  # Only their names tell which chunks a damaged index had.
+            index = None
+        if index is None and not chunks:
+            raise FileExistsError(f"{directory / INDEX_NAME} is not LitData's, so bale will not replace it")
+        listed = {_unpacked_name(name) for name in ([chunk.name for chunk in index.chunks] if index else chunks)}
+        return [INDEX_NAME, *(name for name in chunks if _unpacked_name(name) in listed)]
+
     def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
         present = [name for name in directory.names() if _CHUNK_NAME.fullmatch(name)]
         first = 1 + max((int(re.findall(r"\d+", name)[1]) for name in present), default=-1) if appends else 0
         suffix = f".{options.compression}.bin" if options.compression else ".bin"
         names = [f"chunk-0-{number}{suffix}" for number in range(first, first + len(shards))]
         document = new_index(Index.read(directory) if appends else None, names, shards, options)
-        removals = [] if appends or not directory.names() else [INDEX_NAME, *present]
-        return Arrangement(removals, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
+        unpacked = set(map(_unpacked_name, names))
+        in_the_way = [name for name in present if _unpacked_name(name) in unpacked]
+        return Arrangement(in_the_way, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
 
 
 FORMAT = LitData()

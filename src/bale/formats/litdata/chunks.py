@@ -20,7 +20,7 @@ from bale.compression.streams import window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.litdata.arrow_rows import ArrowRows
-from bale.runtime.locks import Lock
+from bale.runtime.locks import Lock, cached_property
 from bale.shards.blocks import (
     Block,
     ByteBlock,
@@ -39,6 +39,7 @@ from bale.storage.window import CHUNK_SIZE, Window
 
 _ZSTD, _FRAMED, _ARROW = b"\x28\xb5\x2f\xfd", b"LDFZ01\0\0", b"LDARW01\0"
 _FRAME = np.dtype([("first", "<u4"), ("count", "<u4"), ("offset", "<u8"), ("packed", "<u4"), ("plain", "<u4")])
+_OFFSETS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,19 @@ class Chunk(Shard):
             self._fail(window.breakage or "the chunk is cut off inside its header")
         return np.frombuffer(window.take(size), dtype)
 
+    def _read_offsets(self, window: Window, count: int, first: int) -> Int64s:
+        """In pieces, so that a false count is found out before it has cost much memory."""
+        pieces = [self._numbers(window, "<u4", 1)]
+        is_sound = pieces[0].item() == first
+        for done in range(1, count, _OFFSETS_AT_ONCE):
+            if not is_sound:
+                break
+            pieces.append(piece := self._numbers(window, "<u4", min(count - done, _OFFSETS_AT_ONCE)))
+            is_sound = pieces[-2][-1] <= piece[0] and (piece[:-1] <= piece[1:]).all()
+        if not is_sound:
+            self._fail("the chunk's offsets are damaged")
+        return np.concatenate(pieces, dtype=np.int64)
+
     def _read_header(self, window: Window, store: Source | None) -> _Header:
         entry, frames = self._entry, None
         window.fill(8)
@@ -116,10 +130,10 @@ class Chunk(Shard):
         head = self._numbers(window, "<u4", 6 if is_framed else 1).tolist()
         if (count := head[3 if is_framed else 0]) != entry.items:
             self._fail(f"the chunk has {count} items, but the index says {entry.items}")
-        offsets = self._numbers(window, "<u4", count + 1).astype(np.int64)
-        if offsets[0] != (0 if is_framed else window.offset) or (offsets[1:] < offsets[:-1]).any():
-            self._fail("the chunk's offsets are damaged")
+        offsets = self._read_offsets(window, count + 1, 0 if is_framed else window.offset + 4 * (count + 1))
         if is_framed:
+            if head[5] > count:
+                self._fail("the chunk's table of frames is damaged")
             frames = self._numbers(window, _FRAME, head[5])
             if not np.array_equal(np.append(frames["first"], count), np.append(0, frames["count"].cumsum())):
                 self._fail("the chunk's table of frames is damaged")
@@ -204,7 +218,18 @@ class Chunk(Shard):
         return self._good
 
     def count(self, up_to: int | None = None) -> int:
-        return len(self._good_rows()) if self.options.damage.skips else self._total
+        return len(self._good_rows()) if self.options.damage.skips else self._checked_total
+
+    @cached_property
+    def _checked_total(self) -> int:
+        """Callers allocate by the count, so the index is believed only as far as the chunk's size bears it out."""
+        if max(4 * self._entry.items, self._entry.token_bytes or 0) > self.source.size:
+            self._streamed_header()
+        return self._total
+
+    def _streamed_header(self) -> _Header:
+        codec = "zstd" if self._is_one_frame else None
+        return self._read_header(window_into(self.source, codec), None if codec else self.source)
 
     def _open(self) -> tuple[Source, _Header]:
         with self._lock:
@@ -218,8 +243,9 @@ class Chunk(Shard):
             return self._opened
 
     def _inflated(self) -> Iterator[tuple[int, Buffer]]:
+        end = int(self._streamed_header().offsets[-1])
         window = window_into(self.source, "zstd")
-        while window.offset < 2**32 and window.fill(1):
+        while window.offset < end and window.fill(1):
             yield window.offset, window.data
             window.advance(len(window))
 
@@ -270,6 +296,7 @@ class Chunk(Shard):
             if end <= store.size and end - start <= min(self.options.max_record_size, 1 << 30):
                 handle = store.handle()
                 data = os.pread(handle.descriptor, end - start, start)
+                store.confirm(handle)
                 # After an error, the general path names the place.
                 with contextlib.suppress(BaleError, IndexError):
                     record = self._decoder.record(data, 0, end - start)

@@ -1,6 +1,7 @@
 """Samples into items. Each is checked against the schema, which is widened when that is the only faithful way."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,7 @@ from bale.formats.litdata.serializers import (
     VIDEO_SUFFIXES,
     dtype_at,
     dtype_index,
+    joined_files,
 )
 from bale.shards.writing import Encoder, WriteOptions
 from bale.unpickle.emitter import pickle_of
@@ -44,15 +46,24 @@ def leaf_name(value: Any) -> str:
     if kind is np.ndarray or (is_tensor(value) and "sparse" not in str(value.layout)):
         family, table = ("numpy", NUMPY_DTYPES) if kind is np.ndarray else ("tensor", TORCH_DTYPES)
         index = dtype_index(table, (value if kind is np.ndarray else tensor_to_array(value)).dtype)
-        if index is None or (value.ndim == 0 and family == "numpy"):
+        if index is None or (value.ndim == 0 and family == "numpy") or max(value.shape, default=0) >= 2**32:
             return "pickle"
         return f"no_header_{family}:{index}" if value.ndim == 1 else family
     if kind is Image:
-        return {"raw": "pil", "tiff": "tifffile"}.get(value.format, "jpeg")
+        return {"raw": "pil", "tiff": "tifffile"}.get(value.format, "jpeg" if _is_read_exactly(value) else "pickle")
     if kind is Video:
         return f"video:{value.format}"
     # For `a:b`, litdata uses the serializer b. It has none for sound in 0.2.64.
     return "audio:bytes" if kind is Audio else "pickle"
+
+
+def _is_read_exactly(picture: Image) -> bool:
+    """As a `jpeg` leaf, which litdata decodes with torchvision, to RGB. From a pickle it gets a Pillow image."""
+    data, format = picture.data, picture.format
+    if format == "png":
+        is_8_bit_rgb = data[24:26] == b"\x08\x02"
+        return is_8_bit_rgb and not re.search(b"tRNS|acTL|eXIf", data[: data.find(b"IDAT")])
+    return format == "jpeg" or (format == "webp" and data[12:16] == b"VP8 ")
 
 
 def _leaf_bytes(name: str, value: Any) -> bytes | None:
@@ -60,12 +71,11 @@ def _leaf_bytes(name: str, value: Any) -> bytes | None:
     if family in ("video", "audio"):
         return value.data if found.startswith(family) else None
     if name == "jpeg_array":
-        return (
-            SERIALIZERS[name].serialize(value)[0]
-            if type(value) is list and all(type(item) is Image for item in value)
-            else None
-        )
-    widens = found.startswith(f"no_header_{name}:") or (name == "jpeg" and type(value) is Image)
+        is_pictures = type(value) is list and all(type(item) is Image for item in value)
+        return joined_files([item._as_file() for item in value]) if is_pictures else None
+    if name == "jpeg":
+        return value._as_file() if type(value) is Image else None
+    widens = found.startswith(f"no_header_{name}:")
     return SERIALIZERS[family].serialize(value)[0] if found == name or widens else None
 
 
@@ -181,6 +191,7 @@ class TokenEncoder(Encoder):
         self.schema = options.schema
 
     def record(self, record: Any) -> bytes:
+        record = np.asarray(record) if isinstance(record, np.memmap) else record
         name = leaf_name(record)
         if not name.startswith("no_header_"):
             raise SchemaError("a record of a token set is one 1-D array or tensor of numbers")

@@ -21,8 +21,8 @@ _KINDS = {
     "builtins.tuple": "tuple",
     "collections.namedtuple": "tuple",
 }
-_PICTURES = {"jpeg", "pil", "tifffile"}
-_PICKLABLE = _PICTURES | {"str", "bool", "int", "float", "bytes", "jpeg_array", "pickle", "numpy", "tensor"}
+_PICTURES = {"jpeg", "jpeg_array", "pil", "tifffile"}
+_PICKLABLE = _PICTURES | {"str", "bool", "int", "float", "bytes", "pickle", "numpy", "tensor"}
 
 
 def schema_from_config(data_spec: str | None, data_format: list[str]) -> SampleSchema:
@@ -88,8 +88,6 @@ def unify(left: SampleSchema, right: SampleSchema) -> SampleSchema:
                 [_unify_child(key, child, others[key]) for key, child in zip(keys, left[2], strict=True)],
             ]
     families = {_family(left), _family(right)}
-    if families <= _PICTURES:
-        return "jpeg"
     if families in ({"numpy"}, {"tensor"}):
         return families.pop()
     if families == {"video"}:

@@ -1,5 +1,6 @@
 """litdata's serializer interface, and the sixteen serializers of its release 0.2.64, with the same bytes."""
 
+import io
 import math
 import os
 import pickle
@@ -12,7 +13,7 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import CorruptError, FormatError, SchemaError
 from bale.unpickle.standard import read_pickle
-from bale.values.image import Image, is_pil_image
+from bale.values.image import Image, is_pil_image, original_file
 from bale.values.recordings import Video
 from bale.values.tensors import dtype_named, is_tensor, tensor_to_array
 
@@ -70,6 +71,8 @@ class Serializer(ABC):
 
 
 class StringSerializer(Serializer):
+    """It leaves the path of a file to the serializers after it."""
+
     def serialize(self, item: str) -> Serialized:
         return item.encode(), None
 
@@ -80,12 +83,33 @@ class StringSerializer(Serializer):
             raise CorruptError("a string is not UTF-8") from None
 
     def can_serialize(self, item: Any) -> bool:
-        return isinstance(item, str)
+        return isinstance(item, str) and not os.path.isfile(item)
 
 
-class _NumberSerializer(Serializer):
+class NumericSerializer:
+    """A number as one of the NumPy type `dtype`, which takes `size` bytes. A subclass adds `can_serialize`."""
+
+    def __init__(self, dtype: type) -> None:
+        self.dtype, self.size = dtype, np.dtype(dtype).itemsize
+
+    def serialize(self, item: Any) -> Serialized:
+        try:
+            return self.dtype(item).tobytes(), None
+        except OverflowError:
+            raise SchemaError(f"{item!r:.40} does not fit {self.dtype.__name__}") from None
+
+    def deserialize(self, data: bytes) -> Any:
+        if len(data) != self.size:
+            raise CorruptError("a number has the wrong size")
+        return np.frombuffer(data, self.dtype)[0]
+
+
+class _PythonNumberSerializer(NumericSerializer, Serializer):
     _encoding: ClassVar[str]
     _type: ClassVar[type]
+
+    def __init__(self) -> None:
+        super().__init__({bool: np.bool_, int: np.int64, float: np.float64}[self._type])
 
     def serialize(self, item: Any) -> Serialized:
         try:
@@ -94,23 +118,21 @@ class _NumberSerializer(Serializer):
             raise SchemaError(f"{item!r:.40} does not fit LitData's {self._type.__name__}") from None
 
     def deserialize(self, data: bytes) -> Any:
-        if len(data) != struct.calcsize(self._encoding):
-            raise CorruptError("a number has the wrong size")
-        return struct.unpack(self._encoding, data)[0]
+        return super().deserialize(data).item()
 
     def can_serialize(self, item: Any) -> bool:
         return isinstance(item, self._type)
 
 
-class BooleanSerializer(_NumberSerializer):
+class BooleanSerializer(_PythonNumberSerializer):
     _encoding, _type = "<?", bool
 
 
-class IntegerSerializer(_NumberSerializer):
+class IntegerSerializer(_PythonNumberSerializer):
     _encoding, _type = "<q", int
 
 
-class FloatSerializer(_NumberSerializer):
+class FloatSerializer(_PythonNumberSerializer):
     _encoding, _type = "<d", float
 
 
@@ -176,7 +198,8 @@ class PILSerializer(Serializer):
         mode, width, height = item._layout
         return struct.pack("<III", width, height, len(mode)) + mode.encode() + item.data, None
 
-    def deserialize(self, data: bytes) -> Image:
+    @classmethod
+    def deserialize(cls, data: bytes) -> Image:
         width, height, length = _unpack("<III", data)
         if length > min(16, len(data) - 12):
             raise CorruptError("a picture has an impossible mode")
@@ -187,10 +210,17 @@ class PILSerializer(Serializer):
 
 
 class JPEGSerializer(Serializer):
-    """A picture's file. One that was edited since it was opened is stored losslessly, which litdata reads too."""
+    """A JPEG's own file. Any other picture, or one that was edited since it was opened, is encoded as a JPEG."""
 
     def serialize(self, item: Any) -> Serialized:
-        return (item if isinstance(item, Image) else Image.from_pil(item))._as_file(), None
+        if not isinstance(item, Image) and not is_pil_image(item):
+            raise TypeError(f"expected a picture, not {type(item).__name__}")
+        stored = item if isinstance(item, Image) else Image(original_file(item) or b"")
+        if stored.format == "jpeg":
+            return stored.data, None
+        picture, file = item.to_pil() if isinstance(item, Image) else item, io.BytesIO()
+        (picture if picture.format == "JPEG" else picture.convert("RGB")).save(file, "JPEG", quality=100)
+        return file.getvalue(), None
 
     def deserialize(self, data: bytes) -> Image:
         return Image(data)
@@ -199,10 +229,13 @@ class JPEGSerializer(Serializer):
         return item.format == "jpeg" if isinstance(item, Image) else is_pil_image(item) and item.format == "JPEG"
 
 
+def joined_files(files: list[bytes]) -> bytes:
+    return b"".join([struct.pack(f"<{len(files) + 1}I", len(files), *map(len, files)), *files])
+
+
 class JPEGArraySerializer(Serializer):
     def serialize(self, item: Any) -> Serialized:
-        files = [JPEGSerializer().serialize(picture)[0] for picture in item]
-        return b"".join([struct.pack(f"<{len(files) + 1}I", len(files), *map(len, files)), *files]), None
+        return joined_files([JPEGSerializer().serialize(picture)[0] for picture in item]), None
 
     def deserialize(self, data: bytes) -> list[Image]:
         [count] = _unpack("<I", data)
@@ -223,7 +256,7 @@ class _ArraySerializer(Serializer):
     _dtypes: list[str] = NUMPY_DTYPES
 
     def _is_kind(self, item: Any) -> bool:
-        return type(item) is np.ndarray if self._name == "numpy" else is_tensor(item)
+        return type(item) in (np.ndarray, np.memmap) if self._name == "numpy" else is_tensor(item)
 
     def _array_and_index(self, item: Any) -> tuple[Array, int]:
         array = tensor_to_array(item) if is_tensor(item) else item
@@ -263,6 +296,8 @@ class NoHeaderTensorSerializer(NoHeaderNumpySerializer):
 class NumpySerializer(_ArraySerializer):
     def serialize(self, item: Any) -> Serialized:
         array, index = self._array_and_index(item)
+        if max(array.shape, default=0) >= 2**32:
+            raise SchemaError(f"LitData's {self._name} leaves cannot hold the shape {array.shape}")
         order = "<" if self._name == "numpy" else ">"
         return struct.pack(f"{order}{array.ndim + 2}I", index, array.ndim, *array.shape) + array.tobytes(), None
 

@@ -15,6 +15,7 @@ from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.parquet.columns import from_arrow, pa, parquet, spec_of_type
+from bale.formats.parquet.footer import column_chunks
 from bale.formats.parquet.schemas import PLACEHOLDER, REST
 from bale.runtime.locks import cached_property
 from bale.shards.blocks import Block, ValueBlock, skipping, unchanged
@@ -37,13 +38,9 @@ class ParquetShard(Shard):
 
     @property
     def compression(self) -> str | None:
-        footer = self._footer
-        codec = (
-            footer.row_group(0).column(0).compression.lower()
-            if footer and footer.num_row_groups and footer.num_columns
-            else None
-        )
-        return None if codec == "uncompressed" else codec
+        with self._reporting():
+            return next((chunk.codec for chunk in column_chunks(self.source)), None) if self._footer else None
+        return None
 
     @contextlib.contextmanager
     def _reporting(self, record: int | None = None, lost: int | None = None) -> Iterator[None]:
@@ -63,7 +60,12 @@ class ParquetShard(Shard):
     @cached_property
     def _footer(self) -> Any:
         with self._reporting():
-            return self._file().metadata
+            footer = self._file().metadata
+            counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+            # Some early writers left the total at 0.
+            if min(counts, default=0) < 0 or footer.num_rows not in (0, sum(counts)):
+                raise ValueError("its counts of rows disagree")
+            return footer
         return None
 
     @cached_property
@@ -89,11 +91,8 @@ class ParquetShard(Shard):
         """For each leaf column's dotted path. Infinite where the file does not tell."""
         counts: dict[str, float] = {}
         with self._reporting():
-            for group in map(self._footer.row_group, range(len(self._firsts) - 1)) if self._footer else ():
-                for column in map(group.column, range(group.num_columns)):
-                    known = column.is_stats_set and column.statistics.has_null_count
-                    count = column.statistics.null_count if known else math.inf
-                    counts[column.path_in_schema] = counts.get(column.path_in_schema, 0) + count
+            for path, _, count in column_chunks(self.source) if self._footer else ():
+                counts[path] = counts.get(path, 0) + (math.inf if count is None else count)
         return counts
 
     @cached_property
@@ -142,6 +141,8 @@ class ParquetShard(Shard):
                 for batch in file.iter_batches(min(size, 4096), [group], self._columns(file), use_threads=False):
                     first += len(batch)
                     yield self._block(batch, np.arange(first - len(batch), first))
+                if first != stop:
+                    raise ValueError("a row group has another number of rows than the footer says")
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         group = 0 if self.options.damage.skips else int(self._firsts.searchsorted(start, "right")) - 1

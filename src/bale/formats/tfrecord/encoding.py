@@ -16,7 +16,7 @@ from bale.columns.paths import is_dicts
 from bale.columns.ragged import Ragged
 from bale.errors import BaleError, SchemaError
 from bale.shards.writing import Encoder
-from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
+from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly, check_can_be_listed
 from bale.values.image import Image, is_pil_image
 from bale.values.media import Media
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
@@ -28,6 +28,11 @@ def _is_sequence_example(record: Mapping[Any, Any]) -> bool:
     if len(record) != 2:
         return False
     return isinstance(record.get("context"), Mapping) and isinstance(record.get("feature_lists"), Mapping)
+
+
+def _is_example_object(record: Any) -> bool:
+    """Of TensorFlow's protobuf classes, or of another package's copy of them."""
+    return getattr(getattr(type(record), "DESCRIPTOR", None), "name", None) in ("Example", "SequenceExample")
 
 
 def _as_dict(value: Any) -> dict[Any, Any] | None:
@@ -128,6 +133,8 @@ class ExampleEncoder(Encoder):
     def record(self, record: Any) -> bytes:
         if type(record) is dict and "feature_lists" not in record:
             return self._core.example(record)
+        if _is_example_object(record):
+            return record.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
         fields = _as_dict(record)
         if fields is None:
             advice = " Pass raw=True to write payloads as they are" if isinstance(record, bytes) else ""
@@ -142,6 +149,8 @@ class ExampleEncoder(Encoder):
             is_steps = isinstance(steps, list | tuple | Ragged) or getattr(steps, "ndim", 0) > 0
             if not is_steps and steps is not None:
                 raise SchemaError(f"a feature list is a list of steps, not a {type(steps).__name__}", field=path)
+            if getattr(steps, "ndim", 0) > 1:
+                check_can_be_listed(steps)
             lists[name] = steps
         present = {name: list(steps) for name, steps in lists.items() if steps is not None}
         return self._core.sequence_example(dict(fields["context"]), present)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,17 +11,19 @@ from typing import Any
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
 from bale.damage import Damage
-from bale.errors import BaleError, CorruptError, FormatError
+from bale.errors import BaleError, CorruptError, DataWarning, FormatError
 from bale.formats.tfrecord.decoding import ExampleDecoder
-from bale.formats.tfrecord.shard import TFRecordShard
+from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard
 from bale.formats.tfrecord.tfds_columns import decode_columns, stored_schema
-from bale.formats.tfrecord.tfds_features import Feature, decode_feature, parse_feature
+from bale.formats.tfrecord.tfds_features import Feature, decode_feature, leaf_keys, parse_feature
+from bale.formats.tfrecord.tfds_splits import chosen_rows
 from bale.shards.blocks import Block, Decoder, RawDecoder
 from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.shard_names import natural_order
 
-_INFO = "dataset_info.json"
+_INFO, _FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
@@ -62,7 +65,12 @@ class _Portion(Shard):
             self.options.damage.report(Damage(self.source.name, None, None, reached, cause))
 
     def count(self, up_to: int | None = None) -> int:
-        return sum(map(len, self.blocks())) if self.options.damage.skips else len(self._rows)
+        if self.options.damage.skips:
+            return sum(map(len, self.blocks()))
+        # Callers allocate by the count, so it is believed only as far as the shard's size bears it out.
+        if OVERHEAD * self._total > self.source.size and (count := self._shard.count()) != self._total:
+            raise CorruptError(f"the shard has {count} records, but {_INFO} says {self._total}", path=self.source.name)
+        return len(self._rows)
 
     def take(self, rows: Int64s) -> list[Block]:
         rows = rows + (self._lost_before() if self.options.damage.skips else self._rows.start)
@@ -78,72 +86,122 @@ class _Portion(Shard):
 
 def _version_folder(directory: Place) -> Place | None:
     names = directory.names()
-    if _INFO in names and "features.json" in names:
+    if _INFO in names and (_FEATURES in names or _lists_shards(directory / _INFO)):
         return directory
     versions = sorted((name for name in names if re.fullmatch(r"\d+\.\d+\.\d+", name)), key=natural_order)
     return _version_folder(directory / versions[-1]) if versions else None
 
 
-def _bounds(text: str, total: int) -> range:
-    ends = [
-        round(float(end[:-1]) * total / 100) if end.endswith("%") else int(end) if end else None
-        for end in text.split(":")
-    ]
-    return range(total)[slice(*ends)]
+def _lists_shards(info: Place) -> bool:
+    """Hugging Face has a file of the same name."""
+    return re.search(rb'"(shardLengths|numShards)"', info.read_bytes()) is not None
+
+
+class _Folder:
+    def __init__(self, place: Place) -> None:
+        self.place, self._confined = place, Confinement(place / _INFO)
+        self._listings: dict[str, set[str]] = {}
+        self.features: Feature = None
+        try:
+            self.info = json.loads((place / _INFO).read_bytes())
+            if described := self.find(_FEATURES):
+                self.features = parse_feature(json.loads(described.read_bytes()))
+            self.name = "" + self.info["name"]
+            splits = {"" + split["name"]: split for split in self.info["splits"]}
+            self._templates = {name: "" + split.get("filepathTemplate", _TEMPLATE) for name, split in splits.items()}
+            self.shard_lengths = {name: list(map(int, split.get("shardLengths", []))) for name, split in splits.items()}
+            if not all(0 <= length < 2**40 for lengths in self.shard_lengths.values() for length in lengths):
+                raise ValueError("a shard has an impossible length")
+            # The oldest releases tell only how many shards there are.
+            self.uncounted = {
+                name: int(split.get("numShards", 0)) for name, split in splits.items() if "shardLengths" not in split
+            }
+        except BaleError as error:
+            raise error._at(str(place)) from None
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
+            raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(place)) from None
+        if (format := self.info.get("fileFormat", "tfrecord")) != "tfrecord":
+            raise FormatError(f"this TFDS dataset is stored as {format}, not as TFRecord", path=str(place))
+
+    def find(self, path: str) -> Place | None:
+        file = self._confined / path
+        folder = str(file.parent)
+        if folder not in self._listings:
+            self._listings[folder] = set(file.parent.names())
+        return file if file.name in self._listings[folder] else None
+
+    def shard_path(self, split: str, number: int, total: int) -> str:
+        width = max(5, len(str(total)))
+        values = {
+            "SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}",
+            "DATASET": self.name,
+            "SPLIT": split,
+            "FILEFORMAT": "tfrecord",
+            "SHARD_INDEX": f"{number:0{width}}",
+            "NUM_SHARDS": f"{total:0{width}}",
+        }
+        path: str = self._templates[split]
+        for key, value in values.items():
+            path = path.replace(f"{{{key}}}", value)
+        return path
+
+    def classes(self) -> dict[str, list[str]]:
+        # A file's name joins nested keys with "-", and has "." for a "/" in a key, so only the features tell its field.
+        paths = {"-".join(key.replace("/", ".") for key in keys): "/".join(keys) for keys in leaf_keys(self.features)}
+        classes = {}
+        for name in sorted(self.place.names()):
+            if (stem := name.removesuffix(".labels.txt")) != name:
+                lines = (self._confined / name).read_bytes().splitlines()
+                names = (line.decode(errors="surrogateescape").strip() for line in lines)
+                classes[paths.get(stem, stem.replace("-", "/"))] = list(filter(None, names))
+        return classes
 
 
 def discover(directory: Place, options: ReadOptions) -> Contents | None:
-    folder = _version_folder(directory)
-    if folder is None:
+    place = _version_folder(directory)
+    if place is None:
         return None
+    folder = _Folder(place)
+    features, splits = folder.features, list(folder.shard_lengths)
+    decoder: Decoder = RawDecoder()
+    if not options.raw:
+        decoder = ExampleDecoder(options.fields) if features is None else _Decoder(features, options)
+    metadata = {"name": folder.name, "version": folder.info.get("version"), "classes": folder.classes()}
+    wanted = options.extra.get("split") or (splits[0] if len(splits) == 1 else "")
+    if not wanted and features is None:
+        cause = f"{place} has the splits {', '.join(splits)}, which are read as one. Choose one with split="
+        warnings.warn(cause, DataWarning, stacklevel=5)
+        wanted = "all"
+    shards = list(_chosen_shards(folder, wanted, options, decoder))
+    if features is None:
+        return Contents(shards, metadata)
+    schema = partial(stored_schema, features if isinstance(features, dict) else {})
+    return Contents(shards, metadata, is_typed=True, stored_schema=schema)
+
+
+def _chosen_shards(folder: _Folder, wanted: str, options: ReadOptions, decoder: Decoder) -> Iterator[Shard]:
+    def shard_at(path: str, lost: int | None) -> Shard | None:
+        if file := folder.find(path):
+            return TFRecordShard(options.source_at(file), options, decoder)
+        options.damage.report(Damage(str(folder.place / path), None, None, None, "this shard is missing", lost))
+        return None
+
+    shard_lengths = dict(folder.shard_lengths)
+    for split, total in folder.uncounted.items():
+        if "all" in wanted or split in wanted:
+            shards = (shard_at(folder.shard_path(split, number, total), None) for number in range(min(total, 10**5)))
+            shard_lengths[split] = [shard.count() if shard else 0 for shard in shards]
     try:
-        info = json.loads((folder / _INFO).read_bytes())
-        features = parse_feature(json.loads((folder / "features.json").read_bytes()))
-        splits = {split["name"]: (list(map(int, split.get("shardLengths", []))), split) for split in info["splits"]}
-        name = "" + info["name"]
-    except BaleError as error:
-        raise error._at(str(folder)) from None
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(folder)) from None
-    if info.get("fileFormat", "tfrecord") != "tfrecord":
-        raise FormatError(f"this TFDS dataset is stored as {info['fileFormat']}, not as TFRecord", path=str(folder))
-    wanted = options.extra.get("split") or (next(iter(splits)) if len(splits) == 1 else "")
-    decoder: Decoder = RawDecoder() if options.raw else _Decoder(features, options)
-    present, shards = set(folder.names()), []
-    for term in "+".join(splits).split("+") if wanted == "all" else wanted.replace(" ", "").split("+"):
-        found = re.fullmatch(r"([^\[]+)(?:\[((?:-?\d+(?:\.\d+)?%|-?\d+)?:(?:-?\d+(?:\.\d+)?%|-?\d+)?)\])?", term)
-        if not found or found[1] not in splits:
-            raise ValueError(
-                f"{folder} has the splits {', '.join(splits)}. "
-                'Choose one with split=, or "all", or a slice such as "train[:95%]"'
-            )
-        lengths, split = splits[found[1]]
-        rows, first = _bounds(found[2] or ":", sum(lengths)), 0
+        chosen = chosen_rows(wanted, shard_lengths)
+    except ValueError:
+        raise ValueError(
+            f"{folder.place} has the splits {', '.join(shard_lengths)}. "
+            'Choose one with split=, or "all", or a slice such as "train[:95%]"'
+        ) from None
+    for split, rows in chosen:
+        lengths, first = shard_lengths[split], 0
         for number, length in enumerate(lengths):
-            values = {
-                "DATASET": name,
-                "SPLIT": found[1],
-                "FILEFORMAT": "tfrecord",
-                "SHARD_INDEX": f"{number:05}",
-                "NUM_SHARDS": f"{len(lengths):05}",
-            }
-            file = split.get("filepathTemplate", _TEMPLATE).replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}")
-            for key, value in values.items():
-                file = file.replace(f"{{{key}}}", value)
             own = range(max(rows.start - first, 0), min(rows.stop - first, length))
             first += length
-            if own and file not in present:
-                options.damage.report(Damage(str(folder / file), None, None, None, "this shard is missing", len(own)))
-            elif own:
-                shards.append(_Portion(TFRecordShard(options.source_at(folder / file), options, decoder), own, length))
-    labels = sorted(file for file in present if file.endswith(".labels.txt"))
-    classes = {
-        file.removesuffix(".labels.txt").replace("-", "/"): (folder / file)
-        .read_bytes()
-        .decode(errors="surrogateescape")
-        .splitlines()
-        for file in labels
-    }
-    metadata = {"name": name, "version": info.get("version"), "classes": classes}
-    schema = partial(stored_schema, features if isinstance(features, dict) else {})
-    return Contents(list[Shard](shards), metadata, is_typed=True, stored_schema=schema)
+            if own and (shard := shard_at(folder.shard_path(split, number, len(lengths)), len(own))):
+                yield _Portion(shard, own, length)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -29,18 +30,41 @@ class Leaf(NamedTuple):
 # A Leaf, or a dict of features.
 Feature = Any
 
+_OLDER_KINDS = {
+    "FeaturesDict": "featuresDict",
+    "ClassLabel": "classLabel",
+    "BBoxFeature": "boundingBox",
+    "TranslationVariableLanguages": "translation",
+}
+
+
+def _wraps_fields(node: dict[str, Any], content: dict[str, Any]) -> bool:
+    inner = content.get("features")
+    is_feature = isinstance(inner, dict) and isinstance(inner.get("type") or inner.get("pythonClassName"), str)
+    return "proto_cls" in node or (inner is not None and not is_feature)
+
+
+def leaf_keys(feature: Feature, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if isinstance(feature, dict):
+        for key, inner in feature.items():
+            yield from leaf_keys(inner, (*keys, key))
+    else:
+        yield keys
+
 
 def parse_feature(node: dict[str, Any], rank: int = 0, depth: int = 0, is_optional: bool = False) -> Feature:
     if depth > MAX_DEPTH:
         raise LimitError(f"the features nest more than {MAX_DEPTH} levels deep")
     name = (node.get("pythonClassName") or node["type"]).rpartition(".")[2]
     kind, body = next(((key, value) for key, value in node.items() if isinstance(value, dict)), ("", {}))
-    if kind in ("content", "jsonFeature"):  # Older releases, and custom features.
-        body = json.loads(body["json"]) if kind == "jsonFeature" else body
-        kind = {"FeaturesDict": "featuresDict", "ClassLabel": "classLabel", "BBoxFeature": "boundingBox"}.get(
-            name, name.lower()
-        )
-        body = {"features": body} if kind == "featuresDict" and "features" not in body else body
+    if "type" in node or kind == "jsonFeature":  # Older releases, and custom features.
+        body = body["json"] if kind == "jsonFeature" else node["content"]
+        body = json.loads(body) if isinstance(body, str) else body
+        kind = _OLDER_KINDS.get(name, name.lower())
+        # Only where the content is a protobuf message does "features" wrap the fields, and is not one of them.
+        body = {"features": body} if kind == "featuresDict" and not _wraps_fields(node, body) else body
+        if name == "TranslationVariableLanguages":
+            body = {"variableLanguagesPerExample": True}
     if kind == "featuresDict":
         return {
             key: parse_feature(inner, rank, depth + 1, is_optional) for key, inner in body.get("features", {}).items()
@@ -78,17 +102,21 @@ def decode_feature(feature: Feature, example: dict[str, Any], key: str, max_size
         }
     rank = feature.rank
     try:
-        flat_key = f"{key}/ragged_flat_values" if rank > 1 else key
-        stored = example.get(key)
-        is_absent = stored is None or (feature.is_optional and not len(stored))
-        if not rank and is_absent and f"{key}/value" not in example:
+        # A tensor with several unknown lengths is stored as two features, its bytes and its shape.
+        values_key = f"{key}/value" if feature.shape.count(-1) > 1 and feature.encoding != "none" else key
+        flat = "/ragged_flat_values" if rank > 1 else ""
+        stored = example.get(values_key + flat)
+        if not rank and (stored is None or (feature.is_optional and not len(stored))):
             return None
-        values = _values(feature, example, flat_key, max_size)
+        values = _values(feature, stored, example.get(f"{key}/shape{flat}"), max_size)
         if not rank:
             [value] = values
             return value.item() if isinstance(value, np.int64 | np.float64 | np.bool_) else value
         for level in reversed(range(rank - 1)):
-            bounds = [0, *np.cumsum(example.get(f"{key}/ragged_row_lengths_{level}", [])).astype(np.int64).tolist()]
+            bounds = [
+                0,
+                *np.cumsum(example.get(f"{values_key}/ragged_row_lengths_{level}", [])).astype(np.int64).tolist(),
+            ]
             if bounds[-1] != len(values) or bounds != sorted(bounds):
                 raise ValueError("the rows' lengths do not add up")
             values = [values[start:stop] for start, stop in pairwise(bounds)]
@@ -99,10 +127,9 @@ def decode_feature(feature: Feature, example: dict[str, Any], key: str, max_size
         raise SchemaError(f"the value does not match features.json ({error})", field=key) from None
 
 
-def _values(feature: Leaf, example: dict[str, Any], key: str, max_size: int) -> Any:
+def _values(feature: Leaf, stored: Any, stored_shapes: Any, max_size: int) -> Any:
     """The feature's values, one for each step."""
     kind, dtype, shape, encoding, rank, _ = feature
-    stored = example.get(key, example.get(f"{key}/value"))
     stored = [] if stored is None else stored
     if kind == "image":
         # A float picture is a PNG whose four channels are the bytes of each float.
@@ -117,7 +144,7 @@ def _values(feature: Leaf, example: dict[str, Any], key: str, max_size: int) -> 
         if not len(stored) and (rank or min(shape, default=1) <= 0):
             return np.empty([max(length, 0) for length in steps + shape], dtype_named(dtype))
         return np.asarray(stored).astype(dtype_named(dtype), copy=False).reshape(steps + shape)
-    shapes = example[f"{key}/shape"].reshape(-1, len(shape)) if f"{key}/shape" in example else [shape] * len(stored)
+    shapes = [shape] * len(stored) if stored_shapes is None else np.reshape(stored_shapes, (-1, len(shape)))
     parts = (decompress(data, "zlib", max_size // len(stored)) if encoding == "zlib" else data for data in stored)
     arrays = [
         np.frombuffer(bytearray(data), dtype_named(dtype)).reshape(own) for data, own in zip(parts, shapes, strict=True)

@@ -1,0 +1,49 @@
+"""The flags that say how to read a source. Every command that reads one takes all of them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from bale.sizes import parse_size
+
+Reading = dict[str, Any]
+
+
+def _reading(
+    split: Annotated[str | None, typer.Option(help="Of a TFDS directory: train, train[:95%] or all.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Take the payloads undecoded.")] = False,
+    allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run and write pickles of any object.")] = False,
+    delimiter: Annotated[str | None, typer.Option(help="Of a CSV file, if it is not the one that bale finds.")] = None,
+    path_column: Annotated[str | None, typer.Option(help="The column of a manifest that names the files.")] = None,
+    block_size: Annotated[int | None, typer.Option(min=1, help="Read LitData's tokens in blocks of so many.")] = None,
+    max_record_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")] = "2GiB",
+) -> Reading:
+    options = {
+        "split": split,
+        "raw": raw,
+        "allow_pickle": allow_pickle,
+        "delimiter": "\t" if delimiter == r"\t" else delimiter,
+        "path_column": path_column,
+        "block_size": block_size,
+    }
+    size = int(max_record_size) if max_record_size.isdecimal() else parse_size(max_record_size)
+    return {name: value for name, value in options.items() if value} | {"max_record_size": size}
+
+
+def with_reading_flags(command: Callable[..., int]) -> Callable[..., int]:
+    """Put the flags in place of the command's parameter `reading`, which gets them as options of `bale.open`."""
+    own, flags = dict(inspect.signature(command).parameters), inspect.signature(_reading).parameters
+    if own.pop("reading", None) is None:
+        return command
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> int:
+        reading = _reading(**{name: arguments.pop(name) for name in flags})
+        return command(reading=reading, **arguments)
+
+    run.__signature__ = inspect.Signature([*own.values(), *flags.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {name: parameter.annotation for name, parameter in (own | dict(flags)).items()}
+    return run

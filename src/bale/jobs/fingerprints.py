@@ -1,0 +1,22 @@
+"""Telling whether a job that is resumed was given the same arguments."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from bale import _core
+from bale.errors import BaleError
+
+
+def fingerprint(values: Iterable[Any]) -> str:
+    """A value that bale cannot store is known by its `repr`."""
+    import hashlib  # Slow to import.
+
+    digest = hashlib.sha256()
+    for value in values:
+        try:
+            digest.update(_core.dumps(os.fspath(value) if isinstance(value, os.PathLike) else value))
+        except BaleError:
+            digest.update(re.sub(r" at 0x\w+", "", ascii(value)).encode())
+    return digest.hexdigest()

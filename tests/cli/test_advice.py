@@ -1,0 +1,85 @@
+"""Whatever a message advises exists."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer.main
+from support import pipe_of, run_bale
+
+import bale
+from bale.cli import app
+from bale.cli.terminal import explain
+from bale.registry import all_formats
+
+SOURCE = Path(__file__).parents[2] / "src"
+COMMANDS = typer.main.get_command(app).commands
+FLAGS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
+
+
+def messages(*folders):
+    """Every piece of text with several words in the source, but for docstrings and reprs."""
+    for path in (path for folder in folders for path in SOURCE.glob(folder)):
+        if path.suffix != ".py":
+            texts = re.findall(r'"([^"\n]*)"', path.read_text())
+        else:
+            nodes = list(ast.walk(ast.parse(path.read_text())))
+            left_out = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            left_out.update(*(ast.walk(node) for node in nodes if getattr(node, "name", "") == "__repr__"))
+            texts = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in left_out]
+        yield from (text for text in texts if isinstance(text, str) and " " in text and path.name != "page.py")
+
+
+def options_in(text):
+    return re.findall(r"(?:^|(?<= ))([a-z_]{3,})=", text)
+
+
+def test_options_flags_and_commands_exist():
+    public = [getattr(module, name) for module in (bale, bale.docarray, bale.rpc) for name in module.__all__]
+    methods = [method for item in public if inspect.isclass(item) for method in vars(item).values()]
+    functions = filter(inspect.isfunction, public + methods)
+    options = {name for function in functions for name in inspect.signature(function).parameters}
+    options.update(*((*format.read_options, *getattr(format, "write_options", ())) for format in all_formats()))
+    texts = list(messages("bale/**/*.py", "core/**/*.cpp"))
+    assert {"raw", "path_column"} <= {name for text in texts for name in options_in(text)} <= options
+    assert {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]+", explain(text))} <= set().union(
+        *FLAGS.values()
+    )
+    assert {name for text in texts for name in re.findall(r"`bale (\w+)", text)} <= FLAGS.keys()
+
+
+@pytest.mark.parametrize("command", ["convert", "extract", "info", "show", "verify", "repair"])
+def test_every_command_that_reads_has_the_flags_that_reading_advises(command):
+    reading = messages("bale/shards/*.py", "bale/unpickle/*.py", "bale/formats/images/*.py", "bale/formats/*/tfds.py")
+    advised = {flag for text in reading for flag in re.findall(r"--[a-z][a-z-]+", explain(text))}
+    assert {"--allow-pickle", "--path-column", "--split"} <= advised <= FLAGS[command]
+
+
+def test_convert_advises_the_flag_for_the_sources_format():
+    Path("x").write_bytes(bytes(range(200, 250)))
+    assert "pass --source-format if" in run_bale("convert", "x", "y.bale", status=2).stderr
+
+
+PAYLOADS = [b"\x09" + bytes(8), b"\x18\x01"]
+
+
+@pytest.mark.parametrize("between", ["y.bale", "y.jsonl", "y.litdata", "y.tfrecord.gz"])
+def test_raw_payloads_go_there_and_back(between):
+    bale.write("x.tfrecord", PAYLOADS, raw=True)
+    if "tfrecord" not in between:
+        assert "--raw" in run_bale("convert", "x.tfrecord", between, status=2).stderr
+    run_bale("convert", "x.tfrecord", between, "--raw")
+    assert list(bale.open(between, raw="tfrecord" in between)) == PAYLOADS
+    assert bale.convert(between, "z.tfrecord", raw=True) == 2
+    assert Path("z.tfrecord").read_bytes() == Path("x.tfrecord").read_bytes()
+
+
+def test_raw_payloads_come_through_a_pipe_and_take_no_schema():
+    bale.write("x.tfrecord", PAYLOADS, raw=True)
+    with pipe_of(Path("x.tfrecord").read_bytes()) as pipe:
+        bale.convert(pipe, "y.bale", raw=True)
+    assert list(bale.open("y.bale")) == PAYLOADS
+    with pytest.raises(ValueError, match="takes none of"):
+        bale.convert("x.tfrecord", "z.bale", raw=True, schema="infer")
