@@ -231,7 +231,7 @@ def test_nesting_becomes_slashes_and_none_is_left_out():
         "\ud800",
         object(),
     ],
-    ids=ascii,
+    ids=lambda value: "object" if type(value) is object else ascii(value),
 )
 def test_what_tfrecord_cannot_hold_is_refused_with_its_place(value):
     with bale.Writer("data.tfrecord") as writer:
