@@ -8,7 +8,8 @@ CORE := $(shell find src/core -type f)
 PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 # The columns and what fills them. Their headers are checked with them.
 TIDIED := $(wildcard src/core/columns/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
-	$(addprefix src/core/,base/memory.cpp formats/tfrecord/tensor.cpp python/bale_records.cpp python/interrupts.cpp python/spans.cpp)
+	$(addprefix src/core/,base/memory.cpp formats/csv/rows.cpp formats/json/reader.cpp formats/tfrecord/tensor.cpp) \
+	$(addprefix src/core/python/,bale_records.cpp csv_decoder.cpp interrupts.cpp json_decoder.cpp spans.cpp text.cpp)
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -60,7 +61,7 @@ test-install: .venv/.build-tools
 # Needs clang and its runtime. Finds go to build/fuzz.
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
-	for parser in example message tensor frames pickle litdata; do \
+	for parser in example message tensor frames pickle litdata json csv; do \
 		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -print_funcs=0 -verbosity=0 \
 			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
 	done

@@ -6,6 +6,8 @@
 #include "base/crc32c.h"
 #include "base/utf8.h"
 #include "formats/balefile/frames.h"
+#include "formats/csv/csv_columns.h"
+#include "formats/json/json_columns.h"
 #include "formats/litdata/item_columns.h"
 #include "formats/tfrecord/example_columns.h"
 #include "formats/tfrecord/frames.h"
@@ -130,12 +132,37 @@ void fuzz_litdata(Bytes input) {
   check(litdata::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), plan, false), rows.size(), true);
 }
 
+void fuzz_json(Bytes input) try {
+  for (const Extent item : json::find_items(input).extents) require(item.start <= item.end && item.end < input.size());
+  const auto rows = rows_of(input);
+  Arena arena;
+  check(json::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), arena), rows.size(), true);
+} catch (const json::NotPlain&) {
+}
+
+void fuzz_csv(Bytes input) {
+  const csv::Dialect dialects[] = {{",", '"'}, {";", '"', true}, {"\t", {}}, {"\xc2\xa6", '\'', false, true}};
+  const csv::Plan plans[] = {{"a", csv::kInteger, true}, {"b", csv::kTextOnly, true}, {"c", csv::kCommaReal, true}};
+  for (const csv::Dialect& dialect : dialects) {
+    const csv::Rows found = csv::find_rows(input, input.size() % 2, std::size(plans), dialect);
+    std::vector<Bytes> rows;
+    for (const csv::Row& row : found.all) {
+      require(row.start <= row.end && size_t(row.end) <= found.end && found.end <= input.size());
+      rows.push_back(input.subspan(size_t(row.start), size_t(row.end - row.start)));
+    }
+    csv::tally(rows, std::size(plans), dialect);
+    Arena arena;
+    if (!rows.empty()) check(csv::parse_columns(rows, plans, dialect, arena), rows.size(), true);
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const auto fuzz = std::map<std::string, void (*)(Bytes)>{{"example", fuzz_example}, {"message", fuzz_message},
                                                                   {"tensor", fuzz_tensor},   {"frames", fuzz_frames},
-                                                                  {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}}
+                                                                  {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata},
+                                                                  {"json", fuzz_json},       {"csv", fuzz_csv}}
                                .at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});

@@ -21,6 +21,7 @@ LAYERS = [
     "schema batch",
     "message unpickle",
     "shards",
+    "arrow",
     "formats",
     "views",
     "dataset writer registry",
@@ -30,7 +31,20 @@ LAYERS = [
     "cli __main__",
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
-FORMATS = {"tfrecord", "balefile", "dam", "litdata", "docarray", "parquet", "jsonl", "csv", "images"}
+FORMATS = {
+    "tfrecord",
+    "balefile",
+    "dam",
+    "litdata",
+    "docarray",
+    "parquet",
+    "arrow",
+    "jsonl",
+    "json",
+    "text",
+    "csv",
+    "images",
+}
 
 
 def imports_of(path):

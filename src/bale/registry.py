@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from bale.errors import FormatError
 from bale.shards.format import Format
 from bale.shards.probe import Probe, resemblance
-from bale.storage.shard_names import parse_shard_name
+from bale.storage.shard_names import CODEC_SUFFIXES, last_suffix, suffixes_of
 from bale.storage.source import Source
 
 # In the order of sniffing: the stronger a format's signature, the earlier it stands.
@@ -15,18 +15,14 @@ _MODULES = {
     "tfrecord": "tfrecord",
     "dam": "dam",
     "parquet": "parquet",
+    "arrow": "arrow",
     "litdata": "litdata",
     "jsonl": "jsonl",
+    "json": "json",
     "docarray": "docarray",
     "csv": "csv",
+    "text": "text",
     "images": "images",
-}
-
-_CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"} | {
-    "lz4": "lz4",
-    "bz2": "bz2",
-    "xz": "lzma",
-    "lzma": "lzma",
 }
 
 
@@ -40,21 +36,19 @@ def all_formats() -> Iterator[Format]:
     return map(format_named, _MODULES)
 
 
-def suffixes_of(name: str) -> list[str]:
-    """The parts of a file's name after each dot, the last first, without any shard number."""
-    name = name.rpartition("/")[2]
-    if shard := parse_shard_name(name):
-        name = shard.stem + shard.suffix
-    return name.lower().split(".")[:0:-1]
-
-
 def format_by_suffix(name: str) -> Format | None:
     matches = (format for suffix in suffixes_of(name) for format in all_formats() if suffix in format.suffixes)
     return next(matches, None)
 
 
+def likely_format(name: str) -> Format | None:
+    """Like `format_by_suffix`, with weak suffixes too."""
+    weak = (format for format in all_formats() if last_suffix(name) in format.weak_suffixes)
+    return format_by_suffix(name) or next(weak, None)
+
+
 def codec_by_suffix(name: str) -> str | None:
-    return next((_CODEC_SUFFIXES[suffix] for suffix in suffixes_of(name) if suffix in _CODEC_SUFFIXES), None)
+    return next((CODEC_SUFFIXES[suffix] for suffix in suffixes_of(name) if suffix in CODEC_SUFFIXES), None)
 
 
 def identify(sources: list[Source]) -> Format:
@@ -76,12 +70,14 @@ def identify(sources: list[Source]) -> Format:
         if probe.is_empty:
             continue
         looks = resemblance(probe.head) or resemblance(probe.content)
+        if looks == "text" and (found := likely_format(source.name)) and found.is_text:
+            return found
         if looks is None:
             found = next((format for format in all_formats() if format.sniff_damaged(probe)), None)
-            if found := found or format_by_suffix(source.name):
+            if found := found or likely_format(source.name):
                 return found
         cause = f"it looks like {looks}" if looks else "pass format= if it is one, and damaged at its start"
         raise FormatError(f"this is in no format that bale reads: {cause}", path=source.name)
-    if found := format_by_suffix(sources[0].name):
+    if found := likely_format(sources[0].name):
         return found
     raise FormatError("the file is empty, and its name tells no format. Pass format=", path=sources[0].name)

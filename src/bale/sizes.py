@@ -1,5 +1,6 @@
 """Sizes as people write them."""
 
+import operator
 import re
 
 _PREFIXES = "kmgt"
@@ -17,3 +18,14 @@ def parse_size(text: str) -> int:
 def describe_size(size: int) -> str:
     power = min((len(str(size)) - 1) // 3, len(_PREFIXES))
     return f"{size / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{size} bytes"
+
+
+def rows_or_bytes(size: int | str | None, name: str) -> tuple[int | None, int | None]:
+    """The value of the argument `name`, which is a number of records, or a size such as "256MB"."""
+    if size is None:
+        return None, None
+    is_bytes = isinstance(size, str) and not size.replace("_", "").isdecimal()
+    limit = (parse_size(size) if is_bytes else int(size)) if isinstance(size, str) else operator.index(size)
+    if limit < 1:
+        raise ValueError(f"{name} must be at least one record or byte, not {size!r}")
+    return (None, limit) if is_bytes else (limit, None)

@@ -12,7 +12,7 @@ import bale
 from bale.cli import convert, extract, index, info, repair, show, verify
 from bale.cli.arguments import with_ray_address
 from bale.cli.reading_options import with_reading_flags
-from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark
+from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark, stop_printing
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -42,6 +42,9 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
                 warnings.showwarning = lambda message, *place, **more: remark(f"warning: {explain(message)}")
                 status = command(**arguments)
         except (bale.BaleError, OSError, ValueError, TypeError, IndexError, ImportError, MemoryError) as error:
+            if isinstance(error, BrokenPipeError) and arguments.get("dest") == "-":  # The reader has seen enough.
+                stop_printing(sys.stdout)
+                return
             remark(f"error: {explain(error)}")
             status = DAMAGED if isinstance(error, bale.CorruptError) else FAILED
         raise typer.Exit(status)

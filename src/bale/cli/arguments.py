@@ -34,6 +34,12 @@ def source_of(sources: list[str] | str) -> Any:
     return [source_of(source) for source in sources]
 
 
+def dest_of(dest: str | None, as_json: bool) -> Any:
+    if dest == "-" and as_json:
+        raise ValueError("--json needs standard output, so the records cannot go there too")
+    return sys.stdout.buffer if dest == "-" else dest
+
+
 def runner_of(address: str | None) -> Runner | None:
     return None if address is None else on_ray(address or None)
 

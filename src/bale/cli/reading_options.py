@@ -13,16 +13,36 @@ Reading = dict[str, Any]
 
 
 def _reading(
-    split: Annotated[str | None, typer.Option(help="Of a TFDS directory: train, train[:95%] or all.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="Of a folder: train, test or all; for TFDS also train[:95%].")
+    ] = None,
+    config: Annotated[str | None, typer.Option(help="One of the configurations of a Hub repository.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Take the payloads undecoded.")] = False,
     allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run and write pickles of any object.")] = False,
     delimiter: Annotated[str | None, typer.Option(help="Of a CSV file, if it is not the one that bale finds.")] = None,
+    quote: Annotated[str | None, typer.Option(help="Of a CSV file. An empty one makes quotes plain text.")] = None,
+    header: Annotated[str | None, typer.Option(metavar="A,B", help="The names of a CSV file that has none.")] = None,
+    no_header: Annotated[bool, typer.Option("--no-header", help="A CSV file's first row is a record.")] = False,
+    keep_empty_rows: Annotated[bool, typer.Option("--keep-empty-rows", help="Keep a CSV file's empty rows.")] = False,
+    encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8 or UTF-16, such as cp1252.")] = None,
+    classes: Annotated[str | None, typer.Option(metavar="A,B", help="A media folder's classes, in order.")] = None,
+    on_damage: Annotated[str | None, typer.Option(metavar="skip", help="Skip damage, instead of stopping.")] = None,
+    cache_dir: Annotated[str | None, typer.Option(metavar="DIR", help="Keep indexes and downloads here.")] = None,
+    cache_size: Annotated[str | None, typer.Option(metavar="SIZE", help="The most that the cache holds.")] = None,
     path_column: Annotated[str | None, typer.Option(help="The column of a manifest that names the files.")] = None,
     block_size: Annotated[int | None, typer.Option(min=1, help="Read LitData's tokens in blocks of so many.")] = None,
     max_record_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")] = "2GiB",
 ) -> Reading:
     options = {
         "split": split,
+        "config": config,
+        "header": header and header.split(","),
+        "keep_empty_rows": keep_empty_rows,
+        "encoding": encoding,
+        "classes": classes and classes.split(","),
+        "on_damage": on_damage,
+        "cache_dir": cache_dir,
+        "cache_size": cache_size,
         "raw": raw,
         "allow_pickle": allow_pickle,
         "delimiter": "\t" if delimiter == r"\t" else delimiter,
@@ -30,7 +50,10 @@ def _reading(
         "block_size": block_size,
     }
     size = int(max_record_size) if max_record_size.isdecimal() else parse_size(max_record_size)
-    return {name: value for name, value in options.items() if value} | {"max_record_size": size}
+    if header and no_header:
+        raise ValueError("--header gives names and --no-header numbers the columns. Choose one")
+    given = {name: value for name, value in options.items() if value} | {"max_record_size": size}
+    return given | ({"header": False} if no_header else {}) | ({} if quote is None else {"quote": quote})
 
 
 def with_reading_flags(command: Callable[..., int]) -> Callable[..., int]:

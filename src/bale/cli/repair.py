@@ -7,7 +7,7 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
-from bale.cli.terminal import progress_bar
+from bale.cli.terminal import progress_bar, remark_on
 from bale.jobs.repairing import repair_with_progress
 
 
@@ -24,5 +24,7 @@ def repair(
     """Save every intact record into a new dataset."""
     options = {"format": format, **reading, "overwrite": overwrite}
     with progress_bar() as progress:
-        report = repair_with_progress(common.source_of(source), dest, options, progress)
+        report = repair_with_progress(common.source_of(source), common.dest_of(dest, as_json), options, progress)
+    if dest == "-":
+        return remark_on(report.damage)
     return print_report(report, f"saved to {dest or source}", as_json)

@@ -15,7 +15,7 @@ CLEAN, DAMAGED, FAILED = 0, 1, 2
 
 _ARGUMENT = re.compile(
     r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
-    r"|shard_size|protocol|version|path_column)"
+    r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size)"
     r"(?:(=\d+)|=True|=)"
 )
 
@@ -24,12 +24,17 @@ def escaped(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def stop_printing(stream: TextIO) -> None:
+    """Or else Python would try to flush it when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def _print(text: str, stream: TextIO) -> bool:
     encoding = stream.encoding or "utf-8"
     try:
         print(escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        stop_printing(stream)
         return False
     return True
 

@@ -209,11 +209,12 @@ class Objects(Column):
 
 @dataclass(slots=True, eq=False)
 class Deferred(Column):
-    """Values that are made straight in the form that is asked for: one by one, or as a column."""
+    """Values that are made straight in the form that is asked for: one by one, as a column, or as Arrow's rows."""
 
     count: int
     values: Callable[[], Iterable[Any]]
     columns: Callable[[], Column]
+    table: Callable[[], Any] | None = None
 
     def __len__(self) -> int:
         return self.count

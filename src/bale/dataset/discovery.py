@@ -3,8 +3,10 @@
 import errno
 import fnmatch
 import re
+from itertools import groupby
 
 from bale.damage import Damage, DamageLog
+from bale.dataset.listing import record_files, warn_of_left_out
 from bale.errors import FormatError
 from bale.storage.places import Place
 from bale.storage.shard_names import (
@@ -19,16 +21,6 @@ from bale.storage.shard_names import (
 from bale.storage.staging import staging_place
 
 
-def files_in(directory: Place, damage: DamageLog) -> list[Place]:
-    names = sorted(directory.names(), key=natural_order)
-    entries = [directory / name for name in names if not is_sidecar(name)]
-    files = [entry for entry in entries if not entry.is_directory()]
-    if not files:
-        inside = f" It has the directories {', '.join(entry.name for entry in entries[:5])}; open one of those"
-        raise FileNotFoundError(f"{directory}: the directory holds no files of records.{inside if entries else ''}")
-    return _whole(files, directory, damage)
-
-
 def expand(place: Place, damage: DamageLog) -> list[Place]:
     """The files or directories that a name which does not itself exist stands for."""
     siblings = place.parent.names()
@@ -39,13 +31,17 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
         matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
         # A pattern that itself ends like a sidecar asks for such files.
         wanted = [match for match in matches if is_sidecar(place.name) or not is_sidecar(match.name)]
+        others = [match for match in matches if is_sidecar(match.name) and not is_sidecar(place.name)]
+        texts = set(record_files([match.name for match in others], None)) if not wanted else set()
+        wanted += [match for match in others if match.name in texts]
+        for _, left_out in groupby(
+            (match for match in others if match.name not in texts), lambda match: str(match.parent)
+        ):
+            files = list(left_out)
+            warn_of_left_out(files[0].parent, [file.name for file in files])
         if not wanted:
             raise FileNotFoundError(f"{place}: the pattern matches no files of records")
-        by_parent: dict[str, list[Place]] = {}
-        for match in wanted:
-            by_parent.setdefault(str(match.parent), []).append(match)
-        for files in by_parent.values():
-            _whole(files, files[0].parent, damage, place.name)
+        check_sets(wanted, damage, place.name)
         return wanted
     if staging_place(place).exists():
         cause = f"its writer has not finished. If that has died, `bale repair {place}` saves what it wrote"
@@ -53,6 +49,14 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
             cause = "its conversion or build has not finished. If that has died, run it again with resume=True"
         raise FileNotFoundError(f"{place} does not exist: {cause}")
     raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(place))
+
+
+def check_sets(places: list[Place], damage: DamageLog, pattern: str = "*") -> None:
+    by_parent: dict[str, list[Place]] = {}
+    for place in places:
+        by_parent.setdefault(str(place.parent), []).append(place)
+    for files in by_parent.values():
+        _whole(files, files[0].parent, damage, pattern)
 
 
 def _whole(files: list[Place], directory: Place, damage: DamageLog, pattern: str = "*") -> list[Place]:

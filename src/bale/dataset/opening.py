@@ -3,18 +3,22 @@
 import dataclasses
 import operator
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
 from typing import Any, Literal
 
 from bale.aliases import MAX_RECORD_SIZE
 from bale.damage import DamageLog
-from bale.dataset.discovery import expand, files_in
+from bale.dataset.discovery import expand
+from bale.dataset.folders import FOLDER_OPTIONS, File, Opened, members_of, without_folder_options
+from bale.dataset.partitions import partition_of, with_partitions
 from bale.dataset.sequence import Dataset
 from bale.errors import FormatError
-from bale.registry import all_formats, format_named, identify
+from bale.registry import format_named, identify
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_of
-from bale.shards.format import Format, ReadsDirectories
+from bale.shards.format import Format, HoldsTables
 from bale.shards.reading import Contents, ReadOptions
 from bale.sizes import parse_size
 from bale.storage.file_objects import source_of_file
@@ -24,6 +28,13 @@ from bale.storage.scratch import Scratch
 from bale.storage.source import Source
 from bale.views.view import View
 
+# The options that say what to read in a source, and how, for the jobs that also take those of writing.
+SOURCE_OPTIONS = (
+    *FOLDER_OPTIONS,
+    *("delimiter", "quote", "header", "keep_empty_rows", "encoding", "path_column", "classes", "block_size"),
+    *("cache_dir", "cache_size", "on_damage"),
+)
+
 
 def open(
     source: Any,
@@ -32,6 +43,7 @@ def open(
     schema: Mapping[str, Any] | Literal["infer", "stored"] | None = None,
     fields: Iterable[str] | None = None,
     split: str | None = None,
+    config: str | None = None,
     raw: bool = False,
     arrays: Literal["numpy", "torch", "stored"] = "numpy",
     on_damage: Literal["raise", "skip"] = "raise",
@@ -68,7 +80,8 @@ def open(
             parse_size(cache_size) if isinstance(cache_size, str) else cache_size,
         ),
         storage_options=storage_options,
-        extra=format_options | ({} if split is None else {"split": split}),
+        extra=format_options
+        | {name: value for name, value in (("split", split), ("config", config)) if value is not None},
     )
     found, contents = find_contents(source, None if format is None else format_named(format), options)
     view = View.of(found, contents, options)
@@ -77,7 +90,7 @@ def open(
         plain.check_open(seeks=True)
         view = view.with_schema(plain.inferred_schema(Progress()))
     elif schema == "stored" and contents.stored_schema:
-        view = view.with_schema(contents.stored_schema())
+        view = view.with_schema(contents.stored_schema(), is_stored=True)
     return Dataset(view)
 
 
@@ -90,45 +103,49 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     return paths
 
 
-def _places(source: Any, options: ReadOptions) -> Iterator[Place | Source]:
-    """Existing files and directories, and open files."""
+def _members(source: Any, format: Format | None, options: ReadOptions) -> Iterator[File | Opened]:
     if isinstance(source, Source):
-        yield source
+        yield File(source)
     elif isinstance(source, str | os.PathLike | Place):
-        place = source if isinstance(source, Place) else place_of(source, options.storage_options)
-        yield from [place] if place.exists() else expand(place, options.damage)
+        named = source if isinstance(source, Place) else place_of(source, options.storage_options)
+        # Only the folders that a pattern leaves open can be partitions.
+        fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
+        for place in [named] if named.exists() else expand(named, options.damage):
+            if not place.is_directory():
+                yield File(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
+                continue
+            above = {} if place is named else partition_of(f"{place}/".removeprefix(fixed))
+            for member in members_of(place, format, options):
+                yield member._replace(partition=above | member.partition) if isinstance(member, File) else member
     elif hasattr(source, "read"):
-        yield source_of_file(source)
+        yield File(source_of_file(source))
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
         for item in source:
-            yield from _places(item, options)
+            yield from _members(item, format, options)
     else:
         advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
         raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
 
 
+def _opened(files: list[File], format: Format | None, options: ReadOptions) -> Opened:
+    sources = [file.place if isinstance(file.place, Source) else options.source_at(file.place) for file in files]
+    format = format or identify(sources)
+    if all(file.options is not None for file in files):
+        given = {name: value for name, value in (files[0].options or {}).items() if name in format.read_options}
+        options = without_folder_options(dataclasses.replace(options, extra=given | dict(options.extra)))
+    _check_options(format, options)
+    contents, partitions = format.open(sources, options), [file.partition for file in files]
+    is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw
+    return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
+
+
 def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
-    found: list[tuple[Format, Contents]] = []
-    files: list[Source] = []
-
-    def open_files() -> None:
-        if files:
-            chosen = format or identify(files)
-            _check_options(chosen, options)
-            found.append((chosen, chosen.open(files.copy(), options)))
-            files.clear()
-
-    for item in _places(source, options):
-        if isinstance(item, Source):
-            files.append(item)
-        elif not item.is_directory():
-            files.append(options.source_at(item))
-        elif laid_out := _discover(item, format, options):
-            open_files()
-            found.append(laid_out)
-        else:
-            files.extend(map(options.source_at, files_in(item, options.damage)))
-    open_files()
+    found: list[Opened] = []
+    for kind, run in groupby(_members(source, format, options), type):
+        members: list[Any] = list(run)
+        for opened in members if kind is Opened else ():
+            _check_options(opened.format, without_folder_options(options))
+        found += members if kind is Opened else [_opened(members, format, options)]
     if not found:
         raise ValueError("the list of sources is empty")
     (first, contents), *others = found
@@ -140,14 +157,6 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
             )
         contents.shards += more.shards
     return first, contents
-
-
-def _discover(directory: Place, format: Format | None, options: ReadOptions) -> tuple[Format, Contents] | None:
-    for candidate in [format] if format else all_formats():
-        if isinstance(candidate, ReadsDirectories) and (contents := candidate.discover(directory, options)):
-            _check_options(candidate, options)
-            return candidate, contents
-    return None
 
 
 def _check_options(format: Format, options: ReadOptions) -> None:

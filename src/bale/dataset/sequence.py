@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, overload
+from typing import Any, Literal, Self, overload
 
 from bale.damage import Damage
 from bale.schema.field import Schema, schema_of
+from bale.views.handing_on import arrow_stream, exporter_of
 from bale.views.view import View
 
 
@@ -96,12 +97,24 @@ class Dataset:
         self._view.check_open(seeks=False)
         return self._view.records()
 
-    def batches(self, size: int, *, drop_last: bool = False) -> Iterator[Any]:
-        """The records in order, `size` at a time, as columns. Several threads decode them."""
+    def batches(self, size: int, *, drop_last: bool = False, format: Literal["arrow"] | None = None) -> Iterator[Any]:
+        """The records in order, `size` at a time, as columns. Several threads decode them.
+
+        With `format="arrow"` each batch is a `pyarrow.RecordBatch`.
+        """
         self._view.check_open(seeks=False)
         if operator.index(size) < 1:
             raise ValueError(f"a batch holds at least one record, not {size}")
+        if format not in (None, "arrow"):
+            raise ValueError(f'format must be "arrow" or None, not {format!r}')
+        if format:
+            return exporter_of(self._view, size, drop_last).batches()  # type: ignore[no-any-return]
         return self._batches(size, drop_last)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The records as a table, for `pyarrow.table`, pandas, polars and DuckDB."""
+        self._view.check_open(seeks=False)
+        return arrow_stream(self._view).__arrow_c_stream__(requested_schema)
 
     def _batches(self, size: int, drop_last: bool) -> Iterator[Any]:
         pipeline = self._view.pipeline

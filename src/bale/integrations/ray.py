@@ -21,7 +21,7 @@ from bale.storage.places import Place
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.view import View
 from bale.writer.output import Output
-from bale.writer.part import PartWriter
+from bale.writer.table_part import part_in
 from bale.writer.target import Target, target_of
 
 __all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "wrap", "write"]
@@ -104,7 +104,7 @@ class _Sink(_data.Datasink):  # type: ignore[misc,name-defined]
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[StagedShard]]:
         # A retried task writes under other names, and only the attempt that returns is committed.
-        part = PartWriter.into(self._folder, self._target, f"{ctx.task_idx}x{os.urandom(4).hex()}")
+        part = part_in(self._folder, self._target, f"{ctx.task_idx}x{os.urandom(4).hex()}")
         try:
             for block in blocks:
                 for row in _block.BlockAccessor.for_block(block).iter_rows(public_row_format=True):

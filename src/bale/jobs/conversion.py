@@ -1,15 +1,16 @@
 """`bale.convert`."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Any
 
 from bale.aliases import MAX_RECORD_SIZE
+from bale.dataset.opening import SOURCE_OPTIONS
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
+from bale.dataset.sequence import Dataset, view_of
 from bale.errors import DataWarning, FormatError
 from bale.jobs.copying import Copier
 from bale.jobs.fingerprints import fingerprint
@@ -19,17 +20,19 @@ from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.shards.format import Writable
+from bale.storage.file_objects import ArrowSource
 from bale.storage.locating import place_of
-from bale.storage.places import Place
+from bale.storage.places import LocalPlace, Place
+from bale.views.handing_on import metadata_of
 from bale.views.unseen import warn_of_unseen
 from bale.views.view import View
+from bale.writer.adjusting import Adjustments, number_kinds
 from bale.writer.output import Output, real_files_under
+from bale.writer.part import PartWriter
 from bale.writer.target import format_to_write, target_of
+from bale.writer.writing import write_stream
 
-_READING = (
-    *("fields", "split", "schema", "on_damage", "max_record_size", "cache_dir", "cache_size"),
-    *("layout", "block_size", "delimiter", "path_column"),
-)
+_READING = ("fields", "schema", "max_record_size", "layout", *SOURCE_OPTIONS)
 # The only options that may differ when a conversion is resumed.
 _HARMLESS = ("cache_dir", "cache_size", "storage_options")
 # Giving one of these is the same as leaving it out.
@@ -40,7 +43,7 @@ _WORTH_WORKERS = 64 << 20
 
 def convert(
     source: Any,
-    dest: str | os.PathLike[str],
+    dest: Any,
     *,
     source_format: str | None = None,
     rename: Mapping[str, str] | None = None,
@@ -53,9 +56,10 @@ def convert(
 ) -> int:
     """Stream `source` into a new dataset, and return the number of records.
 
-    `options` are those of `bale.open` and of `Writer`; `format` is that of `dest`. `rename` maps fields' paths to new
-    ones. Source shards convert in `workers` processes, with the same result for any number. With `raw=True`, payloads
-    become records of bytes, or the reverse.
+    `source` is what `bale.open` takes, a `Dataset`, or a table that has `__arrow_c_stream__`. `dest` is a path or a
+    binary file. `options` are those of `bale.open` and of `Writer`; `format` is that of `dest`. `rename` maps fields'
+    paths to new ones. Source shards convert in `workers` processes, with the same result for any number. With
+    `raw=True`, payloads become records of bytes, or the reverse.
     """
     with Progress(is_shown=progress) as bar:
         return Conversion(source, dest, source_format, rename, limit, options).run(
@@ -75,81 +79,140 @@ class Conversion:
     ) -> None:
         if limit is not None and limit < 0:
             raise ValueError("limit cannot be negative")
-        given = {name: value for name, value in options.items() if value is not None}
+        given = {name: value for name, value in options.items() if value is not None or name == "quote"}
         given = {name: value for name, value in given.items() if name not in _DEFAULTS or value != _DEFAULTS[name]}
         writing = given.copy()
         storage_options, wants_raw = writing.pop("storage_options", None), writing.pop("raw", False)
         reading = {name: writing.pop(name) for name in _READING if name in writing}
         if "allow_pickle" in writing:
             reading["allow_pickle"] = writing["allow_pickle"]
-        self._dest, self._rename, self._limit = place_of(dest, storage_options), dict(rename or {}), limit
-        format = format_to_write(self._dest.name, writing.get("format"), writing.get("protocol"))
+        self._dest = None if hasattr(dest, "write") else place_of(dest, storage_options)
+        self._given_dest, self._rename, self._limit = dest, dict(rename or {}), limit
+        name = self._dest.name if self._dest else ""
+        format = format_to_write(name, writing.get("format"), writing.get("protocol"))
         is_changed = bool(self._rename or reading.keys() & {"schema", "fields"})
         if wants_raw and is_changed:
             raise ValueError("raw=True copies undecoded bytes, so it takes none of schema=, fields= and rename=")
         self._infers = reading.get("schema") == "infer"
         if self._infers:  # Later, with progress and within the limit.
             del reading["schema"]
+        self._owns_view = not isinstance(source, Dataset)
+        if table := ArrowSource.of(source):
+            source, source_format = table, "arrow"
 
         def opened(source: Any, **more: Any) -> View:
+            if isinstance(source, Dataset):
+                return _view_as_opened(source, [*reading, *more, *["schema"] * self._infers])
             return _open_source(source, source_format, storage_options=storage_options, **reading, **more)
 
         view = opened(source)
+        if view.shards.pipe and view.format.has_one_number_type and format.fixes_number_types and self._owns_view:
+            # A fraction may come in the last line, so the text is read twice.
+            copies = [view.options.scratch.seekable(shard.source) for shard in view.shards.shards]
+            source, source_format = copies, view.format.name
+            view = opened(source)
         # Some options are for whichever side can use them, which only opening tells.
-        if writing.get("serializers") and view.format.name == "litdata":
+        if writing.get("serializers") and view.format.name == "litdata" and self._owns_view:
             serializers = writing["serializers"] if format is view.format else writing.pop("serializers")
             view = opened(source, serializers=serializers)
+        is_changed |= view.pipeline.is_mapped or view.pipeline.schema is not None or view.options.fields is not None
         is_same = format is view.format and format.has_portable_payloads
-        self._is_raw = is_same and (wants_raw or (not is_changed and view.is_typed == format.is_typed))
+        is_plain = not is_changed and not view.adds_fields and view.is_typed == format.is_typed
+        self._is_raw = is_same and (wants_raw or is_plain)
         takes_payloads = wants_raw and format.has_portable_payloads and not format.holds_bytes
-        if wants_raw and not (takes_payloads and view.format.holds_bytes):
+        if wants_raw and not (takes_payloads and view.format.holds_bytes) and not view.options.raw:
             view = opened([shard.source for shard in view.shards.shards] if view.shards.pipe else source, raw=True)
         self.view = view
-        self._infers |= not wants_raw and not view.is_typed and format.is_typed and view.pipeline.schema is None
-        writing = _inherited(view, format, self._dest.name, reading) | writing
-        self.target = target_of(self._dest.name, raw=self._is_raw or takes_payloads, **writing)
+        is_stored = not view.pipeline.is_mapped and not view.options.raw and not wants_raw
+        self._infers |= is_stored and not view.is_typed and format.is_typed and view.pipeline.schema is None
+        self._merges_numbers = is_stored and view.format.has_one_number_type
+        writing = _inherited(view, format, name, reading) | writing
+        target = target_of(name, raw=self._is_raw or takes_payloads, **writing)
+        target = target.inheriting(metadata_of(view, self._rename)) if format.holds_metadata else target
+        self.target = replace(target, options=replace(target.options, merges_numbers=self._merges_numbers))
 
         # The options of writing are compared as the target has them, and the schema once it is known.
         chosen = {name: value for name, value in given.items() if name not in (*_HARMLESS, *writing)}
         self._job: dict[str, Any] = {name: fingerprint([value]) for name, value in chosen.items()}
         self._job["source"] = [shard.source.identity or shard.source.name for shard in view.shards.shards]
         self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": limit}
-        _refuse_own_source(view, self._dest, storage_options)
+        if self._dest:
+            _refuse_own_source(view, self._dest, storage_options)
 
-    def _prepare(self, progress: Progress) -> View:
-        view = self.view
+    def _prepare(self, progress: Progress) -> tuple[View, Adjustments]:
+        view, format = self.view, self.target.format
         if self._infers:
             if view.shards.pipe:
                 raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
             view = view.with_schema(view.limited(0, self._limit).inferred_schema(progress))
-        return view
+        adjusted = Adjustments.for_types(view.declared_types and view.declared_types(), format)
+        if self._merges_numbers and format.fixes_number_types and not view.shards.pipe:
+            limited = view.limited(0, self._limit)
+            kinds = limited.built(
+                lambda blocks: number_kinds(view.pipeline.typed_columns(blocks)),
+                progress=limited.announce(progress, "finding the types of numbers"),
+            )
+            adjusted = adjusted.merging(set(chain.from_iterable(kinds)))
+        return view, adjusted
 
     def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> int:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
-        with self.view, _advising_source_format():
+        dest = None if isinstance(self._dest, LocalPlace) and self._dest.is_stream() else self._dest
+        if resume and (dest is None or not self._owns_view or isinstance(self.view.shards.pipe, ArrowSource)):
+            raise ValueError("resume=True needs a source and a dest that are named by their paths")
+        with self.view if self._owns_view else contextlib.nullcontext(), _advising_source_format():
             if not resume:  # Whatever would be refused is refused before the long work.
                 self.target.format.encoder(self.target.options)
-                Output.begin(self._dest, self.target, overwrite).abandon()
-            view = self._prepare(progress)
-            parts, job = self._parts(view), {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
-            runner = workers if callable(workers) else _local_runner(workers, view) if parts[1:] else None
+                if dest:
+                    Output.begin(dest, self.target, overwrite).abandon()
+            view, adjusted = self._prepare(progress)
             view.announce(progress, "converting")
+            if dest is None:
+                return self._stream(
+                    Copier(view.limited(0, self._limit), self._rename, self._is_raw, adjusted), progress
+                )
+            parts, job = (
+                self._parts(view, adjusted),
+                {**self._job, "schema": schema_to_json(view.pipeline.schema or {})},
+            )
+            runner = workers if callable(workers) else _local_runner(workers, view) if parts[1:] else None
             count, remarks = write_parts(
-                self._dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
+                dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
             )
         _warn_of_fields_that_no_part_had(remarks)
         return count
 
-    def _parts(self, view: View) -> list[Part]:
-        shards = view.shards.shards
-        if self._limit is not None or view.shards.pipe or view.options.damage.skips or len(shards) < 2:
-            views, firsts = [view.limited(0, self._limit)], [0]
+    def _stream(self, copier: Copier, progress: Progress) -> int:
+        def fill(part: PartWriter) -> None:
+            part.progress = progress
+            _warn_of_fields_that_no_part_had([copier(part, 0)])
+
+        return write_stream(self._given_dest, self._dest, self.target, fill)
+
+    def _parts(self, view: View, adjusted: Adjustments) -> list[Part]:
+        shards, limited = view.shards.shards, view.limited(0, self._limit)
+        if (
+            not limited.is_whole
+            or view.shards.pipe
+            or view.options.damage.skips
+            or view.pipeline.is_mapped
+            or not shards[1:]
+        ):
+            views, firsts = [limited], [0]
         else:
             views = [view.of_shards([shard]) for shard in shards]
             firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
-        copiers = (Copier(part, self._rename, self._is_raw) for part in views)
+        copiers = (Copier(part, self._rename, self._is_raw, adjusted) for part in views)
         return list(map(Part, copiers, firsts))
+
+
+def _view_as_opened(dataset: Dataset, options: list[str]) -> View:
+    if unusable := [name for name in options if name != "allow_pickle"]:
+        raise TypeError(f"a dataset is converted as it was opened. Give {unusable[0]}= to bale.open instead")
+    view = view_of(dataset)
+    view.check_open(seeks=False)
+    return view
 
 
 def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]) -> None:
@@ -186,9 +249,7 @@ def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any])
     if format is view.format and "block_size" not in reading:
         named = format.options_in_name(name)
         options = {option: value for option, value in view.write_hints.items() if option not in named}
-    if format.holds_metadata:
-        options.setdefault("metadata", view.metadata)
-    elif view.metadata and "layout" not in reading:
+    if not format.holds_metadata and view.metadata and "layout" not in reading:
         names = ", ".join(map(str, view.metadata))
         warnings.warn(f"{format.name} has no place for the metadata ({names})", DataWarning, stacklevel=4)
     return options

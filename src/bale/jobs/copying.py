@@ -1,6 +1,6 @@
 """One part of a conversion: a view's columns into a writer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bale.columns.model import Column
@@ -8,6 +8,7 @@ from bale.columns.paths import renamed
 from bale.shards.blocks import Block
 from bale.views.unseen import UnseenFields
 from bale.views.view import View
+from bale.writer.adjusting import Adjustments
 from bale.writer.copying import copy_blocks, payloads_of
 from bale.writer.part import PartWriter
 
@@ -17,20 +18,21 @@ class Copier:
     view: View
     rename: Mapping[str, str]
     is_raw: bool
+    adjusted: Adjustments
 
     def __call__(self, writer: PartWriter, skipped: int) -> dict[str, str | None] | None:
         """Returns the names that no record had, each with the nearest real one. None if the part is empty."""
         view, unrenamed = self.view.limited(skipped, None), UnseenFields(self.rename)
         pipeline = view.pipeline
 
-        def column_of(block: Block) -> Column:
-            column = pipeline.stored_columns([block])
+        def column_of(blocks: Sequence[Block]) -> Column:
+            column = self.adjusted(pipeline.columns(blocks) if pipeline.is_mapped else pipeline.stored_columns(blocks))
             if unrenamed.paths:
                 unrenamed.see(column)
             return renamed(column, self.rename) if self.rename else column
 
-        reader = payloads_of if self.is_raw else column_of
-        copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=not view.shards.pipe)
+        reader, reads_ahead = payloads_of if self.is_raw else column_of, not view.shards.pipe and not pipeline.is_mapped
+        copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=reads_ahead)
         if skipped:
             return {}  # The records that were written earlier may have had any.
         return pipeline.unseen.nearest() | unrenamed.nearest() if writer.count else None

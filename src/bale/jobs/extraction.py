@@ -44,10 +44,10 @@ class _Extractor:
             return value
         row: dict[str, Any] = {}
         for name, item in value.items():
-            column = "file_name" if name == "image" and not field else f"{name}_file_name"
+            column = "file_name" if name == "image" and not field and isinstance(item, Image) else f"{name}_file_name"
             if isinstance(item, Media) and column not in value:
                 row[column] = self._save(item, name)
-            elif name.endswith(("file_name", "file_names")) or name in ("$file", "$text"):
+            elif name.lower().endswith(("file_name", "file_names")) or name in ("$file", "$text", "$caption"):
                 row[name] = {"$text": item}  # It must not be taken for a path.
             else:
                 row[name] = self.row(item, name or "_")

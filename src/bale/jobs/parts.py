@@ -21,6 +21,7 @@ from bale.shards.writing import StagedShard
 from bale.storage.places import Place
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
+from bale.writer.table_part import part_in
 from bale.writer.target import Target
 
 
@@ -67,7 +68,7 @@ def write_part(
 
     skipped = sum(shard.records for shard in earlier)
     target = replace(target, options=replace(target.options, schema=earlier[-1].schema)) if earlier else target
-    writer = PartWriter.into(folder, target, f"{position}x{os.urandom(4).hex()}")
+    writer = part_in(folder, target, f"{position}x{os.urandom(4).hex()}")
     writer.first_record, writer.on_shard, writer.progress = part.first + skipped, partial(note, False), progress
     try:
         remark = part.write(writer, skipped)

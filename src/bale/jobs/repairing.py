@@ -6,23 +6,26 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from bale.damage import Damage
+from bale.dataset.opening import SOURCE_OPTIONS
 from bale.jobs.verifying import Report, check, good_blocks, open_tolerantly
 from bale.registry import format_by_suffix
 from bale.runtime.progress import Progress
+from bale.shards.blocks import deferred
 from bale.shards.format import Appendable
 from bale.shards.writing import StagedShard
 from bale.storage.locating import place_of
 from bale.storage.places import Place
 from bale.storage.staging import Staging, staged_name, staging_place
+from bale.views.handing_on import metadata_of
 from bale.views.view import View
-from bale.writer.copying import copy_blocks, payloads_of, records_of
+from bale.writer.copying import copy_blocks, payloads_of
 from bale.writer.output import Output, files_under, followed, real_files_under
 from bale.writer.packing import copy_staged
 from bale.writer.part import PartWriter
 from bale.writer.target import format_to_write, target_of
 from bale.writer.writing import Writer
 
-_READING = ("format", "max_record_size", "split", "delimiter", "path_column", "block_size")
+_READING = ("format", "max_record_size", *SOURCE_OPTIONS)
 
 
 def repair(
@@ -110,7 +113,7 @@ def _rescue(
     if is_in_place:
         is_raw = format_to_write("", reading["format"], None).has_portable_payloads
         with open_tolerantly(shards, arrays="stored", **reading) as view:
-            target = target_of("", raw=is_raw, metadata=view.metadata, **writer.target_options)
+            target = target_of("", raw=is_raw, metadata=metadata_of(view), **writer.target_options)
             output = Output(staging, target, writer.overwrite or writing["overwrite"])
             output.check_vacancy()
             part = output.part("repaired")
@@ -170,12 +173,12 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
         format = format_to_write("", (named or view.format).name, None)
         if isinstance(dest, str | os.PathLike):
             _refuse_to_replace_siblings(view, place_of(dest, writing.get("storage_options")), reading)
-        is_raw = format is view.format and format.has_portable_payloads
+        is_raw = format is view.format and format.has_portable_payloads and not view.adds_fields
         hints = view.write_hints if format is view.format else {}
         in_name = format.options_in_name(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else {}
         writing = {name: value for name, value in hints.items() if name not in in_name} | writing
         if format.holds_metadata:
-            writing.setdefault("metadata", view.metadata)
+            writing.setdefault("metadata", metadata_of(view))
         with Writer(dest, format=format.name, raw=is_raw, **writing) as writer:
             return _copy(view, writer._part, is_raw, progress)
 
@@ -191,5 +194,5 @@ def _refuse_to_replace_siblings(view: View, dest: Place, reading: dict[str, Any]
 def _copy(view: View, part: PartWriter, is_raw: bool, progress: Progress) -> Report:
     report = Report()
     blocks = good_blocks(view, report, progress, "repairing")
-    copy_blocks(blocks, part, payloads_of if is_raw else records_of, reads_ahead=not view.shards.pipe)
+    copy_blocks(blocks, part, payloads_of if is_raw else deferred, reads_ahead=not view.shards.pipe)
     return report

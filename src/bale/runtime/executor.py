@@ -1,6 +1,7 @@
 """The one executor, and `map` on its threads."""
 
 import functools
+import operator
 import os
 import sys
 import threading
@@ -101,6 +102,12 @@ class _Backlog:
         if call.failure:
             raise call.failure
         return call.result
+
+
+def in_background(function: Callable[[], Result]) -> Callable[[], Result]:
+    """Begin a call on another thread. What this returns waits for its result, and may be called once."""
+    backlog = _Backlog(1)
+    return functools.partial(backlog.result_of, backlog.add(_Call(operator.call, function, 0)), False)
 
 
 def ordered_map(

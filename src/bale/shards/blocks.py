@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
-from bale.columns.model import Column, Objects
+from bale.columns.model import Column, Deferred, Objects
 from bale.columns.paths import paths_in
 from bale.damage import Damage, DamageLog
 from bale.errors import BaleError, CorruptError
@@ -98,6 +98,10 @@ class Block(ABC):
     def _columns(self, blocks: Sequence[Any], order: Int64s | None) -> Column:
         raise NotImplementedError
 
+    def as_table(self, blocks: Sequence[Any]) -> Any:
+        """The blocks as one `Piece`, if they are rows of a table."""
+        return None
+
     def field_paths(self) -> Iterator[str]:
         """The fields that the records have, also those that `fields=` leaves out."""
         return paths_in(columns_of([self]))
@@ -108,6 +112,15 @@ def columns_of(blocks: Sequence[Block], order: Int64s | None = None) -> Column:
     if all(map(blocks[0]._joins, blocks)):
         return blocks[0]._columns(blocks, order)
     return Objects(in_order([record for block in blocks for record in block.records()], order))
+
+
+def deferred(blocks: Sequence[Block], order: Int64s | None = None) -> Deferred:
+    return Deferred(
+        sum(map(len, blocks)),
+        lambda: in_order([record for block in blocks for record in block.records()], order),
+        partial(columns_of, blocks, order),
+        partial(blocks[0].as_table, blocks) if order is None else None,
+    )
 
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)
@@ -159,8 +172,6 @@ class ValueBlock(Block):
     def __init__(self, items: list[Any], make: Callable[[Any], Any], path: str, numbers: Int64s, size: int) -> None:
         super().__init__(path, numbers, None)
         self._items, self._make, self._item_size = items, make, size // max(len(items), 1)
-        # The names of fields that were not read.
-        self.left_out: list[str] = []
 
     @property
     def size(self) -> int:
@@ -173,9 +184,6 @@ class ValueBlock(Block):
 
     def _decode(self) -> Iterator[Any]:
         return map(self._make, self._items)
-
-    def field_paths(self) -> Iterator[str]:
-        return chain(super().field_paths(), self.left_out)
 
 
 def unchanged(record: Any) -> Any:

@@ -9,6 +9,7 @@ from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, 
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
+from bale.storage.split_names import Splits
 
 
 class Format(ABC):
@@ -17,12 +18,16 @@ class Format(ABC):
     name: ClassVar[str]
     # The parts of a file's name, between dots, that mean this format.
     suffixes: ClassVar[tuple[str, ...]] = ()
+    # Last suffixes that files of other formats have too. They count only if nothing else tells, and not for writing.
+    weak_suffixes: ClassVar[tuple[str, ...]] = ()
     read_options: ClassVar[tuple[str, ...]] = ()
     # Whether records keep their types and shapes. If not, a schema can tell more than the records do.
     is_typed: ClassVar[bool] = True
     float_dtype: ClassVar[str] = "float64"
     has_checksums: ClassVar[bool] = False
     is_text: ClassVar[bool] = False
+    # Whether 1 and 2.5 are of one type, so that a field which has both is one of floats.
+    has_one_number_type: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
     selects_fields: ClassVar[bool] = False
     # Whether a whole record may be plain bytes.
@@ -51,6 +56,14 @@ class ReadsDirectories(Format):
         """The dataset in `directory`, if it is one of this format's."""
 
 
+class ReadsListings(Format):
+    """A format whose records are the media files of a folder."""
+
+    @abstractmethod
+    def open_listing(self, directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions) -> Contents:
+        """`paths` are relative, and those of empty folders end in a slash. `splits` is given if a README has them."""
+
+
 class Writable(Format):
     write_options: ClassVar[tuple[str, ...]] = ()
     compressions: ClassVar[tuple[str, ...]] = ()
@@ -61,6 +74,9 @@ class Writable(Format):
     holds_metadata: ClassVar[bool] = False
     # Whether a payload means the same in any file of the format, so that it can be copied undecoded.
     has_portable_payloads: ClassVar[bool] = False
+    # Whether a field must be of integers in all records or in none.
+    fixes_number_types: ClassVar[bool] = False
+    writes_times_as_text: ClassVar[bool] = False
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         """What the name of a file to write says of its options, if the usual suffixes of codecs do not apply."""
@@ -83,6 +99,17 @@ class HasSchemas(Writable):
     @abstractmethod
     def unify(self, schemas: list[Any]) -> Any:
         """The narrowest schema that covers all of `schemas`, or `SchemaError`."""
+
+    def remark_on(self, schema: Any) -> None:
+        """Warn of what other programs will not understand in a dataset of this schema."""
+
+
+class HoldsTables(HasSchemas):
+    """A format of columns. Its encoder is a `TableEncoder`, and its writer takes `Piece`s."""
+
+    write_options: ClassVar[tuple[str, ...]] = ("row_group_size",)
+    holds_metadata = True
+    writes_whole_shards = True
 
 
 class Appendable(Writable):

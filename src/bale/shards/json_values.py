@@ -1,11 +1,9 @@
 """Records to and from lines of JSON. What JSON lacks is a dict of one `$` key."""
 
 import base64
-import contextlib
 import io
 import json
 import math
-import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -14,20 +12,23 @@ import numpy as np
 import orjson
 
 from bale import _core
-from bale.aliases import MAX_DEPTH
+from bale.aliases import MAX_DEPTH, Buffer, ByteArray, Extents, Int64s
+from bale.columns.leaves import leaves, with_leaves
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings
 from bale.errors import CorruptError, LimitError, SchemaError
+from bale.shards.blocks import RecordDecoder
+from bale.shards.text import NOT_UTF8
 from bale.values.casting import check_can_be_listed
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 from bale.values.registered import plain_equivalent
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
+from bale.values.times import iso_text
 
 _BINARY: dict[str, Any] = {"$bytes": bytes, "$image": Image, "$video": Video, "$audio": Audio}
 _TAGS = {*_BINARY, "$float", "$message"}
-# orjson would read an integer beyond 64 bits as a float.
-_LONG_INTEGER = re.compile(rb"[-:,\[ ^][0-9]{19}|^[0-9]{19}")
 # orjson reserves about ten times the room that a value takes, and crashes if it cannot have it. So it gets a large
-# record in pieces to write, and no large line to read.
+# record in pieces.
 _LARGE, _PIECE = 8 << 20, 1 << 20
 
 
@@ -41,24 +42,43 @@ def check_nesting(value: Any) -> Any:
     raise LimitError(f"the JSON nests more than {MAX_DEPTH} levels deep")
 
 
-def read_line(line: bytes) -> Any:
-    return check_nesting(_parse(line)) if line.count(b"[") + line.count(b"{") > MAX_DEPTH else _parse(line)
+class JsonDecoder(RecordDecoder):
+    def __init__(self) -> None:
+        self._core = _core.JsonDecoder(_parse_any)
+        self.record = self._core.record  # type: ignore[method-assign, assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JsonDecoder, ()
+
+    def record(self, data: Buffer, start: int, end: int) -> Any:
+        return self._core.record(data, start, end)
+
+    def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
+        column: Column | None = self._core.columns(parts, order)
+        return super().columns(parts, order) if column is None else column
 
 
-def _parse(line: bytes) -> Any:
+def _parse_any(text: bytes) -> Any:
+    """For what the core leaves: tags, huge integers, lone surrogates, and whatever is malformed."""
     try:
-        if len(line) <= _LARGE and b'"$' not in line and not _LONG_INTEGER.search(line):
-            with contextlib.suppress(orjson.JSONDecodeError):
-                return orjson.loads(line)
-        return json.loads(line.decode(), object_hook=_untagged)
+        value = json.loads(text.decode(), object_hook=_untagged)
     except RecursionError:
         raise LimitError("the JSON nests too deeply") from None
     except json.JSONDecodeError as error:
-        raise CorruptError(f"the line is not JSON: {error.msg} at column {error.colno}") from None
+        place = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
+        raise CorruptError(f"the record is not JSON: {error.msg} at {place}") from None
     except UnicodeError:
-        raise CorruptError("the line is not UTF-8. Save the file as UTF-8") from None
+        raise CorruptError(f"the record {NOT_UTF8}") from None
     except (ValueError, TypeError) as error:
-        raise CorruptError(f"the line holds a malformed value: {error}") from None
+        raise CorruptError(f"the record holds a malformed value: {error}") from None
+    return check_nesting(value) if text.count(b"[") + text.count(b"{") > MAX_DEPTH else value
+
+
+def read_line(line: bytes) -> Any:
+    return _DECODER.record(line, 0, len(line))
+
+
+_DECODER = JsonDecoder()
 
 
 def _untagged(pairs: dict[str, Any]) -> Any:
@@ -80,6 +100,39 @@ def write_line(record: Any, *, is_exact: bool = False) -> bytes:
     line = io.BytesIO()
     line.writelines(chain(_pieces(plain), [b"\n"]))
     return line.getvalue()
+
+
+def write_lines(column: Column) -> list[bytes] | None:
+    """What `write_line` makes of each row, if the column shows that no value needs a look."""
+    size = 0
+    for path, leaf in leaves(column):
+        if not all(step is None or (type(step) is str and step not in _TAGS) for step in path):
+            return None
+        if type(leaf) is Strings and leaf.cls is str:
+            size += leaf.spans.size
+        elif isinstance(leaf, Numbers | Arrays) and leaf.values.dtype.kind in "biuf" and leaf.values.itemsize <= 8:
+            if not leaf.values.size or not np.isfinite(leaf.values).all() or getattr(leaf, "shapes", None) is not None:
+                return None
+            size += leaf.values.size
+        elif type(leaf) is not Nones:
+            return None
+    if size > _LARGE:
+        return None
+    try:
+        return [
+            orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in with_leaves(column, _listed).to_list()
+        ]
+    except TypeError:
+        return None
+
+
+def _listed(_: object, leaf: Column) -> Column:
+    if type(leaf) is Numbers:
+        return Numbers(leaf.values, is_python=True)
+    if type(leaf) is not Arrays:
+        return leaf
+    rows = Objects(leaf.values.tolist())
+    return rows if leaf.offsets is None else Lists(len(leaf), rows, leaf.offsets)
 
 
 def _dumps(plain: Any) -> bytes:
@@ -148,6 +201,8 @@ class _Simplifier:
             return self._tagged("$message", _core.dumps(value))
         if (equivalent := plain_equivalent(value)) is not None:
             return self.plain(equivalent, depth)
+        if (text := iso_text(value)) is not None:
+            return self.plain(text.tolist(), depth)
         value = tensor_to_array(value) if is_tensor(value) else value
         if (type(value) is np.ndarray or isinstance(value, np.generic)) and _has_json_form(value.dtype):
             check_can_be_listed(value)

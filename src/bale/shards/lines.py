@@ -1,73 +1,107 @@
-"""A shard of JSON lines, which JSON Lines files are and CSV files are turned into."""
+"""Shards of text, whose errors name a line."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bale.aliases import Buffer, Int64s
+from bale import _core
+from bale.aliases import ByteArray, Extents, Int64s
 from bale.errors import BaleError, LimitError
 from bale.runtime.locks import cached_property
-from bale.shards.blocks import ByteBlock, RecordDecoder
-from bale.shards.json_values import read_line
+from bale.shards.blocks import ByteBlock, Decoder
+from bale.shards.reading import ReadOptions
 from bale.shards.scanned import ScannedShard
-from bale.shards.text import text_codec, utf8_window, wide_encoding
+from bale.shards.text import checked_encoding, growing_pieces, text_codec, utf8_window, wide_encoding
+from bale.storage.source import Source
 from bale.storage.window import Window
 
 
-class LineDecoder(RecordDecoder):
-    def record(self, data: Buffer, start: int, end: int) -> Any:
-        return read_line(bytes(data[start:end]))
-
-
-class _LineBlock(ByteBlock):
-    lines: tuple[Int64s, Int64s]
+class TextBlock(ByteBlock):
+    # The numbers of the records that were scanned together, and the line of each. Random access does not know them.
+    lines: tuple[Int64s, Int64s] | None = None
 
     def place(self, error: BaleError, row: int) -> None:
         super().place(error, row)
-        numbers, lines = self.lines
-        error.cause += f" (line {lines[numbers.searchsorted(self.numbers[row])]})"
-        error.args = (error.cause,)
+        if self.lines:
+            numbers, lines = self.lines
+            error.cause += f" (line {lines[numbers.searchsorted(self.numbers[row])]})"
+            error.args = (error.cause,)
 
 
-class LinesShard(ScannedShard):
+class ColumnarTextBlock(TextBlock):
+    """For a decoder that makes records faster by way of a column."""
+
+    def _decode(self) -> Iterator[Any]:
+        try:
+            return iter(self.decoder.columns([self.part], None).to_list())
+        except BaleError:
+            return super()._decode()
+
+
+class TextShard(ScannedShard):
+    block_class: ClassVar[type[TextBlock]] = TextBlock
+
+    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
+        super().__init__(source, options, decoder)
+        self._encoding = checked_encoding(options.extra.get("encoding"))
+
     @cached_property
     def compression(self) -> str | None:
         return text_codec(self.source)
 
     @cached_property
     def stream_codec(self) -> str | None:
-        return self.compression or wide_encoding(self.source.peek(4))
+        return self.compression or self._encoding or wide_encoding(self.source.peek(4))
+
+    @property
+    def _cache_key(self) -> str:
+        return f"{type(self).__name__}-{self._encoding}"
 
     def _window(self) -> Window:
-        return utf8_window(self.source, self.compression)
+        return utf8_window(self.source, self.compression, self._encoding)
+
+    def _text_block(self, window: Window, extents: Extents, number: int, lines: Int64s) -> TextBlock:
+        block = self._block(window.data, window.offset, extents, number)
+        assert isinstance(block, TextBlock)
+        block.lines = block.numbers, lines
+        return block
+
+    def _check_sizes(self, extents: Extents, unfinished: int, number: int, lines: Int64s) -> None:
+        """`lines` has one more than `extents`, for the record of which `unfinished` bytes have been read."""
+        limit = self.options.max_record_size
+        for row in np.flatnonzero(np.append(extents[:, 1] - extents[:, 0], unfinished - 1) > limit)[:1].tolist():
+            cause = f"the record in line {lines[row]} is longer than max_record_size={limit}"
+            raise LimitError(cause, path=self.source.name, record=number + row)
+
+
+class LinesShard(TextShard):
+    """A record in each line that is not blank."""
+
+    ends_at_lone_cr: ClassVar[bool] = False
 
     def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
-        line, limit, has_more = 1, self.options.max_record_size, window.fill(1)
-        while len(window):
-            data = window.data
-            ends = np.flatnonzero(data == 10)
-            if not has_more and window.breakage is None and data[-1] != 10:
-                ends = np.append(ends, len(data))
-            starts = np.append(0, ends[:-1] + 1)[: len(ends)]
-            if (ends - starts).max(initial=0 if len(ends) else len(data)) > limit:
-                raise LimitError(f"a line is longer than max_record_size={limit}", path=self.source.name, record=number)
-            is_kept = ends > starts
-            for row in np.flatnonzero(is_kept & (data[np.minimum(starts, len(data) - 1)] <= 32)):
-                is_kept[row] = bool(data[starts[row] : ends[row]].tobytes().strip())
-            if is_kept.any():
-                plain = self._block(data, window.offset, np.stack([starts, ends], 1)[is_kept], number)
-                block = _LineBlock(self.decoder, data, plain.extents, plain.path, plain.numbers, plain.offsets)
-                block.lines = block.numbers, line + np.flatnonzero(is_kept)
+        line = 1
+        for data, is_last in growing_pieces(window):
+            extents, end = _core.find_lines(data, self.ends_at_lone_cr)
+            if is_last and end < len(data):
+                stop = len(data) - (self.ends_at_lone_cr and data[-1] == ord("\r"))
+                extents, end = np.append(extents, [[end, stop]], 0), len(data)
+            lines = np.arange(line, line + len(extents) + 1)
+            self._check_sizes(extents, len(data) - end, number, lines)
+            kept = self._holds_record(data, extents)
+            if kept.any():
+                block = self._text_block(window, extents[kept], number, lines[:-1][kept])
                 number += len(block)
                 yield from self._decodable_runs(block)
-            line += len(ends)
-            window.advance(min(int(ends[-1]) + 1, len(data)) if len(ends) else 0)
-            if not has_more:
-                break
-            # Doubling what is asked for keeps a long line from being searched over and over.
-            known = len(window)
-            window.fill(known + 1 if len(ends) or known < 1 << 20 else 2 * known)
-            has_more = len(window) > known
+            line += len(extents)
+            window.advance(end)
         if window.breakage:
             self._report(f"{window.breakage} (line {line})", window.offset, None, number, None)
+
+    def _holds_record(self, data: ByteArray, extents: Extents) -> Any:
+        starts, ends = extents.T
+        has_text = ends > starts
+        for row in np.flatnonzero(has_text & (data[starts] <= ord(" "))):
+            has_text[row] = bool(data[starts[row] : ends[row]].tobytes().strip())
+        return has_text

@@ -6,6 +6,7 @@ from bale.compression.streams import codec_of, window_into
 from bale.runtime.locks import cached_property
 from bale.shards.text import wide_encoding
 from bale.storage.file_objects import Memory
+from bale.storage.shard_names import last_suffix
 from bale.storage.source import Source
 
 HEAD_SIZE = 64 << 10
@@ -25,6 +26,7 @@ _SIGNATURES = {
     rb"\x89HDF\r\n": "an HDF5 file",
     rb"PAR1": "a Parquet file",
     rb"ARROW1": "an Arrow file",
+    rb"FEA1": "a Feather file of version 1. Write it again as version 2",
     rb"SQLite format 3": "an SQLite database",
     rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli or ArrayRecord file",
     rb"\x89bale\r\n\x1a": "a .bale file",
@@ -54,6 +56,11 @@ class Probe:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+
+    @property
+    def suffix(self) -> str:
+        """The last suffix of the file's name that is not a codec's."""
+        return last_suffix(self.source.name)
 
     @cached_property
     def start(self) -> bytes:

@@ -101,3 +101,7 @@ class Contents:
     is_typed: bool = False
     # Gives the types that the format declares.
     stored_schema: Callable[[], Schema] | None = None
+    # Gives the Arrow schema of tables, in the form that `DECLARED_TYPES` holds.
+    declared_types: Callable[[], bytes | None] | None = None
+    # Whether the records have fields that their payloads lack.
+    adds_fields: bool = False

@@ -34,6 +34,7 @@ class ScannedShard(Shard):
 
     # How many bytes before and after a payload belong to its frame.
     margins: ClassVar[tuple[int, int]] = (0, 0)
+    block_class: ClassVar[type[ByteBlock]] = ByteBlock
 
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
@@ -71,7 +72,7 @@ class ScannedShard(Shard):
     def _block(self, data: ByteArray, offset: int, extents: Extents, first_number: int) -> ByteBlock:
         numbers = np.arange(first_number, first_number + len(extents))
         offsets = extents[:, 0] + (offset - self.margins[0])
-        return ByteBlock(self.decoder, data, extents, self.source.name, numbers, offsets)
+        return self.block_class(self.decoder, data, extents, self.source.name, numbers, offsets)
 
     def _decodable_runs(self, block: ByteBlock) -> Iterator[ByteBlock]:
         return decodable_runs(block, self.options.damage)
@@ -209,7 +210,7 @@ class ScannedShard(Shard):
         data = (self._copy or self.source).read_extents(frames)
         extents = joined_extents(frames) + np.array((before, -after))
         numbers = rows if index.numbers is None else index.numbers[rows]
-        block = ByteBlock(self.decoder, data, extents, self.source.name, numbers, frames[:, 0])
+        block = self.block_class(self.decoder, data, extents, self.source.name, numbers, frames[:, 0])
         return block, self._first_damaged(data, extents)
 
     @staticmethod

@@ -3,9 +3,12 @@
 import codecs
 from collections.abc import Iterator
 
+from bale.aliases import ByteArray
 from bale.compression.streams import codec_of, window_into
 from bale.storage.source import Source
 from bale.storage.window import PieceStream, StreamBreakError, Window
+
+NOT_UTF8 = "is not UTF-8. Save the file as UTF-8, or name its encoding with encoding="
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -24,15 +27,38 @@ def text_codec(source: Source) -> str | None:
     return None if codec == "zlib" else codec
 
 
-def utf8_window(source: Source, codec: str | None) -> Window:
+def checked_encoding(encoding: str | None) -> str | None:
+    """None for UTF-8."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not the name of a text encoding, as cp1252 is") from None
+    name = codecs.lookup(encoding or "utf-8").name
+    return None if name in ("utf-8", "utf-8-sig") else name
+
+
+def utf8_window(source: Source, codec: str | None, encoding: str | None = None) -> Window:
     """The text as UTF-8, after any byte-order mark."""
     window = window_into(source, codec)
     window.fill(4)
-    head = window.data[:4].tobytes()
-    if encoding := wide_encoding(head):
-        return Window(PieceStream(_transcoded(window, encoding)))
-    window.advance(3 * head.startswith(codecs.BOM_UTF8))
+    if encoding := encoding or wide_encoding(window.data[:4].tobytes()):
+        window = Window(PieceStream(_transcoded(window, encoding)))
+        window.fill(3)
+    window.advance(3 * (window.data[:3].tobytes() == codecs.BOM_UTF8))
     return window
+
+
+def growing_pieces(window: Window) -> Iterator[tuple[ByteArray, bool]]:
+    """The unconsumed text, each time with more of it, and whether that is all. The caller advances the window."""
+    has_more = window.fill(1)
+    while before := len(window):
+        yield window.data, not has_more and window.breakage is None
+        if not has_more:
+            return
+        # Doubling what is asked for keeps a long record from being searched over and over.
+        known = len(window)
+        window.fill(known + 1 if known < before or known < 1 << 20 else 2 * known)
+        has_more = len(window) > known
 
 
 def _transcoded(window: Window, encoding: str) -> Iterator[bytes | StreamBreakError]:

@@ -1,9 +1,9 @@
 """What a format supplies to write one shard."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from bale.columns.model import Column
 from bale.errors import BaleError
@@ -12,6 +12,8 @@ from bale.storage.staging import is_staged_name
 
 # Payloads go to a shard's writer in runs of about this many bytes.
 RUN_SIZE = 256 << 10
+# The key in a dataset's metadata for the Arrow schema of the table that it came from. Users do not see it.
+DECLARED_TYPES = "__bale_arrow__"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class WriteOptions:
     # See `Encoder.schema`. If `is_schema_fixed`, a record that does not fit it is refused.
     schema: Any = None
     is_schema_fixed: bool = False
+    # Whether the source has one type of number, so that a field with both 1 and 2.5 is one of floats.
+    merges_numbers: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,34 @@ class Encoder(ABC):
                 raise error._at(record=len(payloads)) from None
             if self.schema is schema:
                 return payloads
+
+
+class Piece(NamedTuple):
+    """An Arrow batch, and the schema that it was encoded under. It is the payload of a table."""
+
+    rows: Any
+    layout: Any
+
+    @property
+    def size(self) -> int:
+        return int(self.rows.nbytes)
+
+    def cut(self, start: int, stop: int) -> "Piece":
+        return Piece(self.rows[start:stop], self.layout)
+
+
+class TableEncoder(Encoder):
+    """Single records become messages, which wait until they are enough for a piece."""
+
+    @abstractmethod
+    def gathered(self, payloads: list[bytes]) -> Iterable[Piece]: ...
+
+    @abstractmethod
+    def pieces(self, column: Column) -> Iterable[Piece]:
+        """They may share memory with `column`. An error's `record` is the row."""
+
+    @abstractmethod
+    def copied(self, piece: Piece) -> Piece: ...
 
 
 class RawEncoder(Encoder):

@@ -168,3 +168,25 @@ class _PipeStream:
         part, self._peeked = self._peeked[: len(buffer)], self._peeked[len(buffer) :]
         buffer[: len(part)] = part
         return len(part)
+
+
+class ArrowSource(Pipe):
+    """Another library's table. Its `reader` is pyarrow's, and gives the batches once."""
+
+    def __init__(self, reader: Any, name: str) -> None:
+        super().__init__(io.BytesIO(), name)
+        self.reader = reader
+
+    @classmethod
+    def of(cls, table: Any) -> "ArrowSource | None":
+        """None for what is no table, which a single column is not. bale's own datasets are more exact as records."""
+        if not hasattr(type(table), "__arrow_c_stream__") or type(table).__module__.startswith("bale."):
+            return None
+        import pyarrow as pa
+
+        try:
+            return cls(pa.RecordBatchReader.from_stream(table), f"<{type(table).__name__}>")
+        except pa.ArrowInvalid as error:
+            if "non-struct" in str(error):
+                return None
+            raise

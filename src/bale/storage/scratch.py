@@ -95,20 +95,26 @@ class Scratch:
                 return copy
         return None
 
+    def temporary_copy(self, name: str, pieces: Iterable[tuple[int, Buffer]]) -> Source:
+        """Like `make_copy`, but never in the cache."""
+        import tempfile
+
+        with self._lock:
+            # All shards share one file, which keeps handles few. A forked child must not add to its parent's.
+            if self._handle is None or self._owner != os.getpid():
+                with tempfile.TemporaryFile() as file:
+                    self._handle, self._owner, self._used = Handle(os.dup(file.fileno())), os.getpid(), 0
+            handle, base = self._handle, self._used
+            self._used += _write_pieces(handle.descriptor, base, pieces)
+            return Copy(name, handle, base, self._used - base)
+
     def make_copy(self, source: Source, kind: str, pieces: Iterable[tuple[int, Buffer]]) -> Source:
         """Write each piece at its offset in a new file, and return that file."""
         import tempfile
 
         entry = self._entry(source, kind)
         if entry is None:
-            with self._lock:
-                # All shards share one file, which keeps handles few. A forked child must not add to its parent's.
-                if self._handle is None or self._owner != os.getpid():
-                    with tempfile.TemporaryFile() as file:
-                        self._handle, self._owner, self._used = Handle(os.dup(file.fileno())), os.getpid(), 0
-                handle, base = self._handle, self._used
-                self._used += _write_pieces(handle.descriptor, base, pieces)
-                return Copy(source.name, handle, base, self._used - base)
+            return self.temporary_copy(source.name, pieces)
         os.makedirs(entry.parent.path, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=entry.parent.path, prefix=".") as draft:
             size = _write_pieces(draft.fileno(), 0, pieces)

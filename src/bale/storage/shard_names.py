@@ -7,6 +7,9 @@ _NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL | re.ASCII)
 _PADDED = re.compile(r"-0\d{4,}-of-\d{5}", re.ASCII)
 _WHOLE_SET = re.compile(r"(.*)@(\d+|\*)((?:\..*)?)", re.DOTALL | re.ASCII)
 
+CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"}
+CODEC_SUFFIXES |= {"lz4": "lz4", "bz2": "bz2", "xz": "lzma", "lzma": "lzma"}
+
 
 class ShardName(NamedTuple):
     stem: str
@@ -23,6 +26,19 @@ class ShardName(NamedTuple):
 def parse_shard_name(name: str) -> ShardName | None:
     found = _NUMBERED.fullmatch(name)
     return ShardName(found[1], int(found[2]), int(found[3]), found[4], len(found[2])) if found else None
+
+
+def suffixes_of(name: str) -> list[str]:
+    """The parts of a file's name after each dot, the last first, without any shard number."""
+    name = name.rpartition("/")[2]
+    if shard := parse_shard_name(name):
+        name = shard.stem + shard.suffix
+    return name.lower().split(".")[:0:-1]
+
+
+def last_suffix(name: str) -> str:
+    """Leaving out those of codecs."""
+    return next((suffix for suffix in suffixes_of(name) if suffix not in CODEC_SUFFIXES), "")
 
 
 def names_whole_set(name: str) -> bool:
@@ -103,3 +119,23 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `part-2` before `part-10`."""
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+PICTURE_SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "tif", "tiff", "bmp", "avif", "jp2", "image"}
+    | {"ppm", "pgm", "pbm", "pnm"}
+)
+SOUND_SUFFIXES = frozenset(["wav", "flac", "ogg", "oga", "opus", "m4a", "aiff", "aif", "aac", "mp3", "audio"])
+MANIFEST_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+
+
+def plain_suffix(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def is_media(name: str) -> bool:
+    return (suffix := plain_suffix(name)) in PICTURE_SUFFIXES or suffix in SOUND_SUFFIXES
+
+
+def is_manifest(path: str) -> bool:
+    return path.rpartition("/")[2].lower() in MANIFEST_NAMES

@@ -53,14 +53,16 @@ class Source(ABC):
     def read_extents(self, extents: Extents) -> ByteArray:
         """The given ranges joined, in a new writable array."""
         data = _core.new_buffer(int((extents[:, 1] - extents[:, 0]).sum()))
-        rest = data.data
+        self.read_extents_into(data.data, extents)
+        return data
+
+    def read_extents_into(self, rest: memoryview, extents: Extents) -> None:
         for start, end in extents.tolist():
             while start < end:
                 count = self.read_into(rest[: end - start], start)
                 if count == 0:
                     raise self._shrank(start)
                 start, rest = start + count, rest[count:]
-        return data
 
     def _shrank(self, offset: int | None) -> CorruptError:
         return CorruptError("the file became shorter while it was open", path=self.name, offset=offset)

@@ -4,7 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from bale.aliases import MAX_DEPTH, Int64s
 from bale.columns.batches import batch_of
@@ -15,11 +15,14 @@ from bale.columns.sorting import typed
 from bale.errors import BaleError
 from bale.schema.conformer import Conformer
 from bale.schema.field import UNSET, Schema, fields_of
-from bale.shards.blocks import Block, RecordTransform, columns_of, in_order
-from bale.shards.format import Format
+from bale.shards.blocks import Block, RecordTransform, columns_of, deferred, in_order, unchanged
+from bale.shards.format import Format, HoldsTables
 from bale.shards.reading import ReadOptions
 from bale.views.known_columns import KnownColumns
 from bale.views.unseen import UnseenFields
+
+Built = TypeVar("Built")
+Work = Callable[[list[Any]], Iterable[Any]]
 
 
 class Batch(NamedTuple):
@@ -28,6 +31,15 @@ class Batch(NamedTuple):
     columns: Any
     size: int
     gaps_are_empty: bool
+
+
+def _decoded(column: Column) -> Column:
+    return column.columns() if type(column) is Deferred else column
+
+
+def _public_batch(column: Column) -> Batch:
+    column = _decoded(column)
+    return Batch(batch_of(column), len(column), type(column) is Struct and column.gaps_are_empty)
 
 
 def _chain(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
@@ -62,6 +74,7 @@ class Pipeline:
         self.wants_tensors = options.arrays == "torch"
         selection = options.selection
         self._selection = None if format.selects_fields else selection
+        self._is_table = isinstance(format, HoldsTables)
         self._conformer = self._conformer_of(schema, selection)
         self.unseen = UnseenFields([*(options.fields or ()), *_required_paths(options.schema, selection)])
         steps: list[Callable[[Any], Any]] = [self._selection.of_record] if self._selection else []
@@ -124,13 +137,7 @@ class Pipeline:
 
     def stored_columns(self, blocks: Sequence[Block], order: Int64s | None = None) -> Column:
         """Before `arrays=` and the functions. Errors may lack their place, which `explain` finds."""
-        column: Column = Deferred(
-            sum(map(len, blocks)),
-            lambda: in_order([record for block in blocks for record in block.records()], order),
-            partial(columns_of, blocks, order),
-        )
-        if self._conformer or self._selection:
-            column = columns_of(blocks, order)
+        column = columns_of(blocks, order) if self._conformer or self._selection else deferred(blocks, order)
         if self.unseen.paths:
             self.unseen.see(column, blocks[0].field_paths)
         column = self._selection.of_column(column) if self._selection else column
@@ -152,22 +159,26 @@ class Pipeline:
             except BaleError as placed:
                 raise placed from placed.__cause__
 
-    def batch(
-        self,
-        blocks: Sequence[Block],
-        order: Int64s | None = None,
-        work: Callable[[list[Any]], Iterable[Any]] | None = None,
-    ) -> Batch:
+    def batch(self, blocks: Sequence[Block], order: Int64s | None = None, work: Work | None = None) -> Batch:
         """`work` takes the place of `results`, for a caller that adds to the functions."""
+        return self._built(_public_batch, blocks, order, work)
+
+    def columns(self, blocks: Sequence[Block]) -> Column:
+        """Of the finished records, before `arrays=`. Those of a table stay `Deferred`, so that it can be copied."""
+        return self._built(unchanged if self._is_table else _decoded, blocks, None, None)
+
+    def _built(
+        self, build: Callable[[Column], Built], blocks: Sequence[Block], order: Int64s | None, work: Work | None
+    ) -> Built:
         results = list((work or self.results)(self.gathered(blocks, order))) if work or self.is_mapped else None
         try:
             column = self.stored_columns(blocks, order) if results is None else Objects(results)
-            column = column.columns() if type(column) is Deferred else column
             if self._result_conformer:
+                column = _decoded(column)
                 if self._unseen_results.paths:
                     self._unseen_results.see(column)
                 column = self._result_conformer.column(column)
-            return Batch(batch_of(column), len(column), type(column) is Struct and column.gaps_are_empty)
+            return build(column)
         except BaleError as error:
             self.explain(error, blocks)
             if self._result_conformer:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self, TypeVar
 
@@ -18,6 +19,7 @@ from bale.schema.survey import Survey
 from bale.shards.blocks import Block, PendingRead
 from bale.shards.format import Format
 from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import DECLARED_TYPES
 from bale.views.batching import built_in_order
 from bale.views.pipeline import Pipeline
 from bale.views.shard_list import ShardList
@@ -40,13 +42,26 @@ class View:
     # See `Contents`.
     write_hints: dict[str, Any]
     is_typed: bool
+    declared_types: Callable[[], bytes | None] | None = None
+    adds_fields: bool = False
+    # Whether the schema is the one that the format declares.
+    has_stored_schema: bool = False
     span: range = _ALL
 
     @classmethod
     def of(cls, format: Format, contents: Contents, options: ReadOptions) -> Self:
-        pipeline, is_typed = Pipeline(format, options, options.schema), format.is_typed or contents.is_typed
+        metadata = dict(contents.metadata)
+        carried = metadata.pop(DECLARED_TYPES, None)
         return cls(
-            format, options, ShardList(contents.shards), pipeline, contents.metadata, contents.write_hints, is_typed
+            format,
+            options,
+            ShardList(contents.shards),
+            Pipeline(format, options, options.schema),
+            metadata,
+            contents.write_hints,
+            format.is_typed or contents.is_typed,
+            partial(bytes, carried) if isinstance(carried, bytes) else contents.declared_types,
+            contents.adds_fields,
         )
 
     def __enter__(self) -> Self:
@@ -91,13 +106,13 @@ class View:
         return replace(self, span=self.span[start:][:count])
 
     def of_shards(self, shards: list[Shard]) -> Self:
-        return replace(self, shards=ShardList(shards))
+        return replace(self, shards=ShardList(shards), declared_types=None)
 
-    def with_schema(self, schema: Schema) -> Self:
-        return replace(self, pipeline=Pipeline(self.format, self.options, schema))
+    def with_schema(self, schema: Schema, *, is_stored: bool = False) -> Self:
+        return replace(self, pipeline=Pipeline(self.format, self.options, schema), has_stored_schema=is_stored)
 
     def mapped(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> Self:
-        return replace(self, pipeline=self.pipeline.then(function, schema))
+        return replace(self, pipeline=self.pipeline.then(function, schema), declared_types=None)
 
     def resolve(self, indices: Any) -> Int64s:
         """Positions in this view as numbers in the whole dataset."""

@@ -2,50 +2,67 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import cast
 
-from bale.columns.model import Column, Deferred, Objects
+from bale.columns.model import Column, Objects
 from bale.errors import BaleError
 from bale.runtime.executor import ordered_map
-from bale.shards.blocks import Block, ByteBlock, RecordTransform, columns_of
+from bale.shards.blocks import Block, ByteBlock, RecordTransform
 from bale.writer.part import Encoded, PartWriter
 
 
-def payloads_of(block: Block) -> Column:
+def payloads_of(blocks: Sequence[Block]) -> Column:
     """For a format with portable payloads, which can be copied undecoded."""
-    assert isinstance(block, ByteBlock)
-    return Objects(list(block.payloads()))
-
-
-def records_of(block: Block) -> Column:
-    return Deferred(len(block), block.records, partial(columns_of, [block]))
+    return Objects([payload for block in blocks for payload in cast(ByteBlock, block).payloads()])
 
 
 def copy_blocks(
     blocks: Iterable[Block],
     writer: PartWriter,
-    column_of: Callable[[Block], Column],
+    column_of: Callable[[Sequence[Block]], Column],
     finish: RecordTransform = None,
     *,
     reads_ahead: bool = True,
 ) -> None:
     """`finish` does for one record what `column_of` does for all, and finds the record that an error is about."""
 
-    def encode(block: Block) -> tuple[Block, Encoded]:
+    def encode(run: list[Block]) -> tuple[list[Block], Encoded]:
         try:
-            return block, writer.encode(column_of(block))
+            return run, writer.encode(column_of(run))
         except BaleError as error:
             if error.path is None:
-                row, error.record = error.record, None
-                if row is None:
-                    deque(block.records(finish), maxlen=0)
-                block.place(error, row or 0)
+                _place(error, run, finish)
             raise
 
+    runs = _runs(filter(len, blocks), writer.column_size)
     # Another thread decodes and encodes while this one reads and writes.
-    with contextlib.closing(ordered_map(encode, filter(len, blocks), int(reads_ahead))) as encoded_blocks:
-        for block, encoded in encoded_blocks:
+    with contextlib.closing(ordered_map(encode, runs, int(reads_ahead))) as encoded_runs:
+        for run, encoded in encoded_runs:
             writer.extend(encoded)
             if writer.progress:
-                writer.progress.advance(len(block), abs(block.size))
+                writer.progress.advance(sum(map(len, run)), sum(abs(block.size) for block in run))
+
+
+def _runs(blocks: Iterable[Block], least_size: int) -> Iterator[list[Block]]:
+    run: list[Block] = []
+    size = 0
+    for block in blocks:
+        run.append(block)
+        if (size := size + abs(block.size) + 8 * len(block)) >= least_size:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
+def _place(error: BaleError, run: list[Block], finish: RecordTransform) -> None:
+    row, error.record = error.record, None
+    for block in run if row is None else ():
+        deque(block.records(finish), maxlen=0)
+    row = row or 0
+    for block in run:
+        if row < len(block):
+            block.place(error, row)
+            return
+        row -= len(block)

@@ -8,6 +8,7 @@ from bale.storage.sinks import Sink
 from bale.storage.window import pieces_of
 from bale.writer.packing import pack
 from bale.writer.part import PartWriter
+from bale.writer.table_part import part_in
 from bale.writer.target import Target
 
 
@@ -22,7 +23,7 @@ class FileObjectOutput:
         self._folder = LocalPlace(tempfile.mkdtemp())
 
     def part(self) -> PartWriter:
-        return PartWriter.into(self._folder, self._target)
+        return part_in(self._folder, self._target)
 
     def keep(self, part: PartWriter) -> None:
         pass

@@ -13,6 +13,7 @@ from bale.storage.shard_names import ShardName, names_whole_set, written_members
 from bale.storage.staging import Staging
 from bale.writer.packing import pack
 from bale.writer.part import PartWriter
+from bale.writer.table_part import part_in
 from bale.writer.target import Target
 
 
@@ -110,7 +111,7 @@ class Output:
                 os.chmod(folder.path, os.stat(folder.path).st_mode & ~barred)
 
     def part(self, key: int | str = 0) -> PartWriter:
-        return PartWriter.into(self.staging.folder, self.target, key)
+        return part_in(self.staging.folder, self.target, key)
 
     def keep(self, part: PartWriter) -> None:
         if self.target.format.writes_whole_shards:

@@ -8,12 +8,14 @@ import sys
 from dataclasses import replace
 from itertools import groupby
 
+from bale.shards.blocks import deferred
 from bale.shards.format import HasSchemas
 from bale.shards.reading import ReadOptions
 from bale.shards.writing import StagedShard
 from bale.storage.places import Place
-from bale.writer.copying import copy_blocks, payloads_of, records_of
+from bale.writer.copying import copy_blocks, payloads_of
 from bale.writer.part import PartWriter
+from bale.writer.table_part import part_in
 from bale.writer.target import Target
 
 
@@ -21,6 +23,8 @@ def pack(shards: list[StagedShard], folder: Place, target: Target) -> list[Stage
     shards = [shard for shard in shards if shard.records] or shards[:1]
     schemas = [shard.schema for shard in shards]
     schema = target.format.unify(schemas) if isinstance(target.format, HasSchemas) else None
+    if isinstance(target.format, HasSchemas):
+        target.format.remark_on(schema)
     is_raw = target.format.has_portable_payloads
     rewritten = replace(target, options=replace(target.options, schema=schema, raw=is_raw))
     packed: list[StagedShard] = []
@@ -29,19 +33,19 @@ def pack(shards: list[StagedShard], folder: Place, target: Target) -> list[Stage
         if is_final or (len(run) == 1 and run[0].schema == schema):
             packed += run
             continue
-        part = PartWriter.into(folder, rewritten, f"packed{os.urandom(4).hex()}")
+        part = part_in(folder, rewritten, f"packed{os.urandom(4).hex()}")
         try:
             for shard in run:
                 copy_staged(shard, folder, target, part, is_raw=is_raw)
             packed += part.finish()
         finally:
             part.abandon()
-    return packed or PartWriter.into(folder, target, "empty").finish()
+    return packed or part_in(folder, target, "empty").finish()
 
 
 def copy_staged(shard: StagedShard, folder: Place, target: Target, part: PartWriter, *, is_raw: bool) -> None:
     options = ReadOptions(arrays="stored", allow_pickle=target.options.allow_pickle, max_record_size=sys.maxsize // 8)
     source = (folder / shard.name).source()
     blocks = target.format.open_staged(source, shard, target.options, options).blocks()
-    copy_blocks(blocks, part, payloads_of if is_raw else records_of)
+    copy_blocks(blocks, part, payloads_of if is_raw else deferred)
     source.close()

@@ -7,21 +7,19 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from bale.columns.batches import column_of_batch
 from bale.columns.model import Column
 from bale.errors import BaleError, LimitError
 from bale.runtime.interrupts import uninterrupted
 from bale.runtime.progress import Progress
 from bale.shards.writing import RUN_SIZE, ShardWriter, StagedShard
-from bale.storage.places import Place
 from bale.storage.staging import staged_name
 from bale.writer.target import Target
 
-_NO_MEMORY = "there is not enough memory to encode the record in this format"
+NO_MEMORY = "there is not enough memory to encode the record in this format"
 
 
 class Encoded(NamedTuple):
-    payloads: list[Any]
+    payloads: Any
     # See `Encoder.schema`.
     schema: Any
 
@@ -32,6 +30,9 @@ class PartWriter:
     Ctrl-C takes effect between records, unless the output `may_block`, as a pipe does.
     """
 
+    # How many bytes of blocks are best encoded at once.
+    column_size = 0
+
     def __init__(
         self,
         target: Target,
@@ -40,7 +41,7 @@ class PartWriter:
         *,
         may_block: bool = False,
     ) -> None:
-        self._target, self._open_shard, self._key = target, open_shard, key
+        self.target, self._open_shard, self._key = target, open_shard, key
         self._run_whole: Callable[[Callable[[], object]], object] = operator.call if may_block else uninterrupted
         self._encoder = target.format.encoder(target.options)
         self._size_of, self._overhead = self._encoder.size_of, target.format.frame_overhead
@@ -59,33 +60,34 @@ class PartWriter:
         self.on_shard: Callable[[], None] | None = None
         self.progress: Progress | None = None
 
-    @classmethod
-    def into(cls, folder: Place, target: Target, key: int | str = 0) -> "PartWriter":
-        return cls(target, lambda name, schema: target.shard_writer((folder / name).create(), schema), key)
-
     def write(self, record: Any) -> None:
         try:
             payload = self._encoder.record(record)
         except BaleError as error:
             raise error._at(record=self.count) from error.__cause__
         except MemoryError:
-            raise LimitError(_NO_MEMORY, record=self.count) from None
+            raise LimitError(NO_MEMORY, record=self.count) from None
         self._append(payload, self._encoder.schema)
 
-    def write_batch(self, columns: Any) -> None:
+    def write_column(self, column: Column) -> None:
+        """All of its rows, or none if one is refused."""
         try:
-            encoded = self.encode(column_of_batch(columns))
+            encoded = self._detached(self.encode(column))
         except BaleError as error:
             error.record = self.count + (error.record or 0)
             raise
         self._run_whole(lambda: self.extend(encoded))
+
+    def _detached(self, encoded: Encoded) -> Encoded:
+        """Payloads that share no memory with the caller's values."""
+        return encoded
 
     def encode(self, column: Column) -> Encoded:
         """For `extend`. One other thread may encode while this one extends. An error's `record` is the row."""
         try:
             return Encoded(self._encoder.column(column), self._encoder.schema)
         except MemoryError:
-            raise LimitError(_NO_MEMORY, record=0) from None
+            raise LimitError(NO_MEMORY, record=0) from None
 
     def extend(self, encoded: Encoded) -> None:
         """Like `_append` for each, which only those that end a run or a shard really need."""
@@ -133,7 +135,7 @@ class PartWriter:
         self._schema = schema
         self._shard = self._open_shard(staged_name(self._key, len(self.shards)), self._schema)
         self._first, self._size_limit = self.count, self.size + self._max_bytes
-        most = self._target.max_records or sys.maxsize
+        most = self.target.max_records or sys.maxsize
         self._count_limit = self.count + most - (self.first_record + self.count) % most
         return self._shard
 
@@ -142,7 +144,7 @@ class PartWriter:
             self._write_run()
             self._shard.finish()
             name, count = staged_name(self._key, len(self.shards)), self.count - self._first
-            is_full = count == self._target.max_records if self._target.max_records else is_full
+            is_full = count == self.target.max_records if self.target.max_records else is_full
             self.shards.append(StagedShard(name, count, is_full, self._schema, self._shard.facts()))
             self._shard = None
             if self.on_shard:
@@ -168,7 +170,7 @@ class PartWriter:
         self._guarded(lambda: self._next_shard(self._encoder.schema))
 
     def flush(self) -> None:
-        if self._target.format.writes_whole_shards:
+        if self.target.format.writes_whole_shards:
             self._guarded(self._finish_shard)
             return
         self._guarded(self._write_run)

@@ -1,13 +1,12 @@
 """What to write: the format, its options and the size of a shard, from the name and the arguments."""
 
-import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bale.registry import codec_by_suffix, format_by_suffix, format_named
 from bale.shards.format import Writable, WritesDirectories
-from bale.shards.writing import ShardWriter, WriteOptions
-from bale.sizes import parse_size
+from bale.shards.writing import DECLARED_TYPES, ShardWriter, WriteOptions
+from bale.sizes import rows_or_bytes
 from bale.storage.sinks import Sink
 
 
@@ -32,6 +31,14 @@ class Target:
         except BaseException:
             sink.abandon()
             raise
+
+    def inheriting(self, metadata: dict[str, Any]) -> "Target":
+        """With the metadata of the source, unless it has its own. The source's Arrow types go along in any case."""
+        if not self.format.holds_metadata:
+            return self
+        own = self.options.metadata
+        declared = {key: value for key, value in metadata.items() if key == DECLARED_TYPES}
+        return replace(self, options=replace(self.options, metadata=metadata if own is None else {**own, **declared}))
 
     def description(self) -> dict[str, Any]:
         """The arguments of `target_of` that JSON can hold."""
@@ -86,18 +93,5 @@ def target_of(
     return Target(
         chosen,
         WriteOptions(codec, raw, metadata, allow_pickle, extra, bool(codec or compression)),
-        *_limits(shard_size),
+        *rows_or_bytes(shard_size, "shard_size"),
     )
-
-
-def _limits(shard_size: int | str | None) -> tuple[int | None, int | None]:
-    if shard_size is None:
-        return None, None
-    is_bytes = isinstance(shard_size, str) and not shard_size.replace("_", "").isdecimal()
-    if isinstance(shard_size, str):
-        limit = parse_size(shard_size) if is_bytes else int(shard_size)
-    else:
-        limit = operator.index(shard_size)
-    if limit < 1:
-        raise ValueError(f"shard_size must be at least one record or byte, not {shard_size!r}")
-    return (None, limit) if is_bytes else (limit, None)

@@ -3,20 +3,31 @@
 import os
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
+from bale.columns.batches import column_of_batch
+from bale.registry import format_named
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
+from bale.shards.blocks import deferred
 from bale.shards.format import HasSchemas
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.writing import DECLARED_TYPES
+from bale.storage.file_objects import ArrowSource
 from bale.storage.locating import place_of
 from bale.storage.places import LocalPlace, Place
 from bale.storage.sinks import INHERITED, FileObjectSink, FileSink
+from bale.writer.adjusting import Adjustments
 from bale.writer.appending import AppendSession, check_appendable
+from bale.writer.copying import copy_blocks
 from bale.writer.file_object_output import FileObjectOutput
 from bale.writer.output import Output
 from bale.writer.part import PartWriter
-from bale.writer.target import target_of
+from bale.writer.target import Target, target_of
+
+# How `write` passes on the metadata of a table. It is no name that a caller could give.
+_INHERITED = "inherited metadata"
 
 
 class Writer:
@@ -52,6 +63,7 @@ class Writer:
         )
         if place is None and not hasattr(dest, "write"):
             raise TypeError(f"dest must be a path or a binary file, not {type(dest).__name__}")
+        inherited = format_options.pop(_INHERITED, None)
         target = target_of(
             place.name if place else "",
             format=format,
@@ -62,6 +74,11 @@ class Writer:
             allow_pickle=allow_pickle,
             **format_options,
         )
+        self._begin(
+            dest, place, target.inheriting(inherited) if inherited and not append else target, append, overwrite
+        )
+
+    def _begin(self, dest: Any, place: Place | None, target: Target, append: bool, overwrite: bool) -> None:
         self._output: Output | AppendSession | FileObjectOutput | None = None
         if append:
             check_appendable(place, target, overwrite)
@@ -108,15 +125,19 @@ class Writer:
         self._open_part().write(record)
 
     def write_batch(self, columns: Any) -> None:
-        """Write each row of a batch, or none of them if one is refused."""
-        self._open_part().write_batch(columns)
+        """Write each row of a batch or of an Arrow table, or none of them if one is refused."""
+        part, table = self._open_part(), _table_in(columns)
+        if table is None:
+            part.write_column(column_of_batch(columns))
+        elif blocks := list(table.shards[0].blocks()):
+            part.write_column(_adjustments(table, part)(deferred(blocks)))
 
     def flush(self) -> None:
         """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
         part = self._open_part()
         if isinstance(self._output, Output) and self._output.dest.is_remote:
             raise ValueError("an object store takes a dataset only when it is complete, so it cannot be flushed")
-        if self._output is None and part._target.format.writes_whole_shards:
+        if self._output is None and part.target.format.writes_whole_shards:
             return  # A file object gets one shard, and no crash could leave that readable.
         part.flush()
         if self._output:
@@ -164,13 +185,40 @@ def _give_up_forgotten(
         part.abandon()
 
 
+def write_stream(dest: Any, place: Place | None, target: Target, fill: Callable[[PartWriter], object]) -> int:
+    """To a file object or a pipe, for a caller that has worked out the target."""
+    writer = object.__new__(Writer)
+    writer._begin(dest, place, target, append=False, overwrite=False)
+    with writer:
+        fill(writer._part)
+    return writer._part.count
+
+
+def _table_in(value: Any) -> Contents | None:
+    source = ArrowSource.of(value)
+    return format_named("arrow").open([source], ReadOptions(arrays="stored")) if source else None
+
+
+def _adjustments(table: Contents, part: PartWriter) -> Adjustments:
+    return Adjustments.for_types(table.declared_types and table.declared_types(), part.target.format)
+
+
 def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **options: Any) -> int:
-    """Write `records` with the options of `Writer`, and return how many there were."""
+    """Write `records` with the options of `Writer`, and return how many there were.
+
+    They may also be a table of pandas, polars, DuckDB or pyarrow, or anything else that has `__arrow_c_stream__`.
+    """
     if isinstance(records, Mapping | str | bytes):
         raise TypeError(f"records must be an iterable of records, not one {type(records).__name__}")
+    if table := _table_in(records):
+        declared = table.declared_types and table.declared_types()
+        options[_INHERITED] = table.metadata | ({DECLARED_TYPES: declared} if declared else {})
     with Writer(dest, **options) as writer, Progress("writing", is_shown=progress) as bar:
         part = writer._part
-        for record in records:
+        if table:
+            part.progress, adjusted = bar, _adjustments(table, part)
+            copy_blocks(table.shards[0].blocks(), part, lambda blocks: adjusted(deferred(blocks)))
+        for record in () if table else records:
             size = part.size
             part.write(record)
             if progress:

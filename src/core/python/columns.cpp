@@ -59,7 +59,8 @@ const Model& model() {
 
 class Exporter {
  public:
-  Exporter(nb::handle owner, const DecodeOther& decode_other) : owner_(owner), decode_other_(decode_other) {}
+  Exporter(nb::handle owner, const DecodeOther& decode_other, bool is_utf8)
+      : owner_(owner), decode_other_(decode_other), is_utf8_(is_utf8) {}
 
   nb::object slot(const Slot& slot, size_t count) const {
     if (!slot.first()) return model_.nones(nb::int_(count));
@@ -82,7 +83,7 @@ class Exporter {
       case Kind::Arrays: return arrays(column);
       case Kind::Strings: {
         const nb::object cls = model_.string_classes[int(column.type.cls) - int(Class::Bytes)];
-        return model_.strings(nb::cast(Spans{std::move(column.strings), nb::borrow(owner_)}), cls);
+        return model_.strings(nb::cast(Spans{std::move(column.strings), nb::borrow(owner_), is_utf8_}), cls);
       }
       case Kind::Lists:
         return model_.lists(nb::int_(count), slot(column.items, column.lengths.total()), offsets(column));
@@ -149,12 +150,19 @@ class Exporter {
   const Model& model_ = model();
   nb::handle owner_;
   const DecodeOther& decode_other_;
+  bool is_utf8_;
 };
 
 }  // namespace
 
 nb::object column_to_python(const Slot& slot, size_t count, nb::handle owner, const DecodeOther& decode_other) {
-  return Exporter(owner, decode_other).slot(slot, count);
+  return Exporter(owner, decode_other, false).slot(slot, count);
+}
+
+nb::object text_columns_to_python(const Slot& slot, size_t count, nb::handle owner, Arena arena,
+                                  const DecodeOther& decode_other) {
+  const nb::capsule kept(new Arena(std::move(arena)), [](void* arena) noexcept { delete static_cast<Arena*>(arena); });
+  return Exporter(nb::make_tuple(owner, kept), decode_other, true).slot(slot, count);
 }
 
 }  // namespace bale::python

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/text.h"
 #include "columns/column.h"
 #include "python/support.h"
 
@@ -12,7 +13,12 @@ namespace bale::python {
 struct Spans {
   Vector<columns::String> all;
   nb::object owner;
+  // Set where a parser has checked it already.
+  bool is_known_utf8 = false;
 };
+
+// Fails unless the bytes are UTF-8.
+nb::object new_text(Bytes utf8);
 
 // Making containers by the thousand would set off the garbage collector again and again, with nothing to find.
 class NoCollection {
@@ -53,5 +59,9 @@ using DecodeOther = std::function<nb::object(const columns::Column&, size_t inde
 
 // Takes the memory of a slot of `count` rows. `owner` holds the bytes that its strings point into.
 nb::object column_to_python(const columns::Slot& slot, size_t count, nb::handle owner, const DecodeOther& decode_other);
+
+// The same for strings that are known to be UTF-8, and may also point into `arena`.
+nb::object text_columns_to_python(const columns::Slot& slot, size_t count, nb::handle owner, Arena arena,
+                                  const DecodeOther& decode_other);
 
 }  // namespace bale::python

@@ -42,4 +42,6 @@ NB_MODULE(_core, module) {
   bind_tfrecord_frames(module);
   bind_example_decoder(module);
   bind_example_encoder(module);
+  bind_json_decoder(module);
+  bind_csv_decoder(module);
 }

@@ -16,13 +16,6 @@ size_t total_size(const Spans& spans) {
   return total;
 }
 
-nb::object new_text(Bytes utf8) {
-  if (utf8.size() < 2 || utf8.size() > 64 || !is_ascii(utf8)) return decode_text(utf8);
-  nb::object text = own(PyUnicode_New(Py_ssize_t(utf8.size()), 127));
-  copy_bytes(PyUnicode_1BYTE_DATA(text.ptr()), utf8);
-  return text;
-}
-
 // Short strings are mostly labels and categories, which repeat. Sharing one object spares making and freeing others.
 // The GIL guards the recent ones.
 template <bool kIsText>
@@ -135,6 +128,7 @@ nb::tuple joined(const Spans& spans) {
 }
 
 bool are_utf8(const Spans& spans, bool allows_nul) {
+  if (spans.is_known_utf8 && allows_nul) return true;
   const ReleaseGilFor work(total_size(spans));
   return std::all_of(spans.all.begin(), spans.all.end(), [&](const String& string) {
     const Bytes span = string.bytes();
@@ -171,12 +165,26 @@ void init_from_bytes(Spans* self, nb::handle values) {
   new (self) Spans(std::move(spans));
 }
 
+// The strings from each of `starts` to the same place in `ends`. `data` must never change.
+Spans over(nb::handle data, nb::handle starts, nb::handle ends) {
+  Spans spans{{}, own(PyMemoryView_FromObject(data.ptr()))};
+  const Buffer buffer(spans.owner);
+  const auto firsts = int64s_of(starts), lasts = int64s_of(ends);
+  if (firsts.size() != lasts.size()) throw nb::value_error("each start needs an end");
+  String* string = spans.all.extend(firsts.size());
+  for (size_t index = 0; index < firsts.size(); ++index)
+    *string++ = String(buffer.slice({uint64_t(firsts[index]), uint64_t(lasts[index])}));
+  return spans;
+}
+
 }  // namespace
 
 void bind_spans(nb::module_& module) {
   nb::class_<Spans>(module, "Spans")
       .def("__init__", init_from_bytes)
+      .def_static("over", over)
       .def("__len__", [](const Spans& spans) { return spans.all.size(); })
+      .def_prop_ro("size", total_size)
       .def("to_list", to_list, "is_text"_a)
       .def("spread", spread, "is_text"_a, "count"_a, "rows"_a, "filler"_a.none())
       .def("split", split, "is_text"_a, "count"_a, "offsets"_a.none())

@@ -264,5 +264,7 @@ void bind_primitives(nb::module_& module);
 void bind_tfrecord_frames(nb::module_& module);
 void bind_example_decoder(nb::module_& module);
 void bind_example_encoder(nb::module_& module);
+void bind_json_decoder(nb::module_& module);
+void bind_csv_decoder(nb::module_& module);
 
 }  // namespace bale::python

@@ -7,12 +7,13 @@ from typing import Any
 from bale.errors import CorruptError, FormatError, LimitError, SchemaError
 from bale.shards.json_values import read_line
 from bale.shards.reading import ReadOptions
+from bale.shards.text import NOT_UTF8, checked_encoding, wide_encoding
 from bale.storage.confinement import Confinement
 from bale.storage.places import Place
+from bale.storage.shard_names import SOUND_SUFFIXES, plain_suffix
 from bale.values.image import Image, reported_as_damage
 from bale.values.recordings import Audio, Video
 
-_AUDIO_SUFFIXES = ("wav", "flac", "ogg", "m4a", "aiff", "aac", "mp3", "audio")
 _VIDEO_SUFFIXES = ("mp4", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "h264", "mjpeg", "video")
 _TERF_COLUMNS = {
     "image_id": "id",
@@ -23,11 +24,11 @@ _TERF_COLUMNS = {
 }
 
 
-names_recording = re.compile(rf'\.({"|".join(_AUDIO_SUFFIXES + _VIDEO_SUFFIXES)})"'.encode(), re.IGNORECASE).search
+names_recording = re.compile(rf'\.({"|".join([*SOUND_SUFFIXES, *_VIDEO_SUFFIXES])})"'.encode(), re.IGNORECASE).search
 
 
-def suffix_of(name: str) -> str:
-    return name.rpartition(".")[2].lower()
+def is_path_column(name: str) -> bool:
+    return name.lower().endswith(("_file_name", "_file_names")) or name.lower() == "file_names"
 
 
 class RowLoader:
@@ -36,6 +37,7 @@ class RowLoader:
     def __init__(self, root: Place | Confinement, options: ReadOptions, path_column: str | None) -> None:
         self._root, self._path_column = root, path_column
         self._fields, self._max_size = options.fields, options.max_record_size
+        self._encoding = checked_encoding(options.extra.get("encoding"))
         self._is_imagenet = options.extra.get("layout") == "imagenet"
 
     def __call__(self, line: bytes) -> Any:
@@ -46,8 +48,10 @@ class RowLoader:
             path = row[self._path_column] if self._path_column == "path" else row.pop(self._path_column)
             if not isinstance(path, str) or not path:
                 raise SchemaError("the row has no path", field=self._path_column)
-            is_wanted = self._fields is None or "image" in self._fields or self._is_imagenet
-            record = {"image": self._media(path) if is_wanted else None, **self._loaded(row)}
+            is_sound = plain_suffix(path) in SOUND_SUFFIXES and "audio" not in row and not self._is_imagenet
+            name = "audio" if is_sound else "image"
+            is_wanted = self._fields is None or name in self._fields or self._is_imagenet
+            record = {name: self._media(path) if is_wanted else None, **self._loaded(row)}
             if self._is_imagenet:
                 return _as_imagenet(record, path)
         return record
@@ -59,19 +63,40 @@ class RowLoader:
             return value
         if value.keys() == {"$file"}:
             return self._media(value["$file"])
+        if value.keys() == {"$caption"}:
+            return self._caption(value["$caption"])
         record = {}
         for name, item in value.items():
-            if str(name).endswith("_file_name") and isinstance(item, str):
-                record[name.removesuffix("_file_name")] = self._media(item)
-            elif str(name).endswith("_file_names") and isinstance(item, list):
-                record[name.removesuffix("_file_names")] = list(map(self._media, item))
+            lower = str(name).lower()
+            if lower.endswith("file_names") and isinstance(item, str) and item.startswith("["):
+                item = read_line(item.encode())  # The cell of a CSV file.
+            if lower.endswith("_file_name") and isinstance(item, str):
+                record[name[: -len("_file_name")]] = self._media(item)
+            elif lower.endswith("_file_names") and isinstance(item, list):
+                record[name[: -len("_file_names")]] = list(map(self._media, item))
+            elif lower == "file_names" and isinstance(item, list):
+                is_sound = any(plain_suffix(str(path)) in SOUND_SUFFIXES for path in item[:1])
+                record["audios" if is_sound else "images"] = list(map(self._media, item))
             else:
                 record[name] = (
                     item["$text"] if isinstance(item, dict) and item.keys() == {"$text"} else self._loaded(item)
                 )
         return record
 
+    def _caption(self, path: Any) -> str:
+        data = self._bytes_at(path)
+        try:
+            return data.decode(self._encoding or wide_encoding(data) or "utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+        except UnicodeError:
+            raise CorruptError(f"the caption {path!r:.200} {NOT_UTF8}") from None
+
     def _media(self, path: Any) -> Any:
+        suffix = plain_suffix(str(path))
+        return (Audio if suffix in SOUND_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image)(
+            self._bytes_at(path)
+        )
+
+    def _bytes_at(self, path: Any) -> bytes:
         path = posixpath.normpath(str(path).replace("\\", "/"))
         if "\0" in path:
             raise FormatError(f"{path!r:.200} is not a path")
@@ -79,13 +104,11 @@ class RowLoader:
             source = (self._root / path).source()
             if source.is_pipe or source.size > self._max_size:
                 raise LimitError(f"{source.name} is not a file of at most max_record_size={self._max_size} bytes")
-            data = source.peek(source.size)
+            data: bytes = source.peek(source.size)
             source.close()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise CorruptError(f"the file {path!r:.200} is missing") from None
-        suffix = suffix_of(path)
-        kind = Audio if suffix in _AUDIO_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image
-        return kind(data)
+        return data
 
 
 def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:

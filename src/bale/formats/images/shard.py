@@ -1,6 +1,6 @@
 """A listing as shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from bale.aliases import Int64s
 from bale.formats.images.rows import RowLoader, names_recording
 from bale.shards.blocks import Block, ValueBlock, decodable_runs
 from bale.shards.json_values import write_line
-from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Memory
 
 _SHARD_SIZE = 1024
@@ -46,13 +46,8 @@ class _Shard(Shard):
         return [self._block(self._rows()[rows])]
 
 
-def contents_of(
-    name: str, rows: Iterator[Any], loader: RowLoader, options: ReadOptions, metadata: dict[str, Any]
-) -> Contents:
+def shards_of(name: str, rows: Iterable[Any], loader: RowLoader, options: ReadOptions) -> list[Shard]:
     if options.raw or options.extra.get("layout") not in (None, "imagenet"):
         raise ValueError('pictures have no raw form, and the only layout is "imagenet"')
     lines = [row if isinstance(row, bytes) else write_line(row) for row in rows]
-    shards = [
-        _Shard(name, lines[at : at + _SHARD_SIZE], at, loader, options) for at in range(0, len(lines), _SHARD_SIZE)
-    ]
-    return Contents(list[Shard](shards), metadata)
+    return [_Shard(name, lines[at : at + _SHARD_SIZE], at, loader, options) for at in range(0, len(lines), _SHARD_SIZE)]

@@ -37,6 +37,7 @@ def _unpacked_name(name: str) -> str:
 
 class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     name = "litdata"
+    fixes_number_types = True
     suffixes = ("litdata",)
     read_options = ("block_size", "serializers")
     write_options = ("tokens", "serializers")

@@ -8,7 +8,6 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.model import Column, Numbers, Objects, Struct
 from bale.errors import CorruptError
-from bale.runtime.extras import require
 from bale.shards.blocks import Block
 from bale.storage.file_objects import SourceFile
 from bale.storage.source import Source
@@ -17,7 +16,9 @@ _FOOTER_SIZE = 12
 
 
 def _pyarrow() -> Any:
-    return require("pyarrow", "arrow", "Reading LitData's Arrow chunks")
+    import pyarrow  # Slow to import.
+
+    return pyarrow
 
 
 class ArrowBlock(Block):

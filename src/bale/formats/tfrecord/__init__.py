@@ -36,6 +36,8 @@ class TFRecord(ReadsDirectories, Writable):
     has_checksums = True
     selects_fields = True
     has_portable_payloads = True
+    fixes_number_types = True
+    writes_times_as_text = True
 
     def sniff(self, probe: Probe) -> bool:
         return begins_with_header(probe.start) or (probe.codec is not None and begins_with_header(probe.content))
@@ -48,7 +50,7 @@ class TFRecord(ReadsDirectories, Writable):
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if options.extra.get("split"):
-            raise ValueError("split= is for TFDS directories")
+            raise ValueError("split= is for folders, such as those of TFDS")
         decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
         return Contents([TFRecordShard(source, options, decoder) for source in sources])
 

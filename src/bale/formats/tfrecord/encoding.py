@@ -20,6 +20,7 @@ from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly, ch
 from bale.values.image import Image, is_pil_image
 from bale.values.media import Media
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
+from bale.values.times import iso_text
 
 _WAY_OUT = "Write a .bale file, or drop the field"
 
@@ -70,6 +71,8 @@ class _Simplifier:
     def _simplify(self, value: Any, path: str) -> Any:
         if is_tensor(value):
             value = tensor_to_array(value)
+        if not hasattr(value, "mask") and (text := iso_text(value)) is not None:
+            return text.ravel().tolist()
         if isinstance(value, np.ndarray | np.generic):
             return self._from_array(value, path)
         if isinstance(value, bytearray | memoryview):
@@ -108,6 +111,8 @@ class _Simplifier:
             flat = [item for inner in flat for item in inner]
         if flat and (isinstance(flat[0], Media) or is_pil_image(flat[0])):
             flat = [_file_of(item) if isinstance(item, Media) or is_pil_image(item) else item for item in flat]
+        if flat and iso_text(flat[0]) is not None:
+            flat = [item if (text := iso_text(item)) is None else text.tolist() for item in flat]
         types = set(map(type, flat))
         if all(issubclass(kind, bytes | str | bytearray | memoryview) for kind in types):
             return [item if isinstance(item, bytes | str) else bytes(item) for item in flat]

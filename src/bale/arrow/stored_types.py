@@ -1,19 +1,19 @@
-"""The types that Parquet files declare, as a schema. Importing this needs pyarrow."""
+"""The types that tables declare, as a schema."""
 
 from collections import Counter
 from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
-from bale.formats.parquet.columns import pa, spec_of_type
-from bale.formats.parquet.schemas import MEDIA, Spec
-from bale.formats.parquet.shard import ParquetShard
+from bale.arrow.shard import TableShard
+from bale.arrow.specs import MEDIA, RESERVED, Spec
+from bale.arrow.types import BINARY, TEXT, is_file, is_list, is_number, numpy_dtype
 from bale.schema.field import Field, Schema
 
 _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int64": int, "double": float}
 
 
-def stored_schema(shards: list[ParquetShard]) -> Schema:
+def stored_schema(shards: list[TableShard]) -> Schema:
     """Columns that no `Field` describes, or on which the files disagree, are left out."""
     nulls: Counter[str] = Counter()
     for shard in shards:
@@ -22,11 +22,12 @@ def stored_schema(shards: list[ParquetShard]) -> Schema:
     return {name: spec for name, spec in first.items() if all(other.get(name) == spec for other in others)}
 
 
-def _schema_of(shard: ParquetShard, nulls: Counter[str]) -> Schema:
+def _schema_of(shard: TableShard, nulls: Counter[str]) -> Schema:
     schema: Schema = {}
-    for column in shard.arrow_schema:
-        spec, _ = shard.notes["schema"].get(column.name, (None, None))
-        if found := _spec_of(column, column.name, spec, nulls):
+    for column in shard.heading.schema:
+        spec, _ = shard.heading.layout.get(column.name, (["arrow"], None))
+        found = _spec_of(column, column.name, None if spec[0] == "arrow" else spec, nulls)
+        if found and column.name not in RESERVED:
             schema[column.name] = found
     return schema
 
@@ -35,7 +36,7 @@ def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) ->
     """`noted` is what bale wrote of the column."""
     shape: list[int | None] = []
     arrow_type, types = column.type, pa.types
-    while types.is_list(arrow_type) or types.is_large_list(arrow_type) or types.is_fixed_size_list(arrow_type):
+    while is_list(arrow_type):
         shape.append(getattr(arrow_type, "list_size", None))
         arrow_type, noted = arrow_type.value_type, noted[1] if noted and noted[0] == "list" else noted
     if isinstance(arrow_type, pa.FixedShapeTensorType):
@@ -44,10 +45,10 @@ def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) ->
     if types.is_struct(arrow_type) and not (noted and noted[0] in MEDIA):
         # A struct is never null if one of its members never is.
         is_whole = not column.nullable or any(nulls.get(f"{path}.{member.name}") == 0 for member in arrow_type)
-        if shape or not is_whole or (spec_of_type(arrow_type) == ["file"] and not noted):
+        if shape or not is_whole or (noted[0] == "tuple" if noted else is_file(arrow_type)):
             return None
         inner = {
-            member.name: _spec_of(member, f"{path}.{member.name}", noted and noted[1][member.name], nulls)
+            member.name: _spec_of(member, f"{path}.{member.name}", noted and noted[1].get(member.name), nulls)
             for member in arrow_type
         }
         return {name: spec for name, spec in inner.items() if spec}
@@ -65,10 +66,10 @@ def _type_of(arrow_type: Any, noted: Spec | None, is_single: bool) -> Any:
     types = pa.types
     if noted and noted[0] in (*MEDIA, "message"):
         return MEDIA.get(noted[0])
-    if types.is_string(arrow_type) or types.is_large_string(arrow_type):
+    if arrow_type in TEXT:
         return str
-    if types.is_binary(arrow_type) or types.is_large_binary(arrow_type) or types.is_fixed_size_binary(arrow_type):
+    if arrow_type in BINARY or types.is_fixed_size_binary(arrow_type):
         return bytes
-    if types.is_integer(arrow_type) or types.is_floating(arrow_type) or types.is_boolean(arrow_type):
-        return (_PYTHON_TYPES.get(str(arrow_type)) if is_single else None) or np.dtype(arrow_type.to_pandas_dtype())
+    if is_number(arrow_type):
+        return (_PYTHON_TYPES.get(str(arrow_type)) if is_single else None) or numpy_dtype(arrow_type)
     return None

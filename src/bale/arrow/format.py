@@ -1,0 +1,46 @@
+"""The base of Parquet's and Arrow's formats. Importing it does not import pyarrow, so that sniffing stays quick."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+from bale.arrow.specs import unify
+from bale.shards.format import HoldsTables
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.writing import Encoder, WriteOptions
+from bale.storage.source import Source
+
+
+class TableFormat(HoldsTables):
+    @abstractmethod
+    def shard(self, source: Source, options: ReadOptions) -> Any:
+        """A `TableShard`."""
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        from bale.arrow.shard import declared_types
+        from bale.arrow.stored_types import stored_schema
+
+        self._refuse_raw(options.raw)
+        shards = [self.shard(options.scratch.seekable(source), options) for source in sources]
+        stored, declared = partial(stored_schema, shards), partial(declared_types, shards)
+        return Contents(shards.copy(), shards[0].metadata, stored_schema=stored, declared_types=declared)
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        from bale.arrow.encoder import ArrowEncoder
+        from bale.arrow.writer import group_limits
+
+        self._refuse_raw(options.raw)
+        group_limits(options)  # So that a bad one fails before any work is done.
+        return ArrowEncoder(options)
+
+    def _refuse_raw(self, is_raw: bool) -> None:
+        if is_raw:
+            raise ValueError(f"{self.name.title()} holds columns, so its records have no raw bytes")
+
+    def unify(self, schemas: list[Any]) -> Any:
+        return unify(schemas)
+
+    def remark_on(self, schema: Any) -> None:
+        from bale.arrow.writer import warn_of_messages
+
+        warn_of_messages(schema or {})

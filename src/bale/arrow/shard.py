@@ -1,0 +1,218 @@
+"""What reading a Parquet file and an Arrow file share. Both are groups of rows, each of which is decoded as a whole."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from bale.aliases import Int64s
+from bale.arrow import types
+from bale.arrow.blocks import FAULTS, Heading, Rows, TableBlock
+from bale.arrow.declarations import Declaration
+from bale.arrow.groups import Group
+from bale.arrow.notes import Notes, read_notes
+from bale.arrow.specs import NONES, RESERVED, REST
+from bale.damage import Damage
+from bale.errors import BaleError, CorruptError, LimitError
+from bale.runtime.locks import cached_property
+from bale.shards.blocks import Block, PendingRead, skipping
+from bale.shards.reading import ReadOptions, Shard
+from bale.storage.source import Source
+
+_RUN_SIZE, _MOST_ROWS = 2 << 20, 1 << 14
+# Threads share the decoding of groups up to this size. Larger ones are streamed.
+_SMALL_GROUP = 48 << 20
+
+
+class TableShard(Shard):
+    file_kind: ClassVar[str]
+
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        super().__init__(source, options)
+        self._groups: dict[int, Group] = {}
+        # As decoded, which only decoding tells.
+        self._row_size: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.options)
+
+    @abstractmethod
+    def read_outline(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
+        """The Arrow schema, the file's metadata, and the number of rows in each group."""
+
+    @abstractmethod
+    def stored_size(self, group: int) -> int: ...
+
+    @abstractmethod
+    def read_group(self, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
+        """Its batches, with only the columns in `names`."""
+
+    @abstractmethod
+    def null_counts(self) -> dict[str, float]:
+        """For each leaf column's path, as Parquet spells it. Infinite where the file does not tell."""
+
+    @property
+    def is_sequential(self) -> bool:
+        return True
+
+    @contextlib.contextmanager
+    def reporting(self, record: int | None = None, lost: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except BaleError as error:
+            raise error._at(self.source.name, record) from None
+        except MemoryError:
+            raise LimitError(
+                "there is not enough memory to decode the rows", path=self.source.name, record=record
+            ) from None
+        except FAULTS as error:
+            if getattr(error, "errno", None):
+                raise
+            cause = f"the {self.file_kind} file is cut off or damaged: {str(error).strip():.200}"
+            self.options.damage.report(Damage(self.source.name, None, None, record, cause, lost))
+
+    @cached_property
+    def _outline(self) -> tuple[Heading, Notes, Int64s]:
+        with self.reporting():
+            schema, metadata, counts = self.read_outline()
+            notes = Notes({}, {})
+            with self.reporting():
+                notes = read_notes(schema, metadata)
+            return Heading(schema, notes.layout, self.options), notes, np.cumsum([0, *counts], dtype=np.int64)
+        return Heading(pa.schema([]), {}, self.options), Notes({}, {}), np.zeros(1, np.int64)
+
+    @property
+    def heading(self) -> Heading:
+        return self._outline[0]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._outline[1].metadata
+
+    @property
+    def _firsts(self) -> Int64s:
+        return self._outline[2]
+
+    def group_starts(self) -> list[int]:
+        return [] if self.options.damage.skips else self._firsts[:-1].tolist()
+
+    @cached_property
+    def _names(self) -> list[str] | None:
+        selection, names = self.options.selection, self.heading.schema.names
+        if selection is None:
+            return None
+
+        def is_wanted(name: str) -> bool:
+            return name in (REST, NONES) or selection.touches(name) or selection.touches(types.path_name(name, names))
+
+        return list(filter(is_wanted, names)) or names[:1]
+
+    def _runs(self, group: int) -> Iterator[Rows]:
+        left = int(self._firsts[group + 1] - self._firsts[group])
+        row_size = self._row_size or max(1, self.stored_size(group) // max(left, 1))
+        most = max(1, min(_RUN_SIZE // row_size, _MOST_ROWS if self._row_size else _MOST_ROWS // 4))
+        # Batches of the usual sizes then never span two runs.
+        for batch in self.read_group(group, self._names, 1 << most.bit_length() - 1) if left else ():
+            if (left := left - len(batch)) < 0:
+                break
+            rows = Rows(batch, self.heading)
+            self._row_size = max(1, rows.size // max(len(batch), 1))
+            yield rows
+        if left:
+            raise ValueError("a group has another number of rows than the file says")
+
+    def _blocks_in(self, group: int, runs: Iterator[Rows]) -> Iterator[Block]:
+        first, stop = self._firsts[group : group + 2].tolist()
+        with self.reporting(first, stop - first):
+            for rows in runs:
+                yield TableBlock(rows, self.source.name, first)
+                first += len(rows.batch)
+
+    def _stream(self, first_group: int) -> Iterator[Block]:
+        for group in range(first_group, len(self._firsts) - 1):
+            yield from self._blocks_in(group, self._runs(group))
+
+    def blocks(self, start: int = 0) -> Iterator[Block]:
+        group = 0 if self.options.damage.skips else int(self._firsts.searchsorted(start, "right")) - 1
+        return skipping(self._stream(group), start - int(self._firsts[group]))
+
+    def pending_reads(self) -> Iterator[PendingRead]:
+        for group, count in enumerate(np.diff(self._firsts).tolist()):
+            size = max(count * (self._row_size or 8 * len(self.heading.schema)), self.stored_size(group))
+            if size <= (_SMALL_GROUP if self._row_size else _SMALL_GROUP // 8) and count <= 1 << 16:
+                yield _GroupRead(self, group, size)
+            else:
+                yield from map(PendingRead, self._blocks_in(group, self._runs(group)))
+
+    @cached_property
+    def _good_rows(self) -> Int64s:
+        return np.concatenate([np.empty(0, np.int64), *(block.numbers for block in self._stream(0))])
+
+    def count(self, up_to: int | None = None) -> int:
+        return len(self._good_rows) if self.options.damage.skips else int(self._firsts[-1])
+
+    def take(self, rows: Int64s) -> list[Block]:
+        rows = self._good_rows[rows] if self.options.damage.skips else rows
+        blocks: list[Block] = []
+        groups = self._firsts.searchsorted(rows, "right") - 1
+        for number in dict.fromkeys(groups.tolist()):
+            first, stop = self._firsts[number : number + 2].tolist()
+            wanted = rows[groups == number]
+            group = self._groups.get(number) or self._groups.setdefault(number, Group(stop - first))
+            with self.reporting(int(wanted[0])):
+                runs = group.runs(wanted - first, partial(self._good_runs, number), self.heading, self.options.scratch)
+                blocks += [TableBlock(run, self.source.name, first + start).pick(own) for run, start, own in runs]
+        if sum(map(len, blocks)) != len(rows):
+            raise CorruptError(f"the {self.file_kind} file is damaged", path=self.source.name)
+        return blocks
+
+    def _good_runs(self, group: int) -> Iterator[Rows]:
+        with contextlib.suppress(*FAULTS if self.options.damage.skips else ()):  # Counting has reported it.
+            yield from self._runs(group)
+
+    def first_rows(self) -> Any:
+        """Only of the columns that have dictionaries. None if there are none."""
+        names = [column.name for column in self.heading.schema if isinstance(column.type, pa.DictionaryType)]
+        with self.reporting():
+            return next(self.read_group(0, names, 1), None) if names and len(self._firsts) > 1 else None
+        return None
+
+    def close(self) -> None:
+        super().close()
+        self._groups = {}
+
+
+class _GroupRead(PendingRead):
+    def __init__(self, shard: TableShard, group: int, size: int) -> None:
+        self._shard, self._group, self.size = shard, group, size
+        self._loaded: list[Rows] | None = None
+
+    def load(self) -> None:
+        with contextlib.suppress(MemoryError, *FAULTS):  # It is met again, and reported in its turn.
+            self._loaded = list(self._shard._runs(self._group))
+
+    def blocks(self) -> Iterator[Block]:
+        runs = self._shard._runs(self._group) if self._loaded is None else iter(self._loaded)
+        return self._shard._blocks_in(self._group, runs)
+
+
+def declared_types(shards: list[TableShard]) -> bytes | None:
+    return declared_types_of([shard.heading for shard in shards], shards[0].first_rows(), keeps_views=True)
+
+
+def declared_types_of(headings: list[Heading], first_rows: Any, *, keeps_views: bool) -> bytes | None:
+    """Of the columns that are read by their type alone."""
+    schemas = []
+    for heading in headings:
+        noted = {name for name, (spec, _) in heading.layout.items() if spec[0] != "arrow"}.union(RESERVED)
+        columns = [column for column in heading.schema if column.name not in noted]
+        columns = columns if keeps_views else [column.with_type(types.without_views(column.type)) for column in columns]
+        schemas.append(pa.schema(columns, heading.schema.metadata))
+    if first_rows is not None and not keeps_views:
+        first_rows = Rows(first_rows.slice(0, 1), headings[0]).batch
+    declaration = Declaration.of_tables(schemas, first_rows)
+    return declaration.to_bytes() if len(declaration.schema) else None

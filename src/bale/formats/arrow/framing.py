@@ -1,0 +1,134 @@
+"""Where the messages of an Arrow file or stream lie, and their rows. pyarrow tells that only by reading them.
+
+A message is a marker, the size of its header, the header, which is a FlatBuffer, and a body. A stream is a schema, then
+dictionaries and batches, then a size of 0. A file ends in a footer that lists them. Bad bytes raise `ValueError`.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bale.storage.source import Source
+
+MAGIC = b"ARROW1"
+END, SCHEMA, DICTIONARY, BATCH = range(4)
+_MARKER = b"\xff" * 4
+_BLOCK = struct.Struct("<qi4xq")
+_CODECS = ("lz4", "zstd")
+
+
+class _Table:
+    """In a FlatBuffer, whose fields are known by their numbers."""
+
+    def __init__(self, data: bytes, pointer: int = 0) -> None:
+        self._data = data
+        self._start = self._followed(pointer)
+        self._slots = self._start - self._number("<i", self._start)
+
+    def _number(self, code: str, at: int) -> int:
+        if not 0 <= at <= len(self._data) - struct.calcsize(code):
+            raise ValueError("a header points outside itself")
+        return struct.unpack_from(code, self._data, at)[0]  # type: ignore[no-any-return]
+
+    def _followed(self, pointer: int) -> int:
+        return pointer + self._number("<I", pointer)
+
+    def _place(self, field: int) -> int:
+        """0 if the field is absent."""
+        slot = 4 + 2 * field
+        distance = self._number("<H", self._slots + slot) if slot < self._number("<H", self._slots) else 0
+        return distance and self._start + distance
+
+    def number(self, field: int, code: str) -> int:
+        return (place := self._place(field)) and self._number(code, place)
+
+    def table(self, field: int) -> "_Table | None":
+        return _Table(self._data, place) if (place := self._place(field)) else None
+
+    def vector(self, field: int, item_size: int) -> range:
+        """Where each item begins."""
+        if not (place := self._place(field)):
+            return range(0)
+        start = self._followed(place) + 4
+        stop = start + item_size * self._number("<I", start - 4)
+        if stop > len(self._data):
+            raise ValueError("a header points outside itself")
+        return range(start, stop, item_size)
+
+
+class Message(NamedTuple):
+    kind: int
+    start: int
+    body: int
+    end: int
+    rows: int = 0
+    codec: str | None = None
+    # Of a dictionary: which one it is, and whether this adds to it.
+    identity: int = 0
+    is_delta: bool = False
+
+
+def message_at(source: Source, start: int) -> Message:
+    head = source.read(start, min(start + 1024, source.size)).tobytes()
+    skipped = 8 if head.startswith(_MARKER) else 4
+    body = start + skipped + int.from_bytes(head[skipped - 4 : skipped], "little")
+    if body > source.size:
+        raise ValueError("it ends inside a header")
+    if body == start + skipped:
+        return Message(END, start, body, body)
+    header = _Table(head[skipped:] if body <= start + len(head) else source.read(start + skipped, body).tobytes())
+    kind, content, end = header.number(1, "<B"), header.table(2), body + header.number(3, "<q")
+    if not body <= end <= source.size:
+        raise ValueError("it ends inside a batch")
+    if content is None or kind not in (SCHEMA, DICTIONARY, BATCH):
+        raise ValueError("a message is of an unknown kind")
+    if kind != BATCH:
+        facts = (content.number(0, "<q"), bool(content.number(2, "<B"))) if kind == DICTIONARY else (0, False)
+        return Message(kind, start, body, end, 0, None, *facts)
+    rows, compression = content.number(0, "<q"), content.table(3)
+    if not 0 <= rows < 2**40:
+        raise ValueError("a batch has an impossible number of rows")
+    return Message(kind, start, body, end, rows, _CODECS[compression.number(0, "<B") % 2] if compression else None)
+
+
+def stream_messages(source: Source) -> Iterator[Message]:
+    start = 0
+    while start < source.size:
+        yield (message := message_at(source, start))
+        if message.kind == END:
+            if message.end < source.size:
+                raise ValueError("more bytes follow the end of the stream")
+            return
+        start = message.end
+
+
+class Footer:
+    def __init__(self, source: Source) -> None:
+        tail = source.read(max(0, source.size - 10), source.size).tobytes()
+        size = int.from_bytes(tail[:4], "little")
+        if not tail.endswith(MAGIC) or size > source.size - 18:
+            raise ValueError("its footer is missing")
+        self._data = source.read(source.size - 10 - size, source.size - 10).tobytes()
+        self._lists = [_Table(self._data).vector(field, _BLOCK.size) for field in (2, 3)]
+        self._source = source
+
+    def messages(self) -> Iterator[Message]:
+        for kind, places in zip((DICTIONARY, BATCH), self._lists, strict=True):
+            for place in places:
+                start = _BLOCK.unpack_from(self._data, place)[0]
+                if not 0 < start < self._source.size or (message := message_at(self._source, start)).kind != kind:
+                    raise ValueError("its footer lists a message that is not there")
+                yield message
+
+    def for_part(self, messages: list[Message]) -> bytes:
+        """The end of a file that has only these messages, one after another from byte 8 on."""
+        data, start, counts = bytearray(self._data), 8, [0, 0]
+        for message in messages:
+            side = message.kind == BATCH
+            sizes = message.body - message.start, message.end - message.body
+            _BLOCK.pack_into(data, self._lists[side][counts[side]], start, *sizes)
+            start, counts[side] = start + sum(sizes), counts[side] + 1
+        for places, count in zip(self._lists, counts, strict=True):
+            if places:
+                struct.pack_into("<I", data, places.start - 4, count)
+        return bytes(data) + struct.pack("<I", len(data)) + MAGIC

@@ -1,0 +1,1 @@
+"""Delimited text, which CSV files and the manifests of media folders are."""
