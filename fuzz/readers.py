@@ -9,6 +9,7 @@ import faulthandler
 import gzip
 import io
 import itertools
+import json
 import pickle
 import random
 import shutil
@@ -30,10 +31,11 @@ from bale.unpickle.standard import read_pickle
 GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
 TABLE_ROW = {f"{name}_{i}": value for i in range(3) for name, value in [("n", 300), ("x", 0.5), ("text", "abc")]}
+TABLES = ("parquet", "arrow", "jsonl", "json", "csv", "text")
 CSV = 'id,x,ok,text\n1,0.5,true,"a, ""b""\nc"\n2,,false,é\n3,1e-3,true,\n'
 
 
-def written(records: list, format: str, **options: object) -> bytes:
+def written(records: object, format: str, **options: object) -> bytes:
     file = io.BytesIO()
     bale.write(file, records, format=format, **options)
     return file.getvalue()
@@ -43,7 +45,7 @@ def as_saved(text: str) -> list[bytes]:
     return [text.encode(), text.replace("\n", "\r\n").encode("utf-16"), gzip.compress(text.encode(), mtime=0)]
 
 
-def foreign_parquet() -> Iterator[bytes]:
+def foreign_table() -> pa.Table:
     columns = {
         "number": pa.array([1, None], pa.int16()),
         "time": pa.array([0, 10**9], pa.timestamp("ms", "UTC")),
@@ -52,8 +54,12 @@ def foreign_parquet() -> Iterator[bytes]:
         "nested": [{"values": [0.5], "file": {"bytes": b"x", "path": "p"}}, None],
         "pairs": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int32())),
     }
+    return pa.table(columns)
+
+
+def foreign_parquet() -> Iterator[bytes]:
     for options in ({"compression": "none", "store_schema": False}, {"data_page_version": "2.0", "row_group_size": 1}):
-        pq.write_table(pa.table(columns), file := io.BytesIO(), **options)
+        pq.write_table(foreign_table(), file := io.BytesIO(), **options)
         yield file.getvalue()
 
 
@@ -73,6 +79,13 @@ def seeds() -> dict[str, list[bytes]]:
         "pickle": [pickle.dumps(RECORD, protocol) for protocol in range(6)],
         "file": [data for data in files if len(data) < 20_000],
         "parquet": [written([RECORD, TABLE_ROW], "parquet", compression="none"), *foreign_parquet()],
+        "arrow": [
+            written(records, "arrow", row_group_size=1, **options)
+            for records in ([RECORD, TABLE_ROW, {"m": None}], foreign_table())
+            for options in ({}, {"stream": True}, {"compression": "lz4"})
+        ],
+        "json": as_saved(json.dumps([TABLE_ROW, {"a": [1, -2.5e3, None, {"b": "é\n"}], "c": True}], indent=1)),
+        "text": as_saved(CSV),
         "jsonl": [*as_saved(written([RECORD, {"x": float("nan"), "n": 2**70}], "jsonl").decode())],
         "csv": [*as_saved(CSV), *as_saved(CSV.replace(",", "\t")), *as_saved("sep=;\n" + CSV.replace(",", ";"))],
         "frames": [written([RECORD], "bale")[16:], written([RECORD], "tfrecord")],
@@ -115,9 +128,7 @@ def read_folder(chance: random.Random) -> bytes:
 def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
     """The same number always makes the same attempt."""
     chance = random.Random(number)
-    kind = chance.choice(
-        ["example", "message", "message", "pickle", "file", "file", "folder", "parquet", "jsonl", "csv"]
-    )
+    kind = chance.choice(["example", "message", "message", "pickle", "file", "file", "folder", *TABLES])
     if kind == "folder":
         read_folder(chance)
         return
@@ -127,7 +138,7 @@ def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
         with contextlib.suppress(bale.BaleError):
             read_pickle(data)
         return
-    if kind in ("parquet", "jsonl", "csv"):
+    if kind in TABLES:
         read_dataset(lambda: io.BytesIO(data), format=kind, schema=chance.choice([None, "stored", "infer"]))
         with contextlib.suppress(bale.BaleError):
             bale.verify(io.BytesIO(data))

@@ -18,6 +18,7 @@ FORMATS = {
     "sequences.tfrecord": {"is_flat": True, "are_sequences": True},
     "a.litdata": {},
     "a.parquet": {},
+    "a.arrow": {},
     "a.jsonl": {},
     "a.pickle": {"is_flat": True},
 }

@@ -16,7 +16,7 @@ from support import assert_same, floats, pipe_of, read_until_error
 import bale
 
 FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib", "data.bale", "data.bale.zst", "data.bale.lz4"]
-FILES += ["data.jsonl", "data.jsonl.zst", "data.parquet"]
+FILES += ["data.jsonl", "data.jsonl.zst", "data.parquet", "data.arrow", "data.arrows"]
 FILES += ["data.protobuf", "data.pickle.lz4", "data.protobuf-array.bz2", "data.pickle-array.lzma"]
 NAMES = [*FILES, "data.litdata", "data.litdata.zst"]
 # These are names that DocArray has.
@@ -205,7 +205,9 @@ def test_file_objects_and_pipes(name):
     assert_same(opened(file)[9], RECORDS[9])
     with pipe_of(data) as pipe:
         assert_same(list(opened(pipe).batches(50)), [bale.collate(RECORDS)])
-    if name.endswith(".parquet"):  # Its index is at the end, so a pipe is copied to a file first.
+    if name.endswith(
+        (".parquet", ".arrow", ".arrows")
+    ):  # Its index is at the end, so a pipe is copied to a file first.
         return
     with pipe_of(data) as pipe:
         dataset = opened(pipe)

@@ -36,6 +36,8 @@ def test_text_as_people_save_it(how):
     lines = [{"a": "é", "big": 123456789012345678901234567890}, {"a": [1.5, None]}]
     for name, text, expected in (("x.csv", CSV, ROWS), ("x.jsonl", JSONL, lines), ("unnamed", JSONL, lines)):
         Path(name).write_bytes(SAVED[how](text))
+        if how == "crlf" and text is CSV:  # A line end inside quotes is a part of the cell.
+            expected = [ROWS[0] | {"name": 'é, "x"\r\ny'}, ROWS[1]]
         assert_same([list(bale.open(name)), bale.open(name)[1]], [expected, expected[1]])
 
 
@@ -62,9 +64,9 @@ def test_a_space_after_each_comma():
 
 def test_a_type_that_changes_late_and_a_schema():
     Path("x.csv").write_text("a,b\n" + "1,2\n" * 50_000 + "x,3\n")
-    assert_same(
-        [bale.open("x.csv")[0], bale.open("x.csv", schema={"b": str})[0]], [{"a": "1", "b": 2}, {"a": "1", "b": "2"}]
-    )
+    with pytest.warns(bale.DataWarning, match="line 50002"):
+        assert_same(bale.open("x.csv")[0], {"a": "1", "b": 2})
+    assert_same(bale.open("x.csv", schema={"a": str, "b": str})[0], {"a": "1", "b": "2"})
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,8 @@ def test_parquet_holds_every_value_and_irregular_fields():
         {},
     ]
     file = io.BytesIO()
-    bale.write(file, records, format="parquet", metadata={"a": (1,)})
+    with pytest.warns(bale.DataWarning, match="only bale reads"):
+        bale.write(file, records, format="parquet", metadata={"a": (1,)})
     file.seek(0)
     dataset = bale.open(file, arrays="stored")
     assert_same([list(dataset), dataset.take([2, 1]), dataset.metadata], [records, records[2:0:-1], {"a": (1,)}])

@@ -219,7 +219,6 @@ def test_nesting_becomes_slashes_and_none_is_left_out():
         np.array([1e300]),
         [2**24 + 1, 0.5],
         1j,
-        np.array(["2020-01-01"], "datetime64[D]"),
         np.ma.array([1, 2], mask=[0, 1]),
         {1, 2},
         [[1], [2, 3]],

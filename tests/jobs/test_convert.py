@@ -34,6 +34,7 @@ def test_every_pair_is_faithful_or_refuses(source, dest):
 
 
 @pytest.mark.parametrize("middle", ["x.bale", "x.litdata", "x.parquet"])
+@pytest.mark.filterwarnings("ignore:no one Arrow type")
 def test_docarray_and_dam_there_and_back(middle):
     for name, records in {
         "a.protobuf": V1,

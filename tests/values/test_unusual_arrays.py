@@ -15,6 +15,7 @@ ARRAYS = {
 
 @pytest.mark.parametrize("kind", ARRAYS)
 @pytest.mark.parametrize("name", ["x.bale", "x.litdata", "x.parquet", "x.pickle"])
+@pytest.mark.filterwarnings("ignore:no one Arrow type")
 def test_any_array_travels_if_both_sides_allow_pickles(name, kind):
     array = ARRAYS[kind]
     with pytest.raises(bale.SchemaError, match="allow_pickle=True"):
@@ -38,6 +39,7 @@ EMPTY = np.zeros((2**40, 0))
 
 
 @pytest.mark.parametrize("name", ["x.bale", "x.litdata", "x.parquet", "x.pickle"])
+@pytest.mark.filterwarnings("ignore:no one Arrow type")
 def test_a_huge_empty_shape_is_stored(name):
     bale.write(name, [{"tensor": EMPTY}])
     assert next(bale.open(name).batches(1))["tensor"].shape == (1, *EMPTY.shape)

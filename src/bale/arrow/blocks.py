@@ -49,9 +49,7 @@ class Rows:
     """A batch, which blocks share."""
 
     def __init__(self, batch: Any, heading: Heading) -> None:
-        if heading.has_views:
-            columns = [column.with_type(types.without_views(column.type)) for column in batch.schema]
-            batch = batch.cast(pa.schema(columns, batch.schema.metadata))
+        batch = types.retyped(batch, types.without_views) if heading.has_views else batch
         self.batch, self.heading = batch, heading
         self.size = int(batch.nbytes)
 

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,10 +94,7 @@ def _spill(runs: Iterator[Rows], scratch: Scratch) -> tuple[Source, Int64s, Int6
 
     def pieces() -> Iterator[tuple[int, Any]]:
         for run in runs:
-            columns = [
-                column.with_type(types.with_leaf_types(column.type, _without_dictionary)) for column in run.batch.schema
-            ]
-            batch = run.batch.cast(pa.schema(columns))
+            batch = types.retyped(run.batch, partial(types.with_leaf_types, change=_without_dictionary))
             head = batch.schema.serialize().to_pybytes()
             step = max(1, max(_SPILLED_RUN, 4 * len(head)) * len(batch) // max(batch.nbytes, 1))
             for start in range(0, len(batch), step):

@@ -134,3 +134,11 @@ def _without_view(leaf: Any) -> Any:
 def without_views(arrow_type: Any) -> Any:
     """pyarrow cannot pick rows from views of strings."""
     return with_leaf_types(arrow_type, _without_view) if "_view" in str(arrow_type) else arrow_type
+
+
+def retyped(batch: Any, change: Callable[[Any], Any]) -> Any:
+    """Only the columns whose type changes are cast, since pyarrow refuses some casts to the same type."""
+    for position, column in enumerate(batch.schema):
+        if (new := change(column.type)) != column.type:
+            batch = batch.set_column(position, column.with_type(new), batch.column(position).cast(new))
+    return batch

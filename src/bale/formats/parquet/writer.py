@@ -18,6 +18,7 @@ class ParquetWriter(TableWriter):
         repetitive = [
             path
             for name, column in zip(first.column_names, first.columns, strict=True)
+            if len(first)
             for path, values in _leaves(name, column.slice(0, _SAMPLE_ROWS).combine_chunks())
             if _repeats(values)
         ]
