@@ -51,7 +51,9 @@ class Rows:
     def __init__(self, batch: Any, heading: Heading) -> None:
         batch = types.retyped(batch, types.without_views) if heading.has_views else batch
         self.batch, self.heading = batch, heading
-        self.size = int(batch.nbytes)
+        # The exact size is slow to find, and the quick one counts all of what a batch was sliced from.
+        self.size = int(batch.get_total_buffer_size())
+        self.size = self.size if self.size <= 16 * len(batch) * batch.num_columns else int(batch.nbytes)
 
     @cached_property
     def numbers(self) -> dict[str, tuple[Array, np.dtype[Any], bool]]:

@@ -23,7 +23,7 @@ from bale.shards.blocks import Block, PendingRead, skipping
 from bale.shards.reading import ReadOptions, Shard
 from bale.storage.source import Source
 
-_RUN_SIZE, _MOST_ROWS = 2 << 20, 1 << 14
+_RUN_SIZE, _MOST_ROWS = 4 << 20, 1 << 14
 # Threads share the decoding of groups up to this size. Larger ones are streamed.
 _SMALL_GROUP = 48 << 20
 

@@ -30,12 +30,33 @@ def spread(
     arrays = [dense(rows, part) for rows, part in parts]
     if len(arrays[0]) == len(column):
         return arrays[0]
+    if len(parts) == 1 and (rows := parts[0][0]) is not None and (array := _with_gaps(arrays[0], rows, len(column))):
+        return array
     indices, done = np.full(len(column), -1), 0
     for rows, part in parts:
         indices[rows] = np.arange(done, done + len(part))
         done += len(part)
     joined = pa.concat_arrays(arrays) if arrays[1:] else arrays[0]
     return joined.take(pa.array(indices, mask=indices < 0))
+
+
+def _with_gaps(array: Any, rows: Int64s, count: int) -> Any:
+    """Several times faster than `take`, for numbers, and for text and lists, whose items need not move."""
+    is_valid, children = np.zeros(count, bool), None
+    is_valid[rows] = True
+    if array.offset or array.null_count:
+        return None
+    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+        buffers: list[Any] = [_core.spread_numbers(count, rows, array.to_numpy(), bytes(array.type.byte_width))]
+    elif array.type in (pa.string(), pa.binary()):
+        offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1).astype(np.int64)
+        buffers = [_core.spread_offsets(count, rows, offsets, 0).astype(np.int32), array.buffers()[2] or b""]
+    elif isinstance(array.type, pa.LargeListType) and not array.offsets[0].as_py():
+        buffers, children = [_core.spread_offsets(count, rows, array.offsets.to_numpy(), 0)], [array.values]
+    else:
+        return None
+    wrapped = list(map(pa.py_buffer, [np.packbits(is_valid, bitorder="little"), *buffers]))
+    return pa.Array.from_buffers(array.type, count, wrapped, count - len(rows), children=children)
 
 
 def strings_of(spans: _core.Spans, arrow_type: Any) -> Any:

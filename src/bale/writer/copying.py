@@ -11,6 +11,9 @@ from bale.runtime.executor import ordered_map
 from bale.shards.blocks import Block, ByteBlock, RecordTransform
 from bale.writer.part import Encoded, PartWriter
 
+# Reading comes in bursts, such as a row group, during which the encoder should not run dry.
+_READ_AHEAD = 4 << 20
+
 
 def payloads_of(blocks: Sequence[Block]) -> Column:
     """For a format with portable payloads, which can be copied undecoded."""
@@ -37,11 +40,17 @@ def copy_blocks(
 
     runs = _runs(filter(len, blocks), writer.column_size)
     # Another thread decodes and encodes while this one reads and writes.
-    with contextlib.closing(ordered_map(encode, runs, int(reads_ahead))) as encoded_runs:
+    encoded_runs = ordered_map(encode, runs, int(reads_ahead), weigh=_size_of, budget=_READ_AHEAD)
+    with contextlib.closing(encoded_runs):
         for run, encoded in encoded_runs:
             writer.extend(encoded)
             if writer.progress:
                 writer.progress.advance(sum(map(len, run)), sum(abs(block.size) for block in run))
+
+
+def _size_of(run: list[Block]) -> int:
+    """Even an empty record takes room once it is encoded."""
+    return sum(abs(block.size) + 64 * len(block) for block in run)
 
 
 def _runs(blocks: Iterable[Block], least_size: int) -> Iterator[list[Block]]:
@@ -49,7 +58,7 @@ def _runs(blocks: Iterable[Block], least_size: int) -> Iterator[list[Block]]:
     size = 0
     for block in blocks:
         run.append(block)
-        if (size := size + abs(block.size) + 8 * len(block)) >= least_size:
+        if (size := size + _size_of([block])) >= least_size:
             yield run
             run, size = [], 0
     if run:

@@ -1,10 +1,11 @@
 // Python objects into Examples. The common types are read in place. Any other value goes to the Python function
 // `simplify(value, path)`, which returns one of those types or raises.
 #include <cmath>
+#include <functional>
 #include <unordered_set>
 
 #include "formats/tfrecord/example_builder.h"
-#include "python/support.h"
+#include "python/columns.h"
 
 namespace bale::python {
 namespace {
@@ -26,6 +27,19 @@ Bytes string_of(PyObject* value) {
   PyErr_Clear();
   fail(Fault::Schema, "the text holds a lone surrogate, which UTF-8 cannot encode");
 }
+
+// One field of many rows. What it points to belongs to the caller.
+struct Source {
+  std::string_view key;
+  Kind kind;
+  const uint8_t* numbers = nullptr;
+  std::span<const columns::String> strings{};
+  nb::handle objects{};
+  std::span<const int64_t> offsets{};
+  std::optional<std::span<const int64_t>> rows{};
+  // How many of `rows` have been used.
+  size_t next = 0;
+};
 
 class ExampleEncoder {
  public:
@@ -58,45 +72,26 @@ class ExampleEncoder {
     return payload();
   }
 
-  // Each column is (name, values, offsets): a flat array that can be read in place and the bounds of its rows,
-  // or a list with a value for each row and None.
+  // Each column is (name, values, offsets, rows). `values` is a flat array that can be read in place, Spans, or a list
+  // with a Python value for each row. Without `offsets` a row has one value, and without `rows` none is absent.
   nb::object rows(nb::list columns, size_t count) {
-    struct Source {
-      nb::object name, values, offsets;
-      Kind kind;
-    };
+    std::vector<nb::object> names;
     std::vector<Source> sources;
-    for (const nb::handle column : columns) {
-      const Source& source = sources.emplace_back(Source{column[0], column[1], column[2], kind_of_array(column[1])});
-      if (source.kind != Kind::None &&
-          (kind_of_array(source.offsets) != Kind::Int64 || size_t(PyArray_SIZE(as_array(source.offsets))) != count + 1))
-        throw nb::value_error("a column needs an int64 offset for each row and one more");
-    }
+    for (const nb::handle column : columns) sources.push_back(source_of(column, count, names));
+    const bool needs_python = std::ranges::any_of(sources, [](const Source& source) { return bool(source.objects); });
+    const auto in_order = [](const Source& left, const Source& right) { return comes_before(left.key, right.key); };
+    if (!needs_python) std::ranges::sort(sources, in_order);
+    const bool is_sorted = !needs_python && std::ranges::adjacent_find(sources, std::not_fn(in_order)) == sources.end();
     nb::object payloads = new_list(count);
-    for (size_t row = 0; row < count; ++row) {
+    for (size_t row = 0; row < count; check(PyErr_CheckSignals())) {
+      if (is_sorted) row = add_payloads(sources, row, payloads);
+      if (row == count) break;
       const Cleanup cleanup{*this};
-      for (const Source& source : sources) {
-        const std::string_view key = key_of(source.name, {});
-        if (source.kind == Kind::None) {
-          add_field(key, nb::object(source.values[row]), 0);
-          continue;
-        }
-        const auto* const bounds = reinterpret_cast<const uint64_t*>(array_data(source.offsets)) + row;
-        if (bounds[0] > bounds[1] || bounds[1] > uint64_t(PyArray_SIZE(as_array(source.values))))
-          throw nb::value_error("a row lies outside its column");
-        if (bounds[1] - bounds[0] == 1) {
-          const uint8_t* const data = array_data(source.values);
-          if (source.kind == Kind::Int64 && add_if_small(key, load<int64_t>(data + 8 * bounds[0]))) continue;
-          if (source.kind == Kind::Float) {
-            builder_.add_number_entry(key, Kind::Float, load<uint32_t>(data + 4 * bounds[0]), 4);
-            continue;
-          }
-        }
-        builder_.begin_entry(key);
-        add_numbers(source.values, source.kind, bounds[0], bounds[1] - bounds[0]);
+      for (Source& source : sources) {
+        if (source.objects) add_field(source.key, nb::object(source.objects[row]), 0);
+        else add_row(source, row);
       }
-      put(payloads, row, payload());
-      check(PyErr_CheckSignals());
+      put(payloads, row++, payload());
     }
     return payloads;
   }
@@ -118,8 +113,84 @@ class ExampleEncoder {
     }
   };
 
+  static Source source_of(nb::handle column, size_t count, std::vector<nb::object>& names) {
+    const nb::object values = column[1], offsets = column[2], rows = column[3];
+    Source source{str_to_name(nb::cast<nb::str>(column[0]), names), kind_of_array(values)};
+    if (nb::isinstance<Spans>(values)) {
+      source.kind = Kind::Bytes;
+      source.strings = nb::cast<const Spans&>(values).all;
+    } else if (source.kind == Kind::None) {
+      source.objects = values;
+      return source;
+    } else {
+      source.numbers = array_data(values);
+    }
+    const size_t size = source.numbers ? size_t(PyArray_SIZE(as_array(values))) : source.strings.size();
+    if (!rows.is_none()) source.rows = int64s_of(rows);
+    const size_t present = source.rows ? source.rows->size() : count;
+    if (!offsets.is_none()) source.offsets = int64s_of(offsets);
+    const auto& bounds = source.offsets;
+    const bool fits = offsets.is_none() ? size == present
+                                        : bounds.size() == present + 1 && bounds.front() >= 0 &&
+                                              std::ranges::is_sorted(bounds) && size_t(bounds.back()) <= size;
+    if (!fits) throw nb::value_error("a column's rows do not match its values");
+    return source;
+  }
+
+  [[gnu::always_inline]] void add_row(Source& source, size_t row) {
+    size_t index = row;
+    if (source.rows) {
+      // A row that proved too large is added a second time.
+      if (source.next && size_t((*source.rows)[source.next - 1]) == row) --source.next;
+      if (source.next == source.rows->size() || size_t((*source.rows)[source.next]) != row) return;
+      index = source.next++;
+    }
+    const size_t first = source.offsets.empty() ? index : size_t(source.offsets[index]);
+    const size_t count = source.offsets.empty() ? 1 : size_t(source.offsets[index + 1]) - first;
+    // The processor does not follow dozens of columns at once by itself.
+    if (source.numbers) __builtin_prefetch(source.numbers + (source.kind == Kind::Float ? 4 : 8) * first + 128);
+    if (count == 1 && source.kind == Kind::Float) {
+      builder_.add_number_entry(source.key, Kind::Float, load<uint32_t>(source.numbers + 4 * first), 4);
+      return;
+    }
+    if (count == 1 && source.kind == Kind::Int64 && add_if_small(source.key, load<int64_t>(source.numbers + 8 * first)))
+      return;
+    builder_.begin_entry(source.key);
+    if (source.kind == Kind::Float) {
+      builder_.add_floats({source.numbers + 4 * first, 4 * count});
+    } else if (source.kind == Kind::Int64) {
+      builder_.add_int64s({reinterpret_cast<const int64_t*>(source.numbers) + first, count});
+    } else {
+      builder_.add_bytes_list();
+      for (const columns::String& string : source.strings.subspan(first, count)) builder_.append_bytes(string.bytes());
+    }
+  }
+
+  // Encodes rows from `row` on without the GIL, until one does not fit the buffer. Returns the number of that one.
+  size_t add_payloads(std::span<Source> sources, size_t row, nb::handle payloads) {
+    constexpr size_t kBufferSize = 1 << 20, kLargestCopied = 1 << 15;
+    if (!buffer_) buffer_.reset(new uint8_t[kBufferSize]);
+    const auto count = size_t(PyList_GET_SIZE(payloads.ptr()));
+    std::vector<size_t> ends{0};
+    const Cleanup cleanup{*this};
+    if (last_size_ <= kLargestCopied) {
+      const ReleaseGilFor work(64 * sources.size() * (count - row));
+      for (size_t at = row; at < count; ++at) {
+        builder_.clear();
+        for (Source& source : sources) add_row(source, at);
+        last_size_ = builder_.finish_sorted();
+        if (last_size_ > std::min(kLargestCopied, kBufferSize - ends.back())) break;
+        builder_.write(buffer_.get() + ends.back());
+        ends.push_back(ends.back() + last_size_);
+      }
+    }
+    for (size_t at = 1; at < ends.size(); ++at)
+      put(payloads, row++, new_bytes(Bytes(buffer_.get() + ends[at - 1], buffer_.get() + ends[at])));
+    return row;
+  }
+
   nb::object payload() {
-    nb::object bytes = new_bytes(builder_.finish());
+    nb::object bytes = new_bytes(last_size_ = builder_.finish());
     builder_.write(bytes_data(bytes));
     return bytes;
   }
@@ -278,6 +349,9 @@ class ExampleEncoder {
   std::vector<std::pair<PyObject*, PyObject*>> items_;
   std::deque<std::string> joined_keys_;
   std::vector<int64_t> integers_;
+  std::unique_ptr<uint8_t[]> buffer_;
+  // After a large payload the next is likely to be large too, and is written straight into its bytes.
+  size_t last_size_ = 0;
 };
 
 }  // namespace

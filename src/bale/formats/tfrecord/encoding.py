@@ -11,7 +11,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import MAX_DEPTH, Array, Int64s
-from bale.columns.model import Arrays, Column, Deferred, Numbers, Struct, Union
+from bale.columns.model import Arrays, Column, Deferred, Lists, Nones, Numbers, Strings, Struct, Union
 from bale.columns.paths import is_dicts
 from bale.columns.ragged import Ragged
 from bale.errors import BaleError, SchemaError
@@ -168,8 +168,8 @@ class ExampleEncoder(Encoder):
                 return self._core.rows(list(self._sources(struct, "")), struct.count)
         return super().column(column)
 
-    def _sources(self, struct: Struct, prefix: str) -> Iterator[tuple[str, Any, Int64s | None]]:
-        """The fields as the core takes them: flat numbers with offsets, or a value for each row."""
+    def _sources(self, struct: Struct, prefix: str) -> Iterator[tuple[str, Any, Int64s | None, Int64s | None]]:
+        """The fields as the core takes them."""
         for key, field in struct.fields.items():
             if not isinstance(key, str):
                 raise SchemaError(f"TFRecord names must be text, not {key!r}")
@@ -177,9 +177,27 @@ class ExampleEncoder(Encoder):
             # A dict of which every field has gaps may be empty, which is refused.
             if is_dicts(field) and any(type(inner) is not Union for inner in field.fields.values()):
                 yield from self._sources(field, f"{name}/")
-            elif isinstance(field, Numbers | Arrays) and is_number_dtype(field.values.dtype):
-                offsets = field.offsets if type(field) is Arrays else None
-                offsets = np.arange(struct.count + 1) if offsets is None else offsets
-                yield name, self._simplify.numbers(field.values, name), offsets * math.prod(field.values.shape[1:])
-            else:
-                yield name, field.to_list(), None
+                continue
+            parts: list[Any] = field.parts if type(field) is Union else [(None, field)]
+            parts = [(rows, part) for rows, part in parts if type(part) is not Nones]
+            if len(parts) == 1 and (flat := self._flat(parts[0][1], name)):
+                yield name, *flat, parts[0][0]
+            elif parts:
+                yield name, field.to_list(), None, None
+
+    def _flat(self, column: Column, name: str) -> tuple[Any, Int64s | None] | None:
+        """Numbers or strings, and the offsets of rows that are not single values."""
+        if type(column) is Strings:
+            return (column.spans, None) if column.cls is not str or column.spans.are_utf8(allows_nul=True) else None
+        if isinstance(column, Numbers | Arrays) and is_number_dtype(column.values.dtype):
+            numbers, size = self._simplify.numbers(column.values, name), math.prod(column.values.shape[1:])
+            if type(column) is Arrays and column.offsets is not None:
+                return numbers, column.offsets * size
+            return numbers, None if size == 1 else np.arange(len(column) + 1) * size
+        # An empty Python list has no type, and is written as one of bytes.
+        if type(column) is Lists and (
+            type(column.items) is Strings or (type(column.items) is Numbers and np.diff(column.bounds()).all())
+        ):
+            items = self._flat(column.items, name)
+            return items and (items[0], column.bounds())
+        return None

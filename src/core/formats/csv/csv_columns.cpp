@@ -12,7 +12,7 @@ constexpr ptrdiff_t kLongestExact = 15;
 
 bool is_missing(std::string_view text) {
   if (text.empty()) return true;
-  if (text.size() > 4 || is_digit(uint8_t(text[0]))) return false;
+  if (text.size() > 4 || std::string_view("Nn#<\\").find(text[0]) == std::string_view::npos) return false;
   constexpr std::string_view kMarks[] = {"NA", "N/A", "n/a", "#N/A", "<NA>", "null", "Null", "NULL", "None", "\\N"};
   return std::ranges::find(kMarks, text) != std::end(kMarks);
 }

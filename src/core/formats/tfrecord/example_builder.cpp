@@ -5,16 +5,12 @@
 #include <numeric>
 
 namespace bale::tfrecord {
-namespace {
 
-// The order of protobuf's default (upb) backend: by bytes, but a key follows every key that it is a prefix of.
 bool comes_before(std::string_view left, std::string_view right) {
   const size_t shared = std::min(left.size(), right.size());
   const int comparison = left.substr(0, shared).compare(right.substr(0, shared));
   return comparison ? comparison < 0 : left.size() > right.size();
 }
-
-}  // namespace
 
 void ExampleBuilder::clear() {
   features_.entries.clear();
@@ -100,7 +96,6 @@ void ExampleBuilder::sort(Map& map) {
 }
 
 void ExampleBuilder::measure(Map& map, bool has_steps) const {
-  sort(map);
   size_t size = 0;
   for (Entry& entry : map.entries) {
     for (size_t at = entry.first_value; at != entry.first_value + entry.value_count; ++at)
@@ -111,6 +106,20 @@ void ExampleBuilder::measure(Map& map, bool has_steps) const {
 }
 
 size_t ExampleBuilder::finish() {
+  sort(features_);
+  sort(feature_lists_);
+  return measured_size();
+}
+
+size_t ExampleBuilder::finish_sorted() {
+  Map& map = features_;
+  map.keys.clear();
+  map.order.resize(map.entries.size());
+  std::iota(map.order.begin(), map.order.end(), 0);
+  return measured_size();
+}
+
+size_t ExampleBuilder::measured_size() {
   measure(features_, false);
   measure(feature_lists_, true);
   const size_t size = delimited_size(features_.size) + (is_sequence_ ? delimited_size(feature_lists_.size) : 0);

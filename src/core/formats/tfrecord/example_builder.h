@@ -8,6 +8,9 @@
 
 namespace bale::tfrecord {
 
+// The order of protobuf's default (upb) backend: by bytes, but a key follows every key that it is a prefix of.
+bool comes_before(std::string_view left, std::string_view right);
+
 // Use: `clear`, then for each key `begin_entry` and its features, then `finish` and `write`.
 // Keys, floats and bytes are not copied before `write`, so they must outlive it.
 class ExampleBuilder {
@@ -33,6 +36,8 @@ class ExampleBuilder {
 
   // Returns the size of the payload. Throws if a key occurs twice or the payload is too large.
   size_t finish();
+  // The same for an Example whose keys were added in their order.
+  size_t finish_sorted();
   void write(uint8_t* to) const;
 
  private:
@@ -70,6 +75,7 @@ class ExampleBuilder {
   uint8_t* reserve_scratch(size_t size);
   void commit_scratch(size_t size);
   static void sort(Map& map);
+  size_t measured_size();
   void measure(Map& map, bool has_steps) const;
   uint8_t* write_map(const Map& map, bool has_steps, uint8_t* to) const;
   uint8_t* write_value(const Value& value, uint8_t* to) const;
