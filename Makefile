@@ -87,6 +87,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer lance -m benchmarks.balefile_everyday
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
+	scripts/peer tables -m benchmarks.tables
 	scripts/offline $(BIN)/python -m benchmarks.conversion
 	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training

@@ -1,4 +1,4 @@
-"""Records as people have them, with gaps, text and lengths that vary. Each comes with its schema and batch size."""
+"""Records as people have them, with gaps, text and lengths that vary."""
 
 import random
 from dataclasses import dataclass
@@ -91,3 +91,32 @@ def sequences(count: int = 3000) -> Workload:
     ]
     lists = {"state": Field("float32", (None, 12)), "action": Field("int64", (None,)), "frame": Field(bytes, (None,))}
     return Workload(records, {"context": {"id": Field(int)}, "feature_lists": lists}, 32)
+
+
+def _prose(chance: random.Random, words: list[str], least: int, most: int) -> str:
+    """With the quotes, line ends and accents that a parser of text must stop for."""
+    size = chance.randrange(least, most)
+    start = chance.randrange(len(words) - size)
+    marks = chance.choices([" ", ".\n", ' "', " \u00e9"], [40, 2, 1, 1], k=size)
+    return "".join(word + mark for word, mark in zip(words[start : start + size], marks, strict=True))
+
+
+def documents(count: int = 30_000) -> list[dict[str, Any]]:
+    chance, words = random.Random(0), _vocabulary(30_000, 200_000)
+    return [
+        {
+            "id": f"page-{row}",
+            "text": _prose(chance, words, 20, 500),
+            "meta": {"score": chance.random(), **({"licence": "cc-by"} if chance.randrange(3) else {})},
+        }
+        for row in range(count)
+    ]
+
+
+def chats(count: int = 40_000) -> list[dict[str, Any]]:
+    chance, words = random.Random(0), _vocabulary(30_000, 200_000)
+
+    def turn(number: int) -> dict[str, str]:
+        return {"role": "assistant" if number % 2 else "user", "content": _prose(chance, words, 3, 60)}
+
+    return [{"id": row, "turns": list(map(turn, range(chance.randrange(2, 9))))} for row in range(count)]

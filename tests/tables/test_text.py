@@ -99,3 +99,21 @@ def test_lines_of_text(end):
     lines = ["Yes, indeed", "", " no, never ", "é"]
     dataset = bale.open(saved("a.txt", end.join(lines) + end))
     assert [record["text"] for record in dataset] == next(dataset.batches(9))["text"] == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.jsonl", '{"a": 1}\n{"a": 2,}\n', "not JSON.*line 2"),
+        ("a.jsonl", '[\n{"a": 1}\n]\n', "begins a JSON array"),
+        (
+            "a.json",
+            '// exported\n[\n{"a": 1, "b": 2},\n{"a": 3, "b": 4},\n{"a": 5, "b": 6},\n{}]\n',
+            "expected a JSON array",
+        ),
+    ],
+)
+def test_what_is_not_json_is_neither_copied_nor_taken_for_a_table(name, text, cause):
+    Path(name).write_text(text)
+    with pytest.raises(bale.BaleError, match=cause):
+        bale.convert(name, "out.jsonl")

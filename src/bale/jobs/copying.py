@@ -31,7 +31,13 @@ class Copier:
                 unrenamed.see(column)
             return renamed(column, self.rename) if self.rename else column
 
-        reader, reads_ahead = payloads_of if self.is_raw else column_of, not view.shards.pipe and not pipeline.is_mapped
+        def checked_payloads(blocks: Sequence[Block]) -> Column:
+            if view.format.is_text and not view.options.raw:  # No checksum has vouched for these.
+                pipeline.typed_columns(blocks)
+            return payloads_of(blocks)
+
+        reader = checked_payloads if self.is_raw else column_of
+        reads_ahead = not view.shards.pipe and not pipeline.is_mapped
         copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=reads_ahead)
         if skipped:
             return {}  # The records that were written earlier may have had any.

@@ -65,6 +65,8 @@ def _parse_any(text: bytes) -> Any:
     except RecursionError:
         raise LimitError("the JSON nests too deeply") from None
     except json.JSONDecodeError as error:
+        if text.strip() == b"[":
+            raise CorruptError('the line begins a JSON array. If that is the whole file, pass format="json"') from None
         place = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
         raise CorruptError(f"the record is not JSON: {error.msg} at {place}") from None
     except UnicodeError:

@@ -16,7 +16,7 @@ class Csv(Format):
 
     def sniff(self, probe: Probe) -> bool:
         text = probe.text or ""
-        if text.lstrip()[:1] in ("", "{", "[", "<"):
+        if text.lstrip()[:1] in ("", "{", "[", "<") or probe.suffix == "json":
             return False
         head = Head(text.encode(), is_whole=len(probe.content) < HEAD_SIZE)
         return looks_like_table(head, might_be_prose=probe.suffix in ("txt", "text"))

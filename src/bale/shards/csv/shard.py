@@ -190,7 +190,7 @@ class CsvShard(TextShard):
             if not self.options.damage.skips:
                 raise FormatError(cause, path=self.source.name)
         elif state == rows.RAGGED:
-            cause = f"line {line} has {cells} cells, but the header has {len(self.layout.names)}"
+            cause = f"line {line} has {cells} cell{'s' * (cells != 1)}, but the header has {len(self.layout.names)}"
         else:
             cause = fault_in(line, state)
         # While quoting is on trial, what seems damaged may yet be good. The second pass reports it.
