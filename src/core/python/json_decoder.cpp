@@ -46,9 +46,10 @@ class JsonDecoder {
       reader.expect_end();
       return value;
     } catch (const json::NotPlain&) {
+      return call(parse_any_, new_bytes(text));
     } catch (const Error&) {
+      return call(parse_any_, new_bytes(text));
     }
-    return call(parse_any_, new_bytes(text));
   }
 
   // None unless every value is plain.

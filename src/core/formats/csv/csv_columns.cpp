@@ -42,7 +42,8 @@ int64_t kinds_of(Bytes text) {
     return truth_of(word) ? kBool : kTextOnly;
   }
   if (at == end) return kinds;
-  if ((*at++ | 32) != 'e' || at == end) return kTextOnly;
+  if ((*at | 32) != 'e') return kTextOnly;
+  if (++at == end) return kTextOnly;
   const bool has_sign = *at == '+' || *at == '-';
   if (!has_point && (!has_sign || length > 1)) return kTextOnly;
   return at + has_sign < end && after_digits(at + has_sign, end) == end ? kinds : kTextOnly;

@@ -59,7 +59,8 @@ uint32_t Reader::code_point() {
   };
   const uint32_t first = unit();
   if (first >> 11 != 0x1b) return first;
-  if (first >= 0xdc00 || at_ == end_ || *at_++ != '\\') not_plain();
+  if (first >= 0xdc00 || at_ == end_ || *at_ != '\\') not_plain();
+  ++at_;
   const uint32_t second = unit();
   if (second >> 10 != 0x37) not_plain();
   return 0x10000 + ((first & 0x3ff) << 10 | (second & 0x3ff));
