@@ -88,7 +88,8 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/peer tables -m benchmarks.tables
-	scripts/offline $(BIN)/python -m benchmarks.conversion
+	$(BIN)/python -m benchmarks.conversion
+	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer ray -m benchmarks.ray_data

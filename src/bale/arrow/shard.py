@@ -4,6 +4,7 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,11 +22,15 @@ from bale.errors import BaleError, CorruptError, LimitError
 from bale.runtime.locks import cached_property
 from bale.shards.blocks import Block, PendingRead, skipping
 from bale.shards.reading import ReadOptions, Shard
+from bale.storage.overlays import Preloaded
+from bale.storage.read_ahead import Ranges, merged
+from bale.storage.remote import concurrently, warm_up
 from bale.storage.source import Source
 
 _RUN_SIZE, _MOST_ROWS = 4 << 20, 1 << 14
 # Threads share the decoding of groups up to this size. Larger ones are streamed.
 _SMALL_GROUP = 48 << 20
+_GROUPS_AT_ONCE = 8
 
 
 class TableShard(Shard):
@@ -48,7 +53,11 @@ class TableShard(Shard):
     def stored_size(self, group: int) -> int: ...
 
     @abstractmethod
-    def read_group(self, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
+    def ranges_of_group(self, group: int) -> Ranges:
+        """The bytes that reading its `wanted_names` takes."""
+
+    @abstractmethod
+    def read_group(self, source: Source, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
         """Its batches, with only the columns in `names`."""
 
     @abstractmethod
@@ -101,7 +110,7 @@ class TableShard(Shard):
         return [] if self.options.damage.skips else self._firsts[:-1].tolist()
 
     @cached_property
-    def _names(self) -> list[str] | None:
+    def wanted_names(self) -> list[str] | None:
         selection, names = self.options.selection, self.heading.schema.names
         if selection is None:
             return None
@@ -111,12 +120,24 @@ class TableShard(Shard):
 
         return list(filter(is_wanted, names)) or names[:1]
 
-    def _runs(self, group: int) -> Iterator[Rows]:
+    def ranges_of_pass(self) -> Ranges:
+        if self.options.damage.skips and "_outline" not in self.__dict__:
+            return super().ranges_of_pass()  # Reading the outline may report damage, which must wait for its turn.
+        return merged(chain.from_iterable(map(self.ranges_of_group, range(len(self._firsts) - 1))))
+
+    def _source_of(self, group: int) -> Source:
+        """The columns of a remote group come in one go, unless they are too large for that."""
+        ranges = self.ranges_of_group(group) if self.source.is_remote else []
+        is_small = 0 < sum(end - start for start, end in ranges) <= self.options.read_ahead // 4
+        return Preloaded(self.source, ranges) if is_small else self.source
+
+    def _runs(self, group: int, source: Source | None = None) -> Iterator[Rows]:
         left = int(self._firsts[group + 1] - self._firsts[group])
+        source = source or self._source_of(group)
         row_size = self._row_size or max(1, self.stored_size(group) // max(left, 1))
         most = max(1, min(_RUN_SIZE // row_size, _MOST_ROWS if self._row_size else _MOST_ROWS // 4))
         # Batches of the usual sizes then never span two runs.
-        for batch in self.read_group(group, self._names, 1 << most.bit_length() - 1) if left else ():
+        for batch in self.read_group(source, group, self.wanted_names, 1 << most.bit_length() - 1) if left else ():
             if (left := left - len(batch)) < 0:
                 break
             rows = Rows(batch, self.heading)
@@ -157,15 +178,20 @@ class TableShard(Shard):
 
     def take(self, rows: Int64s) -> list[Block]:
         rows = self._good_rows[rows] if self.options.damage.skips else rows
-        blocks: list[Block] = []
         groups = self._firsts.searchsorted(rows, "right") - 1
-        for number in dict.fromkeys(groups.tolist()):
+
+        def take_from(number: int) -> list[Block]:
             first, stop = self._firsts[number : number + 2].tolist()
             wanted = rows[groups == number]
             group = self._groups.get(number) or self._groups.setdefault(number, Group(stop - first))
             with self.reporting(int(wanted[0])):
                 runs = group.runs(wanted - first, partial(self._good_runs, number), self.heading, self.options.scratch)
-                blocks += [TableBlock(run, self.source.name, first + start).pick(own) for run, start, own in runs]
+                return [TableBlock(run, self.source.name, first + start).pick(own) for run, start, own in runs]
+            return []
+
+        numbers = list(dict.fromkeys(groups.tolist()))
+        taken = concurrently(take_from, numbers, _GROUPS_AT_ONCE) if self.source.is_remote else map(take_from, numbers)
+        blocks = list(chain.from_iterable(taken))
         if sum(map(len, blocks)) != len(rows):
             raise CorruptError(f"the {self.file_kind} file is damaged", path=self.source.name)
         return blocks
@@ -178,7 +204,7 @@ class TableShard(Shard):
         """Only of the columns that have dictionaries. None if there are none."""
         names = [column.name for column in self.heading.schema if isinstance(column.type, pa.DictionaryType)]
         with self.reporting():
-            return next(self.read_group(0, names, 1), None) if names and len(self._firsts) > 1 else None
+            return next(self.read_group(self.source, 0, names, 1), None) if names and len(self._firsts) > 1 else None
         return None
 
     def close(self) -> None:
@@ -190,17 +216,26 @@ class _GroupRead(PendingRead):
     def __init__(self, shard: TableShard, group: int, size: int) -> None:
         self._shard, self._group, self.size = shard, group, size
         self._loaded: list[Rows] | None = None
+        # What has been fetched ahead must be taken in order.
+        self._source = shard._source_of(group)
 
     def load(self) -> None:
         with contextlib.suppress(MemoryError, *FAULTS):  # It is met again, and reported in its turn.
-            self._loaded = list(self._shard._runs(self._group))
+            self._loaded = list(self._shard._runs(self._group, self._source))
 
     def blocks(self) -> Iterator[Block]:
-        runs = self._shard._runs(self._group) if self._loaded is None else iter(self._loaded)
+        runs = self._shard._runs(self._group, self._source) if self._loaded is None else iter(self._loaded)
         return self._shard._blocks_in(self._group, runs)
 
 
+def read_outlines(shards: list[TableShard]) -> None:
+    """Of remote files, at the same time."""
+    if shards[0].source.is_remote and not shards[0].options.damage.skips:
+        warm_up(lambda shard: shard.heading, shards)
+
+
 def declared_types(shards: list[TableShard]) -> bytes | None:
+    read_outlines(shards)
     return declared_types_of([shard.heading for shard in shards], shards[0].first_rows(), keeps_views=True)
 
 

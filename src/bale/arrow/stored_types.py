@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.arrow.shard import TableShard
+from bale.arrow.shard import TableShard, read_outlines
 from bale.arrow.specs import MEDIA, RESERVED, Spec
 from bale.arrow.types import BINARY, TEXT, is_file, is_list, is_number, numpy_dtype
 from bale.schema.field import Field, Schema
@@ -15,6 +15,7 @@ _PYTHON_TYPES: dict[str, type] = {"bool": bool, "int64": int, "double": float}
 
 def stored_schema(shards: list[TableShard]) -> Schema:
     """Columns that no `Field` describes, or on which the files disagree, are left out."""
+    read_outlines(shards)
     nulls: Counter[str] = Counter()
     for shard in shards:
         nulls.update(shard.null_counts())

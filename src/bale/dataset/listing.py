@@ -9,6 +9,7 @@ from bale.errors import DataWarning
 from bale.registry import format_by_suffix
 from bale.shards.format import Format
 from bale.storage.places import Place
+from bale.storage.remote import warm_up
 from bale.storage.shard_names import is_manifest, is_media, is_sidecar, last_suffix, parse_shard_name, plain_suffix
 from bale.storage.split_names import PUSHED_SHARD, splits_in
 
@@ -38,6 +39,9 @@ def walk(folder: Place, prefix: str = "", depth: int = 0) -> Iterator[str]:
         return
     if depth and not names:
         yield prefix
+    if folder.is_remote and depth < _MOST_LEVELS:
+        inner = (folder / name for name in names if not is_media(name))
+        warm_up(lambda place: place.names(), (place for place in inner if place.is_directory()))
     for name in names:
         if is_media(name) or not (folder / name).is_directory():
             yield prefix + name

@@ -21,10 +21,13 @@ from bale.schema.field import schema_of
 from bale.shards.format import Format, HoldsTables
 from bale.shards.reading import Contents, ReadOptions
 from bale.sizes import parse_size
+from bale.storage.cache import Cache
 from bale.storage.file_objects import source_of_file
 from bale.storage.locating import place_of
 from bale.storage.places import Place
+from bale.storage.remote import concurrently, warm_up
 from bale.storage.scratch import Scratch
+from bale.storage.shard_names import names_whole_set
 from bale.storage.source import Source
 from bale.views.view import View
 
@@ -32,7 +35,7 @@ from bale.views.view import View
 SOURCE_OPTIONS = (
     *FOLDER_OPTIONS,
     *("delimiter", "quote", "header", "keep_empty_rows", "encoding", "path_column", "classes", "block_size"),
-    *("cache_dir", "cache_size", "on_damage"),
+    *("cache_dir", "cache_size", "read_ahead", "on_damage"),
 )
 
 
@@ -51,6 +54,7 @@ def open(
     max_record_size: int = MAX_RECORD_SIZE,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str = "20GB",
+    read_ahead: int | str = "256MB",
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
@@ -75,10 +79,8 @@ def open(
         allow_pickle=allow_pickle,
         max_record_size=min(max_record_size, 2**60),
         damage=on_damage if isinstance(on_damage, DamageLog) else DamageLog(skips=on_damage == "skip"),
-        scratch=Scratch(
-            None if cache_dir is None else os.path.expanduser(cache_dir),
-            parse_size(cache_size) if isinstance(cache_size, str) else cache_size,
-        ),
+        scratch=Scratch(None if cache_dir is None else Cache(os.path.expanduser(cache_dir), _bytes_in(cache_size))),
+        read_ahead=_bytes_in(read_ahead),
         storage_options=storage_options,
         extra=format_options
         | {name: value for name, value in (("split", split), ("config", config)) if value is not None},
@@ -94,6 +96,13 @@ def open(
     return Dataset(view)
 
 
+def _bytes_in(size: int | str) -> int:
+    count = parse_size(size) if isinstance(size, str) else int(size)
+    if count < 0:
+        raise ValueError(f"a size cannot be negative, as {size} is")
+    return count
+
+
 def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     if fields is None:
         return None
@@ -103,14 +112,18 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     return paths
 
 
-def _members(source: Any, format: Format | None, options: ReadOptions) -> Iterator[File | Opened]:
+def _members(
+    source: Any, format: Format | None, options: ReadOptions, stores: dict[str, Any]
+) -> Iterator[File | Opened]:
     if isinstance(source, Source):
         yield File(source)
     elif isinstance(source, str | os.PathLike | Place):
-        named = source if isinstance(source, Place) else place_of(source, options.storage_options)
+        named = source if isinstance(source, Place) else place_of(source, options.storage_options, stores)
         # Only the folders that a pattern leaves open can be partitions.
         fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
-        for place in [named] if named.exists() else expand(named, options.damage):
+        # The listing that a set needs anyway spares asking a store for its name.
+        is_set = named.is_remote and names_whole_set(named.name) and named.name not in named.parent.names()
+        for place in [named] if not is_set and named.exists() else expand(named, options.damage):
             if not place.is_directory():
                 yield File(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
                 continue
@@ -120,15 +133,20 @@ def _members(source: Any, format: Format | None, options: ReadOptions) -> Iterat
     elif hasattr(source, "read"):
         yield File(source_of_file(source))
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
-        for item in source:
-            yield from _members(item, format, options)
+        items = [place_of(item, options.storage_options, stores) if isinstance(item, str) else item for item in source]
+        warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Place) and item.is_remote))
+        for item in items:
+            yield from _members(item, format, options, stores)
     else:
         advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
         raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
 
 
 def _opened(files: list[File], format: Format | None, options: ReadOptions) -> Opened:
-    sources = [file.place if isinstance(file.place, Source) else options.source_at(file.place) for file in files]
+    def source_of(file: File) -> Source:
+        return file.place if isinstance(file.place, Source) else options.source_at(file.place)
+
+    sources = concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
     format = format or identify(sources)
     if all(file.options is not None for file in files):
         given = {name: value for name, value in (files[0].options or {}).items() if name in format.read_options}
@@ -141,7 +159,7 @@ def _opened(files: list[File], format: Format | None, options: ReadOptions) -> O
 
 def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
     found: list[Opened] = []
-    for kind, run in groupby(_members(source, format, options), type):
+    for kind, run in groupby(_members(source, format, options, {}), type):
         members: list[Any] = list(run)
         for opened in members if kind is Opened else ():
             _check_options(opened.format, without_folder_options(options))

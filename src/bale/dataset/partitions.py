@@ -10,6 +10,7 @@ from bale.columns.model import Column, Objects
 from bale.columns.paths import is_dicts
 from bale.shards.blocks import Block, columns_of, in_order
 from bale.shards.reading import Contents, Shard
+from bale.storage.read_ahead import Ranges
 
 Partition = dict[str, Any]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -87,6 +88,9 @@ class _PartitionShard(Shard):
 
     def group_starts(self) -> list[int]:
         return self._shard.group_starts()
+
+    def ranges_of_pass(self) -> Ranges:
+        return self._shard.ranges_of_pass()
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         return (_PartitionBlock(block, self._partition) for block in self._shard.blocks(start))

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -20,10 +21,12 @@ from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.shards.format import Writable
+from bale.shards.reading import Shard
 from bale.storage.file_objects import ArrowSource
-from bale.storage.locating import place_of
+from bale.storage.locating import place_behind, place_of
 from bale.storage.places import LocalPlace, Place
 from bale.views.handing_on import metadata_of
+from bale.views.passes import in_turn
 from bale.views.unseen import warn_of_unseen
 from bale.views.view import View
 from bale.writer.adjusting import Adjustments, number_kinds
@@ -34,11 +37,13 @@ from bale.writer.writing import write_stream
 
 _READING = ("fields", "schema", "max_record_size", "layout", *SOURCE_OPTIONS)
 # The only options that may differ when a conversion is resumed.
-_HARMLESS = ("cache_dir", "cache_size", "storage_options")
+_HARMLESS = ("cache_dir", "cache_size", "read_ahead", "storage_options")
 # Giving one of these is the same as leaving it out.
 _DEFAULTS = {"on_damage": "raise", "max_record_size": MAX_RECORD_SIZE, "allow_pickle": False, "raw": False}
 # Starting workers costs more than converting less than this.
 _WORTH_WORKERS = 64 << 20
+# A worker fetches one shard at a time, and with smaller ones than this it would mostly wait.
+_WORTH_A_CONNECTION = 16 << 20
 
 
 def convert(
@@ -137,7 +142,7 @@ class Conversion:
         self._job["source"] = [shard.source.identity or shard.source.name for shard in view.shards.shards]
         self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": limit}
         if self._dest:
-            _refuse_own_source(view, self._dest, storage_options)
+            _refuse_own_source(view, self._dest)
 
     def _prepare(self, progress: Progress) -> tuple[View, Adjustments]:
         view, format = self.view, self.target.format
@@ -172,14 +177,18 @@ class Conversion:
                 return self._stream(
                     Copier(view.limited(0, self._limit), self._rename, self._is_raw, adjusted), progress
                 )
-            parts, job = (
-                self._parts(view, adjusted),
-                {**self._job, "schema": schema_to_json(view.pipeline.schema or {})},
-            )
-            runner = workers if callable(workers) else _local_runner(workers, view) if parts[1:] else None
-            count, remarks = write_parts(
-                dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
-            )
+            is_divided = self._is_divisible(view)
+            runner = workers if callable(workers) else _local_runner(workers, view) if is_divided else None
+            job = {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
+            # In this process the parts run in order, so later shards are fetched while an earlier one is converted.
+            with contextlib.closing(in_turn(view.shards.shards, is_eager=True)) as turns:
+                if is_divided:
+                    parts = self._parts(view, adjusted, None if runner or resume else turns)
+                else:
+                    parts = [Part(Copier(view.limited(0, self._limit), self._rename, self._is_raw, adjusted))]
+                count, remarks = write_parts(
+                    dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
+                )
         _warn_of_fields_that_no_part_had(remarks)
         return count
 
@@ -190,21 +199,24 @@ class Conversion:
 
         return write_stream(self._given_dest, self._dest, self.target, fill)
 
-    def _parts(self, view: View, adjusted: Adjustments) -> list[Part]:
-        shards, limited = view.shards.shards, view.limited(0, self._limit)
-        if (
-            not limited.is_whole
-            or view.shards.pipe
-            or view.options.damage.skips
-            or view.pipeline.is_mapped
-            or not shards[1:]
-        ):
-            views, firsts = [limited], [0]
-        else:
-            views = [view.of_shards([shard]) for shard in shards]
-            firsts = list(accumulate(map(len, views), initial=0)) if self.target.max_records else [0] * len(views)
-        copiers = (Copier(part, self._rename, self._is_raw, adjusted) for part in views)
-        return list(map(Part, copiers, firsts))
+    def _is_divisible(self, view: View) -> bool:
+        """Whether each shard can be a part of its own."""
+        is_entangled = view.shards.pipe or view.options.damage.skips or view.pipeline.is_mapped
+        return view.limited(0, self._limit).is_whole and not is_entangled and len(view.shards.shards) > 1
+
+    def _parts(self, view: View, adjusted: Adjustments, turns: Iterator[Shard] | None) -> list[Part]:
+        views = [view.of_shards([shard], is_fetched_ahead=turns is not None) for shard in view.shards.shards]
+        firsts = [0] * len(views)
+        if self.target.max_records:
+            len(view)  # This counts remote shards at the same time.
+            firsts = list(accumulate(map(len, views), initial=0))
+        copiers = [Copier(part, self._rename, self._is_raw, adjusted) for part in views]
+        return list(map(Part, (partial(_after_turn, turns, copy) if turns else copy for copy in copiers), firsts))
+
+
+def _after_turn(turns: Iterator[Shard], copy: Copier, writer: PartWriter, skipped: int) -> Any:
+    next(turns)
+    return copy(writer, skipped)
 
 
 def _view_as_opened(dataset: Dataset, options: list[str]) -> View:
@@ -223,7 +235,8 @@ def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]
 
 def _local_runner(workers: int | None, view: View) -> Runner | None:
     if workers is None:
-        workers = core_count() if view.shards.size > _WORTH_WORKERS else 1
+        least = max(_WORTH_WORKERS, _WORTH_A_CONNECTION * len(view.shards.shards) if view.shards.is_remote else 0)
+        workers = core_count() if (view.shards.known_size or 0) > least else 1
     return in_processes(workers) if workers > 1 else None
 
 
@@ -255,9 +268,9 @@ def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any])
     return options
 
 
-def _refuse_own_source(view: View, dest: Place, storage_options: Any) -> None:
+def _refuse_own_source(view: View, dest: Place) -> None:
     written = real_files_under(dest) | {dest.canonical}
     for shard in view.shards.shards:
-        place = place_of(shard.source.name, storage_options)
+        place = place_behind(shard.source)
         if place.canonical in written or place.parent.canonical in written:
             raise ValueError(f"{dest} is the source itself. Convert to another name")

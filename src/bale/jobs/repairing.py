@@ -13,7 +13,7 @@ from bale.runtime.progress import Progress
 from bale.shards.blocks import deferred
 from bale.shards.format import Appendable
 from bale.shards.writing import StagedShard
-from bale.storage.locating import place_of
+from bale.storage.locating import place_behind, place_of
 from bale.storage.places import Place
 from bale.storage.staging import Staging, staged_name, staging_place
 from bale.views.handing_on import metadata_of
@@ -172,7 +172,7 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
     with open_tolerantly(source, arrays="stored", **reading) as view:
         format = format_to_write("", (named or view.format).name, None)
         if isinstance(dest, str | os.PathLike):
-            _refuse_to_replace_siblings(view, place_of(dest, writing.get("storage_options")), reading)
+            _refuse_to_replace_siblings(view, place_of(dest, writing.get("storage_options")))
         is_raw = format is view.format and format.has_portable_payloads and not view.adds_fields
         hints = view.write_hints if format is view.format else {}
         in_name = format.options_in_name(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else {}
@@ -183,10 +183,10 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
             return _copy(view, writer._part, is_raw, progress)
 
 
-def _refuse_to_replace_siblings(view: View, dest: Place, reading: dict[str, Any]) -> None:
+def _refuse_to_replace_siblings(view: View, dest: Place) -> None:
     """A dataset may be repaired onto itself, but not a part onto the whole, or the whole onto a part."""
     replaced = real_files_under(dest)
-    read = {place_of(shard.source.name, reading.get("storage_options")).canonical for shard in view.shards.shards}
+    read = {place_behind(shard.source).canonical for shard in view.shards.shards}
     if replaced & read and replaced != read:
         raise ValueError(f"{dest} and the source share some shards but not all. Repair to another name")
 

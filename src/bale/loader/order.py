@@ -58,3 +58,21 @@ class Windows:
         return (
             rows if self._key is None else rows[permuted(np.arange(len(rows)), len(rows), key_of(self._key, window, 1))]
         )
+
+
+class Lanes:
+    """An epoch's order cut into `number` parts, which take turns. The longer ones come first."""
+
+    def __init__(self, count: int, number: int) -> None:
+        self.number = number = max(1, min(number, count))
+        lanes = np.arange(number + 1)
+        self.bounds: Int64s = lanes * (count // number) + np.minimum(lanes, count % number)
+
+    def places(self, positions: Int64s) -> Int64s:
+        """Where in the uncut order these positions are."""
+        return positions if self.number == 1 else self.bounds[positions % self.number] + positions // self.number
+
+    def reached(self, consumed: int) -> Int64s:
+        """For each lane, its next place after so many positions."""
+        turns, ahead = divmod(consumed, self.number)
+        return self.bounds[:-1] + turns + (np.arange(self.number) < ahead)

@@ -4,6 +4,7 @@ import operator
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
@@ -14,13 +15,15 @@ import numpy as np
 from bale import _core
 from bale.aliases import Int64s
 from bale.dataset.sequence import Dataset, view_of
-from bale.errors import add_context
+from bale.errors import DataWarning, add_context
 from bale.loader import order
-from bale.loader.fetching import DirectFetcher, WindowFetcher, block_bounds
+from bale.loader.fetching import DirectFetcher, Fetcher, WindowFetcher, block_bounds
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.schema.field import schema_of
 from bale.shards.blocks import unchanged
+from bale.storage.remote import concurrently
+from bale.storage.source import Source
 from bale.views.pipeline import Batch
 from bale.views.view import View
 
@@ -40,12 +43,16 @@ def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]
     return rank, world_size
 
 
+def _ends_of(source: Source) -> bytes:
+    return source.peek(4096) + source.read(max(0, source.size - 4096), source.size).tobytes()
+
+
 def _fingerprint(view: View) -> str:
     """Equal for a copy of the data in another place."""
     shards, crc = view.shards.shards, _core.crc32c(repr(view.span[: len(view)]).encode())
-    for shard in shards[:: len(shards) // 32 + 1]:
-        size = shard.source.size
-        crc = _core.crc32c(shard.source.read(max(0, size - 4096), size), _core.crc32c(shard.source.peek(4096), crc))
+    sample = [shard.source for shard in shards[:: len(shards) // 32 + 1]]
+    for ends in concurrently(_ends_of, sample) if view.shards.is_remote else map(_ends_of, sample):
+        crc = _core.crc32c(ends, crc)
     return f"{len(view)}:{view.shards.size}:{crc:08x}"
 
 
@@ -55,6 +62,7 @@ class Loader:
     Each step, the ranks share the next `batch_size * world_size` records of that order. `rank` and `world_size` come
     from torch.distributed or its environment variables if not given. `threads` read ahead and call
     `transform(record, rng)`, whose results follow `schema`. A loop that is left early goes on from there next time.
+    With `lanes`, a multiple of every `world_size` that the run may have, each rank reads only its own part of the data.
     """
 
     def __init__(
@@ -71,11 +79,15 @@ class Loader:
         threads: int | None = None,
         arrays: Literal["numpy", "torch"] = "numpy",
         schema: Mapping[str, Any] | None = None,
+        lanes: int | None = None,
     ) -> None:
         if not isinstance(ds, Dataset):
             raise TypeError(f"a Loader takes what bale.open returns, not {type(ds).__name__}")
         if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
             raise ValueError('batch_size must be positive, threads not negative, and arrays "numpy" or "torch"')
+        if lanes is not None and operator.index(lanes) < 1:
+            raise ValueError("lanes must be positive")
+        self._lanes = None if lanes is None else int(lanes)
         self._view, self._count, self._transform = view_of(ds), len(ds), transform
         self._wants_tensors = arrays == "torch" or (self._view.pipeline.wants_tensors and not transform)
         if transform or schema is not None:
@@ -88,7 +100,11 @@ class Loader:
         self._threads = (min(core_count(), 16) if transform else reading_threads()) if threads is None else threads
         self._seed = operator.index(seed)
         self._is_sequential = any(shard.is_sequential for shard in self._view.shards.shards[:32])
+        self._is_sequential |= lanes is not None and self._view.shards.is_remote
         self._kind = "none" if not shuffle else "blocks" if self._is_sequential else "global"
+        if self._kind == "blocks" and self._world_size >= 4 and lanes is None:
+            advice = f"Pass lanes={self._world_size}, or a multiple of it, so that each reads only its share"
+            warnings.warn(f"each of the {self._world_size} ranks will read all the data. {advice}", DataWarning, 2)
         self._epoch = self._consumed = 0
         self._is_epoch_chosen = False
         self._fingerprint: str | None = None
@@ -110,13 +126,16 @@ class Loader:
         """What has been handed out so far. JSON can hold it, and it is the same on every rank."""
         self._fingerprint = self._fingerprint or _fingerprint(self._view)
         state = {"seed": self._seed, "epoch": self._epoch, "consumed": self._consumed}
+        state |= {"lanes": self._lanes} if self._lanes else {}
         return {**state, "shuffle": self._kind, "version": order.VERSION, "dataset": self._fingerprint}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume exactly, with any batch size and number of ranks."""
         own = self.state_dict()
-        if own.keys() - state.keys():
+        if own.keys() - state.keys() - {"lanes"}:
             raise ValueError("this is not the state of a bale.Loader")
+        if state.get("lanes") != self._lanes:
+            raise ValueError(f"the state is from a Loader with lanes={state.get('lanes')}. Pass the same")
         if state["dataset"] != own["dataset"]:
             raise ValueError("the state is from another dataset")
         if state["version"] != order.VERSION:
@@ -129,40 +148,46 @@ class Loader:
         self._seed, self._epoch, self._consumed = int(state["seed"]), int(state["epoch"]), int(state["consumed"])
         self._kind, self._is_epoch_chosen = state["shuffle"], False
 
-    def _share(self, start: int) -> tuple[int, int]:
+    def _share(self, start: int) -> range:
         """This rank's positions in the step that begins at `start`."""
         size = min(self._step_size, self._count - start)
         if size < self._world_size:
-            return start + self._rank % size, start + self._rank % size + 1
+            return range(start + self._rank % size, start + self._rank % size + 1)
+        if self._lanes:
+            return range(start + self._rank, start + size, self._world_size)
         each, left_over = divmod(size, self._world_size)
         first = start + self._rank * each + min(self._rank, left_over)
-        return first, first + each + (self._rank < left_over)
+        return range(first, first + each + (self._rank < left_over))
+
+    def _fetcher(self, key: int | None) -> Fetcher:
+        view, lanes = self._view, order.Lanes(self._count, self._lanes or 1)
+        if self._kind == "blocks" or (self._kind == "none" and self._is_sequential):
+            return WindowFetcher(view, order.Windows(block_bounds(view), key), lanes, self._consumed, self._world_size)
+        return DirectFetcher(view, key, lanes)
 
     def __iter__(self) -> Iterator[Any]:
         if self._consumed and not self._steps(self._consumed) and not self._is_epoch_chosen:
             self._epoch, self._consumed = self._epoch + 1, 0
         self._is_epoch_chosen = False
         key, view, stop = order.key_of(self._seed, self._epoch), self._view, threading.Event()
-        shuffle_key = None if self._kind == "none" else key
-        fetcher: DirectFetcher | WindowFetcher = DirectFetcher(view, shuffle_key)
-        if self._kind == "blocks" or (self._kind == "none" and self._is_sequential):
-            fetcher = WindowFetcher(view, order.Windows(block_bounds(view), shuffle_key))
+        fetcher = self._fetcher(None if self._kind == "none" else key)
         pipeline, is_whole_pass = view.pipeline, view.is_whole and not self._consumed
 
         def load(start: int) -> tuple[Batch, int]:
-            first, last = self._share(start)
-            rows, blocks, places = fetcher.fetch(first, last)
-            work = partial(self._work, rows, first, key, stop) if pipeline.is_mapped else None
+            positions = self._share(start)
+            rows, blocks, places = fetcher.fetch(positions)
+            work = partial(self._work, rows, positions, key, stop) if pipeline.is_mapped else None
             return pipeline.batch(blocks, places, work), start
 
         def counted(loaded: Iterator[tuple[Batch, int]]) -> Iterator[Batch]:
             for batch, start in loaded:
                 self._consumed = min(start + self._step_size, self._count)
+                fetcher.release(self._consumed)
                 yield batch
 
         loaded = ordered_map(load, self._steps(self._consumed), self._threads, caller_works=not pipeline.is_mapped)
         try:
-            with closing(loaded):
+            with closing(fetcher), closing(loaded):
                 yield from pipeline.delivered(counted(loaded), self._wants_tensors)
         finally:
             stop.set()
@@ -170,10 +195,12 @@ class Loader:
         if is_whole_pass:
             pipeline.warn_of_unseen_fields()
 
-    def _work(self, rows: Int64s, first: int, key: int, stop: threading.Event, records: list[Any]) -> Iterator[Any]:
-        """The dataset's functions and the transform, for the records from the position `first` on."""
+    def _work(
+        self, rows: Int64s, positions: range, key: int, stop: threading.Event, records: list[Any]
+    ) -> Iterator[Any]:
+        """The dataset's functions and the transform, for the records at `positions`."""
         results, transform = self._view.pipeline.results(records), self._transform
-        for position, row in enumerate(rows.tolist(), first):
+        for position, row in zip(positions, rows.tolist(), strict=True):
             if stop.is_set():
                 raise InterruptedError("no one is waiting for this batch")
             try:

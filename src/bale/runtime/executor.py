@@ -1,5 +1,6 @@
 """The one executor, and `map` on its threads."""
 
+import contextlib
 import functools
 import operator
 import os
@@ -110,6 +111,52 @@ def in_background(function: Callable[[], Result]) -> Callable[[], Result]:
     return functools.partial(backlog.result_of, backlog.add(_Call(operator.call, function, 0)), False)
 
 
+class Unwanted(BaseException):
+    """Ends a call of a `Background` that no one will wait for."""
+
+
+class _Running(threading.local):
+    background: "Background | None" = None
+
+
+_running = _Running()
+
+
+class Background:
+    """Begins calls in order, ahead of need. It ignores their failures, and makes none once Python is exiting."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._backlog = threads, _Backlog(threads)
+        self.is_cancelled = False
+
+    def add(self, function: Callable[[], object]) -> None:
+        if self._backlog.owner != os.getpid():
+            self._backlog = _Backlog(self._threads)
+        self._backlog.add(_Call(self._run, function, 0))
+
+    def _run(self, function: Callable[[], object]) -> None:
+        outer, _running.background = _running.background, self
+        with contextlib.suppress(Exception, Unwanted):
+            stop_if_unwanted()
+            function()
+        _running.background = outer
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        self._backlog.waiting.clear()
+
+
+def stop_if_unwanted() -> None:
+    """For long work to call now and then. Python waits for the executor's threads before it exits."""
+    if background := _running.background:
+        try:
+            _executor().submit(int)
+        except RuntimeError:
+            raise Unwanted from None
+        if background.is_cancelled:
+            raise Unwanted
+
+
 def ordered_map(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -142,6 +189,8 @@ def ordered_map(
             while failure is None and (len(pending) < 2 or (len(pending) < most and weight < budget)):
                 try:
                     item = next(upcoming)
+                except StopIteration:
+                    failure = StopIteration()  # The traceback of the one that was caught would keep this frame alive.
                 except Exception as error:
                     failure = error
                 else:

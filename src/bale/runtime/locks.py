@@ -59,3 +59,23 @@ class cached_property(Generic[Value]):
             if self._name not in known:
                 known[self._name] = self._compute(instance)
         return cast(Value, known[self._name])
+
+
+class Once(Generic[Value]):
+    """A call that the first to need it makes, and that the others wait for. All get its result or its error."""
+
+    def __init__(self, function: Callable[[], Value]) -> None:
+        self._function, self._lock = function, Lock()
+        self._outcome: tuple[Any, Exception | None] | None = None
+
+    def __call__(self) -> Value:
+        with self._lock:
+            if self._outcome is None:
+                try:
+                    self._outcome = self._function(), None
+                except Exception as error:
+                    self._outcome = None, error
+        result, failure = self._outcome
+        if failure:
+            raise failure
+        return cast(Value, result)

@@ -214,7 +214,7 @@ class ByteBlock(Block):
 
     def pick(self, rows: slice | Int64s) -> Self:
         part = super().pick(rows)
-        part.extents = np.ascontiguousarray(self.extents[rows])
+        part.extents = np.ascontiguousarray(self.extents[rows]) if type(rows) is slice else self.extents.take(rows, 0)
         return part
 
     def payloads(self) -> Iterator[bytes]:

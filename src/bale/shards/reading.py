@@ -12,8 +12,10 @@ from bale.columns.paths import Selection
 from bale.damage import DamageLog
 from bale.schema.field import Schema
 from bale.shards.blocks import Block, PendingRead, RecordTransform
+from bale.storage.cached_file import CachedFile
 from bale.storage.places import Place
-from bale.storage.remote import CachedFile
+from bale.storage.read_ahead import DEFAULT_BUDGET, Ranges
+from bale.storage.remote import RemoteFile
 from bale.storage.scratch import Scratch
 from bale.storage.source import Source
 
@@ -30,6 +32,7 @@ class ReadOptions:
     damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
     scratch: Scratch = field(default_factory=Scratch)
     storage_options: Mapping[str, Any] | None = None
+    read_ahead: int = DEFAULT_BUDGET
     # The format's own options.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
@@ -38,8 +41,13 @@ class ReadOptions:
         return None if self.fields is None else Selection(self.fields)
 
     def source_at(self, place: Place) -> Source:
-        source = place.source()
-        return CachedFile(source, self.scratch) if source.is_remote and self.scratch.can_keep(source) else source
+        source, cache = place.source(), self.scratch.cache
+        if not place.is_remote:
+            return source
+        source.place = place
+        if isinstance(source, RemoteFile):
+            source.budget = self.read_ahead
+        return CachedFile(source, cache) if cache and cache.claim(source) else source
 
 
 class Shard(ABC):
@@ -55,11 +63,15 @@ class Shard(ABC):
     @property
     def is_sequential(self) -> bool:
         """Whether reading one record costs about as much as reading many of its neighbours."""
-        return self.source.is_remote
+        return self.source.is_slow_to_seek
 
     def group_starts(self) -> list[int]:
         """The first record of each group that is stored as a whole, if those are large."""
         return []
+
+    def ranges_of_pass(self) -> Ranges:
+        """The bytes that reading all records takes. Of a remote file this is asked early, on another thread."""
+        return [(0, self.source.size)]
 
     @abstractmethod
     def blocks(self, start: int = 0) -> Iterator[Block]:

@@ -94,7 +94,7 @@ class ScannedShard(Shard):
 
     @property
     def is_sequential(self) -> bool:
-        return self.source.is_remote or self.stream_codec is not None
+        return super().is_sequential or self.stream_codec is not None
 
     def _stream(self) -> Iterator[ByteBlock]:
         count = 0
@@ -176,7 +176,9 @@ class ScannedShard(Shard):
             self.options.scratch.store(self.source, self._index_kind, index.extents.tobytes())
 
     def _build_index_quickly(self) -> bool:
-        parts = None if self.options.damage.skips or self.stream_codec else self._scan_extents()
+        # Its reads depend on one another, so none can be made ahead.
+        is_slower = self.options.damage.skips or self.stream_codec or self.source.is_remote
+        parts = None if is_slower else self._scan_extents()
         if parts is None:
             return False
         extents = np.concatenate([np.empty((0, 2), np.int64), *parts])

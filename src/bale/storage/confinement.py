@@ -15,6 +15,7 @@ class Confinement:
 
     def __init__(self, listing: Place, advice: str = "") -> None:
         self._listing, self._folder, self._advice = listing, listing.parent, advice
+        self.is_remote = listing.is_remote
         self._real_folders = tuple(
             os.path.join(path, "") for path in (self._folder.canonical, os.path.dirname(listing.canonical))
         )

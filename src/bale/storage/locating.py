@@ -6,16 +6,38 @@ from collections.abc import Mapping
 from typing import Any
 
 from bale.storage.places import LocalPlace, Place
+from bale.storage.source import Source
 
 
-def place_of(path: Any, storage_options: Mapping[str, Any] | None = None) -> Place:
-    text = os.fsdecode(path).removeprefix("file://")
+def place_of(
+    path: Any, storage_options: Mapping[str, Any] | None = None, stores: dict[str, Any] | None = None
+) -> Place:
+    """Places for reading come with `stores`, in which they share connections and what listings have told."""
+    text = os.fsdecode(path)
+    if text.startswith("file://"):
+        text = _path_in(text)
     if not text:
         raise ValueError("the path is empty")
-    if not re.match(r"[a-z][a-z0-9+]+://", text):
+    if not re.match(r"([a-z]+::)*[a-z][a-z0-9+]+://", text):
         return LocalPlace(os.path.expanduser(text))
     # These are slow to import.
-    from bale.storage.object_stores import ObjectPlace
-    from bale.storage.web import WebPlace
+    if text.startswith(("http://", "https://")):
+        from bale.storage.web import WebPlace
 
-    return (WebPlace if text.startswith(("http://", "https://")) else ObjectPlace)(text, storage_options or {})
+        return WebPlace(text, storage_options or {})
+    from bale.storage.stores.place import StorePlace
+
+    return StorePlace.at(text, storage_options or {}, stores)
+
+
+def _path_in(url: str) -> str:
+    """Some programs quote such URLs and others do not, so a name that exists as it is written stands."""
+    from urllib.parse import unquote
+
+    path = re.sub(r"^file://(localhost(?=/))?", "", url)
+    is_literal = os.path.exists(path) or ("%" in os.path.dirname(path) and os.path.isdir(os.path.dirname(path)))
+    return path if is_literal else unquote(path, errors="surrogateescape")
+
+
+def place_behind(source: Source) -> Place:
+    return source.place or LocalPlace(source.name)

@@ -2,21 +2,18 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from bale import _core
 from bale._core import Handle
 from bale.aliases import Buffer
 from bale.runtime.locks import Lock
-from bale.storage.local import LocalFile
-from bale.storage.places import LocalPlace
+from bale.storage.cache import Cache
 from bale.storage.source import Source
 from bale.storage.window import pieces_of
 
 
-def _write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]]) -> int:
+def write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]]) -> int:
     size = 0
     for offset, data in pieces:
         rest = memoryview(data)  # type: ignore[arg-type]
@@ -46,14 +43,10 @@ class Copy(Source):
 
 
 class Scratch:
-    """One dataset's temporary file, or its share of `cache_dir`.
+    """One dataset's temporary file, and its `cache`. What has no identity cannot be in that."""
 
-    An entry's key holds its source's identity, so the entries of a file that changed are never found.
-    """
-
-    def __init__(self, cache_dir: str | None = None, cache_size: int = 0) -> None:
-        self._capacity = cache_size
-        self._folder = None if cache_dir is None else LocalPlace(cache_dir)
+    def __init__(self, cache: Cache | None = None) -> None:
+        self.cache = cache
         self._lock = Lock()
         self._handle: Handle | None = None
         self._owner = self._used = 0
@@ -64,36 +57,15 @@ class Scratch:
     def close(self) -> None:
         self._handle = None
 
-    def _entry(self, source: Source, kind: str) -> LocalPlace | None:
-        if self._folder is None or source.identity is None:
-            return None
-        import hashlib
-
-        return self._folder / f"{hashlib.sha256(os.fsencode(source.identity)).hexdigest()[:32]}.{kind}"
-
     def load(self, source: Source, kind: str) -> bytes | None:
-        """What `store` kept, if it is still there and intact."""
-        entry = self._entry(source, kind)
-        if entry is None:
-            return None
-        try:
-            data = entry.read_bytes()
-        except FileNotFoundError:
-            return None
-        return data[4:] if data[:4] == _core.crc32c(data[4:]).to_bytes(4, "little") else None
+        return self.cache.load(source, kind) if self.cache and source.identity else None
 
     def store(self, source: Source, kind: str, data: bytes) -> None:
-        if entry := self._entry(source, kind):
-            entry.write_bytes(_core.crc32c(data).to_bytes(4, "little") + data)
+        if self.cache and source.identity:
+            self.cache.store(source, kind, data)
 
     def find_copy(self, source: Source, kind: str) -> Source | None:
-        entry = self._entry(source, kind)
-        size = self.load(source, f"{kind}.size")
-        with contextlib.suppress(FileNotFoundError):
-            if entry and size and (copy := LocalFile(entry.path, source.name)).size == int(size):
-                os.utime(f"{entry.path}.size")  # Eviction goes by this time.
-                return copy
-        return None
+        return self.cache.find_copy(source, kind) if self.cache and source.identity else None
 
     def temporary_copy(self, name: str, pieces: Iterable[tuple[int, Buffer]]) -> Source:
         """Like `make_copy`, but never in the cache."""
@@ -105,46 +77,21 @@ class Scratch:
                 with tempfile.TemporaryFile() as file:
                     self._handle, self._owner, self._used = Handle(os.dup(file.fileno())), os.getpid(), 0
             handle, base = self._handle, self._used
-            self._used += _write_pieces(handle.descriptor, base, pieces)
+            self._used += write_pieces(handle.descriptor, base, pieces)
             return Copy(name, handle, base, self._used - base)
 
     def make_copy(self, source: Source, kind: str, pieces: Iterable[tuple[int, Buffer]]) -> Source:
         """Write each piece at its offset in a new file, and return that file."""
-        import tempfile
-
-        entry = self._entry(source, kind)
-        if entry is None:
-            return self.temporary_copy(source.name, pieces)
-        os.makedirs(entry.parent.path, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=entry.parent.path, prefix=".") as draft:
-            size = _write_pieces(draft.fileno(), 0, pieces)
-            os.fsync(draft.fileno())
-            if not (copy := self.find_copy(source, kind)):  # Another process may have been faster, and be reading.
-                entry.remove()
-                with contextlib.suppress(FileExistsError):
-                    os.link(draft.name, entry.path)
-                self.store(source, f"{kind}.size", b"%d" % size)
-        copy = copy or LocalFile(entry.path, source.name)
-        copy.peek(1)  # An open file stays readable even if it is evicted at once.
-        self._evict(entry.parent)
+        with contextlib.ExitStack() as held:
+            cache, draft = self.cache, None
+            with contextlib.suppress(PermissionError):
+                draft = held.enter_context(cache.draft(source, kind)) if cache and source.identity else None
+            if cache is None or draft is None:
+                return self.temporary_copy(source.name, pieces)
+            size = write_pieces(draft[1], 0, pieces)
+            copy = cache.keep(source, kind, draft) or Copy(source.name, Handle(os.dup(draft[1])), 0, size)
+        cache.make_room(0, spares_those_in_use=False)
         return copy
-
-    def _evict(self, folder: LocalPlace) -> None:
-        """Remove the entries that were used longest ago, until the rest fit."""
-        entries: dict[str, list[tuple[float, int, str]]] = {}
-        for name in folder.names():
-            with contextlib.suppress(FileNotFoundError):
-                if re.match(r"[0-9a-f]{32}\.", name):
-                    status = os.stat((folder / name).path)
-                    entries.setdefault(name[:32], []).append((status.st_mtime, status.st_size, name))
-        used = 0
-        for position, files in enumerate(sorted(entries.values(), key=max, reverse=True)):
-            used += sum(size for _, size, _ in files)
-            for _, _, name in files if position and used > self._capacity else ():
-                (folder / name).remove()
-
-    def can_keep(self, source: Source) -> bool:
-        return self._entry(source, "") is not None and source.size <= self._capacity
 
     def seekable(self, source: Source) -> Source:
         """`source`, or a temporary copy if it is a pipe."""

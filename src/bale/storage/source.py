@@ -1,7 +1,7 @@
 """The bytes of one shard, wherever they are."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,10 +23,23 @@ class Source(ABC):
     name: str
     is_pipe = False
     is_remote = False
+    # How many requests a pass may have in flight.
+    requests_at_once = 32
+    # The `Place` of a remote file, which knows the secrets that `name` leaves out.
+    place: Any = None
 
     @property
     @abstractmethod
     def size(self) -> int: ...
+
+    @property
+    def known_size(self) -> int | None:
+        """None if only reading all would tell."""
+        return None if self.is_pipe else self.size
+
+    @property
+    def is_slow_to_seek(self) -> bool:
+        return self.is_remote
 
     @abstractmethod
     def read_into(self, buffer: memoryview, offset: int) -> int:
@@ -46,6 +59,9 @@ class Source(ABC):
     def peek(self, size: int) -> bytes:
         """The first `size` bytes, or all if there are fewer."""
         return self.read(0, min(size, self.size)).tobytes()
+
+    def expect_ends(self) -> None:  # noqa: B027
+        """Both ends of the file will be read next."""
 
     def read(self, start: int, end: int) -> ByteArray:
         return self.read_extents(np.array(((start, end),), np.int64))

@@ -1,167 +1,165 @@
 """Files on web servers, with or without support for ranges."""
 
-import contextlib
-import http.client
+import gzip
+import io
 import os
-import urllib.error
-import urllib.request
-import weakref
-from collections.abc import Mapping
+import re
+import zlib
+from collections.abc import Generator, Mapping
 from typing import Any, NoReturn, Self
 
-from bale.runtime.locks import cached_property
-from bale.storage.file_objects import Pipe
+from bale import _core
+from bale.errors import CorruptError
+from bale.runtime.locks import Lock
+from bale.storage.http import Reply, Resource
 from bale.storage.places import Place
-from bale.storage.remote import HEAD_SIZE, CachedFile, RemoteFile, retried
+from bale.storage.remote import END_SIZE, RemoteFile, changed_error
+from bale.storage.retrying import Patience, retried
 from bale.storage.scratch import Scratch
-from bale.storage.shard_names import names_whole_set
+from bale.storage.shard_names import CODEC_SUFFIXES, names_whole_set, plain_suffix
 from bale.storage.source import Source, Stream
+from bale.storage.window import Window, pieces_of
 
-# Responses that wait for their file's first pass. Each holds a connection, so there are few.
-_waiting: "weakref.WeakSet[_WebStream]" = weakref.WeakSet()
-
-
-def _request(url: str, options: Mapping[str, Any], start: int = 0, end: int | None = None) -> Any:
-    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-{'' if end is None else end - 1}"})
-    for name, value in options.get("headers", {}).items():
-        request.add_unredirected_header(name, value)  # A redirect must not carry credentials to another host.
-    try:
-        return urllib.request.urlopen(request, timeout=options.get("timeout", 60))
-    except urllib.error.HTTPError as error:
-        if error.code == 416:  # The file is empty, or has shrunk.
-            return error
-        error.close()
-        kind = {404: FileNotFoundError, 410: FileNotFoundError, 401: PermissionError, 403: PermissionError}.get(
-            error.code, OSError
-        )
-        raise kind(f"{url.partition('?')[0]}: HTTP {error.code} {error.reason}") from None
-
-
-def _version_of(response: Any) -> tuple[int | None, str | None]:
-    headers = response.headers
-    size = headers.get("Content-Range", "").rpartition("/")[2] or (
-        "0" if response.status == 416 else headers.get("Content-Length", "")
-    )
-    return int(size) if size.isdecimal() else None, headers.get("ETag") or headers.get("Last-Modified")
+# Small enough to be in a core's cache when it is copied on.
+_PIECE_SIZE = 256 << 10
 
 
 class WebFile(RemoteFile):
-    def __init__(self, url: str, options: Mapping[str, Any], size: int, tag: str | None, has_ranges: bool) -> None:
-        self.name, self._url, self._options = url.partition("?")[0], url, options
-        self._size, self._tag, self._has_ranges = size, tag, has_ranges
-        self._spare: list[_WebStream] = []
+    """Without a `tag`, only a change of size is noticed."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_spare": []}
+    def __init__(self, name: str, resource: Resource, size: int, tag: str | None, identity: str | None) -> None:
+        super().__init__(name, size, identity)
+        self._resource, self._tag = resource, tag
 
-    def adopt(self, response: Any, is_kept: bool) -> None:
-        """Take the head from the response that told the size. If it is kept, the first pass needs no request."""
-        stream = _WebStream(self, 0, self._size)
-        stream._response, stream._owner = response, os.getpid()
-        self._head = stream.read(min(self._size, HEAD_SIZE))
-        if is_kept:
-            stream._file = weakref.proxy(self)
-            self._spare.append(stream)
-            _waiting.add(stream)
+    def _request(self, start: int, end: int) -> Generator[bytes, None, None]:
+        with self._resource.get(start, end) as reply:
+            if reply.size not in (None, self.size) or self._tag not in (None, reply.tag):
+                raise changed_error(self.name)
+            if reply.start > start:
+                raise OSError(f"the server sent the bytes from {reply.start} on, and not from {start}")
+            # A proxy that has no copy yet may send the whole file.
+            offset = reply.start
+            while offset < end and (piece := reply.read(min(end - offset, _PIECE_SIZE))):
+                yield piece[max(0, start - offset) :]
+                offset += len(piece)
+
+
+class _Download(io.RawIOBase):
+    """A whole reply. After a break it asks again, and passes over what it had, which must be the same."""
+
+    def __init__(self, name: str, resource: Resource, version: tuple[int | None, str | None]) -> None:
+        self._name, self._resource, self._version = name, resource, version
+        self._reply: Reply | None = None
+        self._owner = self._offset = self._crc = 0
 
     def close(self) -> None:
-        self._spare.clear()
+        if self._reply:
+            self._reply.close()
+        self._reply = None
+
+    def _reconnect(self) -> Reply:
+        self.close()
+        reply = self._reply = self._resource.get()
+        self._owner, done, crc = os.getpid(), 0, 0
+        if (reply.size, reply.tag) != self._version:
+            raise changed_error(self._name)
+        while done < self._offset and (piece := reply.read(min(self._offset - done, _PIECE_SIZE))):
+            done, crc = done + len(piece), _core.crc32c(piece, crc)
+        if (done, crc) != (self._offset, self._crc):
+            raise changed_error(self._name)
+        return reply
+
+    def readinto(self, buffer: Any) -> int:
+        patience = Patience(self._name)
+        while True:
+            try:
+                reply = self._reply if self._reply and self._owner == os.getpid() else self._reconnect()
+                piece = reply.read_arrived(min(len(buffer), _PIECE_SIZE))
+                break
+            except Exception as error:
+                self.close()
+                patience.wait_after(error)
+        buffer[: len(piece)] = piece
+        self._offset, self._crc = self._offset + len(piece), _core.crc32c(piece, self._crc)
+        return len(piece)
+
+
+class _DownloadStream:
+    def __init__(self, name: str, download: _Download, is_gzip: bool) -> None:
+        self._name, self._file = name, gzip.GzipFile(fileobj=download) if is_gzip else download
+
+    def read_into(self, buffer: memoryview) -> int:
+        try:
+            return self._file.readinto(buffer)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise CorruptError(f"the server's gzip encoding is damaged: {error}", path=self._name) from None
+
+
+class _WholeWebFile(Source):
+    """One that the server gives only from its start. Random access downloads it, once."""
+
+    is_remote = True
+
+    def __init__(self, name: str, resource: Resource, reply: Reply, is_gzip: bool, identity: str | None) -> None:
+        self.name, self._resource, self._is_gzip, self._identity = name, resource, is_gzip, identity
+        self._version, self._head, self._lock = (reply.size, reply.tag), b"", Lock()
+        self._copy: Source | None = None
+        if not is_gzip and not reply.is_partial:
+            self._head = reply.read(END_SIZE)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_copy": None}
+
+    def _downloaded(self) -> Source:
+        with self._lock:
+            self._copy = self._copy or Scratch().temporary_copy(self.name, pieces_of(self.stream()))
+            return self._copy
+
+    def close(self) -> None:
+        self._copy = None
+
+    @property
+    def known_size(self) -> int | None:
+        return self._copy.size if self._copy else None if self._is_gzip else self._version[0]
 
     @property
     def size(self) -> int:
-        return self._size
+        return self._downloaded().size if (size := self.known_size) is None else size
 
     @property
     def identity(self) -> str | None:
-        return self._tag and f"{self.name}:{self._size}:{self._tag}"
+        return self._identity
 
-    @cached_property
-    def _download(self) -> Source:
-        return CachedFile(self, Scratch())
+    def peek(self, size: int) -> bytes:
+        if len(self._head) < size and len(self._head) != self.known_size:
+            self._head = Window(self.stream()).take(max(size, END_SIZE))
+        return self._head[:size]
 
-    def _fetch(self, start: int, end: int) -> bytes:
-        if start and not self._has_ranges:
-            return self._download.read(start, end).tobytes()
-        return _WebStream(self, start, end).read(end - start)
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        return self._downloaded().read_into(buffer, offset)
 
     def stream(self, offset: int = 0) -> Stream:
-        if offset >= len(self._head):
-            return _WebStream(self, offset, self._size)
-        try:
-            stream = self._spare.pop()
-            _waiting.discard(stream)
-            stream._file = self
-        except IndexError:
-            stream = _WebStream(self, len(self._head), self._size)
-        stream.unread = self._head[offset:]
-        return stream
-
-
-class _WebStream:
-    """One response, and after a break another from where that one stopped."""
-
-    def __init__(self, file: WebFile, offset: int, end: int) -> None:
-        self._file, self._offset, self._end = file, offset, end
-        self._response: Any = None
-        self._owner = 0
-        self.unread = b""
-
-    def __del__(self) -> None:
-        if self._response is not None:
-            self._response.close()
-
-    def read(self, size: int) -> bytes:
-        data = bytearray(size)
-        rest = memoryview(data)
-        while rest:
-            rest = rest[self.read_into(rest) :]
-        return bytes(data)
-
-    def read_into(self, buffer: memoryview) -> int:
-        if count := min(len(self.unread), len(buffer)):
-            buffer[:count], self.unread = self.unread[:count], self.unread[count:]
-            return count
-        return (
-            retried(self._file.name, lambda: self._read(buffer[: self._end - self._offset]))
-            if self._offset < self._end
-            else 0
-        )
-
-    def _read(self, buffer: memoryview) -> int:
-        response, self._response = self._response, None
-        with contextlib.ExitStack() as unless_kept:
-            if response is None or self._owner != os.getpid():
-                response = unless_kept.enter_context(
-                    _request(self._file._url, self._file._options, self._offset, self._end)
-                )
-                self._owner = os.getpid()
-                if _version_of(response) != (self._file._size, self._file._tag):
-                    raise self._file._changed()
-                unwanted = 0 if response.status == 206 else self._offset
-                while unwanted and (skipped := len(response.read(min(unwanted, 1 << 20)))):
-                    unwanted -= skipped
-            else:
-                unless_kept.enter_context(response)
-            count: int = response.readinto(buffer)
-            if count == 0:
-                raise http.client.IncompleteRead(b"")
-            unless_kept.pop_all()
-        self._response = response
-        self._offset += count
-        return count
+        if offset or self._copy:
+            return super().stream(offset)
+        return _DownloadStream(self.name, _Download(self.name, self._resource, self._version), self._is_gzip)
 
 
 class WebPlace(Place):
-    """A URL that can only be read. A web server lists no directories."""
+    """A URL that can only be read. Its login and its query stay out of its text, and go to its neighbours too."""
 
     is_remote = True
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        super().__init__(url)
-        self._options = options
+        found = re.fullmatch(r"(\w+://)([^/?#]*@)?([^?#]*)(\?[^#]*)?(?:#.*)?", url, re.DOTALL)
+        assert found
+        scheme, self._login, path, self._query = found.groups("")
+        super().__init__(scheme + path)
+        self._url, self._options = url, options
 
     def _like(self, text: str) -> Self:
-        return type(self)(text, self._options)
+        # A name from a manifest is a file's, whatever it holds.
+        scheme, _, path = text.replace("?", "%3F").replace("#", "%23").partition("://")
+        return type(self)(f"{scheme}://{self._login}{path}{self._query}", self._options)
 
     @property
     def canonical(self) -> str:
@@ -180,15 +178,20 @@ class WebPlace(Place):
         return []
 
     def source(self) -> Source:
-        name, is_kept = self._text.partition("?")[0], not _waiting
-        response = retried(name, lambda: _request(self._text, self._options, 0, None if is_kept else HEAD_SIZE))
-        size, tag = _version_of(response)
-        if size is None:
-            response.close()
-            return Pipe(_request(self._text, self._options), name, owns_file=True)
-        file = WebFile(self._text, self._options, size, tag, response.status == 206)
-        file.adopt(response, is_kept)
-        return file
+        resource = Resource(self._url, self._options)
+        return retried(self._text, lambda: self._opened(resource))
+
+    def _opened(self, resource: Resource) -> Source:
+        name = self._text
+        with resource.get(0, END_SIZE) as reply:
+            identity = reply.tag and f"{name}:{resource.choices}:{reply.size}:{reply.tag}"
+            # Some servers say so of every .gz file, and mean only what its name says.
+            is_gzip = reply.is_gzip and CODEC_SUFFIXES.get(plain_suffix(name)) != "gzip"
+            if is_gzip or not reply.is_partial or reply.size is None:
+                return _WholeWebFile(name, resource, reply, is_gzip, identity)
+            file = WebFile(name, resource, reply.size, reply.tag, identity)
+            file._head = reply.read(min(END_SIZE, reply.size)) if reply.start == 0 else b""
+            return file
 
     def create(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError(f"{self}: bale cannot write to a web server")

@@ -54,7 +54,7 @@ class Window:
 
     @classmethod
     def over(cls, source: Source, offset: int = 0, end: int | None = None) -> "Window":
-        return cls(source.stream(offset), offset, None if source.is_pipe else end or source.size)
+        return cls(source.stream(offset), offset, end or source.known_size)
 
     @property
     def data(self) -> ByteArray:

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
+from resource import RUSAGE_SELF, getrusage
 from typing import Any
 
 from bale.aliases import Int64s
@@ -12,6 +13,8 @@ from bale.runtime.locks import Lock
 from bale.shards.blocks import Block, PendingRead, RecordTransform
 from bale.shards.reading import Shard
 from bale.storage.file_objects import Pipe
+from bale.storage.remote import concurrently, warm_up
+from bale.views.passes import in_turn
 
 # How much of the compressed shards that come next is inflated while an earlier one is in use.
 _INFLATED_AHEAD = 36 << 20
@@ -20,8 +23,12 @@ _RECORD_OVERHEAD = 32
 
 
 class ShardList:
-    def __init__(self, shards: list[Shard]) -> None:
-        self.shards = shards
+    def __init__(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> None:
+        """One that `is_fetched_ahead` is part of a longer pass, which the caller makes with `in_turn`."""
+        self.shards, self._is_fetched_ahead = shards, is_fetched_ahead
+        self.is_remote = any(shard.source.is_remote for shard in shards)
+        # Whether the last records that were taken had to come from the disk.
+        self._is_cold = False
         # Where each shard begins, for all that follow a fully counted one.
         self._starts = [0]
         self._lock = Lock()
@@ -34,12 +41,30 @@ class ShardList:
         """The bytes as stored."""
         return sum(shard.source.size for shard in self.shards)
 
+    @property
+    def known_size(self) -> int | None:
+        """None if only reading all would tell."""
+        sizes = [shard.source.known_size for shard in self.shards]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    def _count_ahead(self, position: int, wants_all: bool) -> int:
+        """Count some shards from `position` on at once, and return where they end."""
+        # Skipped damage is reported as it is found, which must be in order.
+        if not self.is_remote or self.shards[0].options.damage.skips:
+            return len(self.shards)
+        # Doubling does at most twice the work that was needed.
+        ahead = self.shards[position : None if wants_all else 2 * position]
+        warm_up(lambda shard: shard.count(), ahead if ahead[1:] else ())
+        return position + len(ahead)
+
     def count(self, up_to: int | None = None) -> int:
         """How many records there are, or `up_to` if that is less."""
-        starts = self._starts
+        starts, counted = self._starts, 0
         while len(starts) <= len(self.shards) and (up_to is None or starts[-1] < up_to):
             with self._lock:
                 if len(starts) <= len(self.shards):
+                    if len(starts) > counted:
+                        counted = self._count_ahead(len(starts) - 1, up_to is None)
                     wanted = None if up_to is None else max(up_to - starts[-1], 0)
                     count = self.shards[len(starts) - 1].count(wanted)
                     if up_to is not None and starts[-1] + count >= up_to:
@@ -59,15 +84,29 @@ class ShardList:
         ascending = indices[order]
         if self.count(int(ascending[-1]) + 1) <= ascending[-1]:
             raise IndexError(f"the dataset has no record {ascending[-1]}")
-        blocks: list[Block] = []
+        wanted: list[tuple[Shard, Int64s]] = []
         done = 0
         while done < len(ascending):
             position = bisect_right(self._starts, ascending[done]) - 1
             is_last_counted = position + 1 == len(self._starts)
             stop = len(ascending) if is_last_counted else int(ascending.searchsorted(self._starts[position + 1]))
-            blocks += self.shards[position].take(ascending[done:stop] - self._starts[position])
+            wanted.append((self.shards[position], ascending[done:stop] - self._starts[position]))
             done = stop
-        return blocks, order.argsort(kind="stable")
+        return self._take_from_each(wanted), order.argsort(kind="stable")
+
+    def _take_from_each(self, wanted: list[tuple[Shard, Int64s]]) -> list[Block]:
+        """At the same time where reads wait: for a server, or for the disk."""
+
+        def take(one: tuple[Shard, Int64s]) -> list[Block]:
+            return one[0].take(one[1])
+
+        if len(wanted) == 1:
+            return take(wanted[0])
+        before = getrusage(RUSAGE_SELF).ru_inblock
+        taken = concurrently(take, wanted) if self.is_remote or self._is_cold else list(map(take, wanted))
+        # Each of these is 512 bytes. Less than a page for each shard is some other part of the program.
+        self._is_cold = getrusage(RUSAGE_SELF).ru_inblock - before >= 4 * len(wanted)
+        return [block for blocks in taken for block in blocks]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
         """The records from `start` to `stop`. Nothing after them is read."""
@@ -91,8 +130,12 @@ class ShardList:
                 if len(block):
                     yield block
 
+    def _in_turn(self, position: int = 0, skipped: int = 0, *, is_eager: bool = False) -> Iterator[Shard]:
+        shards = self.shards[position:]
+        return iter(shards) if self._is_fetched_ahead else in_turn(shards, begins_inside=skipped > 0, is_eager=is_eager)
+
     def _blocks_from(self, position: int, skipped: int) -> Iterator[Iterator[Block]]:
-        for shard in self.shards[position:]:
+        for shard in self._in_turn(position, skipped):
             yield shard.blocks(skipped)
             skipped = 0
 
@@ -103,17 +146,18 @@ class ShardList:
         threads = reading_threads()
         share = _INFLATED_AHEAD // (threads + 1)
 
-        def begin(position: int) -> Iterator[Block]:
+        def begin(shard: Shard) -> Iterator[Block]:
             # The caller is waiting for the first shard.
-            return _read_ahead(self.shards[position].blocks(), share if position else 0)
+            return _read_ahead(shard.blocks(), 0 if shard is self.shards[0] else share)
 
-        positions = range(len(self.shards))
-        return ordered_map(begin, positions, threads, caller_works=True, weigh=lambda _: 1, budget=threads + 1)
+        return ordered_map(begin, self._in_turn(), threads, caller_works=True, weigh=lambda _: 1, budget=threads + 1)
 
     @property
     def _inflates_ahead(self) -> bool:
         if len(self.shards) < 2 or core_count() == 1 or self.pipe:
             return False
+        if self.is_remote and any(shard.source.is_slow_to_seek for shard in self.shards):
+            return False  # What is fetched ahead must be read in order.
         # Skipped damage is reported as it is found, which must be in order.
         return not self.shards[0].options.damage.skips and self.shards[0].compression is not None
 
@@ -121,7 +165,7 @@ class ShardList:
         if self._inflates_ahead:
             yield from map(PendingRead, self.blocks())
             return
-        for shard in self.shards:
+        for shard in self._in_turn(is_eager=True):
             for read in shard.pending_reads():
                 if self.is_closed:
                     raise ValueError("the dataset is closed")

@@ -105,8 +105,8 @@ class View:
         """Like a slice, but also for a pipe."""
         return replace(self, span=self.span[start:][:count])
 
-    def of_shards(self, shards: list[Shard]) -> Self:
-        return replace(self, shards=ShardList(shards), declared_types=None)
+    def of_shards(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> Self:
+        return replace(self, shards=ShardList(shards, is_fetched_ahead=is_fetched_ahead), declared_types=None)
 
     def with_schema(self, schema: Schema, *, is_stored: bool = False) -> Self:
         return replace(self, pipeline=Pipeline(self.format, self.options, schema), has_stored_schema=is_stored)
@@ -192,7 +192,7 @@ class View:
     def announce(self, progress: Progress, label: str) -> Progress:
         shards = self.shards.shards
         is_sized = self.is_whole and not self.shards.pipe and not any(shard.compression for shard in shards[:1])
-        progress.restart(label, total_size=self.shards.size if is_sized else None)
+        progress.restart(label, total_size=self.shards.known_size if is_sized else None)
         return progress
 
     def tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
@@ -14,6 +15,11 @@ namespace {
 
 constexpr size_t kPoolCapacity = size_t{64} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kSmallestMapped = SIZE_MAX;  // The sanitizer watches only malloc's blocks.
+#else
+constexpr size_t kSmallestMapped = kHugePage;
+#endif
 
 struct Pool {
   std::mutex lock;
@@ -39,6 +45,25 @@ Allocation take_idle(size_t size) {
   return found;
 }
 
+// malloc leaves holes between blocks this strictly aligned, and a long run would grow by hundreds of megabytes.
+void* map_huge_pages(size_t size) {
+  void* const mapped = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();
+  const size_t skipped = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* const data = static_cast<char*>(mapped) + skipped;
+  if (skipped) munmap(mapped, skipped);
+  munmap(data + size, kHugePage - skipped);
+#ifdef MADV_HUGEPAGE
+  madvise(data, size, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+void give_back(Allocation allocation) {
+  if (allocation.size >= kSmallestMapped) munmap(allocation.data, allocation.size);
+  else std::free(allocation.data);
+}
+
 }  // namespace
 
 Allocation allocate(size_t wanted) {
@@ -50,21 +75,19 @@ Allocation allocate(size_t wanted) {
   // Rounding up lets batches of slightly different sizes share memory.
   const size_t step = std::max(std::bit_floor(wanted), kSmallestPooled) / 8, size = (wanted + step - 1) / step * step;
   if (const Allocation idle = take_idle(size); idle.data) return idle;
+  if (size >= kSmallestMapped) return {map_huge_pages(size), size};
   void* data = nullptr;
-  if (posix_memalign(&data, size >= kHugePage ? kHugePage : 64, size)) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
-#endif
+  if (posix_memalign(&data, 64, size)) throw std::bad_alloc();
   return {data, size};
 }
 
 void recycle(Allocation allocation) {
-  if (allocation.size < kSmallestPooled || allocation.size > kPoolCapacity) return std::free(allocation.data);
+  if (allocation.size < kSmallestPooled || allocation.size > kPoolCapacity) return give_back(allocation);
   const std::scoped_lock held(pool.lock);
   pool.idle.push_back(allocation);
   for (pool.idle_size += allocation.size; pool.idle_size > kPoolCapacity; pool.idle.pop_front()) {
     pool.idle_size -= pool.idle.front().size;
-    std::free(pool.idle.front().data);
+    give_back(pool.idle.front());
   }
 }
 

@@ -4,6 +4,7 @@
 #include "base/crc32c.h"
 #include "formats/balefile/frames.h"
 #include "message/reader.h"
+#include "python/cold_reads.h"
 
 namespace bale::python {
 namespace {
@@ -21,20 +22,21 @@ struct Blob {
 struct Record {
   // In the file.
   Extent place;
+  // Among those that are read together.
+  size_t index;
   uint8_t* frame = nullptr;
   std::vector<Blob> blobs = {};
 
   size_t size() const { return place.end - place.start; }
 
-  bool read(int descriptor, Extent part, uint8_t* to) const {
-    return read_fully(descriptor, to, {place.start + part.start, place.start + part.end}) ==
-           ssize_t(part.end - part.start);
+  bool read(ColdReads& file, Extent part, uint8_t* to) const {
+    return file.read(index, to, {place.start + part.start, place.start + part.end}) == ssize_t(part.end - part.start);
   }
 
   // Reads the frame's start. Nothing is checked yet, so what is wrong with it is left for later.
-  void find_blobs(int descriptor) try {
+  void find_blobs(ColdReads& file) try {
     constexpr size_t kStart = balefile::kHeaderSize;
-    if (size() < kSmallestDetached || !read(descriptor, {0, kHeadSize}, frame)) return;
+    if (size() < kSmallestDetached || !read(file, {0, kHeadSize}, frame)) return;
     const Bytes structure = message::structure_of({frame + kStart, frame + kHeadSize});
     message::Reader reader(structure);
     message::DataCursor data{message::kHeaderSize + structure.size(), size() - kStart};
@@ -47,17 +49,17 @@ struct Record {
   }
 
   // Reads what `find_blobs` left, checking each piece while it is in the cache.
-  std::optional<balefile::Frame> read_with_blobs(int descriptor) const {
+  std::optional<balefile::Frame> read_with_blobs(ColdReads& file) const {
     uint32_t crc = 0;
     size_t done = balefile::kHeaderSize;
     const auto read_to = [&](size_t end) {
-      if (end > kHeadSize && !read(descriptor, {std::max(done, kHeadSize), end}, frame + std::max(done, kHeadSize)))
+      if (end > kHeadSize && !read(file, {std::max(done, kHeadSize), end}, frame + std::max(done, kHeadSize)))
         return false;
       crc = crc32c({frame + done, frame + end}, crc);
       return true;
     };
     for (const Blob& blob : blobs) {
-      if (!read_to(blob.extent.start) || !read(descriptor, blob.extent, bytes_data(blob.bytes))) return {};
+      if (!read_to(blob.extent.start) || !read(file, blob.extent, bytes_data(blob.bytes))) return {};
       crc = crc32c(bytes_of(blob.bytes), crc);
       done = blob.extent.end;
     }
@@ -68,7 +70,7 @@ struct Record {
 };
 
 // The payload of each record in `data`, for as long as they are intact.
-std::vector<Extent> read_all(int descriptor, std::span<const Record> records, std::span<const int64_t> rows) {
+std::vector<Extent> read_all(ColdReads& file, std::span<const Record> records, std::span<const int64_t> rows) {
   std::vector<Extent> payloads;
   for (size_t index = 0, unread = 0; index < records.size(); ++index) {
     const Record& record = records[index];
@@ -77,10 +79,10 @@ std::vector<Extent> read_all(int descriptor, std::span<const Record> records, st
         return records[next].blobs.empty() && records[next].place.start == records[next - 1].place.end;
       };
       for (unread = index + 1; unread < records.size() && follows(unread);) ++unread;
-      if (!record.read(descriptor, {0, records[unread - 1].place.end - record.place.start}, record.frame)) break;
+      if (!record.read(file, {0, records[unread - 1].place.end - record.place.start}, record.frame)) break;
     }
     const auto frame = record.blobs.empty() ? balefile::read_frame({record.frame, record.size()}, record.place.start)
-                                            : record.read_with_blobs(descriptor);
+                                            : record.read_with_blobs(file);
     if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(rows[index])) break;
     const auto at = size_t(record.frame - records[0].frame);
     payloads.push_back({at + frame->payload.start, at + frame->payload.end});
@@ -98,17 +100,19 @@ nb::object read_records(int descriptor, nb::handle firsts, const nb::list& offse
   std::vector<Extent> places;
   size_t size = 0;
   for (const int64_t row : rows) {
-    const Record& record = records.emplace_back(Record{places.emplace_back(place_of(firsts, offsets, row))});
+    const Extent place = places.emplace_back(place_of(firsts, offsets, row));
+    const Record& record = records.emplace_back(Record{place, records.size()});
     if (record.size() == 0 || record.size() > max_size) return nb::none();
     size += record.size();
   }
   const nb::object data = new_array(NPY_UINT8, {size});
   for (uint8_t* at = array_data(data); Record& record : records) record.frame = std::exchange(at, at + record.size());
+  ColdReads file(descriptor, places);
   nb::list blobs;
   if (detaches && size >= records.size() * kSmallestDetached / 2) {
     {
       const ReleaseGil released;
-      for (Record& record : records) record.find_blobs(descriptor);
+      for (Record& record : records) record.find_blobs(file);
     }
     for (Record& record : records) {
       const nb::dict own;
@@ -122,7 +126,7 @@ nb::object read_records(int descriptor, nb::handle firsts, const nb::list& offse
   std::vector<Extent> payloads;
   {
     const ReleaseGil released;
-    payloads = read_all(descriptor, records, rows);
+    payloads = read_all(file, records, rows);
   }
   if (payloads.size() < rows.size()) return nb::none();
   return nb::make_tuple(data, extents_to_array(payloads), extents_to_array(places), blobs);

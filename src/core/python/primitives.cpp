@@ -7,6 +7,7 @@
 #include "base/crc32c.h"
 #include "base/varint.h"
 #include "image/resize.h"
+#include "python/cold_reads.h"
 #include "python/handle.h"
 #include "python/support.h"
 
@@ -46,8 +47,9 @@ nb::object read_extents(int descriptor, nb::handle extent_array) {
   ssize_t got = 0;
   {
     const ReleaseGil released;
-    for (const Extent extent : merged) {
-      if ((got = read_fully(descriptor, array_data(data) + done, extent)) < 0) break;
+    ColdReads reads(descriptor, merged);
+    for (size_t index = 0; const Extent extent : merged) {
+      if ((got = reads.read(index++, array_data(data) + done, extent)) < 0) break;
       done += size_t(got);
       if (size_t(got) < extent.end - extent.start) break;
     }

@@ -6,14 +6,18 @@ dictionaries and batches, then a size of 0. A file ends in a footer that lists t
 
 import struct
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
+from bale.runtime.executor import ordered_map
+from bale.storage.overlays import ReadInOrder
 from bale.storage.source import Source
 
 MAGIC = b"ARROW1"
 END, SCHEMA, DICTIONARY, BATCH = range(4)
 _MARKER = b"\xff" * 4
 _BLOCK = struct.Struct("<qi4xq")
+_WORTH_A_REQUEST = 4 << 20
 _CODECS = ("lz4", "zstd")
 
 
@@ -92,9 +96,13 @@ def message_at(source: Source, start: int) -> Message:
 
 
 def stream_messages(source: Source) -> Iterator[Message]:
-    start = 0
+    start, reader = 0, source
     while start < source.size:
-        yield (message := message_at(source, start))
+        yield (message := message_at(reader, start))
+        # Each header tells where the next one is. A server sends small batches faster than it answers for each.
+        is_small = message.kind == BATCH and message.end - start < _WORTH_A_REQUEST
+        if is_small and reader is source and source.is_slow_to_seek and source.size - message.end > _WORTH_A_REQUEST:
+            reader = ReadInOrder(source, message.end)
         if message.kind == END:
             if message.end < source.size:
                 raise ValueError("more bytes follow the end of the stream")
@@ -114,11 +122,14 @@ class Footer:
 
     def messages(self) -> Iterator[Message]:
         for kind, places in zip((DICTIONARY, BATCH), self._lists, strict=True):
-            for place in places:
-                start = _BLOCK.unpack_from(self._data, place)[0]
-                if not 0 < start < self._source.size or (message := message_at(self._source, start)).kind != kind:
-                    raise ValueError("its footer lists a message that is not there")
-                yield message
+            threads = self._source.requests_at_once if self._source.is_remote else 0
+            yield from ordered_map(partial(self._listed, kind), places, threads)
+
+    def _listed(self, kind: int, place: int) -> Message:
+        start = _BLOCK.unpack_from(self._data, place)[0]
+        if not 0 < start < self._source.size or (message := message_at(self._source, start)).kind != kind:
+            raise ValueError("its footer lists a message that is not there")
+        return message
 
     def for_part(self, messages: list[Message]) -> bytes:
         """The end of a file that has only these messages, one after another from byte 8 on."""

@@ -11,6 +11,8 @@ from bale.arrow.shard import TableShard
 from bale.arrow.types import is_list
 from bale.errors import DataWarning
 from bale.formats.arrow.framing import BATCH, DICTIONARY, END, MAGIC, SCHEMA, Footer, Message, stream_messages
+from bale.storage.read_ahead import Ranges
+from bale.storage.source import Source
 
 _GROUP_SIZE = 4 << 20
 
@@ -31,7 +33,7 @@ class ArrowShard(TableShard):
         head = [] if self._footer else [next(messages, Message(END, 0, 0, 0))]
         if head and head[0].kind != SCHEMA:
             raise ValueError("it does not begin with a schema")
-        schema, self._messages = self._reader(head).schema, []
+        schema, self._messages = self._reader(self.source, head).schema, []
         with self.reporting():
             self._group(head, messages)
         return schema, schema.metadata or {}, [sum(message.rows for message in group) for group in self._messages]
@@ -54,13 +56,13 @@ class ArrowShard(TableShard):
         if not self._footer and (message is None or message.kind != END):
             warnings.warn(f"{self.source.name}: the stream has no end mark, so it may be cut off", DataWarning, 2)
 
-    def _reader(self, messages: list[Message], names: list[str] | None = None) -> Any:
+    def _reader(self, source: Source, messages: list[Message], names: list[str] | None = None) -> Any:
         extents = np.array([(message.start, message.end) for message in messages], np.int64).reshape(-1, 2)
         head, tail = (MAGIC + bytes(2), self._footer.for_part(messages)) if self._footer else (b"", b"")
         data = pa.allocate_buffer(len(head) + int(np.diff(extents).sum()) + len(tail))
         room = memoryview(data).cast("B")
         room[: len(head)], room[len(room) - len(tail) :] = head, tail
-        self.source.read_extents_into(room[len(head) :], extents)
+        source.read_extents_into(room[len(head) :], extents)
         wanted = None if names is None else [self.heading.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
         return (pa.ipc.open_file if self._footer else pa.ipc.open_stream)(data, options=options)
@@ -68,8 +70,11 @@ class ArrowShard(TableShard):
     def stored_size(self, group: int) -> int:
         return sum(message.end - message.start for message in self._messages[group])
 
-    def read_group(self, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
-        reader = self._reader(self._messages[group], names)
+    def ranges_of_group(self, group: int) -> Ranges:
+        return [(message.start, message.end) for message in self._messages[group]]
+
+    def read_group(self, source: Source, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
+        reader = self._reader(source, self._messages[group], names)
         batches = list(map(reader.get_batch, range(reader.num_record_batches)) if self._footer else reader)
         for batch in batches:
             batch.validate(full=True)
@@ -80,7 +85,7 @@ class ArrowShard(TableShard):
         counts: dict[str, float] = {}
         with self.reporting():
             for group in range(len(self._messages) if self.heading.schema else 0):
-                for batch in self.read_group(group, None, 1 << 30):
+                for batch in self.read_group(self.source, group, None, 1 << 30):
                     for name, array in zip(batch.schema.names, batch.columns, strict=True):
                         _count_nulls(name, array, counts)
         return counts

@@ -9,6 +9,7 @@ from bale.aliases import Int64s
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import Trailer
+from bale.storage.remote import concurrently
 from bale.storage.source import Source
 
 
@@ -56,7 +57,8 @@ class Index:
     def load_pages(self, rows: Int64s) -> bool:
         """Returns whether any was not loaded yet."""
         positions = set((self.bounds.searchsorted(rows, "right") - 1).tolist())
-        return bool([self._load(position) for position in sorted(positions) if self.pages[position] is None])
+        missing = [position for position in sorted(positions) if self.pages[position] is None]
+        return bool(concurrently(self._load, missing) if self._source.is_remote else list(map(self._load, missing)))
 
     def _load(self, position: int) -> Page:
         (offset, size), (first, stop) = self._places[position], self.firsts[position : position + 2]
@@ -76,6 +78,8 @@ class Index:
 
     def locate(self, rows: Int64s) -> Int64s:
         """For each of ascending `rows`: the start and end of its frame, and its position within the frame."""
+        if self._source.is_remote:
+            self.load_pages(rows)
         found = np.zeros((len(rows), 3), np.int64)
         positions = self.bounds.searchsorted(rows, "right") - 1
         cuts = [0, *(np.flatnonzero(positions[1:] != positions[:-1]) + 1).tolist(), len(rows)]

@@ -20,6 +20,7 @@ from bale.shards.ranges import Frames, split_into_ranges
 from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Memory
 from bale.storage.local import LocalFile
+from bale.storage.read_ahead import Ranges
 from bale.storage.source import Source
 from bale.storage.window import Window
 
@@ -41,6 +42,7 @@ class BaleShard(Shard):
         """The last trailer, and whether a dead writer or damage has left something after it."""
         if self.source.is_pipe:
             return None, False
+        self.source.expect_ends()
         encoding.is_file_header(self.source.peek(encoding.FILE_HEADER_SIZE), self.source.name)
         if trailer := encoding.read_trailer(self.source, self.source.size):
             return trailer, False
@@ -96,6 +98,10 @@ class BaleShard(Shard):
         if trailer and stops_early and has_tail:
             cause = "an append was interrupted here, or the end of the file is damaged"
             self.options.damage.report(Damage(self.source.name, trailer.end, self.source.size, trailer.records, cause))
+
+    def ranges_of_pass(self) -> Ranges:
+        trailer = self._sound_trailer
+        return [(0, trailer.end if trailer else self.source.size)]
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         trailer = self._sound_trailer

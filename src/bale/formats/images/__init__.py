@@ -12,7 +12,7 @@ from bale.shards.format import ReadsListings
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.confinement import Confinement
-from bale.storage.locating import place_of
+from bale.storage.locating import place_behind
 from bale.storage.places import Place
 from bale.storage.shard_names import MANIFEST_NAMES, is_manifest
 from bale.storage.source import Source
@@ -29,9 +29,7 @@ class Images(ReadsListings):
         return False
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
-        manifests = [
-            Manifest(source, place_of(source.name, options.storage_options).parent, options) for source in sources
-        ]
+        manifests = [Manifest(source, place_behind(source).parent, options) for source in sources]
         return Contents([shard for manifest in manifests for shard in manifest.shards(manifest.rows)])
 
     def open_listing(self, directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions) -> Contents:

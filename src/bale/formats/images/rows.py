@@ -36,6 +36,7 @@ class RowLoader:
 
     def __init__(self, root: Place | Confinement, options: ReadOptions, path_column: str | None) -> None:
         self._root, self._path_column = root, path_column
+        self.is_remote = root.is_remote
         self._fields, self._max_size = options.fields, options.max_record_size
         self._encoding = checked_encoding(options.extra.get("encoding"))
         self._is_imagenet = options.extra.get("layout") == "imagenet"

@@ -7,12 +7,19 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.formats.images.rows import RowLoader, names_recording
+from bale.runtime.executor import ordered_map
 from bale.shards.blocks import Block, ValueBlock, decodable_runs
 from bale.shards.json_values import write_line
 from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Memory
+from bale.storage.remote import MOST_REQUESTS
 
 _SHARD_SIZE = 1024
+
+
+class _RemoteRows(ValueBlock):
+    def _decode(self) -> Iterator[Any]:
+        return ordered_map(self._make, self._items, MOST_REQUESTS if len(self) > 1 else 0)
 
 
 class _Shard(Shard):
@@ -25,7 +32,8 @@ class _Shard(Shard):
 
     def _block(self, rows: Int64s) -> ValueBlock:
         lines = [self._lines[row] for row in rows.tolist()]
-        return ValueBlock(lines, self._loader, self.source.name, rows + self._first, len(rows) << 17)
+        kind = _RemoteRows if self._loader.is_remote else ValueBlock
+        return kind(lines, self._loader, self.source.name, rows + self._first, len(rows) << 17)
 
     def _rows(self) -> Int64s:
         if self._good is None:
@@ -36,7 +44,7 @@ class _Shard(Shard):
     def blocks(self, start: int = 0) -> Iterator[Block]:
         rows = self._rows()
         # Several blocks are in memory at once, and a recording may have any size.
-        step = 1 if any(map(names_recording, self._lines)) else 16
+        step = 1 if any(map(names_recording, self._lines)) else 64 if self._loader.is_remote else 16
         return (self._block(rows[at : at + step]) for at in range(start, len(rows), step))
 
     def count(self, up_to: int | None = None) -> int:

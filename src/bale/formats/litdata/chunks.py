@@ -95,7 +95,7 @@ class Chunk(Shard):
     @property
     def is_sequential(self) -> bool:
         # One record of an Arrow chunk costs as much to read as hundreds.
-        return self.source.is_remote or self.source.peek(8).startswith((_ZSTD, _FRAMED)) or _ends_as_arrow(self.source)
+        return super().is_sequential or self.source.peek(8).startswith((_ZSTD, _FRAMED)) or _ends_as_arrow(self.source)
 
     @property
     def is_arrow(self) -> bool:

@@ -20,6 +20,11 @@ class ColumnChunk(NamedTuple):
     path: str
     codec: str | None
     null_count: int | None
+    group: int
+    # The name of the column that the leaf belongs to.
+    root: str
+    start: int
+    end: int
 
 
 def column_chunks(source: Source) -> Iterator[ColumnChunk]:
@@ -31,11 +36,14 @@ def column_chunks(source: Source) -> Iterator[ColumnChunk]:
         if number != _ROW_GROUPS:
             reader.value(kind)
             continue
-        for _ in range(reader.list_header()[0]):
+        for group in range(reader.list_header()[0]):
             for chunk in reader.value(_STRUCT)[1]:
                 facts = chunk[3]
                 path = b".".join(facts[3]).decode(errors="replace")
-                yield ColumnChunk(path, _CODECS[facts[4]], facts.get(12, {}).get(3))
+                root, nulls = b"".join(facts[3][:1]).decode(errors="replace"), facts.get(12, {}).get(3)
+                # The dictionary comes ahead of the data. Some writers say 0 for none.
+                first = min(facts[9], facts.get(11) or facts[9])
+                yield ColumnChunk(path, _CODECS[facts[4]], nulls, group, root, first, first + facts[7])
         return
 
 

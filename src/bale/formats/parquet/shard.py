@@ -3,6 +3,7 @@
 pyarrow's own threads never get the file: one that still holds a Python object when Python exits ends the process.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +12,10 @@ import pyarrow.parquet as pq
 
 from bale.arrow.shard import TableShard
 from bale.formats.parquet.footer import column_chunks
+from bale.runtime.locks import cached_property
 from bale.storage.file_objects import SourceFile
+from bale.storage.read_ahead import Ranges
+from bale.storage.source import Source
 
 # The columns of a larger row group are read a part at a time.
 _LARGEST_WHOLE_READ = 64 << 20
@@ -27,14 +31,14 @@ class ParquetShard(TableShard):
             return next((chunk.codec for chunk in column_chunks(self.source)), None) if self.heading.schema else None
         return None
 
-    def _file(self, buffer_size: int = 0) -> Any:
-        file = SourceFile(self.source)
+    def _file(self, source: Source, buffer_size: int = 0) -> Any:
+        file = SourceFile(source)
         return pq.ParquetFile(
             file, metadata=self._footer, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         )
 
     def read_outline(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
-        file = self._file()
+        file = self._file(self.source)
         footer = self._footer = file.metadata
         counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         # Some early writers left the total at 0.
@@ -45,9 +49,24 @@ class ParquetShard(TableShard):
     def stored_size(self, group: int) -> int:
         return int(self._footer.row_group(group).total_byte_size)
 
-    def read_group(self, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
+    @cached_property
+    def _ranges(self) -> dict[int, Ranges]:
+        """A footer that makes no sense gives none, and pyarrow reports it."""
+        ranges: dict[int, Ranges] = {}
+        names = None if self.wanted_names is None else set(self.wanted_names)
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            for chunk in column_chunks(self.source):
+                if (names is None or chunk.root in names) and 0 <= chunk.start < chunk.end <= self.source.size:
+                    ranges.setdefault(chunk.group, []).append((chunk.start, chunk.end))
+        return ranges
+
+    def ranges_of_group(self, group: int) -> Ranges:
+        return self._ranges.get(group, [])
+
+    def read_group(self, source: Source, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
         is_large = self.stored_size(group) > _LARGEST_WHOLE_READ
-        file = self._file(max(64 << 10, _LARGEST_WHOLE_READ // 4 // self._footer.num_columns) if is_large else 0)
+        room = self.options.read_ahead // 4 if source.is_remote else _LARGEST_WHOLE_READ // 4
+        file = self._file(source, max(64 << 10, room // self._footer.num_columns) if is_large else 0)
         # pyarrow takes a name with a dot for a path too.
         for batch in file.iter_batches(most_rows, [group], names, use_threads=False):
             yield batch if names is None else batch.select(names)
@@ -55,6 +74,6 @@ class ParquetShard(TableShard):
     def null_counts(self) -> dict[str, float]:
         counts: dict[str, float] = {}
         with self.reporting():
-            for path, _, count in column_chunks(self.source) if self.heading.schema else ():
+            for path, _, count, *_ in column_chunks(self.source) if self.heading.schema else ():
                 counts[path] = counts.get(path, 0) + (math.inf if count is None else count)
         return counts

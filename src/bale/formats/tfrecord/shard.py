@@ -159,8 +159,8 @@ class TFRecordShard(ScannedShard):
                 return
             yield extents + offset
             offset += end
-            # Hopping from header to header beats reading large payloads, unless each read is a round trip.
-            step = HEADER_SIZE if end // len(extents) > 32 << 10 and not self.source.is_remote else CHUNK_SIZE
+            # Hopping from header to header beats reading large payloads.
+            step = HEADER_SIZE if end // len(extents) > 32 << 10 else CHUNK_SIZE
 
     def _first_damaged(self, data: ByteArray, extents: Extents) -> int | None:
         found, end = _core.tfrecord_scan_frames(data, self.options.max_record_size)
