@@ -6,10 +6,10 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 CORE := $(shell find src/core -type f)
 PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
-# The columns and what fills them. Their headers are checked with them.
-TIDIED := $(wildcard src/core/columns/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
+# The columns, what fills them, and the views. Their headers are checked with them.
+TIDIED := $(wildcard src/core/columns/*.cpp src/core/views/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
 	$(addprefix src/core/,base/memory.cpp formats/csv/rows.cpp formats/json/reader.cpp formats/tfrecord/tensor.cpp) \
-	$(addprefix src/core/python/,bale_records.cpp csv_decoder.cpp interrupts.cpp json_decoder.cpp spans.cpp text.cpp)
+	$(addprefix src/core/python/,bale_records.cpp csv_decoder.cpp interrupts.cpp json_decoder.cpp spans.cpp text.cpp views.cpp)
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -92,6 +92,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training
+	scripts/offline $(BIN)/python -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve
 	RAY_ENABLE_ZERO_COPY_TORCH_TENSORS=1 scripts/peer ray -m benchmarks.ray_serve

@@ -14,7 +14,7 @@ from benchmarks.harness import RESULTS
 DOCS = Path(__file__).parent.parent / "docs"
 ORDER = ["tfrecord", "tfrecord_everyday", "tfrecord_package", "balefile", "balefile_everyday", "litdata"]
 ORDER += ["litdata_arrow", "docarray", "messages", "dam", "tables"]
-ORDER += ["conversion", "storage", "training", "ray", "ray_serve", "ray_serve_shared", "scale"]
+ORDER += ["conversion", "storage", "training", "packing", "ray", "ray_serve", "ray_serve_shared", "scale"]
 CHARTED = {
     ("TFRecord, batches", "tf.data"),
     ("TFRecord, everyday batches", "tf.data"),

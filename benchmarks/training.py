@@ -10,6 +10,8 @@ import PIL.Image
 import torch
 from litdata import StreamingDataLoader, StreamingDataset
 from torchvision import datasets, transforms
+from torchvision.io import decode_jpeg
+from torchvision.transforms.v2.functional import resized_crop
 
 import bale
 from benchmarks import workloads
@@ -67,8 +69,49 @@ def measure_pictures(folder: Path, results: Results) -> None:
     results.ratio("Shuffled epoch, .bale", "JPEGs", race(jobs, rounds=5), "ImageFolder", 1.3)
 
 
+def crop_box(rng: np.random.Generator, height: int, width: int) -> tuple[int, int, int, int]:
+    rows, columns = (int(side * rng.uniform(0.3, 1)) for side in (height, width))
+    return int(rng.integers(height - rows + 1)), int(rng.integers(width - columns + 1)), rows, columns
+
+
+def crop(record: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray, int]:
+    image = record["image"]
+    return image.decode("RGB", (224, 224), crop=crop_box(rng, *image.shape[:2])), record["label"]
+
+
+def crop_in_torchvision(record: dict[str, Any]) -> tuple[torch.Tensor, int]:
+    pixels = decode_jpeg(torch.frombuffer(bytearray(record["image"].data), dtype=torch.uint8))
+    box = crop_box(np.random.default_rng(record["label"]), *pixels.shape[1:])
+    return resized_crop(pixels, *box, [224, 224], antialias=True), record["label"]
+
+
+def double(record: dict[str, Any], rng: np.random.Generator | None = None) -> tuple[np.ndarray, Any]:
+    return record["x"] * 2, record["y"]
+
+
+def epochs_in_torch(dataset: bale.Dataset, size: int) -> dict[str, Any]:
+    loader = partial(torch.utils.data.DataLoader, dataset, size, shuffle=True)
+    return {f"DataLoader: {n}": partial(drain, loader(num_workers=n, persistent_workers=n > 0)) for n in WORKERS}
+
+
+def measure_transforms(folder: Path, results: Results) -> None:
+    rng = np.random.default_rng(0)
+    bale.write(folder / "photos.bale", ({"image": bale.Image(photograph(rng)), "label": i} for i in range(1024)))
+    bale.write(folder / "small.bale", ({"x": np.full(64, i, np.float32), "y": i} for i in range(60_000)))
+    photos, small = bale.open(folder / "photos.bale"), bale.open(folder / "small.bale")
+    cases = [
+        ("random crops", photos, 64, {"transform": crop}, crop_in_torchvision, 1.25),
+        ("a transform", small, 256, {"transform": double}, double, 0.9),
+        ("a batch_transform", small, 256, {"batch_transform": double}, double, 3),
+    ]
+    for case, dataset, size, options, theirs, floor in cases:
+        jobs = {"bale": partial(drain, bale.Loader(dataset, size, shuffle=True, arrays="torch", **options))}
+        times = race(jobs | epochs_in_torch(dataset.map(theirs), size), rounds=5)
+        results.ratio("Shuffled epoch, .bale", case, times, "DataLoader", floor)
+
+
 if __name__ == "__main__":
     results = Results("training")
-    for measure in (measure_embeddings, measure_pictures):
+    for measure in (measure_embeddings, measure_pictures, measure_transforms):
         with memory_backed_folder() as folder:
             measure(folder, results)

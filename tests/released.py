@@ -37,7 +37,8 @@ def _state(dataset):
     loader = bale.Loader(dataset, 7, shuffle=True, seed=11, rank=1, world_size=2)
     loader.set_epoch(4)
     list(islice(loader, 5))
-    return loader.state_dict()
+    # Later releases have more keys, and a state without them still loads.
+    return {key: value for key, value in loader.state_dict().items() if key != "sample"}
 
 
 def _resumed(dataset, **changes):

@@ -52,6 +52,13 @@ def test_ray_data_reads_and_writes(address, tmp_path, name):
     assert_same(sorted(bale.open(tmp_path / f"copy-{name}", schema=schema), key=lambda record: record["id"]), RECORDS)
 
 
+def test_ray_data_reads_a_view(address, tmp_path):
+    bale.write(tmp_path / "x.parquet", [{"t": np.arange(1 + i % 9)} for i in range(200)], shard_size=30)
+    view = bale.mix([bale.open(tmp_path / "x.parquet").shuffle().pack("t", 16)], [1], length=90)
+    for part in (view, view[::-2]):
+        assert sorted(row["t"].tolist() for row in read(part).iter_rows()) == sorted(row["t"].tolist() for row in part)
+
+
 def test_arrays_that_arrow_has_no_type_for_stay_arrays(address, tmp_path):
     records = [
         {

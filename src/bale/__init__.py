@@ -6,6 +6,7 @@ from typing import Any
 from bale.columns.batches import collate
 from bale.columns.ragged import Ragged
 from bale.damage import Damage
+from bale.dataset.combining import concat, mix
 from bale.dataset.opening import open
 from bale.dataset.sequence import Dataset
 from bale.errors import (
@@ -57,10 +58,12 @@ __all__ = [
     "Writer",
     "build",
     "collate",
+    "concat",
     "convert",
     "dump_buffers",
     "dumps",
     "loads",
+    "mix",
     "open",
     "register",
     "repair",

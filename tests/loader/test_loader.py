@@ -69,7 +69,8 @@ def test_slices_in_order_and_shuffled(name, cut):
 
 
 def test_the_order_never_changes_and_mixes_well():
-    from bale.loader.order import key_of, permuted
+    from bale._core import permuted
+    from bale.views.order import key_of
 
     assert permuted(np.arange(8), 1000, key_of(0, 0)).tolist() == [133, 260, 217, 718, 130, 667, 829, 779]
     firsts = [permuted(np.arange(1), 5, key_of(seed, 0))[0] for seed in range(1000)]

@@ -40,7 +40,11 @@ def test_pictures_decode_as_stored_or_as_asked(format, mode, channels):
         np.uint8,
         True,
     )
+    assert image.shape == pixels.shape
+    assert_same(image.decode(crop=(1, 2, 4, 5)), pixels[1:5, 2:7])
     with PIL.Image.open("picture.jpg") as expected:
+        part = expected.convert("RGB").crop((2, 1, 7, 5)).resize((9, 3), 2)
+        assert np.abs(image.decode("RGB", (3, 9), crop=(1, 2, 4, 5)) - np.array(part, int)).max() <= 1
         assert_same(image.decode("RGB"), np.array(expected.convert("RGB")))
         assert_same(image.decode("RGB", size=(3, 5)), np.array(expected.convert("RGB").resize((5, 3), 2)))
 
@@ -71,7 +75,7 @@ def png_of(pixels, colour_type, size=None):
 def test_sixteen_bits_are_kept_and_scaled_only_when_asked(channels, colour_type):
     pixels = PIXELS[:, :, :channels].astype(np.uint16) * 256 + 7
     image = bale.Image(png_of(pixels, colour_type))
-    assert_same(image.decode(), pixels)
+    assert_same([image.decode(), image.decode(crop=(1, 0, 2, 3)), image.shape], [pixels, pixels[1:3, :3], pixels.shape])
     assert_same(image.decode("RGB")[:, :, 0], PIXELS[:, :, 0])
 
 
@@ -80,7 +84,20 @@ def test_sixteen_bits_are_kept_and_scaled_only_when_asked(channels, colour_type)
 def test_tiffs_keep_their_depth(dtype, channels):
     file, pixels = io.BytesIO(), PIXELS[:, :, :channels].astype(dtype) * 100
     tifffile.imwrite(file, pixels.squeeze(), photometric="rgb" if channels == 3 else "minisblack")
-    assert_same(bale.Image(file.getvalue()).decode(), pixels)
+    assert_same([bale.Image(file.getvalue()).decode(), bale.Image(file.getvalue()).shape], [pixels, pixels.shape])
+
+
+def test_a_large_jpeg_is_cropped_while_it_is_shrunk():
+    file, ramp = io.BytesIO(), np.linspace(0, 255, 1201).astype(np.uint8)
+    PIL.Image.fromarray(np.stack(np.broadcast_arrays(ramp, ramp[:, None], np.uint8(9)), 2)).save(file, "JPEG")
+    image = bale.Image(file.getvalue())
+    for top, left, height, width in [(101, 333, 1100, 868), (0, 1200, 1201, 1), (7, 0, 90, 1201)]:
+        part = image.to_pil().crop((left, top, left + width, top + height)).resize((20, 20), 2)
+        assert np.abs(image.decode("RGB", (20, 20), crop=(top, left, height, width)) - np.array(part, int)).max() <= 3
+    assert bale.Image(file.getvalue()[:700]).shape == (1201, 1201, 3)
+    for crop in [(-1, 0, 5, 5), (0, 0, 0, 5), (1200, 0, 2, 2), (1, 2)]:
+        with pytest.raises(ValueError, match="within 1201 x 1201"):
+            image.decode(crop=crop)
 
 
 def test_bad_pictures():

@@ -120,6 +120,9 @@ class TableShard(Shard):
 
         return list(filter(is_wanted, names)) or names[:1]
 
+    def narrowed(self, options: ReadOptions) -> Shard:
+        return type(self)(self.source, options)
+
     def ranges_of_pass(self) -> Ranges:
         if self.options.damage.skips and "_outline" not in self.__dict__:
             return super().ranges_of_pass()  # Reading the outline may report damage, which must wait for its turn.

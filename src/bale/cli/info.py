@@ -47,7 +47,7 @@ def info(
 
 
 def _facts(view: View, found: Summary) -> dict[str, Any]:
-    shards = view.shards.shards
+    shards = view.backing.shards
     # A survey of some records says nothing of the shards after them, and opening those could take long.
     codecs = dict.fromkeys(shard.compression for shard in shards[:100])
     total = found.survey.total
@@ -63,7 +63,7 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
         "format": view.format.name,
         "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
         "shards": len(shards),
-        "bytes": None if view.shards.pipe else view.shards.size,
+        "bytes": None if view.backing.pipe else sum(shard.source.size for shard in shards),
         "records": found.records,
         "fields": None if found.undecodable else fields,
         "metadata": jsonable(view.metadata, False),

@@ -41,7 +41,7 @@ def show(
             view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
         )
         if html:
-            if guesses_text and schema is None and not view.shards.pipe:
+            if guesses_text and schema is None and not view.backing.pipe:
                 chosen = chosen.with_schema(chosen.inferred_schema(Progress()))
             _write_page(place_of(html), page_of(" ".join(sources), enumerate(chosen.records(), start)))
             return remark_on(view.damage)

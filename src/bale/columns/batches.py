@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import MAX_DEPTH
-from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
+from bale.columns.model import Arrays, Column, Lists, Numbers, Objects, Strings, Struct, Union
 from bale.columns.ragged import Ragged, to_tensors
-from bale.columns.shaping import with_empty_rows
+from bale.columns.shaping import with_empty_gaps
 from bale.columns.sorting import typed
 from bale.errors import LimitError
+from bale.values.registered import BY_CLASS
 from bale.values.tensors import is_tensor, tensor_to_array
 
 # Records that each bring new keys would make a batch that grows with the square of their number.
@@ -29,6 +30,16 @@ def collate(records: Iterable[Any]) -> Any:
     return batch_of(Objects(rows))
 
 
+def with_plain_dicts(column: Column) -> Column:
+    """Mappings, such as a tokenizer's output, become dicts."""
+    if type(column) is not Objects or not column.values or not isinstance(column.values[0], Mapping):
+        return column
+    kinds = set(map(type, column.values))
+    if kinds == {dict} or not all(issubclass(kind, Mapping) and kind not in BY_CLASS for kind in kinds):
+        return column
+    return Objects(list(map(dict, column.values)))
+
+
 def batch_of(column: Column, depth: int = 0) -> Any:
     # A wide table is mostly these.
     if type(column) is Numbers:
@@ -39,7 +50,7 @@ def batch_of(column: Column, depth: int = 0) -> Any:
         return _stacked(column, depth)
     if depth > MAX_DEPTH:
         raise LimitError(f"the records nest more than {MAX_DEPTH} levels deep, or contain themselves")
-    found = typed(column)
+    found = typed(with_plain_dicts(column))
     if type(found) is Struct and (found.fields or not (depth or found.is_tuple)):
         fields = _without_gaps(found) if found.gaps_are_empty else found.fields
         columns = [batch_of(field, depth + 1) for field in fields.values()]
@@ -78,16 +89,7 @@ def _without_gaps(struct: Struct) -> dict[Any, Column]:
         present = sum(len(rows) for field in gappy.values() for rows, _ in field.parts)
         if len(gappy) * struct.count > _SPARE_CELLS + 32 * present:
             raise LimitError("the records have too many different fields for one batch. Choose some with fields=")
-    return struct.fields | {name: _with_empty_gaps(field) for name, field in gappy.items()}
-
-
-def _with_empty_gaps(field: Union) -> Column:
-    match [(rows, part) for rows, part in field.parts if type(part) is not Nones]:
-        case [(_, Arrays(values))] if not values.size:
-            return Arrays(values.reshape(field.count, 0))
-        case [(rows, Lists() | Arrays() as part)]:
-            return with_empty_rows(part, rows, field.count)
-    return field
+    return struct.fields | {name: with_empty_gaps(field) for name, field in gappy.items()}
 
 
 def column_of_batch(batch: Any) -> Column:

@@ -7,8 +7,9 @@ from typing import Any, TypeGuard
 
 from bale import _core
 from bale.aliases import MAX_DEPTH
-from bale.columns.model import Column, Deferred, Lists, Objects, Struct
-from bale.columns.sorting import typed_parts
+from bale.columns.model import Column, Deferred, Lists, Objects, Struct, Union
+from bale.columns.shaping import with_empty_gaps
+from bale.columns.sorting import typed, typed_parts
 from bale.errors import SchemaError
 
 _NO, _PARTLY, _WHOLLY = range(3)
@@ -144,3 +145,25 @@ def _take_out(fields: Any, path: str) -> list[Any]:
     if found and not fields[head]:
         del fields[head]
     return found
+
+
+def field_at(column: Column, path: str) -> Column:
+    """The field of each record. Raises `SchemaError` if some lack it, unless its format says that means empty."""
+    found = typed(column)
+    if not is_dicts(found):
+        raise SchemaError("the record is not a dict, or lacks the field", field=path)
+    if path in found.fields:
+        field = found.fields[path]
+        field = with_empty_gaps(field) if found.gaps_are_empty and type(field) is Union else field
+        if type(field) is Union and field.has_gaps:
+            raise SchemaError("the record lacks the field", field=path)
+        return field
+    if inner := flat_names(found.fields, path):
+        return Struct(found.count, {rest: field_at(found, name) for name, rest in inner.items()})
+    for name in found.fields:
+        if path.startswith(f"{name}/"):
+            try:
+                return field_at(field_at(found, name), path[len(f"{name}/") :])
+            except SchemaError as error:
+                raise SchemaError(error.cause, field=path) from None
+    raise SchemaError("the record lacks the field", field=path)

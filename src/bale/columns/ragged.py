@@ -45,11 +45,27 @@ class Ragged:
     def __repr__(self) -> str:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
+    def to(self, *arguments: Any, **options: Any) -> "Ragged":
+        """In tensors, with `Tensor.to` applied to the values. The offsets follow them to their device."""
+        own = to_tensors(self)
+        values = own.values.to(*arguments, **options)
+        device = values.offsets.device if isinstance(values, Ragged) else values.device
+        is_async = options.get("non_blocking", False)
+        shapes = None if own.shapes is None else own.shapes.to(device, non_blocking=is_async)
+        return Ragged(values, own.offsets.to(device, non_blocking=is_async), shapes)
+
+    def pin_memory(self) -> "Ragged":
+        """In tensors whose memory is pinned."""
+        own = to_tensors(self)
+        shapes = None if own.shapes is None else own.shapes.pin_memory()
+        return Ragged(own.values.pin_memory(), own.offsets.pin_memory(), shapes)
+
     def pad(self, value: Any = 0, length: int | None = None) -> Any:
         """One array, with short rows filled up with `value` to the longest row, or to `length`, which never cuts."""
         values = self.values.pad(value) if isinstance(self.values, Ragged) else self.values
         if is_tensor(values):
-            return array_to_tensor(Ragged(tensor_to_array(values), self.offsets, self.shapes).pad(value, length))
+            parts = (tensor_to_array(part) if is_tensor(part) else part for part in (values, self.offsets, self.shapes))
+            return array_to_tensor(Ragged(*parts).pad(value, length)).to(values.device)
         offsets = np.asarray(self.offsets)
         shapes = np.diff(offsets)[:, None] if self.shapes is None else np.asarray(self.shapes)
         largest = shapes.max(axis=0, initial=0).tolist()

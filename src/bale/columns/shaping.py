@@ -6,7 +6,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
-from bale.columns.model import Arrays, Column, Lists
+from bale.columns.model import Arrays, Column, Lists, Nones, Union
 from bale.columns.ragged import offsets_of
 
 
@@ -61,3 +61,12 @@ def with_empty_rows(column: Lists | Arrays, rows: Int64s, count: int) -> Lists |
         length = values.shape[1]
         values = values.reshape(len(values) * length, *values.shape[2:])
     return Arrays(values, _core.spread_offsets(count, rows, column.offsets, length))
+
+
+def with_empty_gaps(field: Union) -> Column:
+    match [(rows, part) for rows, part in field.parts if type(part) is not Nones]:
+        case [(_, Arrays(values))] if not values.size:
+            return Arrays(values.reshape(field.count, 0))
+        case [(rows, Lists() | Arrays() as part)]:
+            return with_empty_rows(part, rows, field.count)
+    return field

@@ -9,7 +9,7 @@ from bale.aliases import Int64s
 from bale.columns.model import Column, Objects
 from bale.columns.paths import is_dicts
 from bale.shards.blocks import Block, columns_of, in_order
-from bale.shards.reading import Contents, Shard
+from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.read_ahead import Ranges
 
 Partition = dict[str, Any]
@@ -56,7 +56,9 @@ class _PartitionBlock(Block):
         return self._block.size
 
     def pick(self, rows: slice | Int64s) -> Self:
-        return type(self)(self._block.pick(rows), self._partition)
+        part = super().pick(rows)
+        part._block = self._block.pick(rows)
+        return part
 
     def _decode(self) -> Iterator[Any]:
         return (_completed(record, self._partition) for record in self._block.records())
@@ -91,6 +93,9 @@ class _PartitionShard(Shard):
 
     def ranges_of_pass(self) -> Ranges:
         return self._shard.ranges_of_pass()
+
+    def narrowed(self, options: ReadOptions) -> Shard:
+        return _PartitionShard(self._shard.narrowed(options), self._partition)
 
     def blocks(self, start: int = 0) -> Iterator[Block]:
         return (_PartitionBlock(block, self._partition) for block in self._shard.blocks(start))

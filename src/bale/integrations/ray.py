@@ -4,6 +4,7 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from bale.columns.batches import column_of_batch
 from bale.columns.ragged import to_tensors
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
+from bale.dataset.sequence import Dataset, view_of
 from bale.errors import BaleError
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
@@ -19,6 +20,7 @@ from bale.shards.writing import StagedShard
 from bale.storage.locating import place_of
 from bale.storage.places import Place
 from bale.values.tensors import is_tensor, tensor_to_array
+from bale.views.shard_list import ShardList
 from bale.views.view import View
 from bale.writer.output import Output
 from bale.writer.table_part import part_in
@@ -75,26 +77,42 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         super().__init__()
         self._view = view
 
-    def estimate_inmemory_data_size(self) -> int:
-        return self._view.shards.size
+    def estimate_inmemory_data_size(self) -> int | None:
+        return self._view.backing.known_size
+
+    def _parts(self, parallelism: int) -> Iterator[tuple[View, int | None, list[str] | None]]:
+        """Each with its size and its files, if those are known."""
+        view = self._view
+        if view.is_whole and isinstance(view.backing, ShardList):
+            for shard in view.backing.shards:
+                yield view.of_shards([shard]), shard.source.known_size, [shard.source.name]
+            return
+        bounds = view.runs().bounds if view.backing.is_sequential else range(len(view) + 1)
+        count = max(1, min(parallelism, len(bounds) - 1))
+        for start, stop in pairwise(int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)):
+            yield view.sliced(slice(start, stop)), int((stop - start) * view.backing.record_size), None
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[Any]:
-        tasks = []
-        for shard in self._view.shards.shards:
-            facts = _block.BlockMetadata(
-                num_rows=None, size_bytes=shard.source.size, exec_stats=None, input_files=[shard.source.name]
+        return [
+            _data.ReadTask(
+                partial(_tables, part.limited(0, per_task_row_limit)),
+                _block.BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None, input_files=files),
             )
-            tasks.append(
-                _data.ReadTask(partial(_tables, self._view.of_shards([shard]).limited(0, per_task_row_limit)), facts)
-            )
-        return tasks
+            for part, size, files in self._parts(parallelism)
+        ]
 
 
 def read(source: Any, **options: Any) -> Any:
-    """A Ray Dataset with a task for each shard. `options` are `bale.open`'s. A record that is no dict is `item`."""
-    return _data.read_datasource(_Source(view_of(open_dataset(source, **options))))
+    """A Ray Dataset of what `bale.open` makes of `source` and `options`, or of a `bale.Dataset`.
+
+    Each shard is a task, and a view is cut into stretches. A record that is no dict is `item`.
+    """
+    if isinstance(source, Dataset) and options:
+        raise TypeError(f"a dataset is read as it was opened. Give {min(options)}= to bale.open instead")
+    dataset = source if isinstance(source, Dataset) else open_dataset(source, **options)
+    return _data.read_datasource(_Source(view_of(dataset)))
 
 
 class _Sink(_data.Datasink):  # type: ignore[misc,name-defined]

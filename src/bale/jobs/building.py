@@ -47,7 +47,7 @@ def build(
     job = {"inputs": fingerprint(items), "function": getattr(fn, "__qualname__", type(fn).__name__)}
     count = workers or core_count()
     with Progress("building", is_shown=progress) as bar:
-        runner = in_processes(count) if count > 1 and parts[1:] else None
+        runner = in_processes(count) if parts[1:] else None
         return write_parts(place, target, parts, job, runner, bar, overwrite=overwrite, resume=resume)[0]
 
 

@@ -27,6 +27,7 @@ from bale.storage.locating import place_behind, place_of
 from bale.storage.places import LocalPlace, Place
 from bale.views.handing_on import metadata_of
 from bale.views.passes import in_turn
+from bale.views.shard_list import ShardList
 from bale.views.unseen import warn_of_unseen
 from bale.views.view import View
 from bale.writer.adjusting import Adjustments, number_kinds
@@ -111,9 +112,9 @@ class Conversion:
             return _open_source(source, source_format, storage_options=storage_options, **reading, **more)
 
         view = opened(source)
-        if view.shards.pipe and view.format.has_one_number_type and format.fixes_number_types and self._owns_view:
+        if view.backing.pipe and view.format.has_one_number_type and format.fixes_number_types and self._owns_view:
             # A fraction may come in the last line, so the text is read twice.
-            copies = [view.options.scratch.seekable(shard.source) for shard in view.shards.shards]
+            copies = [view.options.scratch.seekable(shard.source) for shard in view.backing.shards]
             source, source_format = copies, view.format.name
             view = opened(source)
         # Some options are for whichever side can use them, which only opening tells.
@@ -126,7 +127,7 @@ class Conversion:
         self._is_raw = is_same and (wants_raw or is_plain)
         takes_payloads = wants_raw and format.has_portable_payloads and not format.holds_bytes
         if wants_raw and not (takes_payloads and view.format.holds_bytes) and not view.options.raw:
-            view = opened([shard.source for shard in view.shards.shards] if view.shards.pipe else source, raw=True)
+            view = opened([shard.source for shard in view.backing.shards] if view.backing.pipe else source, raw=True)
         self.view = view
         is_stored = not view.pipeline.is_mapped and not view.options.raw and not wants_raw
         self._infers |= is_stored and not view.is_typed and format.is_typed and view.pipeline.schema is None
@@ -139,7 +140,7 @@ class Conversion:
         # The options of writing are compared as the target has them, and the schema once it is known.
         chosen = {name: value for name, value in given.items() if name not in (*_HARMLESS, *writing)}
         self._job: dict[str, Any] = {name: fingerprint([value]) for name, value in chosen.items()}
-        self._job["source"] = [shard.source.identity or shard.source.name for shard in view.shards.shards]
+        self._job["source"] = [shard.source.identity or shard.source.name for shard in view.backing.shards]
         self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": limit}
         if self._dest:
             _refuse_own_source(view, self._dest)
@@ -147,11 +148,11 @@ class Conversion:
     def _prepare(self, progress: Progress) -> tuple[View, Adjustments]:
         view, format = self.view, self.target.format
         if self._infers:
-            if view.shards.pipe:
+            if view.backing.pipe:
                 raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
             view = view.with_schema(view.limited(0, self._limit).inferred_schema(progress))
         adjusted = Adjustments.for_types(view.declared_types and view.declared_types(), format)
-        if self._merges_numbers and format.fixes_number_types and not view.shards.pipe:
+        if self._merges_numbers and format.fixes_number_types and not view.backing.pipe:
             limited = view.limited(0, self._limit)
             kinds = limited.built(
                 lambda blocks: number_kinds(view.pipeline.typed_columns(blocks)),
@@ -164,7 +165,7 @@ class Conversion:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
         dest = None if isinstance(self._dest, LocalPlace) and self._dest.is_stream() else self._dest
-        if resume and (dest is None or not self._owns_view or isinstance(self.view.shards.pipe, ArrowSource)):
+        if resume and (dest is None or not self._owns_view or isinstance(self.view.backing.pipe, ArrowSource)):
             raise ValueError("resume=True needs a source and a dest that are named by their paths")
         with self.view if self._owns_view else contextlib.nullcontext(), _advising_source_format():
             if not resume:  # Whatever would be refused is refused before the long work.
@@ -181,7 +182,7 @@ class Conversion:
             runner = workers if callable(workers) else _local_runner(workers, view) if is_divided else None
             job = {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
             # In this process the parts run in order, so later shards are fetched while an earlier one is converted.
-            with contextlib.closing(in_turn(view.shards.shards, is_eager=True)) as turns:
+            with contextlib.closing(in_turn(view.backing.shards, is_eager=True)) as turns:
                 if is_divided:
                     parts = self._parts(view, adjusted, None if runner or resume else turns)
                 else:
@@ -201,11 +202,12 @@ class Conversion:
 
     def _is_divisible(self, view: View) -> bool:
         """Whether each shard can be a part of its own."""
-        is_entangled = view.shards.pipe or view.options.damage.skips or view.pipeline.is_mapped
-        return view.limited(0, self._limit).is_whole and not is_entangled and len(view.shards.shards) > 1
+        is_entangled = view.backing.pipe or view.options.damage.skips or view.pipeline.is_mapped
+        is_all = isinstance(view.backing, ShardList) and view.limited(0, self._limit).is_whole
+        return is_all and not is_entangled and len(view.backing.shards) > 1
 
     def _parts(self, view: View, adjusted: Adjustments, turns: Iterator[Shard] | None) -> list[Part]:
-        views = [view.of_shards([shard], is_fetched_ahead=turns is not None) for shard in view.shards.shards]
+        views = [view.of_shards([shard], is_fetched_ahead=turns is not None) for shard in view.backing.shards]
         firsts = [0] * len(views)
         if self.target.max_records:
             len(view)  # This counts remote shards at the same time.
@@ -235,9 +237,9 @@ def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]
 
 def _local_runner(workers: int | None, view: View) -> Runner | None:
     if workers is None:
-        least = max(_WORTH_WORKERS, _WORTH_A_CONNECTION * len(view.shards.shards) if view.shards.is_remote else 0)
-        workers = core_count() if (view.shards.known_size or 0) > least else 1
-    return in_processes(workers) if workers > 1 else None
+        least = max(_WORTH_WORKERS, _WORTH_A_CONNECTION * len(view.backing.shards) if view.backing.is_remote else 0)
+        workers = core_count() if (view.backing.known_size or 0) > least else 1
+    return in_processes(workers)
 
 
 def _open_source(source: Any, format: str | None, **options: Any) -> View:
@@ -270,7 +272,7 @@ def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any])
 
 def _refuse_own_source(view: View, dest: Place) -> None:
     written = real_files_under(dest) | {dest.canonical}
-    for shard in view.shards.shards:
+    for shard in view.backing.shards:
         place = place_behind(shard.source)
         if place.canonical in written or place.parent.canonical in written:
             raise ValueError(f"{dest} is the source itself. Convert to another name")

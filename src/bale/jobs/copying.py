@@ -37,7 +37,7 @@ class Copier:
             return payloads_of(blocks)
 
         reader = checked_payloads if self.is_raw else column_of
-        reads_ahead = not view.shards.pipe and not pipeline.is_mapped
+        reads_ahead = not view.backing.pipe and not view.is_mapped
         copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=reads_ahead)
         if skipped:
             return {}  # The records that were written earlier may have had any.

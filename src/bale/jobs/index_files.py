@@ -25,7 +25,7 @@ def write_index_files(
     """Index each shard, checking every record on the way."""
     written = []
     with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
-        shards = view.shards.shards
+        shards = view.backing.shards
         inputs = [place_of(shard.source.name) for shard in shards]
         places = _index_places(inputs, dest, suffix)
         if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(

@@ -152,11 +152,11 @@ def _finish_in_place(source: Any, reading: dict[str, Any], writing: dict[str, An
     report = Report()
     with open_tolerantly(source, **reading) as view:
         collections.deque(good_blocks(view, report, progress, "verifying"), maxlen=0)
-        shards = view.shards.shards
-        if report.ok and not view.shards.pipe:
+        shards = view.backing.shards
+        if report.ok and not view.backing.pipe:
             report.notes.append("there was nothing to repair")
             return report
-        is_one_file = isinstance(view.format, Appendable) and len(shards) == 1 and not view.shards.pipe
+        is_one_file = isinstance(view.format, Appendable) and len(shards) == 1 and not view.backing.pipe
         if not is_one_file or any(damage.end != shards[0].source.size for damage in report.damage):
             raise ValueError("repair needs a dest, since no interrupted writer is waiting to be finished")
         writing |= {"overwrite": True, "compression": shards[0].compression or "none"}
@@ -186,7 +186,7 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
 def _refuse_to_replace_siblings(view: View, dest: Place) -> None:
     """A dataset may be repaired onto itself, but not a part onto the whole, or the whole onto a part."""
     replaced = real_files_under(dest)
-    read = {place_behind(shard.source).canonical for shard in view.shards.shards}
+    read = {place_behind(shard.source).canonical for shard in view.backing.shards}
     if replaced & read and replaced != read:
         raise ValueError(f"{dest} and the source share some shards but not all. Repair to another name")
 
@@ -194,5 +194,5 @@ def _refuse_to_replace_siblings(view: View, dest: Place) -> None:
 def _copy(view: View, part: PartWriter, is_raw: bool, progress: Progress) -> Report:
     report = Report()
     blocks = good_blocks(view, report, progress, "repairing")
-    copy_blocks(blocks, part, payloads_of if is_raw else deferred, reads_ahead=not view.shards.pipe)
+    copy_blocks(blocks, part, payloads_of if is_raw else deferred, reads_ahead=not view.backing.pipe)
     return report

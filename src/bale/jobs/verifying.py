@@ -61,7 +61,7 @@ def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runn
     with open_tolerantly(source, **options) as view:
         if runner is None:
             return _checked(view, progress)
-        tasks: list[Any] = [partial(_checked, view.of_shards([shard]), Progress()) for shard in view.shards.shards]
+        tasks: list[Any] = [partial(_checked, view.of_shards([shard]), Progress()) for shard in view.backing.shards]
         reports = [
             _checked(view.of_shards([]), progress),
             *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),

@@ -6,52 +6,63 @@ lambdas, and the caller's script is neither imported again nor forked.
 
 import contextlib
 import os
-import pickle
-import queue
 import signal
 import sys
 import threading
-import traceback
+import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
+from bale.jobs.parcels import Parcel, make_folders, remove_folders, unwrapped, wrapped
+from bale.runtime.locks import Once
 from bale.values import registered
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Task = Callable[[], Any]
 # Runs tasks and yields each one's position and result, in any order.
 Runner = Callable[[list[Task]], Iterator[tuple[int, Any]]]
 
 
-def packed(task: Task) -> bytes:
-    import cloudpickle
-
-    return cloudpickle.dumps((task, list(registered.BY_CLASS.values())))  # type: ignore[no-any-return]
+# In a worker: what the pool's setup returned, or its error.
+_installed: list[Callable[[], Any]] = []
 
 
-def run_packed(data: bytes) -> bytes:
+def packed(task: Task, folders: list[str] | None = None) -> Parcel:
+    return wrapped((task, list(registered.BY_CLASS.values())), folders)
+
+
+def _run(parcel: Parcel) -> Any:
+    task, registrations = unwrapped(parcel)
+    for registration in registrations:
+        registered.register(*registration)
+    return task()
+
+
+def run_packed(parcel: Parcel, folders: list[str] | None = None) -> Parcel:
     """The task's result or error, and its warnings, for `unpacked`."""
-    import cloudpickle
+    import traceback
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            task, registrations = pickle.loads(data)
-            for registration in registrations:
-                registered.register(*registration)
-            result, failure = task(), None
+            result, failure = _run(parcel), None
         except Exception as error:
             result, failure = None, error
             error.add_note("In a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
             try:
-                pickle.loads(cloudpickle.dumps(error))
+                unwrapped(wrapped(error, None))
             except Exception:
                 failure = RuntimeError("".join(traceback.format_exception(error)))
-    return cloudpickle.dumps((result, failure, [(item.category, str(item.message)) for item in caught]))  # type: ignore[no-any-return]
+    return wrapped((result, failure, [(item.category, str(item.message)) for item in caught]), folders)
 
 
-def unpacked(outcome: bytes, warned: set[Any]) -> Any:
-    result, failure, caught = pickle.loads(outcome)
+def unpacked(outcome: Parcel, warned: set[Any]) -> Any:
+    result, failure, caught = unwrapped(outcome)
     for category, message in caught:
         if (category, message) not in warned:
             warned.add((category, message))
@@ -61,74 +72,84 @@ def unpacked(outcome: bytes, warned: set[Any]) -> Any:
     return result
 
 
-def serve() -> None:
+def _begin(parent: int, folders: list[str], setup: Parcel | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # What a task prints must not mix with the replies.
-    tasks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
-    def listen() -> None:
+    def watch() -> None:
+        """If the parent is killed, its workers must not go on writing."""
+        while os.getppid() == parent:
+            time.sleep(0.02)
+        remove_folders(folders)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if setup:
+        _installed.append(Once(partial(_run, setup)))
+
+
+def installed() -> Any:
+    """In a worker, what the `setup` of its pool returned."""
+    return _installed[0]()
+
+
+def can_start_processes() -> bool:
+    """The workers of `multiprocessing` may have no children."""
+    return "multiprocessing" not in sys.modules or not sys.modules["multiprocessing"].current_process().daemon
+
+
+class Pool:
+    """Threads may share it. A worker's death is a `ChildProcessError`, and breaks it."""
+
+    def __init__(self, count: int, setup: Task | None = None, advice: str = "") -> None:
+        from loky import ProcessPoolExecutor  # Slow to import.
+        from loky.backend import get_context
+
+        if not can_start_processes():
+            raise ValueError("this process is a daemon of multiprocessing, which may start no workers of its own")
+        first = setup and packed(setup)
+        self._owner, self._folders, self._warned = os.getpid(), make_folders(), set[Any]()
+        arguments = self._owner, self._folders, first
+        self._executor = ProcessPoolExecutor(count, context=get_context("loky"), initializer=_begin, initargs=arguments)
+        self.is_broken, self._advice = False, advice
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        from concurrent.futures import BrokenExecutor
+
         try:
-            while True:
-                tasks.put(pickle.load(requests))
-        finally:
-            os._exit(0)  # If the parent is killed, its workers must not go on writing.
+            yield
+        except BrokenExecutor as error:
+            self.is_broken = True
+            raise ChildProcessError(f"a worker died{self._advice}") from error
 
-    threading.Thread(target=listen, daemon=True).start()
-    while True:
-        outcome = run_packed(tasks.get())
-        sys.stdout.flush()
-        pickle.dump(outcome, replies)
-        replies.flush()
+    def submit(self, task: Task) -> "Future[Parcel]":
+        with self._watching():
+            return self._executor.submit(run_packed, packed(task, self._folders), self._folders)  # type: ignore[no-any-return]
+
+    def result_of(self, future: "Future[Parcel]") -> Any:
+        with self._watching():
+            outcome = future.result()
+        return unpacked(outcome, self._warned)
+
+    def close(self) -> None:
+        if self._owner == os.getpid():
+            self._executor.shutdown(kill_workers=True)
+            remove_folders(self._folders)
 
 
-def in_processes(count: int) -> Runner:
+def in_processes(count: int) -> Runner | None:
+    """None where the tasks are best run in this process."""
+
     def run(tasks: list[Task]) -> Iterator[tuple[int, Any]]:
-        waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
-        finished: queue.SimpleQueue[tuple[int, bytes | Exception]] = queue.SimpleQueue()
-        for position in range(len(tasks)):
-            waiting.put(position)
+        from concurrent.futures import FIRST_COMPLETED, wait
 
-        def feed(worker: Any) -> None:
-            with contextlib.suppress(queue.Empty):
-                while True:
-                    position = waiting.get_nowait()
-                    try:
-                        pickle.dump(packed(tasks[position]), worker.stdin)
-                        worker.stdin.flush()
-                        finished.put((position, pickle.load(worker.stdout)))
-                    except Exception as error:
-                        has_died = isinstance(error, EOFError | BrokenPipeError)
-                        finished.put(
-                            (
-                                position,
-                                ChildProcessError("a worker died. Continue with resume=True") if has_died else error,
-                            )
-                        )
-                        return
+        waiting, running = enumerate(tasks), dict[Any, int]()
+        with contextlib.closing(Pool(min(count, len(tasks)) or 1, advice=". Continue with resume=True")) as pool:
+            while True:
+                running |= {pool.submit(task): position for position, task in islice(waiting, count - len(running))}
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), pool.result_of(future)
 
-        command = [
-            sys.executable,
-            "-c",
-            f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; import {__name__} as w; w.serve()",
-        ]
-        import subprocess  # Slow to import.
-
-        workers = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in tasks[:count]]
-        threads = [threading.Thread(target=feed, args=(worker,), daemon=True) for worker in workers]
-        warned: set[Any] = set()
-        try:
-            for thread in threads:
-                thread.start()
-            for _ in tasks:
-                position, outcome = finished.get()
-                if isinstance(outcome, Exception):
-                    raise outcome
-                yield position, unpacked(outcome, warned)
-        finally:
-            for worker, thread in zip(workers, threads, strict=True):
-                worker.kill()
-                thread.join()
-                worker.communicate()
-
-    return run
+    return run if count > 1 and can_start_processes() else None

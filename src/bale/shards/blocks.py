@@ -1,8 +1,10 @@
 """Blocks: runs of one shard's records that have been read and checked, but not decoded."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -54,6 +56,9 @@ class RawDecoder(RecordDecoder):
 class Block(ABC):
     """`numbers` and `offsets` place each record in its file. Past damage that hid the framing, `is_verified` is off."""
 
+    # Set if its records are handed out more than once. Their arrays may lie in the block's memory.
+    is_shared = False
+
     def __init__(self, path: str, numbers: Int64s, offsets: Int64s | None) -> None:
         self.path, self.numbers, self.offsets = path, numbers, offsets
         self.is_verified = True
@@ -81,7 +86,8 @@ class Block(ABC):
         """Decode the records one by one and pass each through `finish`. Errors from either get the record's place."""
         done = 0
         try:
-            for record in self._decode() if finish is None else map(finish, self._decode()):
+            decoded = map(copy.deepcopy, self._decode()) if self.is_shared else self._decode()
+            for record in decoded if finish is None else map(finish, decoded):
                 yield record
                 done += 1
         except BaleError as error:
@@ -121,6 +127,14 @@ def deferred(blocks: Sequence[Block], order: Int64s | None = None) -> Deferred:
         partial(columns_of, blocks, order),
         partial(blocks[0].as_table, blocks) if order is None else None,
     )
+
+
+def picked(blocks: Sequence[Block], places: Int64s) -> tuple[list[Block], Int64s]:
+    """Blocks of only the records at `places` among those of `blocks`, and where among them each place is."""
+    order = places.argsort(kind="stable")
+    wanted, bases = places[order], list(accumulate(map(len, blocks), initial=0))
+    cuts = zip(blocks, bases, pairwise(wanted.searchsorted(bases).tolist()), strict=False)
+    return [block.pick(wanted[low:high] - base) for block, base, (low, high) in cuts if low < high], order.argsort()
 
 
 AnyBlock = TypeVar("AnyBlock", bound=Block)

@@ -69,6 +69,10 @@ class Shard(ABC):
         """The first record of each group that is stored as a whole, if those are large."""
         return []
 
+    def narrowed(self, options: ReadOptions) -> "Shard":
+        """The same records for `options` with fewer fields, if reading only those is cheaper. It may give more."""
+        return self
+
     def ranges_of_pass(self) -> Ranges:
         """The bytes that reading all records takes. Of a remote file this is asked early, on another thread."""
         return [(0, self.source.size)]

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import operator
 import sys
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
@@ -126,13 +127,33 @@ class Image(Media):
             picture.load()
         return picture
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The height, width and channels that `decode()` gives, from the header alone."""
+        with reported_as_damage("picture"):
+            if self._is_beyond_pillow("tiff", sys.maxsize):
+                with _tiff_file(self._data) as file:
+                    page = file.pages.first
+                    return page.imagelength, page.imagewidth, page.samplesperpixel
+            picture = self._open(sys.maxsize)
+            channels = len(picture.getbands())
+            if picture.mode in ("P", "PA"):
+                channels = 4 if picture.has_transparency_data else 3
+            is_deep_grey = picture.format == "PNG" and self._data[24:26] == b"\x10\x04"
+            return picture.height, picture.width, 2 if is_deep_grey else channels
+
     def decode(
-        self, mode: str | None = None, size: tuple[int, int] | None = None, *, max_pixels: int = MAX_PIXELS
+        self,
+        mode: str | None = None,
+        size: tuple[int, int] | None = None,
+        *,
+        crop: tuple[int, int, int, int] | None = None,
+        max_pixels: int = MAX_PIXELS,
     ) -> Array:
         """The first frame as an array of height, width and channels. Palettes apply; EXIF rotation does not.
 
-        `mode` is one of Pillow's, such as `"RGB"`; without it, channels and depth are as stored. `size` is (height,
-        width), reached with an antialiased bilinear filter.
+        `mode` is one of Pillow's, such as `"RGB"`; without it, channels and depth are as stored. `crop` is (top,
+        left, height, width), and comes first. `size` is (height, width), reached with an antialiased bilinear filter.
         """
         import PIL.Image
 
@@ -141,25 +162,28 @@ class Image(Media):
         if size is not None and (len(size) != 2 or min(size) < 1):
             raise ValueError(f"size must be (height, width), not {size!r}")
         with reported_as_damage("picture"):
-            if mode is None and size is None and (exact := self._decode_beyond_pillow(max_pixels)) is not None:
-                return exact
+            exact = self._decode_beyond_pillow(max_pixels) if mode is None and size is None else None
+            picture = self._open(max_pixels) if exact is None else None
+        if exact is not None:
+            left, top, right, bottom = _box_of(crop, exact.shape[1], exact.shape[0])
+            return np.ascontiguousarray(exact[top:bottom, left:right])
+        return _pixels_of(picture, len(self._data), mode, size, crop)
+
+    def _is_beyond_pillow(self, format: str, max_pixels: int) -> bool:
+        """Whether it is of that format, in a kind of which Pillow would drop bits."""
+        if self.format != format:
+            return False
+        if format == "png":
+            return self._data[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+        with contextlib.suppress(SyntaxError, OSError):
             picture = self._open(max_pixels)
-            picture.decodermaxblock = len(self._data)  # Each further block would take the GIL again.
-            if size and picture.format == "JPEG" and picture.height >= 4 * size[0]:
-                # The decoder can shrink almost for free. Twice the size is left for the filter to work on.
-                picture.draft(None, (2 * size[1], 2 * size[0]))
-            picture = _converted(picture, mode)
-            if size and picture.mode == "RGB" and picture.height < 100 * picture.width:
-                return _core.resize_rgb(picture.tobytes("raw", "RGBX"), picture.height, picture.width, *size)
-            if size and picture.size != (size[1], size[0]):
-                picture = picture.resize((size[1], size[0]), PIL.Image.Resampling.BILINEAR)
-            pixels = np.asarray(picture)
-        pixels = pixels.astype(pixels.dtype.newbyteorder("="))
-        return pixels[:, :, None] if pixels.ndim == 2 else pixels
+            bits, kind = picture.tag_v2.get(258, (1,)), picture.tag_v2.get(339, (1,))
+            is_plain = (max(bits) <= 8 or bits == (16,)) and set(kind) == {1} and len(bits) == len(picture.getbands())
+            return not is_plain and (bits, kind) != ((32,), (3,))
+        return True
 
     def _decode_beyond_pillow(self, max_pixels: int) -> Array | None:
-        format = self.format
-        if format == "png" and self._data[24:26] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
+        if self._is_beyond_pillow("png", max_pixels):
             self._open(max_pixels)
             av = require("av", "media", "Decoding a PNG with 16 bits in each of several channels")
             [frame] = av.CodecContext.create("png", "r").decode(av.Packet(self._data))
@@ -168,19 +192,54 @@ class Image(Media):
                 : frame.height, : frame.width * channels
             ]
             return rows.reshape(frame.height, frame.width, channels).astype(np.uint16)
-        if format != "tiff":
+        if not self._is_beyond_pillow("tiff", max_pixels):
             return None
-        with contextlib.suppress(SyntaxError, OSError):
-            picture = self._open(max_pixels)
-            bits, kind = picture.tag_v2.get(258, (1,)), picture.tag_v2.get(339, (1,))
-            is_plain = (max(bits) <= 8 or bits == (16,)) and set(kind) == {1} and len(bits) == len(picture.getbands())
-            if is_plain or (bits, kind) == ((32,), (3,)):
-                return None
-        with require("tifffile", "media", "Decoding this kind of TIFF").TiffFile(io.BytesIO(self._data)) as file:
+        with _tiff_file(self._data) as file:
             page = file.pages.first
             check_pixels(math.prod(page.shape) // min(page.samplesperpixel, 4), max_pixels)
             pixels = page.asarray(squeeze=False)[:, 0]
         return np.ascontiguousarray(pixels.transpose(1, 2, 0, 3)).reshape(*pixels.shape[1:3], -1)
+
+
+def _tiff_file(data: bytes) -> Any:
+    return require("tifffile", "media", "Decoding this kind of TIFF").TiffFile(io.BytesIO(data))
+
+
+def _box_of(crop: tuple[int, int, int, int] | None, width: int, height: int) -> tuple[int, int, int, int]:
+    """Pillow's left, top, right and bottom."""
+    if crop is None:
+        return 0, 0, width, height
+    top, left, rows, columns = map(operator.index, crop) if len(crop) == 4 else (0, 0, 0, 0)
+    if not (0 <= top < top + rows <= height and 0 <= left < left + columns <= width):
+        raise ValueError(f"crop must be (top, left, height, width) within {height} x {width} pixels, not {crop!r}")
+    return left, top, left + columns, top + rows
+
+
+def _pixels_of(
+    picture: Any,
+    stored_size: int,
+    mode: str | None,
+    size: tuple[int, int] | None,
+    crop: tuple[int, int, int, int] | None,
+) -> Array:
+    import PIL.Image
+
+    (width, height), box = picture.size, _box_of(crop, *picture.size)
+    with reported_as_damage("picture"):
+        picture.decodermaxblock = stored_size  # Each further block would take the GIL again.
+        if size and picture.format == "JPEG" and box[3] - box[1] >= 4 * size[0]:
+            # The decoder can shrink almost for free. Twice the size is left for the filter to work on.
+            least = -(-2 * size[1] * width // (box[2] - box[0])), -(-2 * size[0] * height // (box[3] - box[1]))
+            drafted = picture.draft(None, least)
+            box = tuple(round(edge * drafted[1][2] / width) for edge in box) if drafted else box
+        picture = _converted(picture.crop(box) if crop else picture, mode)
+        if size and picture.mode == "RGB" and picture.height < 100 * picture.width:
+            return _core.resize_rgb(picture.tobytes("raw", "RGBX"), picture.height, picture.width, *size)
+        if size and picture.size != (size[1], size[0]):
+            picture = picture.resize((size[1], size[0]), PIL.Image.Resampling.BILINEAR)
+        pixels = np.asarray(picture)
+    pixels = pixels.astype(pixels.dtype.newbyteorder("="))
+    return pixels[:, :, None] if pixels.ndim == 2 else pixels
 
 
 def _converted(picture: Any, mode: str | None) -> Any:

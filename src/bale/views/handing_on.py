@@ -39,8 +39,8 @@ def exporter_of(view: View, size: int | None = None, drop_last: bool = False) ->
 
 def arrow_stream(view: View) -> Any:
     """A `pyarrow.RecordBatchReader`."""
-    is_one_table = isinstance(view.format, HoldsTables) and len(view.shards.shards) == 1
+    is_one_table = isinstance(view.format, HoldsTables) and len(view.backing.shards) == 1
     is_uniform = is_one_table and view.pipeline.finish is None
     return exporter_of(view).reader(
-        is_uniform=is_uniform and not view.pipeline.is_mapped, can_repeat=not view.shards.pipe
+        is_uniform=is_uniform and not view.pipeline.is_mapped, can_repeat=not view.backing.pipe
     )

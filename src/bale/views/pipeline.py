@@ -2,12 +2,12 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from bale.aliases import MAX_DEPTH, Int64s
-from bale.columns.batches import batch_of
+from bale.columns.batches import batch_of, with_plain_dicts
 from bale.columns.model import Column, Deferred, Objects, Struct
 from bale.columns.paths import Selection
 from bale.columns.ragged import to_tensors
@@ -26,11 +26,17 @@ Work = Callable[[list[Any]], Iterable[Any]]
 
 
 class Batch(NamedTuple):
-    """`columns` are the public ones, before `Pipeline.delivered` completes them."""
+    """`columns` are the public ones, but for those that only other batches have."""
 
     columns: Any
     size: int
     gaps_are_empty: bool
+
+    def completed(self, known: KnownColumns) -> Any:
+        """With the columns that earlier batches had, and those that `fields=` names."""
+        if type(self.columns) is dict:
+            known.complete(self.columns, self.size, self.gaps_are_empty)
+        return self.columns
 
 
 def _decoded(column: Column) -> Column:
@@ -69,11 +75,12 @@ class Pipeline:
     `finish` takes one decoded record through the first three.
     """
 
-    def __init__(self, format: Format, options: ReadOptions, schema: Schema | None) -> None:
-        self._options, self._float_dtype, self.schema = options, format.float_dtype, schema
+    def __init__(self, format: Format, options: ReadOptions, schema: Schema | None, *, selects: bool = False) -> None:
+        """It `selects` the fields even if the format does."""
+        self._format, self._options, self._float_dtype, self.schema = format, options, format.float_dtype, schema
         self.wants_tensors = options.arrays == "torch"
         selection = options.selection
-        self._selection = None if format.selects_fields else selection
+        self._selection = None if format.selects_fields and not selects else selection
         self._is_table = isinstance(format, HoldsTables)
         self._conformer = self._conformer_of(schema, selection)
         self.unseen = UnseenFields([*(options.fields or ()), *_required_paths(options.schema, selection)])
@@ -88,6 +95,17 @@ class Pipeline:
 
     def _conformer_of(self, schema: Schema | None, selection: Selection | None) -> Conformer | None:
         return Conformer(schema, selection, self._float_dtype, self._options.max_record_size) if schema else None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it leaves the records as they are, but for `arrays=`."""
+        return not (self._selection or self._conformer or self._result_conformer or self.is_mapped)
+
+    def narrowed(self, options: ReadOptions, *, warns: bool) -> "Pipeline":
+        """One without functions, for fewer fields."""
+        pipeline = Pipeline(self._format, options, self.schema if self._conformer else None, selects=True)
+        pipeline.unseen = pipeline.unseen if warns else UnseenFields([])
+        return pipeline
 
     def then(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> "Pipeline":
         """With one more function, whose results follow `schema`."""
@@ -125,8 +143,10 @@ class Pipeline:
         return iter(records)
 
     def mapped(self, records: Iterable[Any]) -> Iterator[Any]:
-        results = self.results(records)
-        return _applied(self._conformed_result, results) if self._result_conformer else results
+        return self.conformed(self.results(records))
+
+    def conformed(self, results: Iterable[Any]) -> Iterator[Any]:
+        return _applied(self._conformed_result, results) if self._result_conformer else iter(results)
 
     def mapped_record(self, record: Any) -> Any:
         record = _chain(self._functions, record)
@@ -167,12 +187,15 @@ class Pipeline:
         """Of the finished records, before `arrays=`. Those of a table stay `Deferred`, so that it can be copied."""
         return self._built(unchanged if self._is_table else _decoded, blocks, None, None)
 
+    def decoded_columns(self, blocks: Sequence[Block], order: Int64s | None) -> Column:
+        return self._built(_decoded, blocks, order, None)
+
     def _built(
         self, build: Callable[[Column], Built], blocks: Sequence[Block], order: Int64s | None, work: Work | None
     ) -> Built:
         results = list((work or self.results)(self.gathered(blocks, order))) if work or self.is_mapped else None
         try:
-            column = self.stored_columns(blocks, order) if results is None else Objects(results)
+            column = self.stored_columns(blocks, order) if results is None else with_plain_dicts(Objects(results))
             if self._result_conformer:
                 column = _decoded(column)
                 if self._unseen_results.paths:
@@ -194,13 +217,8 @@ class Pipeline:
                 block.place(error, row)
                 raise error from None
 
-    def delivered(self, batches: Iterable[Batch], wants_tensors: bool) -> Iterator[Any]:
-        """Each batch with the columns that earlier ones had, and those that `fields=` names."""
-        known = KnownColumns(() if self.is_mapped else self._options.fields or ())
-        for columns, size, gaps_are_empty in batches:
-            if type(columns) is dict:
-                known.complete(columns, size, gaps_are_empty)
-            yield to_tensors(columns) if wants_tensors else columns
+    def known_columns(self) -> KnownColumns:
+        return KnownColumns(() if self.is_mapped else self._options.fields or ())
 
     def warn_of_unseen_fields(self) -> None:
         """For the end of a pass over all records."""
@@ -209,6 +227,6 @@ class Pipeline:
 
 
 def _with_own_dicts(value: Any, depth: int = 0) -> Any:
-    if not isinstance(value, dict) or depth > MAX_DEPTH:
+    if not isinstance(value, dict if depth else Mapping) or depth > MAX_DEPTH:
         return value
     return {name: _with_own_dicts(item, depth + 1) for name, item in value.items()}

@@ -3,17 +3,22 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 from resource import RUSAGE_SELF, getrusage
 from typing import Any
+
+import numpy as np
 
 from bale.aliases import Int64s
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
-from bale.runtime.locks import Lock
+from bale.runtime.locks import Lock, cached_property
 from bale.shards.blocks import Block, PendingRead, RecordTransform
-from bale.shards.reading import Shard
+from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Pipe
 from bale.storage.remote import concurrently, warm_up
+from bale.views.backing import Backing, Step, Taken
+from bale.views.order import RUN_SIZE, Runs
 from bale.views.passes import in_turn
 
 # How much of the compressed shards that come next is inflated while an earlier one is in use.
@@ -22,7 +27,9 @@ _INFLATED_AHEAD = 36 << 20
 _RECORD_OVERHEAD = 32
 
 
-class ShardList:
+class ShardList(Backing):
+    is_closed = False
+
     def __init__(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> None:
         """One that `is_fetched_ahead` is part of a longer pass, which the caller makes with `in_turn`."""
         self.shards, self._is_fetched_ahead = shards, is_fetched_ahead
@@ -32,18 +39,23 @@ class ShardList:
         # Where each shard begins, for all that follow a fully counted one.
         self._starts = [0]
         self._lock = Lock()
-        self.is_closed = False
         self.pipe = next((shard.source for shard in shards if isinstance(shard.source, Pipe)), None)
-        self.record = shards[0].record if len(shards) == 1 else self._record_among_many
+        if len(shards) == 1:  # This spares a call.
+            self.record = shards[0].record  # type: ignore[method-assign,assignment]
 
-    @property
-    def size(self) -> int:
-        """The bytes as stored."""
-        return sum(shard.source.size for shard in self.shards)
+    @cached_property
+    def is_sequential(self) -> bool:
+        return any(shard.is_sequential for shard in self.shards[:32])
+
+    @cached_property
+    def record_size(self) -> float:
+        return sum(shard.source.size for shard in self.shards) / max(self.count(), 1)
+
+    def description(self) -> str:
+        return "data"
 
     @property
     def known_size(self) -> int | None:
-        """None if only reading all would tell."""
         sizes = [shard.source.known_size for shard in self.shards]
         return None if None in sizes else sum(filter(None, sizes))
 
@@ -58,7 +70,6 @@ class ShardList:
         return position + len(ahead)
 
     def count(self, up_to: int | None = None) -> int:
-        """How many records there are, or `up_to` if that is less."""
         starts, counted = self._starts, 0
         while len(starts) <= len(self.shards) and (up_to is None or starts[-1] < up_to):
             with self._lock:
@@ -72,16 +83,28 @@ class ShardList:
                     starts.append(starts[-1] + count)
         return starts[-1] if up_to is None else min(starts[-1], up_to)
 
-    def _record_among_many(self, index: int, finish: RecordTransform) -> Any:
-        if index >= self._starts[-1] and self.count(index + 1) <= index:
-            raise IndexError("the dataset has no such record")
-        position = bisect_right(self._starts, index) - 1
-        return self.shards[position].record(index - self._starts[position], finish)
+    def runs(self) -> Runs:
+        """Of about 4 MiB as stored, or a format's own groups."""
+        self.count()
+        bounds = [np.zeros(1, np.int64)]
+        for shard, (first, stop) in zip(self.shards, pairwise(self._starts), strict=True):
+            count = stop - first
+            step = max(1, RUN_SIZE * count // max(shard.source.size, 1))
+            bounds.append(first + np.append(shard.group_starts() or np.arange(0, count, step), count))
+        return Runs(np.unique(np.concatenate(bounds)))
 
-    def take(self, indices: Int64s) -> tuple[list[Block], Int64s]:
-        """Blocks of the records at `indices`, and where among their records each index is."""
-        order = indices.argsort(kind="stable")
-        ascending = indices[order]
+    def narrowed(self, options: ReadOptions) -> Backing:
+        return ShardList([shard.narrowed(options) for shard in self.shards])
+
+    def record(self, number: int, finish: RecordTransform) -> Any:
+        if number >= self._starts[-1] and self.count(number + 1) <= number:
+            raise IndexError("the dataset has no such record")
+        position = bisect_right(self._starts, number) - 1
+        return self.shards[position].record(number - self._starts[position], finish)
+
+    def take(self, numbers: Int64s, step: Step | None = None) -> Taken:
+        order = numbers.argsort(kind="stable")
+        ascending = numbers[order]
         if self.count(int(ascending[-1]) + 1) <= ascending[-1]:
             raise IndexError(f"the dataset has no record {ascending[-1]}")
         wanted: list[tuple[Shard, Int64s]] = []
@@ -109,7 +132,6 @@ class ShardList:
         return [block for blocks in taken for block in blocks]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
-        """The records from `start` to `stop`. Nothing after them is read."""
         left = None if stop is None else stop - start
         if left is not None and left <= 0:
             return

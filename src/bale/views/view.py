@@ -1,9 +1,9 @@
-"""A view: the records at some positions of a list of shards. `Dataset`, the jobs and the Loader all work through it."""
+"""A view: a span of a backing's records, and their pipeline. `Dataset`, the jobs and the Loader all work through it."""
 
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.columns.ragged import to_tensors
 from bale.damage import Damage
 from bale.runtime.progress import Progress
 from bale.schema.field import Schema
@@ -20,14 +21,17 @@ from bale.shards.blocks import Block, PendingRead
 from bale.shards.format import Format
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import DECLARED_TYPES
+from bale.views.backing import Backing, Step, Taken
 from bale.views.batching import built_in_order
+from bale.views.derived_blocks import in_one_block
+from bale.views.order import Runs
 from bale.views.pipeline import Pipeline
 from bale.views.shard_list import ShardList
 
 Built = TypeVar("Built")
 
 # Stands for every record, however many there turn out to be.
-_ALL = range(sys.maxsize)
+EVERY_RECORD = range(sys.maxsize)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ class View:
 
     format: Format
     options: ReadOptions
-    shards: ShardList
+    backing: Backing
     pipeline: Pipeline
     metadata: dict[str, Any]
     # See `Contents`.
@@ -46,7 +50,7 @@ class View:
     adds_fields: bool = False
     # Whether the schema is the one that the format declares.
     has_stored_schema: bool = False
-    span: range = _ALL
+    span: range = EVERY_RECORD
 
     @classmethod
     def of(cls, format: Format, contents: Contents, options: ReadOptions) -> Self:
@@ -71,31 +75,51 @@ class View:
         self.close()
 
     def close(self) -> None:
-        self.shards.close()
+        self.backing.close()
         self.options.scratch.close()
 
     def check_open(self, *, seeks: bool) -> None:
-        if self.shards.is_closed:
+        if self.backing.is_closed:
             raise ValueError("the dataset is closed")
-        if seeks and self.shards.pipe:
-            self.shards.pipe.refuse()
+        if seeks and self.backing.pipe:
+            self.backing.pipe.refuse()
 
     @property
     def damage(self) -> list[Damage]:
-        return self.options.damage.found
+        return self.options.damage.found if isinstance(self.backing, ShardList) else self.backing.damage
 
     @property
     def is_whole(self) -> bool:
-        return self.span == _ALL
+        return self.span == EVERY_RECORD
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether its records pass through the caller's functions, which must then run in the caller's thread."""
+        return self.pipeline.is_mapped or self.backing.is_mapped
+
+    def description(self) -> str:
+        """See `Backing.description`."""
+        span = self.span[: len(self)]
+        return self.backing.description() + ("" if self.is_whole else f"[{span.start}:{span.stop}:{span.step}]")
+
+    def runs(self) -> Runs:
+        runs = self.backing.runs()
+        # In a slice, a run begins with the first of its records that the slice keeps.
+        return runs.moved(-((self.span.start - runs.bounds) // self.span.step), len(self))
+
+    def end_pass(self) -> None:
+        if self.is_whole and not self.backing.is_subset:
+            self.pipeline.warn_of_unseen_fields()
+            self.backing.end_pass()
 
     @property
     def _stop(self) -> int | None:
-        return self.span.stop if self.span.stop < _ALL.stop else None
+        return self.span.stop if self.span.stop < EVERY_RECORD.stop else None
 
     def __len__(self) -> int:
         self.check_open(seeks=True)
         span = self.span
-        return len(span if span.step < 0 else range(span.start, self.shards.count(self._stop), span.step))
+        return len(span if span.step < 0 else range(span.start, self.backing.count(self._stop), span.step))
 
     def sliced(self, cut: slice) -> Self:
         is_forward = all(part is None or part >= 0 for part in (cut.start, cut.stop, cut.step))
@@ -106,7 +130,7 @@ class View:
         return replace(self, span=self.span[start:][:count])
 
     def of_shards(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> Self:
-        return replace(self, shards=ShardList(shards, is_fetched_ahead=is_fetched_ahead), declared_types=None)
+        return replace(self, backing=ShardList(shards, is_fetched_ahead=is_fetched_ahead), declared_types=None)
 
     def with_schema(self, schema: Schema, *, is_stored: bool = False) -> Self:
         return replace(self, pipeline=Pipeline(self.format, self.options, schema), has_stored_schema=is_stored)
@@ -114,8 +138,24 @@ class View:
     def mapped(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> Self:
         return replace(self, pipeline=self.pipeline.then(function, schema), declared_types=None)
 
-    def resolve(self, indices: Any) -> Int64s:
-        """Positions in this view as numbers in the whole dataset."""
+    def narrowed(self, paths: Sequence[str], *, warns: bool = True) -> Self:
+        """For a scan that looks only at these fields. Its records may have more."""
+        own = self.options.selection
+        is_fixed = self.pipeline.is_mapped or self.options.damage.skips or self.options.raw
+        if is_fixed or (own and not all(map(own.includes, paths))):
+            return self
+        options = replace(self.options, fields=tuple(paths))
+        pipeline = self.pipeline.narrowed(options, warns=warns)
+        return replace(self, options=options, backing=self.backing.narrowed(options), pipeline=pipeline)
+
+    def numbers_at(self, positions: Int64s) -> Int64s:
+        """In the backing."""
+        return positions if self.span is EVERY_RECORD else positions * self.span.step + self.span.start
+
+    def positions_of(self, indices: Any, count: int | None = None) -> Int64s:
+        """A caller's indices, checked. Without the `count`, one beyond the end may be found out only by the backing."""
+        if isinstance(indices, range):
+            indices = np.arange(indices.start, indices.stop, indices.step)
         if not isinstance(indices, np.ndarray):
             indices = list(indices)
             if any(isinstance(index, bool) for index in indices):
@@ -128,40 +168,40 @@ class View:
             raise TypeError("indices must be a flat sequence of integers")
         if indices.size == 0:
             return np.empty(0, np.int64)
-        size = len(self) if indices.min() < 0 else len(self.span)
+        size = count if count is not None else len(self) if indices.min() < 0 else len(self.span)
         for extreme in (int(indices.min()), int(indices.max())):
             if not -size <= extreme < size:
                 raise IndexError(f"the dataset has no record {extreme}")
         rows: Int64s = indices.astype(np.int64)
         rows[rows < 0] += size
-        return rows * self.span.step + self.span.start
+        return rows
 
-    def take(self, positions: Iterable[int]) -> tuple[list[Block], Int64s]:
-        """Blocks of the records at `positions`, and where among their records each position is."""
-        numbers = self.resolve(positions)
-        return self.shards.take(numbers) if len(numbers) else ([], numbers)
+    def fetch(self, positions: Int64s, step: Step | None) -> Taken:
+        return self.backing.fetch(self.numbers_at(positions), step)
+
+    def take(self, indices: Iterable[int]) -> Taken:
+        positions = self.positions_of(indices)
+        return self.fetch(positions, None) if len(positions) else ([], positions)
 
     def blocks(self) -> Iterator[Block]:
         span = self.span
         if span.step == 1:
-            yield from self.shards.blocks(span.start, self._stop)
+            yield from self.backing.blocks(span.start, self._stop)
         elif 1 < span.step <= 16:
             skipped = 0
-            for block in self.shards.blocks(span.start, self._stop):
+            for block in self.backing.blocks(span.start, self._stop):
                 yield block.pick(slice(skipped, None, span.step))
                 skipped = (skipped - len(block)) % span.step
         else:
             span = span[: len(self)]
             for start in range(0, len(span), 64):
                 part = span[start : start + 64]
-                blocks, _ = self.shards.take(np.arange(part.start, part.stop, part.step))
-                yield from blocks if span.step > 0 else (block.pick(slice(None, None, -1)) for block in blocks[::-1])
+                yield in_one_block(*self.backing.take(np.arange(part.start, part.stop, part.step)))
 
     def records(self) -> Iterator[Any]:
         def by_block() -> Iterator[Iterator[Any]]:
             yield from map(self.pipeline.stored_records, self.blocks())
-            if self.is_whole:
-                self.pipeline.warn_of_unseen_fields()
+            self.end_pass()
 
         return self.pipeline.mapped(chain.from_iterable(by_block()))
 
@@ -177,10 +217,10 @@ class View:
         Without a `size`, it gets what was read at once, which bounds memory.
         """
         done = 0
-        reads_ahead = not self.shards.pipe and not self.pipeline.is_mapped
+        reads_ahead = not self.backing.pipe and not self.is_mapped
         while True:
             owner, rest = os.getpid(), self.limited(done, None)
-            reads = self.shards.pending_reads() if rest.is_whole else map(PendingRead, rest.blocks())
+            reads = self.backing.pending_reads() if rest.is_whole else map(PendingRead, rest.blocks())
             for built, count in built_in_order(reads, build, size, drop_last, reads_ahead, progress or Progress()):
                 yield built
                 done += count
@@ -189,10 +229,18 @@ class View:
             else:
                 return
 
+    def batches(self, size: int | None, drop_last: bool = False) -> Iterator[tuple[Any, int]]:
+        """Each public batch, and its number of records."""
+        pipeline, known = self.pipeline, self.pipeline.known_columns()
+        for batch in self.built(pipeline.batch, size, drop_last):
+            columns = batch.completed(known)
+            yield to_tensors(columns) if pipeline.wants_tensors else columns, batch.size
+        self.end_pass()
+
     def announce(self, progress: Progress, label: str) -> Progress:
-        shards = self.shards.shards
-        is_sized = self.is_whole and not self.shards.pipe and not any(shard.compression for shard in shards[:1])
-        progress.restart(label, total_size=self.shards.known_size if is_sized else None)
+        shards = self.backing.shards
+        is_sized = self.is_whole and not self.backing.pipe and not any(shard.compression for shard in shards[:1])
+        progress.restart(label, total_size=self.backing.known_size if is_sized else None)
         return progress
 
     def tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:

@@ -44,4 +44,5 @@ NB_MODULE(_core, module) {
   bind_example_encoder(module);
   bind_json_decoder(module);
   bind_csv_decoder(module);
+  bind_views(module);
 }

@@ -177,12 +177,30 @@ Spans over(nb::handle data, nb::handle starts, nb::handle ends) {
   return spans;
 }
 
+Spans concatenated(const nb::list& parts) {
+  Spans spans{{}, own(PySequence_Tuple(parts.ptr()))};
+  for (const nb::handle part : spans.owner)
+    for (const String& string : nb::cast<const Spans&>(part).all) spans.all.push_back(string);
+  return spans;
+}
+
+Spans take(const Spans& from, nb::handle rows) {
+  Spans spans{{}, from.owner, from.is_known_utf8};
+  for (const int64_t row : int64s_of(rows)) {
+    if (size_t(row) >= from.all.size()) throw nb::index_error("a row lies outside the column");
+    spans.all.push_back(from.all[size_t(row)]);
+  }
+  return spans;
+}
+
 }  // namespace
 
 void bind_spans(nb::module_& module) {
   nb::class_<Spans>(module, "Spans")
       .def("__init__", init_from_bytes)
       .def_static("over", over)
+      .def_static("concatenated", concatenated)
+      .def("take", take)
       .def("__len__", [](const Spans& spans) { return spans.all.size(); })
       .def_prop_ro("size", total_size)
       .def("to_list", to_list, "is_text"_a)

@@ -266,5 +266,6 @@ void bind_example_decoder(nb::module_& module);
 void bind_example_encoder(nb::module_& module);
 void bind_json_decoder(nb::module_& module);
 void bind_csv_decoder(nb::module_& module);
+void bind_views(nb::module_& module);
 
 }  // namespace bale::python

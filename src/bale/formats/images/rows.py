@@ -41,6 +41,9 @@ class RowLoader:
         self._encoding = checked_encoding(options.extra.get("encoding"))
         self._is_imagenet = options.extra.get("layout") == "imagenet"
 
+    def narrowed(self, options: ReadOptions) -> "RowLoader":
+        return RowLoader(self._root, options, self._path_column)
+
     def __call__(self, line: bytes) -> Any:
         row = read_line(line)
         if not isinstance(row, dict) or isinstance(row.get(self._path_column, {}), dict):

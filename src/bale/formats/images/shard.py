@@ -35,6 +35,9 @@ class _Shard(Shard):
         kind = _RemoteRows if self._loader.is_remote else ValueBlock
         return kind(lines, self._loader, self.source.name, rows + self._first, len(rows) << 17)
 
+    def narrowed(self, options: ReadOptions) -> Shard:
+        return _Shard(self.source.name, self._lines, self._first, self._loader.narrowed(options), options)
+
     def _rows(self) -> Int64s:
         if self._good is None:
             blocks = decodable_runs(self._block(np.arange(len(self._lines))), self.options.damage)

@@ -1,0 +1,103 @@
+"""One run in a framework. Usage: runs.py FRAMEWORK PHASE. Each rank writes what it saw to PHASE-RANK.json."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+
+import bale
+
+PHASE, seen = sys.argv[2], {"trained": [], "validated": []}
+
+
+def with_lightning():
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            seen["trained"].append(batch["id"].tolist())
+            assert isinstance(batch["tokens"].values, torch.Tensor)
+            return self.weight**2
+
+        def validation_step(self, batch):
+            everyones = self.all_gather({"id": batch["id"], "valid": batch["valid"]})
+            if not self.trainer.sanity_checking:
+                seen["validated"] += everyones["id"][everyones["valid"].bool()].tolist()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    # They are made before Lightning has started the other process.
+    dataset = bale.open("x.bale", schema={"tokens": bale.Field("int64", (None,))})
+    train = bale.Loader(dataset, 2, shuffle=True, arrays="torch")
+    valid = bale.Loader(dataset[:13], 2, mask="valid", arrays="torch")
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(PHASE, "{step}", save_top_k=-1, every_n_train_steps=1)
+    trainer = lightning.Trainer(
+        max_epochs=3,
+        max_steps=int(os.environ["STOP"]) if PHASE == "stopped" else -1,
+        accelerator="cpu",
+        devices=2,
+        strategy="ddp",
+        callbacks=[saving],
+        logger=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(
+        Model(), train, valid, ckpt_path=f"stopped/step={os.environ['STOP']}.ckpt" if PHASE == "resumed" else None
+    )
+    return trainer.global_rank
+
+
+def with_accelerate():
+    from accelerate import Accelerator
+
+    loader = bale.Loader(bale.open("x.bale", fields=["id"])[:23], 2, shuffle=True, mask="valid", arrays="torch")
+    accelerator = Accelerator(cpu=True)
+    accelerator.register_for_checkpointing(loader)
+    if PHASE == "resumed":
+        accelerator.load_state("checkpoint")
+    for step, batch in enumerate(loader, 1):
+        everyones = accelerator.gather(batch)
+        seen["trained"] += everyones["id"][everyones["valid"]].tolist()
+        if PHASE == "stopped" and step == 2:
+            accelerator.save_state("checkpoint")
+            break
+    rank = accelerator.process_index
+    accelerator.wait_for_everyone()
+    accelerator.end_training()
+    return rank
+
+
+def with_the_trainer():
+    import transformers
+
+    def as_inputs(row):
+        tokens = torch.from_numpy(row["tokens"])
+        labels = tokens.masked_fill(torch.from_numpy(row["positions"] == 0), -100)
+        return {"input_ids": tokens, "labels": labels, "position_ids": torch.from_numpy(row["positions"]).long()}
+
+    class Trainer(transformers.Trainer):
+        def training_step(self, model, inputs, *arguments, **options):
+            seen["trained"].append(inputs["input_ids"].tolist())
+            return super().training_step(model, inputs, *arguments, **options)
+
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1)
+    options = {"per_device_train_batch_size": 2, "max_steps": 6, "save_steps": 3, "use_cpu": True, "report_to": []}
+    rows = bale.open("x.bale").shuffle(1).pack("tokens", 8, eos=31).map(as_inputs)
+    trainer = Trainer(
+        transformers.GPT2LMHeadModel(config), transformers.TrainingArguments(PHASE, **options), train_dataset=rows
+    )
+    seen["loss"] = trainer.train("whole/checkpoint-3" if PHASE == "resumed" else None).training_loss
+    return 0
+
+
+if __name__ == "__main__":
+    rank = {"lightning": with_lightning, "accelerate": with_accelerate, "trainer": with_the_trainer}[sys.argv[1]]()
+    Path(f"{PHASE}-{rank}.json").write_text(json.dumps(seen))

@@ -1,0 +1,53 @@
+"""`bale.concat` and `bale.mix`."""
+
+import operator
+from collections.abc import Iterable
+
+from bale.dataset.sequence import Dataset, seekable_view_of, view_of
+from bale.views.joining import Concatenated
+from bale.views.mixing import Mixed
+from bale.views.view import View
+
+
+class Mix(Dataset):
+    """What `mix` returns."""
+
+    def counts(self, n: int) -> list[int]:
+        """How far each source has come after the first `n` records, `start` included. `start=` takes this."""
+        view = view_of(self)
+        assert isinstance(view.backing, Mixed)
+        if view.span.step != 1 or not 0 <= operator.index(n) <= len(view):
+            raise ValueError(f"n must lie between 0 and {len(view)}, in a mix that was not sliced with a step")
+        return view.backing.counts(view.span.start + int(n))
+
+
+def _views_of(datasets: Iterable[Dataset]) -> list[View]:
+    if isinstance(datasets, Dataset):
+        raise TypeError("expected a list of datasets, not one dataset")
+    if not (views := list(map(seekable_view_of, datasets))):
+        raise ValueError("there must be at least one dataset")
+    return views
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of the datasets one after another. They may be of any formats, and be views themselves."""
+    return Dataset(Concatenated(_views_of(datasets)).view)
+
+
+def mix(
+    datasets: Iterable[Dataset],
+    weights: Iterable[float],
+    *,
+    length: int | None = None,
+    seed: int | None = 0,
+    blocks: bool | None = None,
+    start: Iterable[int] | None = None,
+) -> Mix:
+    """A view in which the datasets take turns, each as often as its weight says, from the first records on.
+
+    Each is shuffled anew for each of its passes, as by `shuffle` with `blocks`, or keeps its order if `seed` is None.
+    Without a `length`, the mix ends before a record would repeat. `start` takes the `counts` of an earlier mix with the
+    same seed, and goes on from there.
+    """
+    counts = None if start is None else list(start)
+    return Mix(Mixed(_views_of(datasets), list(weights), length, seed, blocks, counts).view)

@@ -1,0 +1,62 @@
+"""What a saved state says of the data, which is equal for a copy in another place."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+from bale import _core
+from bale.storage.remote import concurrently
+from bale.storage.source import Source
+from bale.views.shard_list import ShardList
+from bale.views.view import View
+
+_END_SIZE = 4096
+_SAMPLES, _SAMPLE_SIZE = 64, 16 << 10
+_BLOCKS = re.compile(r"blocks=(\w+)")
+
+_Piece = tuple[Source, int, int]
+
+
+def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
+    def read(piece: _Piece) -> Any:
+        source, start, end = piece
+        return source.read(max(start, 0), min(end, source.size))
+
+    for data in concurrently(read, pieces) if is_remote else map(read, pieces):
+        crc = _core.crc32c(data, crc)
+    return f"{crc:08x}"
+
+
+def fingerprint(view: View) -> dict[str, str]:
+    sources, is_remote = [shard.source for shard in view.backing.shards], view.backing.is_remote
+    starts = list(accumulate((source.size for source in sources), initial=0))
+    ends = [
+        piece
+        for source in sources[:: len(sources) // 32 + 1]
+        for piece in ((source, 0, _END_SIZE), (source, source.size - _END_SIZE, source.size))
+    ]
+    samples = []
+    for offset in range(0, starts[-1], max(_SAMPLE_SIZE, -(-starts[-1] // _SAMPLES))):
+        at = bisect_right(starts, offset) - 1
+        samples.append((sources[at], offset - starts[at], offset - starts[at] + _SAMPLE_SIZE))
+    span = _core.crc32c(repr(view.span[: len(view)]).encode())
+    facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(ends, span, is_remote)}"}
+    facts["sample"] = _checksum(samples, 0, is_remote)
+    return facts if isinstance(view.backing, ShardList) else facts | {"views": view.description()}
+
+
+def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+    """States of the first release have no sample."""
+    saved, views = str(state.get("views", "data")), own.get("views", "data")
+    if saved != views and _BLOCKS.sub("", saved) == _BLOCKS.sub("", views):
+        pairs = zip(_BLOCKS.findall(saved), _BLOCKS.findall(views), strict=True)
+        wanted = next(old for old, new in pairs if old != new)
+        raise ValueError(
+            f"the state is from data that was shuffled in another way. Pass blocks={wanted}, as in {saved}"
+        )
+    if saved != views:
+        raise ValueError(f"the state is from another dataset: its views are {saved}, and these are {views}")
+    if state["dataset"] != own["dataset"] or state.get("sample", own["sample"]) != own["sample"]:
+        raise ValueError("the state is from another dataset")

@@ -1,0 +1,86 @@
+"""Orders that are pure functions of seed, epoch and position. Saved states name them, so they must never change."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import Int64s
+
+VERSION = 1
+RUN_SIZE, RUNS_PER_WINDOW = 4 << 20, 8
+# Keep the orders of views apart from one another, and from those of the Loader.
+SHUFFLE, SPLIT, MIX = -1, -2, -3
+
+
+def _mix(value: int) -> int:
+    value = (value + 0x9E3779B97F4A7C15) % 2**64
+    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
+    return value ^ value >> 31
+
+
+def key_of(*numbers: int) -> int:
+    """Unlike a sum, this gives (seed, epoch + 1) and (seed + 1, epoch) different keys."""
+    key = 0
+    for number in numbers:
+        key = _mix(key ^ number % 2**64)
+    return key
+
+
+class Runs(NamedTuple):
+    """Where each run of positions that lie together begins, and the end. A shuffle mixes `per_window` of them."""
+
+    bounds: Int64s
+    per_window: int = RUNS_PER_WINDOW
+
+    @classmethod
+    def of_even_size(
+        cls, count: int, record_size: float, size: int = RUN_SIZE, per_window: int = RUNS_PER_WINDOW
+    ) -> "Runs":
+        return cls(np.append(np.arange(0, count, max(1, int(size / max(record_size, 1)))), count), per_window)
+
+    def moved(self, bounds: Int64s, count: int) -> "Runs":
+        """For a view of `count` records above, in which the runs begin at `bounds`."""
+        return Runs(np.unique(np.append(bounds.clip(0, count), [0, count])), self.per_window)
+
+
+class Shuffle:
+    """Any record may go anywhere."""
+
+    def __init__(self, count: int, key: int) -> None:
+        self._count, self._key = count, key
+
+    def __call__(self, places: Int64s) -> Int64s:
+        return _core.permuted(places, self._count, self._key)
+
+
+class BlockShuffle:
+    """Runs of records in random order, and then the records of a window of a few runs at a time."""
+
+    def __init__(self, runs: Runs, key: int) -> None:
+        count = len(runs.bounds) - 1
+        order = Shuffle(count, key)(np.arange(count))
+        self._key, self._per_window, self._firsts = key, runs.per_window, runs.bounds[order]
+        self._starts: Int64s = np.append(0, np.diff(runs.bounds)[order].cumsum())
+
+    def __call__(self, places: Int64s) -> Int64s:
+        return _core.shuffled_in_windows(places, self._starts, self._firsts, self._per_window, self._key)
+
+    @property
+    def windows(self) -> Runs:
+        """Each is as large as memory should hold, so a further shuffle takes one at a time."""
+        return Runs(np.append(self._starts[: -1 : self._per_window], self._starts[-1]), 1)
+
+
+class Lanes:
+    """An epoch's order cut into `number` parts, which take turns. The longer ones come first."""
+
+    def __init__(self, count: int, number: int) -> None:
+        self.number = number = max(1, min(number, count))
+        lanes = np.arange(number + 1)
+        self.bounds: Int64s = lanes * (count // number) + np.minimum(lanes, count % number)
+
+    def places(self, positions: Int64s) -> Int64s:
+        """Where in the uncut order these positions are."""
+        return positions if self.number == 1 else self.bounds[positions % self.number] + positions // self.number
