@@ -87,6 +87,17 @@ def test_tiffs_keep_their_depth(dtype, channels):
     assert_same([bale.Image(file.getvalue()).decode(), bale.Image(file.getvalue()).shape], [pixels, pixels.shape])
 
 
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_blocks": 3}])
+def test_a_jpeg_that_is_decoded_only_down_to_the_crop_has_the_same_pixels(options):
+    file, noise = io.BytesIO(), np.random.default_rng(0).integers(0, 256, (70, 45, 3), np.uint8)
+    PIL.Image.fromarray(noise).save(file, "JPEG", comment=b"\xff\xc0", **options)
+    image = bale.Image(file.getvalue())
+    for bottom in range(1, 71):
+        assert_same(image.decode("RGB", (bottom, 40), crop=(0, 3, bottom, 40)), image.decode()[:bottom, 3:43])
+    with pytest.raises(bale.CorruptError):
+        bale.Image(image.data[:-300]).decode("RGB", (70, 45))
+
+
 def test_a_large_jpeg_is_cropped_while_it_is_shrunk():
     file, ramp = io.BytesIO(), np.linspace(0, 255, 1201).astype(np.uint8)
     PIL.Image.fromarray(np.stack(np.broadcast_arrays(ramp, ramp[:, None], np.uint8(9)), 2)).save(file, "JPEG")

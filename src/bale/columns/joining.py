@@ -29,8 +29,10 @@ def taken(column: Column, rows: Int64s, *, keeps_form: bool = False) -> Column:
             return taken(column.columns(), rows, keeps_form=keeps_form)
         case Nones():
             return Nones(len(rows))
-        case Numbers(values) | Arrays(values, None):
-            return replace(column, values=values.take(rows, 0))
+        case Numbers(values, is_python):
+            return Numbers(values[rows], is_python)
+        case Arrays(values, None, _, is_tensor):
+            return Arrays(values.take(rows, 0), is_tensor=is_tensor)
         case Strings(spans, cls):
             return Strings(spans.take(rows), cls)
         case Arrays(values, bounds, shapes, is_tensor) if bounds is not None:
@@ -91,8 +93,20 @@ def _kind_of(part: Column) -> Hashable:
     return type(part)
 
 
+def _are_stacked_alike(first: Arrays, other: Column) -> bool:
+    if type(other) is not Arrays or other.offsets is not None or other.is_tensor != first.is_tensor:
+        return False
+    return other.values.dtype == first.values.dtype and other.values.shape[1:] == first.values.shape[1:]
+
+
 def _merged(count: int, placed: list[tuple[int, Column]], depth: int) -> Column:
     """Each column has the rows from its base on. In the other rows the field is absent."""
+    first = placed[0][1]
+    # Rows of one shape are the common case, and small batches have little time for the general one.
+    if type(first) is Arrays and all(_are_stacked_alike(first, column) for _, column in placed):
+        values = np.concatenate([column.values for _, column in placed], dtype=first.values.dtype)  # type: ignore[attr-defined]
+        if len(values) == count:
+            return Arrays(values, is_tensor=first.is_tensor)
     groups: dict[Hashable, list[tuple[int, Int64s | None, Column]]] = {}
     for base, column in placed:
         for rows, part in typed_parts(column):

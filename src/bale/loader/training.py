@@ -4,9 +4,10 @@ import math
 import operator
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from bale.aliases import Array, Int64s
 from bale.columns.ragged import to_tensors
 from bale.dataset.sequence import Dataset, view_of
-from bale.errors import DataWarning
+from bale.errors import BaleError, DataWarning
 from bale.loader.fingerprints import check_fingerprint, fingerprint
 from bale.loader.schedule import Schedule
 from bale.loader.sequences import view_of_sequence
@@ -23,12 +24,14 @@ from bale.loader.world import World
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.schema.field import schema_of
-from bale.shards.blocks import unchanged
+from bale.shards.blocks import picked, unchanged
 from bale.views import order
-from bale.views.backing import Step
+from bale.views.backing import Taken
 from bale.views.mixing import Mixed
 from bale.views.pipeline import Batch
 from bale.views.planning import Pass
+
+_RECORDS_IN_TASK, _TASK_SIZE = 256, 256 << 10
 
 
 class Loader:
@@ -157,45 +160,71 @@ class Loader:
         shuffle = order.Shuffle(self._count, key) if is_global else order.BlockShuffle(self._view.runs(), key)
         return lambda positions: shuffle(lanes.places(positions))
 
+    def _steps_in_task(self) -> int:
+        """Small batches are read several at a time, unless the caller's functions have work to share."""
+        if self._view.is_mapped or self._collate or self._batch_transform:
+            return 1
+        records = min(_RECORDS_IN_TASK, _TASK_SIZE / max(self._view.backing.record_size, 1))
+        return max(1, int(records // self._batch_size))
+
+    def _loaded(self, schedule: Schedule, rank: int, key: int) -> Generator[Batch, None, None]:
+        view, stop, rows_at = self._view, threading.Event(), self._order(key)
+        steps, each = range(len(schedule)), self._steps_in_task()
+        tasks, is_planned = range(-(-len(steps) // each)), view.backing.is_sequential and self._kind != "global"
+
+        def numbers_in(stage: range) -> tuple[Int64s, Int64s]:
+            positions, own = schedule.all_positions(steps[each * stage.start : each * stage.stop], rank)
+            return view.numbers_at(rows_at(positions)), own // each
+
+        def batches(task: int, own: range) -> Iterator[Batch]:
+            shares = [schedule.positions(step, rank) for step in own]
+            rows = rows_at(np.concatenate([positions for positions, _ in shares]))
+            blocks, places = view.fetch(rows, plan.step(task) if is_planned else None)
+            for first, (positions, real) in zip(range(0, len(rows), self._batch_size), shares, strict=True):
+                cut = slice(first, first + self._batch_size)
+                taken = picked(blocks, places[cut]) if shares[1:] else (blocks, places)
+                yield self._batch(taken, rows[cut], positions, real, key, stop)
+
+        def load(task: int) -> Iterable[Batch]:
+            own = steps[each * task :][:each]
+            try:
+                return list(batches(task, own))
+            except BaleError:
+                if len(own) == 1:
+                    raise
+                # The batches ahead of the fault still come.
+                return chain.from_iterable(batches(task, own[at : at + 1]) for at in range(len(own)))
+
+        own_lanes = (self._lanes or 1) // math.gcd(self._lanes or 1, self._world.size)
+        plan = Pass(view.backing, len(tasks), each * self._batch_size, numbers_in, own_lanes)
+        loaded = ordered_map(load, tasks, self._threads, caller_works=not view.is_mapped)
+        try:
+            with closing(plan), closing(loaded):
+                for task, own in enumerate(loaded):
+                    yield from own
+                    plan.release(task)
+        finally:
+            stop.set()
+
     def __iter__(self) -> Iterator[Any]:
-        rank, world_size = self._world.place()
+        rank, _ = self._world.place()
         self._advise_lanes()
         if self._consumed and not self._schedule(self._consumed) and not self._is_epoch_chosen:
             self._epoch, self._consumed = self._epoch + 1, 0
         self._is_epoch_chosen = self._is_just_loaded = False
-        key, view, stop = order.key_of(self._seed, self._epoch), self._view, threading.Event()
-        schedule, rows_at, is_whole_pass = self._schedule(self._consumed), self._order(key), not self._consumed
-        is_planned = view.backing.is_sequential and self._kind != "global"
-
-        def numbers_in(steps: range) -> tuple[Int64s, Int64s]:
-            positions, own_steps = schedule.all_positions(steps, rank)
-            return view.numbers_at(rows_at(positions)), own_steps
-
-        def load(number: int) -> Batch:
-            positions, real = schedule.positions(number, rank)
-            return self._batch(
-                rows_at(positions), positions, real, key, plan.step(number) if is_planned else None, stop
-            )
-
-        own_lanes = (self._lanes or 1) // math.gcd(self._lanes or 1, world_size)
-        plan = Pass(view.backing, len(schedule), self._batch_size, numbers_in, own_lanes)
-        loaded = ordered_map(load, range(len(schedule)), self._threads, caller_works=not view.is_mapped)
-        known = None if self._collate or self._batch_transform else view.pipeline.known_columns()
-        try:
-            with closing(plan), closing(loaded):
-                for number, batch in enumerate(loaded):
-                    self._consumed = schedule.consumed_after(number)
-                    plan.release(number)
-                    columns = batch.completed(known) if known else batch.columns
-                    yield to_tensors(columns) if self._wants_tensors else columns
-        finally:
-            stop.set()
+        schedule, is_whole_pass = self._schedule(self._consumed), not self._consumed
+        known = None if self._collate or self._batch_transform else self._view.pipeline.known_columns()
+        with closing(self._loaded(schedule, rank, order.key_of(self._seed, self._epoch))) as loaded:
+            for step, batch in enumerate(loaded):
+                self._consumed = schedule.consumed_after(step)
+                columns = batch.completed(known) if known else batch.columns
+                yield to_tensors(columns) if self._wants_tensors else columns
         self._epoch, self._consumed = self._epoch + 1, 0
         if is_whole_pass:
-            view.end_pass()
+            self._view.end_pass()
 
     def _batch(
-        self, rows: Int64s, positions: Int64s, real: int, key: int, step: Step | None, stop: threading.Event
+        self, taken: Taken, rows: Int64s, positions: Int64s, real: int, key: int, stop: threading.Event
     ) -> Batch:
         """Of the records at `rows`, of which the first `real` are no repeats."""
 
@@ -203,7 +232,7 @@ class Loader:
             if stop.is_set():
                 raise InterruptedError("no one is waiting for this batch")
 
-        pipeline, (blocks, places) = self._view.pipeline, self._view.fetch(rows, step)
+        pipeline, (blocks, places) = self._view.pipeline, taken
         results = (
             self._workers.results if self._workers else partial(self._transforms.results, before_each=check_wanted)
         )

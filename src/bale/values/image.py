@@ -14,6 +14,7 @@ from bale import _core
 from bale.aliases import Array
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
 from bale.runtime.extras import require
+from bale.values.jpeg import colour_frame, top_rows
 from bale.values.media import Media
 
 MAX_PIXELS = 2**27
@@ -130,6 +131,8 @@ class Image(Media):
     @property
     def shape(self) -> tuple[int, int, int]:
         """The height, width and channels that `decode()` gives, from the header alone."""
+        if not self._layout and (frame := colour_frame(self._data)):
+            return frame.height, frame.width, 3
         with reported_as_damage("picture"):
             if self._is_beyond_pillow("tiff", sys.maxsize):
                 with _tiff_file(self._data) as file:
@@ -161,6 +164,13 @@ class Image(Media):
             raise ValueError(f'mode must be one of Pillow\'s, such as "RGB" or "L", not {mode!r}')
         if size is not None and (len(size) != 2 or min(size) < 1):
             raise ValueError(f"size must be (height, width), not {size!r}")
+        if size and mode in (None, "RGB") and not self._layout and (frame := colour_frame(self._data)):
+            left, top, right, bottom = _box_of(crop, frame.width, frame.height)
+            # Larger ones are shrunk while they are decoded.
+            if bottom - top < min(4 * size[0], 100 * (right - left)):
+                check_pixels(frame.height * frame.width, max_pixels)
+                with reported_as_damage("picture"):
+                    return _core.resize_rgb(top_rows(self._data, frame, bottom)[top:bottom, left:right], *size)
         with reported_as_damage("picture"):
             exact = self._decode_beyond_pillow(max_pixels) if mode is None and size is None else None
             picture = self._open(max_pixels) if exact is None else None
@@ -234,7 +244,8 @@ def _pixels_of(
             box = tuple(round(edge * drafted[1][2] / width) for edge in box) if drafted else box
         picture = _converted(picture.crop(box) if crop else picture, mode)
         if size and picture.mode == "RGB" and picture.height < 100 * picture.width:
-            return _core.resize_rgb(picture.tobytes("raw", "RGBX"), picture.height, picture.width, *size)
+            padded = np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8)
+            return _core.resize_rgb(padded.reshape(picture.height, picture.width, 4), *size)
         if size and picture.size != (size[1], size[0]):
             picture = picture.resize((size[1], size[0]), PIL.Image.Resampling.BILINEAR)
         pixels = np.asarray(picture)

@@ -51,66 +51,100 @@ void scale_row(const uint8_t* from, const Filter& filter, uint8_t* to) {
   }
 }
 
-[[gnu::always_inline]] inline void scale_columns(const uint8_t* from, size_t row_size, const Filter& filter,
-                                                 uint8_t* to) {
-  std::vector<int32_t> row(row_size);
-  int32_t* __restrict const sums = row.data();
-  const int32_t* weight = filter.weights.data();
-  for (const size_t first : filter.firsts) {
-    std::fill_n(sums, row_size, kHalf);
-    for (size_t tap = 0; tap < filter.span; ++tap) {
-      const uint8_t* __restrict const source = from + (first + tap) * row_size;
-      if (const int32_t factor = *weight++)
-        for (size_t at = 0; at < row_size; ++at) sums[at] += source[at] * factor;
-    }
-    for (size_t at = 0; at < row_size; ++at) *to++ = uint8_t(sums[at] >> kFractionBits);
+// The bytes of one output row from `at` on. `from` is its first input row.
+void blend_rows(const uint8_t* from, size_t stride, size_t row_size, std::span<const int32_t> weights, size_t at,
+                uint8_t* to) {
+  constexpr size_t kAtOnce = 64;
+  for (; at < row_size; at += kAtOnce) {
+    const size_t count = std::min(kAtOnce, row_size - at);
+    int32_t sums[kAtOnce];
+    std::fill_n(sums, count, kHalf);
+    for (size_t tap = 0; tap < weights.size(); ++tap)
+      for (size_t index = 0; index < count; ++index) sums[index] += from[tap * stride + at + index] * weights[tap];
+    for (size_t index = 0; index < count; ++index) to[at + index] = uint8_t(sums[index] >> kFractionBits);
   }
 }
 
 #if defined(__x86_64__)
-// Two rows at once.
-__attribute__((target("avx2"))) void scale_two_rows(const uint8_t* from, size_t from_stride, const Filter& filter,
-                                                    uint8_t* to, size_t to_stride) {
+// Four rows at once. It writes a byte beyond each pixel.
+__attribute__((target("avx2"))) void scale_four_rows(const uint8_t* from, size_t from_stride, const Filter& filter,
+                                                     uint8_t* to, size_t to_stride, std::span<int32_t> columns) {
+  // With the rows' pixels side by side, a tap is two loads.
+  const size_t width = columns.size() / 16;
+  auto* const wide = reinterpret_cast<__m256i*>(columns.data());
+  for (size_t column = 0; column < width; ++column)
+    for (size_t pair = 0; pair < 2; ++pair) {
+      const uint8_t* const pixel = from + 2 * pair * from_stride + 4 * column;
+      const __m128i both =
+          _mm_insert_epi32(_mm_cvtsi32_si128(load<int32_t>(pixel)), load<int32_t>(pixel + from_stride), 1);
+      _mm256_storeu_si256(wide + 2 * column + pair, _mm256_cvtepu8_epi32(both));
+    }
   const int32_t* weight = filter.weights.data();
   const size_t span = filter.span;
   for (const size_t first : filter.firsts) {
-    __m256i sums = _mm256_set1_epi32(kHalf);
-    for (const uint8_t *pixel = from + 4 * first, *end = pixel + 4 * span; pixel != end; pixel += 4) {
-      const __m128i pair =
-          _mm_insert_epi32(_mm_cvtsi32_si128(load<int32_t>(pixel)), load<int32_t>(pixel + from_stride), 1);
-      sums = _mm256_add_epi32(sums, _mm256_mullo_epi32(_mm256_cvtepu8_epi32(pair), _mm256_set1_epi32(*weight++)));
+    __m256i upper = _mm256_set1_epi32(kHalf), lower = upper;
+    for (const __m256i *pixels = wide + 2 * first, *end = pixels + 2 * span; pixels != end; pixels += 2) {
+      const __m256i factor = _mm256_set1_epi32(*weight++);
+      upper = _mm256_add_epi32(upper, _mm256_mullo_epi32(_mm256_loadu_si256(pixels), factor));
+      lower = _mm256_add_epi32(lower, _mm256_mullo_epi32(_mm256_loadu_si256(pixels + 1), factor));
     }
-    const __m256i bytes = _mm256_shuffle_epi8(_mm256_srli_epi32(sums, kFractionBits), _mm256_set1_epi32(0x00080400));
-    const int32_t upper = _mm256_cvtsi256_si32(bytes), lower = _mm256_extract_epi32(bytes, 4);
-    std::memcpy(to, &upper, 3);
-    std::memcpy(to + to_stride, &lower, 3);
+    const __m256i words =
+        _mm256_packus_epi32(_mm256_srli_epi32(upper, kFractionBits), _mm256_srli_epi32(lower, kFractionBits));
+    const __m256i bytes = _mm256_packus_epi16(words, words);
+    const int32_t rows[] = {_mm256_cvtsi256_si32(bytes), _mm256_extract_epi32(bytes, 4), _mm256_extract_epi32(bytes, 1),
+                            _mm256_extract_epi32(bytes, 5)};
+    for (size_t row = 0; row < 4; ++row) std::memcpy(to + row * to_stride, &rows[row], 4);
     to += 3;
   }
 }
 
-__attribute__((target("avx2"))) void scale_columns_wide(const uint8_t* from, size_t row_size, const Filter& filter,
-                                                        uint8_t* to) {
-  scale_columns(from, row_size, filter, to);
+// Like `blend_rows`. Returns how far it came.
+__attribute__((target("avx2"))) size_t blend_rows_wide(const uint8_t* from, size_t stride, size_t row_size,
+                                                       std::span<const int32_t> weights, uint8_t* to) {
+  size_t at = 0;
+  for (; at + 32 <= row_size; at += 32) {
+    __m256i sums[4];
+    for (__m256i& sum : sums) sum = _mm256_set1_epi32(kHalf);
+    for (size_t tap = 0; tap < weights.size(); ++tap) {
+      const __m256i factor = _mm256_set1_epi32(weights[tap]);
+      for (size_t part = 0; part < 4; ++part) {
+        const __m128i bytes = _mm_cvtsi64_si128(load<int64_t>(from + tap * stride + at + 8 * part));
+        sums[part] = _mm256_add_epi32(sums[part], _mm256_mullo_epi32(_mm256_cvtepu8_epi32(bytes), factor));
+      }
+    }
+    for (__m256i& sum : sums) sum = _mm256_srli_epi32(sum, kFractionBits);
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packus_epi32(sums[0], sums[1]), _mm256_packus_epi32(sums[2], sums[3]));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + at),
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+  return at;
 }
 #endif
 
 }  // namespace
 
-void resize_rgb(const uint8_t* from, Size from_size, uint8_t* to, Size to_size) {
+void resize_rgb(const uint8_t* from, size_t from_stride, Size from_size, uint8_t* to, Size to_size) {
   const Filter across(from_size.width, to_size.width), down(from_size.height, to_size.height);
-  const size_t from_stride = 4 * from_size.width, stride = 3 * to_size.width;
+  const size_t row_size = 3 * to_size.width, stride = row_size + 1;
   const std::unique_ptr<uint8_t[]> narrowed(new uint8_t[from_size.height * stride]);
   size_t row = 0;
 #if defined(__x86_64__)
   const bool is_wide = __builtin_cpu_supports("avx2");
-  for (; is_wide && row + 2 <= from_size.height; row += 2)
-    scale_two_rows(from + row * from_stride, from_stride, across, &narrowed[row * stride], stride);
+  std::vector<int32_t> columns(is_wide && from_size.height >= 4 ? 16 * from_size.width : 0);
+  for (; is_wide && row + 4 <= from_size.height; row += 4)
+    scale_four_rows(from + row * from_stride, from_stride, across, &narrowed[row * stride], stride, columns);
 #endif
   for (; row < from_size.height; ++row) scale_row(from + row * from_stride, across, &narrowed[row * stride]);
+  for (row = 0; row < to_size.height; ++row, to += row_size) {
+    const uint8_t* const first = &narrowed[down.firsts[row] * stride];
+    const auto weights = std::span(down.weights).subspan(row * down.span, down.span);
+    size_t done = 0;
 #if defined(__x86_64__)
-  if (is_wide) return scale_columns_wide(narrowed.get(), stride, down, to);
+    if (is_wide) done = blend_rows_wide(first, stride, row_size, weights, to);
 #endif
-  scale_columns(narrowed.get(), stride, down, to);
+    blend_rows(first, stride, row_size, weights, done, to);
+  }
 }
 
 }  // namespace bale

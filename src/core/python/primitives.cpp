@@ -20,14 +20,20 @@ uint32_t checksum(nb::handle data, uint32_t crc) {
   return crc32c(buffer.bytes(), crc);
 }
 
-nb::object resized(nb::handle pixels, size_t height, size_t width, size_t new_height, size_t new_width) {
-  const Buffer buffer(pixels);
-  if (!(height && width && new_height && new_width) || (height | width | new_height | new_width) >> 30 ||
-      buffer.bytes().size() != 4 * height * width)
-    throw nb::value_error("the sizes do not match the pixels");
+// `pixels` has rows, columns and four bytes. Its rows may lie apart.
+nb::object resized(nb::handle pixels, size_t new_height, size_t new_width) {
+  PyArrayObject* const from = as_array(pixels);
+  if (!PyArray_Check(pixels.ptr()) || PyArray_TYPE(from) != NPY_UINT8 || PyArray_NDIM(from) != 3 ||
+      PyArray_DIM(from, 2) != 4 || PyArray_STRIDE(from, 2) != 1 || PyArray_STRIDE(from, 1) != 4 ||
+      PyArray_STRIDE(from, 0) < 0)
+    throw nb::value_error("expected rows of pixels of four bytes");
+  const auto height = size_t(PyArray_DIM(from, 0)), width = size_t(PyArray_DIM(from, 1));
+  if (!(height && width && new_height && new_width) || (height | width | new_height | new_width) >> 30)
+    throw nb::value_error("the sizes must be positive, and not huge");
   nb::object array = new_array(NPY_UINT8, {new_height, new_width, 3});
-  const ReleaseGilFor work(buffer.bytes().size());
-  resize_rgb(buffer.bytes().data(), {height, width}, array_data(array), {new_height, new_width});
+  const ReleaseGilFor work(4 * height * width);
+  resize_rgb(array_data(pixels), size_t(PyArray_STRIDE(from, 0)), {height, width}, array_data(array),
+             {new_height, new_width});
   return array;
 }
 
