@@ -1,12 +1,11 @@
 """Read, write and convert machine-learning records: fast, safely, and without their frameworks."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bale.columns.batches import collate
 from bale.columns.ragged import Ragged
 from bale.damage import Damage
-from bale.dataset.combining import concat, mix
 from bale.dataset.opening import open
 from bale.dataset.sequence import Dataset
 from bale.errors import (
@@ -20,11 +19,6 @@ from bale.errors import (
     SchemaError,
     UnsafeError,
 )
-from bale.jobs.building import build
-from bale.jobs.conversion import convert
-from bale.jobs.repairing import repair
-from bale.jobs.verifying import Report, verify
-from bale.loader.training import Loader
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.schema.field import Field
 from bale.values.image import Image
@@ -32,6 +26,14 @@ from bale.values.recordings import Audio, Video
 from bale.values.registered import register
 from bale.values.sparse import Sparse
 from bale.writer.writing import Writer, write
+
+if TYPE_CHECKING:
+    from bale.dataset.combining import concat, mix
+    from bale.jobs.building import build
+    from bale.jobs.conversion import convert
+    from bale.jobs.repairing import repair
+    from bale.jobs.verifying import Report, verify
+    from bale.loader.training import Loader
 
 __version__ = "0.1.0"
 
@@ -72,9 +74,26 @@ __all__ = [
 ]
 
 _FACES = ("dam", "docarray", "litdata", "rpc")
+# These are imported when they are first used, so that programs which only read start sooner.
+_MODULE_OF = {
+    "concat": "dataset.combining",
+    "mix": "dataset.combining",
+    "build": "jobs.building",
+    "convert": "jobs.conversion",
+    "repair": "jobs.repairing",
+    "Report": "jobs.verifying",
+    "verify": "jobs.verifying",
+    "Loader": "loader.training",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _FACES:
         return importlib.import_module(f"bale.{name}")
+    if name in _MODULE_OF:
+        return globals().setdefault(name, getattr(importlib.import_module(f"bale.{_MODULE_OF[name]}"), name))
     raise AttributeError(f"module 'bale' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,6 +1,5 @@
 """URLs without their secrets."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -22,6 +21,8 @@ def public(text: str) -> str:
 
 def digest_of_choices(url: str, options: Mapping[str, Any]) -> str:
     """Of all in a URL's query and in its options that may select other bytes."""
+    import hashlib  # Slow to import.
+
     parameters = [(part.partition("=")[0].lower(), part) for part in url.partition("?")[2].split("&")]
     is_signed = any(name in _SIGNATURES for name, _ in parameters)
     kept = [part for name, part in parameters if not (is_signed and (name in _SIGNATURES or _SIGNING.fullmatch(name)))]
