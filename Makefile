@@ -9,6 +9,7 @@ PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 # The columns, what fills them, and the views. Their headers are checked with them.
 TIDIED := $(wildcard src/core/columns/*.cpp src/core/views/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
 	$(addprefix src/core/,base/memory.cpp formats/csv/rows.cpp formats/json/reader.cpp formats/tfrecord/tensor.cpp) \
+	$(addprefix src/core/,formats/arrayrecord/chunks.cpp formats/webdataset/tar.cpp) \
 	$(addprefix src/core/python/,bale_records.cpp csv_decoder.cpp interrupts.cpp json_decoder.cpp spans.cpp text.cpp views.cpp)
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
@@ -61,7 +62,7 @@ test-install: .venv/.build-tools
 # Needs clang and its runtime. Finds go to build/fuzz.
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
-	for parser in example message tensor frames pickle litdata json csv; do \
+	for parser in example message tensor frames pickle litdata json csv riegeli tar; do \
 		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -print_funcs=0 -verbosity=0 \
 			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
 	done
@@ -88,6 +89,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/peer tables -m benchmarks.tables
+	scripts/peer archives -m benchmarks.archives
 	$(BIN)/python -m benchmarks.conversion
 	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale

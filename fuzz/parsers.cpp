@@ -5,6 +5,7 @@
 
 #include "base/crc32c.h"
 #include "base/utf8.h"
+#include "formats/arrayrecord/chunks.h"
 #include "formats/balefile/frames.h"
 #include "formats/csv/csv_columns.h"
 #include "formats/json/json_columns.h"
@@ -12,6 +13,7 @@
 #include "formats/tfrecord/example_columns.h"
 #include "formats/tfrecord/frames.h"
 #include "formats/tfrecord/tensor.h"
+#include "formats/webdataset/tar.h"
 #include "message/message_columns.h"
 #include "pickle/graph.h"
 
@@ -156,13 +158,49 @@ void fuzz_csv(Bytes input) {
   }
 }
 
+// The input as a file, and as the data of a chunk with the right hashes, near a block's border.
+void fuzz_riegeli(Bytes input) {
+  if (input.size() < 3) return;
+  const uint64_t start = riegeli::kBlockSize - input[0];
+  std::vector<uint8_t> file(input.begin(), input.end());
+  riegeli::find_header(file, start);
+  riegeli::open_chunk(file, start, 0);
+  file.clear();
+  riegeli::write_chunk('r', input[1], input[2], {}, input.subspan(3), start, file);
+  const riegeli::Chunk chunk = riegeli::open_chunk(file, start, 0);
+  require(chunk.flaw == riegeli::Flaw::kNone || chunk.flaw == riegeli::Flaw::kLayout);
+  for (const Extent part : {chunk.sizes.stored, chunk.values.stored})
+    require(part.start <= part.end && part.end <= file.size());
+}
+
+// The checksum of each block that has the magic is made right.
+void fuzz_tar(Bytes input) {
+  std::vector<uint8_t> file(input.begin(), input.end());
+  for (uint8_t* block = file.data(); file.data() + file.size() - block >= 512; block += 512) {
+    if (block[257] != 'u') continue;
+    std::memset(block + 148, ' ', 8);
+    std::snprintf(reinterpret_cast<char*>(block) + 148, 7, "%06o", std::accumulate(block, block + 512, 0u));
+  }
+  tar::find_header(file);
+  std::vector<Extent> records;
+  tar::Scanner().scan(file, records);
+  for (const Extent extent : records) {
+    require(extent.start < extent.end && extent.end <= file.size());
+    const Bytes record = Bytes(file).subspan(extent.start, extent.end - extent.start);
+    tar::for_each_field(record, [&](const tar::Member& member, Extent value) {
+      require(member.dot < member.name.size() && value.start <= value.end && value.end <= record.size());
+    });
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const auto fuzz = std::map<std::string, void (*)(Bytes)>{{"example", fuzz_example}, {"message", fuzz_message},
                                                                   {"tensor", fuzz_tensor},   {"frames", fuzz_frames},
                                                                   {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata},
-                                                                  {"json", fuzz_json},       {"csv", fuzz_csv}}
+                                                                  {"json", fuzz_json},       {"csv", fuzz_csv},
+                                                                  {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar}}
                                .at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});

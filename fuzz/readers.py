@@ -32,6 +32,7 @@ GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
 TABLE_ROW = {f"{name}_{i}": value for i in range(3) for name, value in [("n", 300), ("x", 0.5), ("text", "abc")]}
 TABLES = ("parquet", "arrow", "jsonl", "json", "csv", "text")
+ARCHIVES = {"tar": "webdataset", "riegeli": "arrayrecord"}
 CSV = 'id,x,ok,text\n1,0.5,true,"a, ""b""\nc"\n2,,false,é\n3,1e-3,true,\n'
 
 
@@ -89,6 +90,11 @@ def seeds() -> dict[str, list[bytes]]:
         "jsonl": [*as_saved(written([RECORD, {"x": float("nan"), "n": 2**70}], "jsonl").decode())],
         "csv": [*as_saved(CSV), *as_saved(CSV.replace(",", "\t")), *as_saved("sep=;\n" + CSV.replace(",", ";"))],
         "frames": [written([RECORD], "bale")[16:], written([RECORD], "tfrecord")],
+        "tar": [
+            gzip.decompress((GOLDEN / "webdataset/kinds.tar.gz").read_bytes()),
+            written([RECORD] * 2, "webdataset"),
+        ],
+        "riegeli": [gzip.decompress(path.read_bytes()) for path in sorted(GOLDEN.glob("arrayrecord/*"))],
         "litdata": [b"\2\0\0\0\1\0\0\0\1\0\0\0ab\1c"],
         "tensor": [value for [value] in bale.open(GOLDEN / "tfrecord/tensors.tfrecord")[0].values()],
     }
@@ -116,19 +122,23 @@ def read_dataset(make: Callable[[], object], **options: object) -> None:
 
 
 def read_folder(chance: random.Random) -> bytes:
-    source = chance.choice([*sorted((GOLDEN / "litdata").iterdir()), GOLDEN / "tfds/robot/1.0.0"])
+    source = chance.choice(
+        [*sorted(GOLDEN.glob("litdata/*")), *sorted(GOLDEN.glob("mds/*")), GOLDEN / "tfds/robot/1.0.0"]
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(source, Path(scratch, "copy"))
         file = chance.choice(sorted(folder.iterdir()))
         file.write_bytes(data := changed(file.read_bytes(), chance))
         read_dataset(lambda: folder, **{"split": "all"} if "tfds" in source.parts else {})
+        if "mds" in source.parts:  # Without the index, no hash keeps a change from the decoders.
+            read_dataset(lambda: file)
     return data
 
 
 def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
     """The same number always makes the same attempt."""
     chance = random.Random(number)
-    kind = chance.choice(["example", "message", "message", "pickle", "file", "file", "folder", *TABLES])
+    kind = chance.choice(["example", "message", "message", "pickle", "file", "file", "folder", *TABLES, *ARCHIVES])
     if kind == "folder":
         read_folder(chance)
         return
@@ -137,6 +147,9 @@ def attempt(number: int, inputs: dict[str, list[bytes]]) -> None:
     if kind == "pickle":
         with contextlib.suppress(bale.BaleError):
             read_pickle(data)
+        return
+    if kind in ARCHIVES:
+        read_dataset(lambda: io.BytesIO(data), format=ARCHIVES[kind], raw=kind == "riegeli")
         return
     if kind in TABLES:
         read_dataset(lambda: io.BytesIO(data), format=kind, schema=chance.choice([None, "stored", "infer"]))

@@ -21,7 +21,7 @@ LAYERS = [
     "schema batch",
     "message unpickle",
     "shards",
-    "arrow",
+    "arrow tfexample",
     "formats",
     "views",
     "dataset writer registry",
@@ -44,6 +44,9 @@ FORMATS = {
     "text",
     "csv",
     "images",
+    "webdataset",
+    "mds",
+    "arrayrecord",
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +146,15 @@ def test_without_features_json_the_splits_stay_apart(folder):
     builder.info.read_from_directory(folder)
     for split in ("train", "test", "train[:1shard]"):
         assert len(list(bale.open(folder, split=split))) == builder.info.splits[split].num_examples
+
+
+def test_a_directory_of_array_records_in_both_directions(prepared, tmp_path):
+    builder = Toy(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=4, try_download_gcs=False))
+    dataset, expected = bale.open(builder.data_dir, split="train[10%:]"), bale.open(prepared, split="train[10%:]")
+    assert dataset.metadata == expected.metadata
+    assert [bale.dumps(record) for record in dataset] == [bale.dumps(record) for record in expected]
+    for shard in map(Path, builder.data_path.glob("*.array_record-*")):
+        bale.write(shard, list(bale.open(shard)), overwrite=True)
+    only_ids = tfds.decode.PartialDecoding({"id": True})
+    assert ids(builder.as_data_source("train", decoders=only_ids)) == list(range(1203))

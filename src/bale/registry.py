@@ -13,9 +13,12 @@ from bale.storage.source import Source
 _MODULES = {
     "bale": "balefile",
     "tfrecord": "tfrecord",
+    "arrayrecord": "arrayrecord",
     "dam": "dam",
     "parquet": "parquet",
     "arrow": "arrow",
+    "webdataset": "webdataset",
+    "mds": "mds",
     "litdata": "litdata",
     "jsonl": "jsonl",
     "json": "json",

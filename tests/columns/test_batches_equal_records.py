@@ -20,6 +20,9 @@ FORMATS = {
     "a.parquet": {},
     "a.arrow": {},
     "a.jsonl": {},
+    "a.tar": {},
+    "a.mds": {},
+    "a.array_record": {"is_flat": True},
     "a.pickle": {"is_flat": True},
 }
 
@@ -76,7 +79,7 @@ def test_without_a_schema_a_batch_is_its_collated_records(name):
             dataset = bale.open(name, fields=fields)
             records = list(dataset)
             [batch], expected = dataset.batches(len(records)), bale.collate(records)
-            if name == "a.tfrecord":  # There an absent field is an empty row.
+            if name in ("a.tfrecord", "a.array_record"):  # There an absent field is an empty row.
                 assert [content(row_of(batch, row)) for row in range(len(records))] == list(map(content, records)), seed
             else:
                 assert plain({key: batch[key] for key in expected}) == plain(expected), seed

@@ -9,9 +9,9 @@ from support import GOLDEN, assert_same, delimited, floats, ints
 
 import bale
 from bale import Field, Ragged
-from bale.formats.tfrecord import tfds_columns
 from bale.schema.converter import Converter
 from bale.shards.blocks import ByteBlock, RecordDecoder
+from bale.tfexample import tfds_columns
 from bale.views import batching, pipeline
 
 

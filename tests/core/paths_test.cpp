@@ -1,8 +1,10 @@
 // Every vector path that this processor can run must agree with a plain statement of the algorithm.
+#include <numeric>
 #include <optional>
 #include <random>
 
 #include "base/crc32c.h"
+#include "base/highway_hash.h"
 #include "base/varint.h"
 #include "check.h"
 
@@ -71,6 +73,20 @@ void test_varints(const VarintPath& path) {
   }
 }
 
+void test_highway_hash(const HighwayPath& path) {
+  const auto key = load<HighwayWords>(as_bytes("Riegeli/records\nRiegeli/records\n").data());
+  std::vector<uint8_t> counting(53);
+  std::iota(counting.begin(), counting.end(), 0);
+  CHECK(path.hash(key, {}) == 0x72c3b1e9c0139fe1);
+  CHECK(path.hash(key, Bytes(counting).first(7)) == 0x81d00cb703e09f52);
+  CHECK(path.hash(key, counting) == 0x5cf2aee15870d288);
+  for (size_t size = 0; size < 700; ++size) {
+    std::vector<uint8_t> data(size);
+    for (uint8_t& byte : data) byte = uint8_t(random_bits());
+    CHECK(path.hash(key, data) == highway_paths().front().hash(key, data));
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -79,6 +95,10 @@ int main() {
   for (const CrcPath& path : crc_paths()) {
     test_crc(path);
     std::printf("CRC-32C by %s: ok\n", path.name);
+  }
+  for (const HighwayPath& path : highway_paths()) {
+    test_highway_hash(path);
+    std::printf("HighwayHash by %s: ok\n", path.name);
   }
   for (const VarintPath& path : varint_paths()) {
     test_varints(path);

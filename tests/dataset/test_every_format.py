@@ -18,7 +18,8 @@ import bale
 FILES = ["data.tfrecord", "data.tfrecord.gz", "data.tfrecord.zlib", "data.bale", "data.bale.zst", "data.bale.lz4"]
 FILES += ["data.jsonl", "data.jsonl.zst", "data.parquet", "data.arrow", "data.arrows"]
 FILES += ["data.protobuf", "data.pickle.lz4", "data.protobuf-array.bz2", "data.pickle-array.lzma"]
-NAMES = [*FILES, "data.litdata", "data.litdata.zst"]
+FILES += ["data.tar", "data.tgz", "data.array_record", "data.arrayrecord.zst"]
+NAMES = [*FILES, "data.litdata", "data.litdata.zst", "data.mds", "data.mds.zst"]
 # These are names that DocArray has.
 SCHEMA = {"granularity": int, "text": str, "embedding": bale.Field("float32", (2,))}
 RECORDS = [{"granularity": i + 1, "text": f"récord {i}", "embedding": floats(i, 0.5)} for i in range(50)]
@@ -205,9 +206,8 @@ def test_file_objects_and_pipes(name):
     assert_same(opened(file)[9], RECORDS[9])
     with pipe_of(data) as pipe:
         assert_same(list(opened(pipe).batches(50)), [bale.collate(RECORDS)])
-    if name.endswith(
-        (".parquet", ".arrow", ".arrows")
-    ):  # Its index is at the end, so a pipe is copied to a file first.
+    # Where the index is at the end, a pipe is copied to a file first.
+    if name.split(".")[1] in ("parquet", "arrow", "arrows", "array_record", "arrayrecord"):
         return
     with pipe_of(data) as pipe:
         dataset = opened(pipe)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bale.aliases import Buffer
+from bale.compression import arrow_codecs
 from bale.compression.codecs import library, new_decompressor
 from bale.compression.deflate import GZIP_MAGIC, inflate, is_zlib_header
 from bale.storage.sinks import Sink
@@ -27,6 +28,8 @@ def window_into(source: Source, codec: str | None) -> Window:
     """A window over the content of `source`. Streams that follow one another are read through."""
     if codec is None:
         return Window.over(source)
+    if codec in arrow_codecs.CODECS:
+        return Window(PieceStream(arrow_codecs.pieces(source, codec)))
     return Window(PieceStream(inflate(source, codec) if codec in ("gzip", "zlib") else _pieces(source, codec)))
 
 

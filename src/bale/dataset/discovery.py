@@ -3,11 +3,12 @@
 import errno
 import fnmatch
 import re
+from collections.abc import Callable
 from itertools import groupby
 
 from bale.damage import Damage, DamageLog
 from bale.dataset.listing import record_files, warn_of_left_out
-from bale.errors import FormatError
+from bale.errors import FormatError, UnsafeError
 from bale.storage.places import Place
 from bale.storage.shard_names import (
     is_sidecar,
@@ -19,6 +20,8 @@ from bale.storage.shard_names import (
     written_members,
 )
 from bale.storage.staging import staging_place
+
+_MOST_EXPANSIONS = 1_000_000
 
 
 def expand(place: Place, damage: DamageLog) -> list[Place]:
@@ -49,6 +52,23 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
             cause = "its conversion or build has not finished. If that has died, run it again with resume=True"
         raise FileNotFoundError(f"{place} does not exist: {cause}")
     raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(place))
+
+
+def without_braces(text: str, place_at: Callable[[str], Place]) -> list[Place]:
+    """What a pattern such as `train-{000..127}.tar` stands for. A file that has that very name goes first."""
+    literal = place_at(text)
+    if text.startswith("pipe:") and not literal.exists():
+        raise UnsafeError("a pipe: source names a command, and bale runs none. Give the path or URL that it reads")
+    if "{" not in text or (not literal.is_remote and literal.exists()):
+        return [literal]
+    import bracex
+
+    try:
+        names = bracex.expand(text, keep_escapes=True, limit=_MOST_EXPANSIONS)
+    except bracex.ExpansionLimitException:
+        raise ValueError(f"the braces in {literal} stand for more than {_MOST_EXPANSIONS:,} names") from None
+    places = list(map(place_at, names))
+    return [literal] if literal.is_remote and not places[0].exists() and literal.exists() else places
 
 
 def check_sets(places: list[Place], damage: DamageLog, pattern: str = "*") -> None:

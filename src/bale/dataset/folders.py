@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bale.damage import Damage
 from bale.dataset import hub
 from bale.dataset.discovery import check_sets
-from bale.dataset.listing import WHOLE_DATASET, holds_media, is_candidate, record_files, walk, warn_of_left_out
+from bale.dataset.listing import WHOLE_DATASET, holds_media, is_candidate, kind_of, record_files, walk, warn_of_left_out
 from bale.dataset.partitions import Partition, partition_of
 from bale.errors import DataWarning
 from bale.registry import all_formats, format_by_suffix, format_named
@@ -138,6 +138,7 @@ def _unconfigured(
         yield _media(directory, manifests, None, options)
         return
     split, deeper = options.extra.get("split"), []
+    has_archives = any(format_by_suffix(name) and not kind_of(name) for name in own)
     if own and not isinstance(format, ReadsListings):
         deeper = list(islice(walk(directory), len(names) + _GLANCE))
         deeper += [f"data/{name}" for name in (directory / "data").names()] if "data" in names else []
@@ -150,7 +151,7 @@ def _unconfigured(
     lacks_split = (
         split not in (None, "all") and split not in splits_of_files(own) and any("/" in path for path in deeper)
     )
-    if not deeper or not is_named or has_tree or lacks_split or MANIFEST_NAMES[2] in own:
+    if not deeper or not is_named or has_archives or has_tree or lacks_split or MANIFEST_NAMES[2] in own:
         yield from _found_by_name(directory, list(walk(directory)), format, options, {})
         return
     warn_of_left_out(directory, sorted(set(deeper).difference(own)))
@@ -165,7 +166,7 @@ def _found_by_name(
         yield _media(directory, paths, None, options)
         return
     files, datasets = record_files(paths, format), [path for path in paths if path.endswith(WHOLE_DATASET)]
-    if datasets and not any(map(format_by_suffix, files)):
+    if datasets and not any(map(kind_of, files)):
         splits = splits_of_files(datasets)
         files = datasets if len(datasets) == 1 or (splits and sum(map(len, splits.values())) == len(splits)) else []
     if not files:

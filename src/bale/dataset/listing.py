@@ -55,8 +55,10 @@ def is_candidate(path: str) -> bool:
     return not (path.endswith(("/", WHOLE_DATASET)) or is_private or is_media(path) or is_sidecar(name_in(path)))
 
 
-def _kind(path: str) -> str | None:
-    return found.name if (found := format_by_suffix(path)) else None
+def kind_of(path: str, wanted: Format | None = None) -> str | None:
+    """The format whose records the name promises."""
+    found = format_by_suffix(path)
+    return found.name if found and (found is wanted or not found.may_hold_other_things) else None
 
 
 def holds_media(paths: list[str]) -> bool:
@@ -66,27 +68,30 @@ def holds_media(paths: list[str]) -> bool:
         return False
     if any(map(is_manifest, others)):
         return True
-    tables = [path for path in others if path.endswith(WHOLE_DATASET) or (is_candidate(path) and _kind(path))]
+    tables = [path for path in others if path.endswith(WHOLE_DATASET) or (is_candidate(path) and kind_of(path))]
     return media >= max(len(tables), 1) and not any(
-        path.startswith("data/") or splits_in(path) for path in tables if _kind(path) != "csv"
+        path.startswith("data/") or splits_in(path) for path in tables if kind_of(path) != "csv"
     )
 
 
 def record_files(paths: list[str], format: Format | None) -> list[str]:
-    """Those of the commonest format. JSON and plain text count only where there is nothing else."""
+    """Those of the commonest format. Numbered archives, JSON and plain text count, in turn, where there is no other."""
     candidates = list(filter(is_candidate, paths))
     pushed = list(filter(PUSHED_SHARD.fullmatch, candidates))
-    counts = Counter(filter(None, map(_kind, pushed or candidates)))
+    counts = Counter(filter(None, (kind_of(path, format) for path in pushed or candidates)))
     if counts:
         best = max(
             counts, key=lambda kind: (format is not None and kind == format.name, counts[kind], kind == "parquet")
         )
-        return [path for path in pushed or candidates if _kind(path) == best]
+        return [path for path in pushed or candidates if kind_of(path, format) == best]
+    archives = list(filter(format_by_suffix, candidates))
+    if any(re.search(r"\d\.", name_in(path)) for path in archives):
+        return archives
     weak = [path for path in paths if not name_in(path).startswith("_") and not _NOTES.fullmatch(name_in(path))]
     by_suffix = ([path for path in weak if last_suffix(path) == suffix] for suffix in ("json", "txt"))
     unknown = [path for path in candidates if last_suffix(path) not in ("json", "txt")]
     numbered = [path for path in unknown if parse_shard_name(name_in(path)) or "." not in name_in(path)]
-    return (unknown if numbered else []) or next(filter(None, by_suffix), unknown)
+    return (unknown if numbered else []) or next(filter(None, by_suffix), archives or unknown)
 
 
 def warn_of_left_out(directory: Place, paths: Iterable[str]) -> None:
@@ -97,7 +102,7 @@ def warn_of_left_out(directory: Place, paths: Iterable[str]) -> None:
         if path.endswith(WHOLE_DATASET):
             found.append(path.removesuffix(WHOLE_DATASET))
         elif is_candidate(path) or (name.startswith("_") and not is_sidecar(name[1:])):
-            is_data = _kind(name) or suffix in _OTHER_DATA or parse_shard_name(name) or suffix in ("json", "txt")
+            is_data = kind_of(name) or suffix in _OTHER_DATA or parse_shard_name(name) or suffix in ("json", "txt")
             found += [path] if is_data else []
         elif is_media(name) and "/" not in path:
             found.append(path)

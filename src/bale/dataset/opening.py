@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any, Literal
 
 from bale.aliases import MAX_RECORD_SIZE
-from bale.damage import DamageLog
-from bale.dataset.discovery import expand
+from bale.damage import Damage, DamageLog
+from bale.dataset.discovery import expand, without_braces
 from bale.dataset.folders import FOLDER_OPTIONS, File, Opened, members_of, without_folder_options
 from bale.dataset.partitions import partition_of, with_partitions
 from bale.dataset.sequence import Dataset
@@ -58,7 +58,7 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
-    """Open a dataset: a path, a glob, `name@N`, a directory, a URL, a binary file object, or a list of these.
+    """Open a dataset: a path, a glob or braces, `name@N`, a directory, a URL, a binary file object, or a list of these.
 
     The format and the compression are found from the bytes. Checksums are always verified.
     """
@@ -112,13 +112,41 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     return paths
 
 
+def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Place]:
+    return without_braces(os.fsdecode(path), lambda text: place_of(text, options.storage_options, stores))
+
+
+def _ask_for_remote(items: Iterable[Any]) -> None:
+    warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Place) and item.is_remote))
+
+
+def _members_of_set(
+    places: list[Place], format: Format | None, options: ReadOptions, stores: dict[str, Any]
+) -> Iterator[File | Opened]:
+    """Of what one name stands for. If only some are missing, that is damage."""
+    _ask_for_remote(places if places[1:] else ())
+    members: list[File | Opened] = []
+    missing = []
+    for place in places:
+        try:
+            members.extend(_members(place, format, options, stores))
+        except FileNotFoundError:
+            missing.append(place)
+            if len(missing) == len(places):
+                raise
+    for place in missing:
+        options.damage.report(Damage(str(place), None, None, None, "this shard is missing"))
+    return iter(members)
+
+
 def _members(
     source: Any, format: Format | None, options: ReadOptions, stores: dict[str, Any]
 ) -> Iterator[File | Opened]:
     if isinstance(source, Source):
         yield File(source)
-    elif isinstance(source, str | os.PathLike | Place):
-        named = source if isinstance(source, Place) else place_of(source, options.storage_options, stores)
+    elif isinstance(source, str | os.PathLike):
+        yield from _members_of_set(_places_for(source, options, stores), format, options, stores)
+    elif isinstance(named := source, Place):
         # Only the folders that a pattern leaves open can be partitions.
         fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
         # The listing that a set needs anyway spares asking a store for its name.
@@ -133,10 +161,12 @@ def _members(
     elif hasattr(source, "read"):
         yield File(source_of_file(source))
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
-        items = [place_of(item, options.storage_options, stores) if isinstance(item, str) else item for item in source]
-        warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Place) and item.is_remote))
-        for item in items:
-            yield from _members(item, format, options, stores)
+        items = [(item, _places_for(item, options, stores) if isinstance(item, str) else []) for item in source]
+        _ask_for_remote(place for item, places in items for place in places or [item])
+        for item, places in items:
+            yield from (
+                _members_of_set(places, format, options, stores) if places else _members(item, format, options, stores)
+            )
     else:
         advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
         raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
@@ -174,6 +204,7 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
                 path=more.shards[0].source.name if more.shards else None,
             )
         contents.shards += more.shards
+        contents.has_checksums &= more.has_checksums
     return first, contents
 
 

@@ -69,7 +69,8 @@ def write_part(
     skipped = sum(shard.records for shard in earlier)
     target = replace(target, options=replace(target.options, schema=earlier[-1].schema)) if earlier else target
     writer = part_in(folder, target, f"{position}x{os.urandom(4).hex()}")
-    writer.first_record, writer.on_shard, writer.progress = part.first + skipped, partial(note, False), progress
+    writer.begin_at(position, part.first, skipped)
+    writer.on_shard, writer.progress = partial(note, False), progress
     try:
         remark = part.write(writer, skipped)
         writer.on_shard = None

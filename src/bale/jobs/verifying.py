@@ -47,7 +47,7 @@ def good_blocks(view: View, report: Report, progress: Progress, label: str) -> I
         report.unverified += 0 if block.is_verified else len(block)
         yield block
     report.damage = view.damage
-    if not view.format.has_checksums:
+    if not view.has_checksums:
         report.notes.append(f"{view.format.name} has no checksums, so a changed value inside a record goes unnoticed")
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Deferred, Objects
 from bale.columns.paths import paths_in
@@ -46,6 +47,19 @@ class RecordDecoder(ABC):
 
 def in_order(records: list[Any], order: Int64s | None) -> list[Any]:
     return records if order is None else [records[row] for row in order.tolist()]
+
+
+def in_one_buffer(parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> tuple[ByteArray, Extents]:
+    """For a decoder whose cost is by the buffer."""
+    if len(parts) == 1:
+        return parts[0][0], np.ascontiguousarray(parts[0][1] if order is None else parts[0][1][order])
+    spans = _core.Spans.concatenated([spans_at(data, extents) for data, extents in parts])
+    data, offsets = (spans if order is None else spans.take(order)).joined()
+    return data, np.stack([offsets[:-1], offsets[1:]], 1)
+
+
+def spans_at(data: ByteArray, extents: Extents) -> _core.Spans:
+    return _core.Spans.over(data, *np.ascontiguousarray(extents.T))
 
 
 class RawDecoder(RecordDecoder):

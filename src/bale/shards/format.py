@@ -32,6 +32,8 @@ class Format(ABC):
     selects_fields: ClassVar[bool] = False
     # Whether a whole record may be plain bytes.
     holds_bytes: ClassVar[bool] = False
+    # Whether a file of its kind may as well be no dataset, so that in a folder any other format goes first.
+    may_hold_other_things: ClassVar[bool] = False
 
     def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
         return type(self), ()

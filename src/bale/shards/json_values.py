@@ -5,6 +5,7 @@ import io
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -43,29 +44,35 @@ def check_nesting(value: Any) -> Any:
 
 
 class JsonDecoder(RecordDecoder):
-    def __init__(self) -> None:
-        self._core = _core.JsonDecoder(_parse_any)
+    def __init__(self, has_tags: bool = True) -> None:
+        """Only in JSON that may be bale's own does a `$` key mean anything."""
+        self._has_tags = has_tags
+        self._core = _core.JsonDecoder(partial(_parse_any, has_tags=has_tags))
         self.record = self._core.record  # type: ignore[method-assign, assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JsonDecoder, ()
+        return JsonDecoder, (self._has_tags,)
 
     def record(self, data: Buffer, start: int, end: int) -> Any:
         return self._core.record(data, start, end)
 
+    def plain_columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column | None:
+        """None if a value is malformed, or needs Python."""
+        return self._core.columns(parts, order)  # type: ignore[no-any-return]
+
     def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
-        column: Column | None = self._core.columns(parts, order)
+        column = self.plain_columns(parts, order)
         return super().columns(parts, order) if column is None else column
 
 
-def _parse_any(text: bytes) -> Any:
+def _parse_any(text: bytes, has_tags: bool) -> Any:
     """For what the core leaves: tags, huge integers, lone surrogates, and whatever is malformed."""
     try:
-        value = json.loads(text.decode(), object_hook=_untagged)
+        value = json.loads(text.decode(), object_hook=_untagged if has_tags else None)
     except RecursionError:
         raise LimitError("the JSON nests too deeply") from None
     except json.JSONDecodeError as error:
-        if text.strip() == b"[":
+        if has_tags and text.strip() == b"[":
             raise CorruptError('the line begins a JSON array. If that is the whole file, pass format="json"') from None
         place = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
         raise CorruptError(f"the record is not JSON: {error.msg} at {place}") from None

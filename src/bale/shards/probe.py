@@ -21,7 +21,7 @@ _SIGNATURES = {
     rb"GIF8[79]a": "a GIF picture",
     rb"%PDF-": "a PDF document",
     rb"PK\x03\x04": "a zip archive. Unpack it first",
-    rb"(?s).{257}ustar": "a tar archive. Unpack it first",
+    rb"(?s).{257}ustar": "a tar archive",
     rb"\x93NUMPY": "a NumPy .npy file",
     rb"\x89HDF\r\n": "an HDF5 file",
     rb"PAR1": "a Parquet file",

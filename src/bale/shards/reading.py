@@ -121,3 +121,5 @@ class Contents:
     declared_types: Callable[[], bytes | None] | None = None
     # Whether the records have fields that their payloads lack.
     adds_fields: bool = False
+    # Set where the files have checksums although the format need not.
+    has_checksums: bool = False

@@ -61,8 +61,8 @@ class ScannedShard(Shard):
     def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
         """Yield what `_block` makes of the payloads, and report damage. The window is at record `number`."""
 
-    def _scan_extents(self) -> Iterator[Extents] | None:
-        """A quicker way to find the payloads of an undamaged file. Where it stops early, `_scan` takes over."""
+    def _find_extents(self) -> Extents | None:
+        """A quicker way to find the payloads of an undamaged file. After None, `_scan` takes over."""
         return None
 
     def _first_damaged(self, data: ByteArray, extents: Extents) -> int | None:
@@ -178,14 +178,10 @@ class ScannedShard(Shard):
     def _build_index_quickly(self) -> bool:
         # Its reads depend on one another, so none can be made ahead.
         is_slower = self.options.damage.skips or self.stream_codec or self.source.is_remote
-        parts = None if is_slower else self._scan_extents()
-        if parts is None:
-            return False
-        extents = np.concatenate([np.empty((0, 2), np.int64), *parts])
-        is_whole = (extents[-1, 1] + self.margins[1] if len(extents) else 0) == self.source.size
-        if is_whole:
+        extents = None if is_slower else self._find_extents()
+        if extents is not None:
             self._keep_index(Index(extents), True)
-        return bool(is_whole)
+        return extents is not None
 
     def _build_index(self) -> Iterator[tuple[int, Buffer]]:
         """Scan the file, yielding the bytes of its frames and their offset."""

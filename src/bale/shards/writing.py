@@ -81,6 +81,9 @@ class Encoder(ABC):
     # fit each record. Payloads of different schemas go to different shards, and the commit rewrites the narrower ones.
     schema: Any = None
 
+    def begin_at(self, part: int | None, number: int) -> None:  # noqa: B027
+        """The next record has this number in the dataset, or else, where that is unknown, in this part."""
+
     def column(self, column: Column) -> list[Any]:
         """The payload of every row. An error's `record` is the row."""
         records, before = column.to_list(), self.schema

@@ -16,7 +16,7 @@ from bale.unpickle.reader import PickleReader, Rebuild, StandIn, of_arguments
 from bale.values.sparse import Sparse
 from bale.values.tensors import EXTENDED_DTYPES, array_to_tensor, dtype_named, is_tensor, tensor_to_array
 
-_STORAGES = {
+STORAGES = {
     f"torch.{name}Storage": dtype
     for name, dtype in {
         "Bool": "bool",
@@ -34,8 +34,8 @@ _STORAGES = {
         "storage.Untyped": "uint8",
     }.items()
 }
-_DTYPES = {*_STORAGES.values(), "uint16", "uint32", "uint64", *EXTENDED_DTYPES}
-_STORAGE_READER = PickleReader({**dict.fromkeys(_STORAGES), "pickle.persistent_load": of_arguments(lambda id: id[1:2])})
+_DTYPES = {*STORAGES.values(), "uint16", "uint32", "uint64", *EXTENDED_DTYPES}
+_STORAGE_READER = PickleReader({**dict.fromkeys(STORAGES), "pickle.persistent_load": of_arguments(lambda id: id[1:2])})
 
 
 def _load_storage(data: bytes) -> Array:
@@ -44,7 +44,7 @@ def _load_storage(data: bytes) -> Array:
         part, size = _STORAGE_READER.read_first(rest)
         parts.append(part)
         rest = rest[size:]
-    values = np.frombuffer(rest[8:], dtype_named(_STORAGES[parts[3][0].name]))
+    values = np.frombuffer(rest[8:], dtype_named(STORAGES[parts[3][0].name]))
     if not parts[2]["little_endian"] or int.from_bytes(rest[:8], "little") != len(values):
         raise ValueError("a tensor's storage does not match its header")
     return values

@@ -48,6 +48,7 @@ class View:
     is_typed: bool
     declared_types: Callable[[], bytes | None] | None = None
     adds_fields: bool = False
+    has_checksums: bool = False
     # Whether the schema is the one that the format declares.
     has_stored_schema: bool = False
     span: range = EVERY_RECORD
@@ -66,6 +67,7 @@ class View:
             format.is_typed or contents.is_typed,
             partial(bytes, carried) if isinstance(carried, bytes) else contents.declared_types,
             contents.adds_fields,
+            format.has_checksums or contents.has_checksums,
         )
 
     def __enter__(self) -> Self:

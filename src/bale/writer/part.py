@@ -56,9 +56,14 @@ class PartWriter:
         self.is_broken = self.was_interrupted = False
         self._schema: Any = None
         # Where this part begins in the dataset, if known. Shards then end where they would without parts.
-        self.first_record = 0
+        self._first_record = 0
         self.on_shard: Callable[[], None] | None = None
         self.progress: Progress | None = None
+
+    def begin_at(self, part: int, first: int, skipped: int) -> None:
+        """As one of several parts. `first` is its place in the dataset, or 0 if that is unknown."""
+        self._first_record = first + skipped
+        self._encoder.begin_at(part if part and not first else None, first + skipped)
 
     def write(self, record: Any) -> None:
         try:
@@ -136,7 +141,7 @@ class PartWriter:
         self._shard = self._open_shard(staged_name(self._key, len(self.shards)), self._schema)
         self._first, self._size_limit = self.count, self.size + self._max_bytes
         most = self.target.max_records or sys.maxsize
-        self._count_limit = self.count + most - (self.first_record + self.count) % most
+        self._count_limit = self.count + most - (self._first_record + self.count) % most
         return self._shard
 
     def _finish_shard(self, is_full: bool = False) -> None:

@@ -45,4 +45,6 @@ NB_MODULE(_core, module) {
   bind_json_decoder(module);
   bind_csv_decoder(module);
   bind_views(module);
+  bind_riegeli_chunks(module);
+  bind_tar_members(module);
 }

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from bale import _core
 from bale.compression.codecs import compress
+from bale.shards.offset_table import in_runs, with_offset_table
 from bale.shards.writing import ShardWriter
 from bale.storage.sinks import Sink
 
@@ -23,19 +22,16 @@ class ChunkWriter(ShardWriter):
         self._items += payloads
 
     def finish(self) -> None:
-        offsets = np.cumsum([4 * (len(self._items) + 2), *map(len, self._items)])
-        if offsets[-1] >= 2**32:
-            raise ValueError("a LitData chunk must stay under 4 GiB. Choose a smaller shard_size")
-        parts, crc = [np.append(len(self._items), offsets).astype("<u4").tobytes(), *self._items], 0
+        parts, crc = with_offset_table(self._items, b"", "a LitData chunk"), 0
         if self._codec:
             runs: Any = [compress(b"".join(parts), "zstd", int(self._codec.partition(":")[2] or 4))]
         else:
-            step = max(1, (256 << 10) * len(parts) // int(offsets[-1]))
-            runs = (b"".join(parts[at : at + step]) for at in range(0, len(parts), step))
+            runs = in_runs(parts)
         for run in runs:
             crc = _core.crc32c(run, crc)
             self.sink.write(run)
-        self._facts = {"size": int(offsets[-1]), "item_bytes": int(offsets[-1] - offsets[0]), "crc": crc}
+        size = sum(map(len, parts))
+        self._facts = {"size": size, "item_bytes": size - len(parts[0]), "crc": crc}
         self.sink.close()
 
     def facts(self) -> dict[str, Any]:

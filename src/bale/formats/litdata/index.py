@@ -45,8 +45,6 @@ class Index:
         text = place.read_bytes()
         try:
             document = json.loads(text)
-            if isinstance(document, dict) and "shards" in document and "chunks" not in document:
-                raise FormatError("this is a Mosaic MDS dataset, which bale does not read")
             return (
                 cls._parse(document) if isinstance(document, dict) and {"chunks", "config"} & document.keys() else None
             )

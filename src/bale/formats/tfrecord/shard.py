@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import FormatError
@@ -150,17 +152,18 @@ class TFRecordShard(ScannedShard):
         data, extents, *span = _core.tfrecord_read_range(descriptor, start, end, file_end, self.options.max_record_size)
         return Frames(span[0], span[1], [self._block(data, start, extents, 0)] if len(extents) else [])
 
-    def _scan_extents(self) -> Iterator[Extents]:
-        offset, size, step = 0, self.source.size, CHUNK_SIZE
+    def _find_extents(self) -> Extents | None:
+        offset, size, step, found = 0, self.source.size, CHUNK_SIZE, [np.empty((0, 2), np.int64)]
         while offset < size:
             data = self.source.read(offset, min(size, offset + step))
             extents, end = _core.tfrecord_scan_headers(data, self.options.max_record_size)
             if end == 0:
-                return
-            yield extents + offset
+                return None
+            found.append(extents + offset)
             offset += end
             # Hopping from header to header beats reading large payloads.
             step = HEADER_SIZE if end // len(extents) > 32 << 10 else CHUNK_SIZE
+        return np.concatenate(found) if offset == size else None
 
     def _first_damaged(self, data: ByteArray, extents: Extents) -> int | None:
         found, end = _core.tfrecord_scan_frames(data, self.options.max_record_size)

@@ -11,9 +11,9 @@ from bale.columns.ragged import offsets_of
 from bale.columns.shaping import arrays_of, lists_of, with_offsets
 from bale.compression.codecs import decompress
 from bale.errors import FormatError, SchemaError
-from bale.formats.tfrecord.tfds_features import Feature, Leaf, decode_feature
 from bale.schema.column_converter import ColumnConverter
 from bale.schema.field import Field, Schema
+from bale.tfexample.tfds_features import Feature, Leaf, decode_feature
 from bale.values.image import Image
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,19 +12,24 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, DataWarning, FormatError
-from bale.formats.tfrecord.decoding import ExampleDecoder
-from bale.formats.tfrecord.shard import OVERHEAD, TFRecordShard
-from bale.formats.tfrecord.tfds_columns import decode_columns, stored_schema
-from bale.formats.tfrecord.tfds_features import Feature, decode_feature, leaf_keys, parse_feature
-from bale.formats.tfrecord.tfds_splits import chosen_rows
 from bale.shards.blocks import Block, Decoder, RawDecoder
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.shard_names import natural_order
+from bale.storage.source import Source
+from bale.tfexample.decoding import ExampleDecoder
+from bale.tfexample.tfds_columns import decode_columns, stored_schema
+from bale.tfexample.tfds_features import Feature, decode_feature, leaf_keys, parse_feature
+from bale.tfexample.tfds_splits import chosen_rows
 
 _INFO, _FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_FILE_FORMATS = ("tfrecord", "array_record")
+# Few records take less of a shard than this.
+_SMALL_RECORD = 16
+
+MakeShard = Callable[[Source, ReadOptions, Decoder], Shard]
 
 
 class _Decoder:
@@ -68,7 +73,7 @@ class _Portion(Shard):
         if self.options.damage.skips:
             return sum(map(len, self.blocks()))
         # Callers allocate by the count, so it is believed only as far as the shard's size bears it out.
-        if OVERHEAD * self._total > self.source.size and (count := self._shard.count()) != self._total:
+        if _SMALL_RECORD * self._total > self.source.size and (count := self._shard.count()) != self._total:
             raise CorruptError(f"the shard has {count} records, but {_INFO} says {self._total}", path=self.source.name)
         return len(self._rows)
 
@@ -120,8 +125,10 @@ class _Folder:
             raise error._at(str(place)) from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
             raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(place)) from None
-        if (format := self.info.get("fileFormat", "tfrecord")) != "tfrecord":
-            raise FormatError(f"this TFDS dataset is stored as {format}, not as TFRecord", path=str(place))
+        self.file_format = self.info.get("fileFormat", "tfrecord")
+        if self.file_format not in _FILE_FORMATS:
+            cause = f"this TFDS dataset is stored as {self.file_format!s:.80}, not as TFRecord or ArrayRecord"
+            raise FormatError(cause, path=str(place))
 
     def find(self, path: str) -> Place | None:
         file = self._confined / path
@@ -136,7 +143,7 @@ class _Folder:
             "SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}",
             "DATASET": self.name,
             "SPLIT": split,
-            "FILEFORMAT": "tfrecord",
+            "FILEFORMAT": self.file_format,
             "SHARD_INDEX": f"{number:0{width}}",
             "NUM_SHARDS": f"{total:0{width}}",
         }
@@ -157,11 +164,11 @@ class _Folder:
         return classes
 
 
-def discover(directory: Place, options: ReadOptions) -> Contents | None:
+def discover(directory: Place, options: ReadOptions, file_format: str, make_shard: MakeShard) -> Contents | None:
+    """`file_format` is TFDS's name for the format of the shards."""
     place = _version_folder(directory)
-    if place is None:
+    if place is None or (folder := _Folder(place)).file_format != file_format:
         return None
-    folder = _Folder(place)
     features, splits = folder.features, list(folder.shard_lengths)
     decoder: Decoder = RawDecoder()
     if not options.raw:
@@ -172,17 +179,19 @@ def discover(directory: Place, options: ReadOptions) -> Contents | None:
         cause = f"{place} has the splits {', '.join(splits)}, which are read as one. Choose one with split="
         warnings.warn(cause, DataWarning, stacklevel=5)
         wanted = "all"
-    shards = list(_chosen_shards(folder, wanted, options, decoder))
+    shards = list(_chosen_shards(folder, wanted, options, lambda source: make_shard(source, options, decoder)))
     if features is None:
         return Contents(shards, metadata)
     schema = partial(stored_schema, features if isinstance(features, dict) else {})
     return Contents(shards, metadata, is_typed=True, stored_schema=schema)
 
 
-def _chosen_shards(folder: _Folder, wanted: str, options: ReadOptions, decoder: Decoder) -> Iterator[Shard]:
+def _chosen_shards(
+    folder: _Folder, wanted: str, options: ReadOptions, shard_of: Callable[[Source], Shard]
+) -> Iterator[Shard]:
     def shard_at(path: str, lost: int | None) -> Shard | None:
         if file := folder.find(path):
-            return TFRecordShard(options.source_at(file), options, decoder)
+            return shard_of(options.source_at(file))
         options.damage.report(Damage(str(folder.place / path), None, None, None, "this shard is missing", lost))
         return None
 

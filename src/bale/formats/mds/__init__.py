@@ -1,0 +1,158 @@
+"""Mosaic's MDS, version 2, as in mosaicml-streaming 0.13: a directory of shards and an `index.json`."""
+
+import functools
+import json
+import re
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from bale.damage import Damage
+from bale.errors import BaleError, CorruptError, DataWarning, FormatError
+from bale.formats.mds.decoding import SampleDecoder
+from bale.formats.mds.encoding import SampleEncoder, unify
+from bale.formats.mds.index import CODECS, INDEX_NAME, ListedShard, read_index
+from bale.formats.mds.shard import MdsShard, begins_like_a_shard, own_entry
+from bale.formats.mds.stored_types import stored_schema
+from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.storage.confinement import Confinement
+from bale.storage.places import Place
+from bale.storage.shard_names import plain_suffix
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+_SHARD_NAME = re.compile(rf"shard\.(\d+)\.mds(\.({'|'.join(CODECS)}))?")
+
+
+def _contents(found: list[tuple[Source, ListedShard]], options: ReadOptions) -> Contents:
+    # Shards that share a decoder are decoded together.
+    decoders: dict[str, Decoder] = {}
+    for _, entry in found:
+        if (key := repr(entry.columns)) not in decoders:
+            decoders[key] = RawDecoder() if options.raw else SampleDecoder(entry.columns, options)
+    shards: list[Shard] = [MdsShard(source, options, decoders[repr(entry.columns)], entry) for source, entry in found]
+    is_hashed = all(entry.plain and entry.plain.hashes for _, entry in found)
+    schema = functools.partial(stored_schema, shards.copy(), [entry.columns for _, entry in found])
+    return Contents(shards, stored_schema=schema, has_checksums=is_hashed)
+
+
+class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
+    name = "mds"
+    suffixes = ("mds",)
+    write_options = ("columns", "hashes")
+    compressions = (*dict.fromkeys([*CODECS.values(), *CODECS]), *(f"zstd:{level}" for level in range(1, 23)))
+    frame_overhead = 4
+    fixes_number_types = True
+    writes_times_as_text = True
+    writes_whole_shards = True
+    default_shard_size = "64MiB"
+
+    def sniff(self, probe: Probe) -> bool:
+        return begins_like_a_shard(probe.head) or (probe.codec is not None and begins_like_a_shard(probe.content))
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        return _contents([(source, own_entry(source)) for source in map(options.scratch.seekable, sources)], options)
+
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        listings = {str(directory): set(names := directory.names())}
+        index = read_index(directory) if INDEX_NAME in names else None
+        if index is None:
+            if any(map(_SHARD_NAME.fullmatch, names)):
+                state = "damaged" if INDEX_NAME in names else "missing, so the writer may not have finished"
+                cause = f"the index is {state}. The shards open without it, as {directory / 'shard.*'}"
+                raise CorruptError(cause, path=str(directory / INDEX_NAME))
+            return None
+        folder, found = Confinement(directory / INDEX_NAME), []
+
+        def is_there(place: Place) -> bool:
+            if str(place.parent) not in listings:
+                listings[str(place.parent)] = set(place.parent.names())
+            return place.name in listings[str(place.parent)]
+
+        for entry in (entry for entry in index.shards if entry.records):
+            # Upstream unpacks a shard beside itself, and may then delete the packed one.
+            places = [folder / file.name for file in (entry.plain, entry.packed) if file]
+            if is_there(places[0]):
+                found.append((options.source_at(places[0]), entry._replace(compression=None)))
+            elif is_there(places[-1]):
+                found.append((options.source_at(places[-1]), entry))
+            else:
+                options.damage.report(Damage(str(places[-1]), None, None, None, "this shard is missing", entry.records))
+        return _contents(found, options)
+
+    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        entry = ListedShard(shard.records, shard.schema or [], compression_for(written), None, None)
+        return MdsShard(source, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
+
+    def options_in_name(self, name: str) -> dict[str, Any]:
+        return {"compression": plain_suffix(name)} if plain_suffix(name) in ("br", "snappy") else {}
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        if options.raw:
+            raise ValueError("MDS records cannot be written raw, since the index must describe them")
+        hashes_for(options)
+        return SampleEncoder(options)
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return MdsWriter(sink, options)
+
+    def unify(self, schemas: list[Any]) -> Any:
+        return functools.reduce(unify, schemas, None)
+
+    def remark_on(self, schema: Any) -> None:
+        if names := [name for name, kind in schema or () if kind == "pkl"]:
+            cause = "stored as pickles, which mosaicml-streaming reads only with allow_unsafe_types=True"
+            warnings.warn(f"{', '.join(names):.200}: {cause}", DataWarning, stacklevel=2)
+
+    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+        index = read_index(directory) if INDEX_NAME in directory.names() else None
+        if index is None:
+            raise FormatError("this is not an MDS dataset, so it cannot be appended to", path=str(directory))
+        if not index.shards:
+            return options
+        last = index.shards[-1]
+        compression = options.compression if options.is_compression_chosen else last.compression
+        return replace(options, compression=compression, schema=last.columns, is_schema_fixed=True)
+
+    def files_in(self, directory: Place) -> list[str]:
+        names = directory.names()
+        shards = sorted(filter(_SHARD_NAME.fullmatch, names))
+        if INDEX_NAME not in names:
+            return shards
+        try:
+            index = read_index(directory)
+        except BaleError:  # Only their names tell which shards a damaged index had.
+            index = None
+        if index is None and not shards:
+            raise FileExistsError(f"{directory / INDEX_NAME} is not that of MDS, so bale will not replace it")
+        if index is None:
+            return [INDEX_NAME, *shards]
+        listed = [file.name for entry in index.shards for file in (entry.plain, entry.packed) if file]
+        if any("/" in name for name in listed):
+            raise FileExistsError(f"{directory} is merged from other datasets, so bale will not replace it")
+        return [INDEX_NAME, *sorted(set(listed).intersection(shards))]
+
+    def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+        present = {name: int(found[1]) for name in directory.names() if (found := _SHARD_NAME.fullmatch(name))}
+        earlier = read_index(directory) if appends else None
+        first = 1 + max([*present.values(), len(earlier.shards) - 1]) if earlier else 0
+        entries, names = list(earlier.entries) if earlier else [], []
+        for number, shard in enumerate(shards, first):
+            entry, name = dict(shard.facts), f"shard.{number:05}.mds"
+            entry["raw_data"] = {**entry["raw_data"], "basename": name}
+            if entry["zip_data"]:
+                name += "." + entry["compression"].partition(":")[0]
+                entry["zip_data"] = {**entry["zip_data"], "basename": name}
+            entries.append(entry)
+            names.append(name)
+        in_the_way = [name for name, number in present.items() if first <= number < first + len(shards)]
+        index = json.dumps({"version": 2, "shards": entries}, sort_keys=True).encode()
+        return Arrangement(in_the_way, names, INDEX_NAME, index)
+
+
+FORMAT = Mds()

@@ -1,0 +1,169 @@
+"""Records and columns from payloads: a u32 size for each column that has no fixed one, and then all values."""
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from bale import _core
+from bale.aliases import Buffer, ByteArray, Extents, Int64s
+from bale.columns.model import Arrays, Column, Numbers, Objects, Strings, Struct, Union
+from bale.columns.shaping import arrays_of_shapes
+from bale.errors import BaleError, CorruptError
+from bale.formats.mds.encodings import ABSENT, DTYPES, Encoding, encoding_named
+from bale.formats.mds.index import Columns
+from bale.shards.blocks import ByteBlock, in_one_buffer
+from bale.shards.reading import ReadOptions
+from bale.shards.stored_values import PLAIN_JSON
+from bale.unpickle.standard import read_pickle
+from bale.values.image import Image
+
+STRING_CLASSES: dict[str, type] = {"bytes": bytes, "str": str, "jpeg": Image, "png": Image}
+_MISMATCH = "the sizes of the record's values do not add up"
+# With fewer records than this, making columns first does not pay.
+_WORTH_COLUMNS = 8
+
+
+class SampleDecoder:
+    """It leaves out the fields that `fields=` does not touch, and the pipeline selects within the rest."""
+
+    def __init__(self, columns: Columns, options: ReadOptions, has_python_floats: bool = False) -> None:
+        """A shard that is rewritten `has_python_floats`, since that is what most of its `float64` values were."""
+        self._arguments, selection = (columns, options, has_python_floats), options.selection
+        self._python_numbers = ("int", "float64") if has_python_floats else ("int",)
+        sizes = [encoding_named(kind).size for _, kind in columns]
+        self._varying = [at for at, size in enumerate(sizes) if size is None]
+        self._sizes, self._header = [size or 0 for size in sizes], struct.Struct(f"<{len(self._varying)}I")
+        readers: dict[str, Callable[[bytes], Any]] = {
+            "pkl": partial(
+                read_pickle,
+                makes_tensors=options.arrays == "stored",
+                allow_pickle=options.allow_pickle,
+                max_size=options.max_record_size,
+            ),
+            **({"float64": lambda data: struct.unpack("<d", data)[0]} if has_python_floats else {}),
+        }
+        self._wanted = [
+            (at, name, kind, readers.get(kind, encoding_named(kind).read))
+            for at, (name, kind) in enumerate(columns)
+            if selection is None or selection.touches(name)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampleDecoder, self._arguments
+
+    def unselected(self) -> "SampleDecoder":
+        return SampleDecoder(self._arguments[0], replace(self._arguments[1], fields=None))
+
+    def record(self, data: Buffer, start: int, end: int) -> Any:
+        payload, sizes = bytes(memoryview(data)[start:end]), self._sizes.copy()  # type: ignore[arg-type]
+        if len(payload) < self._header.size:
+            raise CorruptError(_MISMATCH)
+        for at, size in zip(self._varying, self._header.unpack_from(payload), strict=True):
+            sizes[at] = size
+        bounds = list(accumulate(sizes, initial=self._header.size))
+        if bounds[-1] != len(payload):
+            raise CorruptError(_MISMATCH)
+        return {
+            name: _value_of(value, name, kind, read)
+            for at, name, kind, read in self._wanted
+            if (value := payload[bounds[at] : bounds[at + 1]]) != ABSENT.get(kind)
+        }
+
+    def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
+        data, extents = in_one_buffer(parts, order)
+        starts, ends = np.ascontiguousarray(extents.T)
+        if (ends - starts < self._header.size).any():
+            raise CorruptError(_MISMATCH)
+        # A row for each column's start, and a last one for the ends.
+        bounds = np.empty((len(self._sizes) + 1, len(starts)), np.int64)
+        bounds[0], bounds[1:] = starts + self._header.size, np.array(self._sizes, np.int64)[:, None]
+        sizes = _joined(data, starts, bounds[0]).view("<u4").reshape(len(starts), len(self._varying))
+        bounds[1:][self._varying] = sizes.T
+        np.cumsum(bounds, axis=0, out=bounds)
+        if (bounds[-1] != ends).any():
+            raise CorruptError(_MISMATCH)
+        fields = {
+            name: self._column(data, bounds[at], bounds[at + 1], name, kind, read)
+            for at, name, kind, read in self._wanted
+        }
+        return Struct(len(starts), {name: field for name, field in fields.items() if field is not None})
+
+    def _column(
+        self, data: ByteArray, starts: Int64s, ends: Int64s, name: str, kind: str, read: Callable[[bytes], Any]
+    ) -> Column | None:
+        """None if no record has the field."""
+        if kind in ABSENT and len(absent := _rows_that_are(ABSENT[kind], data, starts, ends)):
+            rows = np.delete(np.arange(len(starts)), absent)
+            present = self._column(data, starts[rows], ends[rows], name, kind, read) if len(rows) else None
+            return None if present is None else Union(len(starts), [(rows, present)])
+        encoding, spans, column = encoding_named(kind), _core.Spans.over(data, starts, ends), None
+        if kind in STRING_CLASSES and (kind != "str" or spans.are_utf8(allows_nul=True)):
+            return Strings(spans, STRING_CLASSES[kind])
+        if encoding.size is not None and encoding.dtype is not None:
+            values = spans.joined()[0].view(encoding.dtype)
+            if encoding.shape is None:
+                return Numbers(values, is_python=kind in self._python_numbers)
+            return Arrays(values.reshape(len(starts), *encoding.shape))
+        if kind == "json":
+            column = PLAIN_JSON.plain_columns([(data, np.stack([starts, ends], 1))], None)
+        elif kind.startswith("ndarray") and len(starts):
+            column = _arrays(data, starts, ends, encoding)
+        if column is None:
+            return Objects([_value_of(value, name, kind, read) for value in spans.to_list(is_text=False)])
+        return column
+
+
+def _value_of(data: bytes, name: str, kind: str, read: Callable[[bytes], Any]) -> Any:
+    try:
+        return read(data)
+    except BaleError as error:
+        raise error._within(name) from None
+    except (ValueError, LookupError, ArithmeticError, struct.error) as error:
+        raise CorruptError(f"the value is no {kind} ({error!s:.200})", field=name) from None
+
+
+def _joined(data: ByteArray, starts: Int64s, ends: Int64s) -> ByteArray:
+    return _core.Spans.over(data, starts, ends).joined()[0]
+
+
+def _rows_that_are(value: bytes, data: ByteArray, starts: Int64s, ends: Int64s) -> Int64s:
+    rows = np.flatnonzero(ends - starts == len(value))
+    return rows[_joined(data, starts[rows], ends[rows]).view(f"S{len(value)}") == value]  # type: ignore[no-any-return]
+
+
+def _arrays(data: ByteArray, starts: Int64s, ends: Int64s, encoding: Encoding) -> Column | None:
+    """None unless all are well formed, and of one dtype and rank."""
+    dtype = encoding.dtype
+    if (ends - starts <= (dtype is None)).any():
+        return None
+    if dtype is None:
+        codes, starts = data[starts], starts + 1
+        if (dtype := DTYPES.get(int(codes[0]))) is None or (codes != codes[0]).any():
+            return None
+    ranks, widths = np.divmod(data[starts].astype(np.int64), 4)
+    firsts = starts + 1 + (ranks << widths)
+    if (ranks != ranks[0]).any() or not 0 < ranks[0] < 32 or widths.max() > 2 or (firsts > ends).any():
+        return None
+    shapes = np.empty((len(starts), ranks[0]), np.int64)
+    for width in range(widths.min(), widths.max() + 1):
+        rows = widths == width
+        shapes[rows] = _joined(data, starts[rows] + 1, firsts[rows]).view(f"<u{1 << width}").reshape(-1, ranks[0])
+    # Floats cannot wrap around, and are exact for all sizes that a shard can hold.
+    has_huge_axes = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64).max() > 2**40
+    if has_huge_axes or (shapes.prod(axis=1) * dtype.itemsize != ends - firsts).any():
+        return None
+    return arrays_of_shapes(_joined(data, firsts, ends).view(dtype), shapes)
+
+
+class SampleBlock(ByteBlock):
+    def _decode(self) -> Iterator[Any]:
+        if len(self) >= _WORTH_COLUMNS:
+            with contextlib.suppress(BaleError):  # Going record by record finds the one to name.
+                return iter(self.decoder.columns([self.part], None).to_list())
+        return super()._decode()

@@ -1,0 +1,66 @@
+"""WebDataset, as webdataset 1.0 has it: a tar archive, in which neighbouring members with one key make a record."""
+
+from typing import Any
+
+from bale import _core
+from bale.compression.streams import compressing
+from bale.formats.webdataset.shard import BLOCK_SIZE, PADDED_SIZE, TarShard, begins_with_header
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import Writable
+from bale.shards.probe import Probe
+from bale.shards.reading import Contents, ReadOptions
+from bale.shards.writing import Encoder, ShardWriter, WriteOptions
+from bale.storage.shard_names import last_suffix
+from bale.storage.sinks import Sink
+from bale.storage.source import Source
+
+_CODECS_BY_SUFFIX = {"tgz": "gzip", "tbz2": "bz2", "txz": "lzma"}
+
+
+class _TarWriter(ShardWriter):
+    _size = 0
+
+    def extend(self, payloads: list[bytes]) -> None:
+        self.sink.write(data := b"".join(payloads))
+        self._size += len(data)
+
+    def finish(self) -> None:
+        self.sink.write(bytes(2 * BLOCK_SIZE + -(self._size + 2 * BLOCK_SIZE) % PADDED_SIZE))
+        super().finish()
+
+
+class WebDataset(Writable):
+    name = "webdataset"
+    suffixes = ("tar", *_CODECS_BY_SUFFIX)
+    compressions = ("gzip", "bz2", "lzma", "zstd", "lz4")
+    may_hold_other_things = True
+    has_portable_payloads = True
+    writes_times_as_text = True
+
+    def sniff(self, probe: Probe) -> bool:
+        return begins_with_header(probe.head) or (probe.codec is not None and begins_with_header(probe.content))
+
+    def sniff_damaged(self, probe: Probe) -> bool:
+        return _core.tar_find_header(probe.content) is not None
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        # Sniffing imports every format, and these are slow to import.
+        from bale.formats.webdataset.decoding import MemberDecoder
+
+        decoder: Decoder = RawDecoder() if options.raw else MemberDecoder(options)
+        return Contents([TarShard(source, options, decoder) for source in sources])
+
+    def options_in_name(self, name: str) -> dict[str, Any]:
+        codec = _CODECS_BY_SUFFIX.get(last_suffix(name))
+        return {"compression": codec} if codec else {}
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        from bale.formats.webdataset.encoding import MemberEncoder, RawMembers
+
+        return RawMembers() if options.raw else MemberEncoder(options.allow_pickle)
+
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        return _TarWriter(compressing(sink, options.compression))
+
+
+FORMAT = WebDataset()

@@ -1,0 +1,1 @@
+"""TensorFlow's Examples, and TFDS's directories of them, whichever format holds the payloads."""

@@ -1,0 +1,42 @@
+"""What the formats of Examples have in common."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from bale.shards.blocks import Decoder, RawDecoder
+from bale.shards.format import ReadsDirectories, Writable
+from bale.shards.reading import Contents, ReadOptions, Shard
+from bale.shards.writing import Encoder, RawEncoder, WriteOptions
+from bale.storage.places import Place
+from bale.storage.source import Source
+from bale.tfexample import tfds
+from bale.tfexample.decoding import ExampleDecoder
+from bale.tfexample.encoding import ExampleEncoder
+
+
+class ExampleFormat(ReadsDirectories, Writable):
+    # As in the `fileFormat` of a TFDS directory.
+    name_in_tfds: ClassVar[str]
+    read_options = ("split",)
+    is_typed = False
+    float_dtype = "float32"
+    has_checksums = True
+    selects_fields = True
+    has_portable_payloads = True
+    fixes_number_types = True
+    writes_times_as_text = True
+
+    @abstractmethod
+    def shard(self, source: Source, options: ReadOptions, decoder: Decoder) -> Shard: ...
+
+    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+        return tfds.discover(directory, options, self.name_in_tfds, self.shard)
+
+    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+        if options.extra.get("split"):
+            raise ValueError("split= is for folders, such as those of TFDS")
+        decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
+        return Contents([self.shard(source, options, decoder) for source in sources])
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        return RawEncoder() if options.raw else ExampleEncoder()

@@ -1,0 +1,65 @@
+import gzip
+import io
+import os
+from pathlib import Path
+
+import pytest
+from support import GOLDEN, flipped, read_until_error
+
+import bale
+
+PAYLOADS = [bytes([i]) * (i * 1000) for i in range(20)]
+
+
+def golden(name):
+    """Each has `PAYLOADS`, three to a chunk."""
+    return gzip.decompress((GOLDEN / f"arrayrecord/{name}.packed").read_bytes())
+
+
+@pytest.mark.parametrize("codec", ["uncompressed", "zstd", "brotli", "snappy"])
+def test_what_array_record_wrote(codec):
+    dataset = bale.open(io.BytesIO(golden(codec)), raw=True)
+    assert (len(dataset), list(dataset), list(dataset[4:])) == (20, PAYLOADS, PAYLOADS[4:])
+    assert dataset.take([19, 4, 3, 4]) == [dataset[i] for i in (19, 4, 3, 4)] == [PAYLOADS[i] for i in (19, 4, 3, 4)]
+
+
+def test_transposed_chunks_are_refused_by_name():
+    with pytest.raises(bale.FormatError, match="transposed"):
+        list(bale.open(io.BytesIO(golden("transpose")), raw=True))
+
+
+def test_payloads_that_are_no_examples_need_raw():
+    with pytest.raises(bale.BaleError, match="raw=True"):
+        bale.open(io.BytesIO(golden("zstd")))[7]
+
+
+@pytest.mark.parametrize("at", [40_000, 65_536 + 3], ids=["data", "block header"])
+def test_damage_costs_one_chunk(at):
+    Path("a.array_record").write_bytes(flipped(golden("uncompressed"), at))
+    records, error = read_until_error(bale.open("a.array_record", raw=True))
+    assert (records, error.path, error.record) == (PAYLOADS[:9], "a.array_record", 9)
+    with pytest.raises(bale.CorruptError):
+        bale.open("a.array_record", raw=True).take([1, 10])
+    assert [damage.lost for damage in bale.repair("a.array_record", "b.array_record", raw=True).damage] == [3]
+    assert list(bale.open("b.array_record", raw=True)) == PAYLOADS[:9] + PAYLOADS[12:]
+
+
+@pytest.mark.filterwarnings("ignore::bale.DamageWarning")
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_no_changed_byte_gives_a_wrong_record(compression):
+    payloads = [b"one", b"", b"three"]
+    bale.write(file := io.BytesIO(), payloads, format="arrayrecord", raw=True, compression=compression)
+    for at in [*range(450), *range(65_536, 65_660)]:
+        changed = flipped(file.getvalue(), at)
+        dataset = bale.open(io.BytesIO(changed), raw=True, on_damage="skip")
+        records = list(dataset)
+        assert records == payloads or (dataset.damage and len(records) == 2 and set(records) < set(payloads)), at
+
+
+def test_a_file_without_its_index_gives_up_its_records():
+    bale.write("a.array_record", PAYLOADS, raw=True)
+    os.truncate("a.array_record", 100_000)
+    with pytest.raises(bale.CorruptError, match="cut off"):
+        len(bale.open("a.array_record", raw=True))
+    assert not bale.repair("a.array_record", "b.array_record", raw=True).ok
+    assert list(bale.open("b.array_record", raw=True)) == PAYLOADS[:14]

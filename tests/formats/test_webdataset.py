@@ -1,0 +1,171 @@
+import io
+import os
+import pickle
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from media_samples import picture_file
+from support import GOLDEN, assert_same, flipped, floats, read_until_error
+
+import bale
+
+RECORDS = [{"__key__": f"{i:03}", "cls": i, "txt": f"row {i}"} for i in range(20)]
+# Two members, each with a header and a block of data.
+RECORD_SIZE = 2048
+
+
+def archive(members, format=tarfile.PAX_FORMAT):
+    """A member without data is a link."""
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", format=format) as file:
+        for name, content in members:
+            info = tarfile.TarInfo(name)
+            info.type, info.size = (tarfile.SYMTYPE, 0) if content is None else (tarfile.REGTYPE, len(content))
+            file.addfile(info, io.BytesIO(content or b""))
+    return data.getvalue()
+
+
+def stored(members, name="a.tar", **options):
+    Path(name).write_bytes(archive(members, **options))
+    return name
+
+
+def test_what_webdataset_wrote():
+    dataset = bale.open(GOLDEN / "webdataset/kinds.tar.gz")
+    record = dataset[1]
+    assert_same(list(dataset.batches(2)), [bale.collate(list(dataset))])
+    assert [record.pop(name).shape for name in ("jpg", "seg.png")] == [(3, 4, 3)] * 2
+    assert record.pop("pth")["weights"].tolist() == [[1, 4], [2, 5], [3, 6]]
+    expected = {"__key__": f"part.one/{'long' * 30}é1", "txt": "récord 1", "cls": 1, "bin": b"\1", "cbor": [1, 0.5]}
+    expected |= {"json": {"tags": ["a", None], "$bytes": 1}, "only.json": {"$bytes": "YQ=="}, "mp": {"n": 1, "b": b"x"}}
+    expected |= {"npy": np.int16([[1, 4], [2, 5], [3, 6]]), "npz": {"a": floats(1)}, "notes.txt.gz": "packed"}
+    assert_same(record, expected | {"ten": [np.float32([[1, 1]]), np.uint8([])], "pyd": {"pair": (1, np.ones(2))}})
+
+
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_long_names_in_each_kind_of_tar(format):
+    key = f"./{'a.b' * 40}/{'é' * 40}"
+    assert list(bale.open(stored([(f"{key}.CLS", b"7\n")], format=format))) == [{"__key__": key, "cls": 7}]
+
+
+def test_what_macos_adds_splits_no_record():
+    names = ["._d", "d/._1.cls", "d/1.cls", "d/._1.id", "d/1.id", "d/.DS_Store", "__MACOSX/d/._1.id", "d/2.cls"]
+    dataset = bale.open(stored([(name, b"5") for name in names]))
+    assert (
+        list(dataset) == dataset.take([0, 1]) == [{"__key__": "d/1", "cls": 5, "id": 5}, {"__key__": "d/2", "cls": 5}]
+    )
+
+
+@pytest.mark.parametrize("member", [("link.cls", None), ("README", b"text")])
+def test_what_is_left_out_gets_a_warning(member):
+    with pytest.warns(bale.DataWarning, match=f"left out .* '{member[0]}'"):
+        assert list(bale.open(stored([("1.cls", b"1"), member]))) == [{"__key__": "1", "cls": 1}]
+
+
+def test_joined_archives_are_read_whole():
+    Path("a.tar").write_bytes(archive([("1.cls", b"1")]) + archive([("2.cls", b"2")]))
+    with pytest.warns(bale.DataWarning, match="another archive"):
+        assert [record["cls"] for record in bale.open("a.tar")] == [1, 2]
+
+
+def test_a_bad_member_is_named_and_can_be_left_out():
+    path = stored([("1.cls", b"1"), ("2.cls", b"two"), ("2.txt", b"a")])
+    for read in (list, lambda dataset: list(dataset.batches(2)), lambda dataset: dataset[1]):
+        with pytest.raises(bale.CorruptError, match="not the integer") as caught:
+            read(bale.open(path))
+        assert (caught.value.path, caught.value.record, caught.value.field) == (path, 1, "cls")
+    assert bale.open(path, fields=["txt"])[1] == {"txt": "a"}
+    with pytest.raises(bale.CorruptError, match="two members"):
+        list(bale.open(stored([("1.cls", b"1"), ("1.CLS", b"2")])))
+
+
+class Runs:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_no_code_runs():
+    np.save(array := io.BytesIO(), np.array([Runs()]))
+    for member in [("1.pyd", pickle.dumps(Runs())), ("1.npy", array.getvalue()), ("1.pth", pickle.dumps(Runs()))]:
+        with pytest.raises(bale.UnsafeError):
+            list(bale.open(stored([member])))
+    with pytest.raises(bale.UnsafeError, match="pipe:"):
+        bale.open("pipe:mkdir ran")
+    assert not os.path.exists("ran")
+
+
+def test_every_cut_is_noticed_and_gives_no_partial_record():
+    bale.write("a.tar", RECORDS[:3])
+    data = Path("a.tar").read_bytes()
+    for size in range(256, 3 * RECORD_SIZE + 512, 256):
+        records, error = read_until_error(
+            r for _ in [0] for r in bale.open(io.BytesIO(data[:size]), format="webdataset")
+        )
+        assert isinstance(error, bale.CorruptError), size
+        assert records == RECORDS[: len(records)]
+
+
+def test_a_damaged_header_costs_only_the_records_around_it():
+    bale.write("a.tar", RECORDS)
+    Path("a.tar").write_bytes(flipped(Path("a.tar").read_bytes(), 5 * RECORD_SIZE + 1024))
+    records, error = read_until_error(bale.open("a.tar"))
+    assert (records, error.record, error.offset) == (RECORDS[:5], 5, 5 * RECORD_SIZE)
+    assert not bale.repair("a.tar", "saved.tar").ok
+    assert list(bale.open("saved.tar")) == RECORDS[:5] + RECORDS[7:]
+
+
+def test_other_records_come_back_as_they_were():
+    record = {"label": 3, "Label.x": -(2**70), "a/b%": "é", "": b"\0", "__url__": "u", "score": 0.5, "none": None}
+    record |= {"txt": 5, "cls": "text", "jpg": b"no picture", "flag": True, "small": np.float16(2), "pair": (1, 2)}
+    record |= {"picture": bale.Image(picture_file("PNG")), "array": np.ones((2, 0)), "nested": {"a": [np.ones(1)]}}
+    bale.write("a.tar", [record] * 2)
+    assert_same(list(bale.open("a.tar")), [{"__key__": f"00000000{i}", **record} for i in range(2)])
+    with tarfile.open("a.tar") as file:
+        assert {"000000000.label.cls", "000000000.picture.png", "000000000.array.npy"} < set(file.getnames())
+
+
+@pytest.mark.parametrize(
+    ("record", "field"),
+    [
+        ({"__key__": "a.b", "cls": 1}, "__key__"),
+        ({"__key__": "../a", "cls": 1}, "__key__"),
+        ({"__key__": 7, "cls": 1}, "__key__"),
+        ({"__key__": "000", "cls": 1}, "__key__"),
+        ({"a": 1, "A": 2}, "a"),
+        ({"a": Runs()}, "a"),
+    ],
+)
+def test_what_would_not_come_back_is_refused_by_name(record, field):
+    with bale.Writer("a.tar") as writer:
+        writer.write(RECORDS[0])
+        with pytest.raises(bale.BaleError) as caught:
+            writer.write(record)
+    assert (caught.value.field, list(bale.open("a.tar"))) == (field, RECORDS[:1])
+
+
+def test_converted_records_get_keys_that_differ():
+    bale.write("a.bale", [{"n": i} for i in range(3000)], shard_size=700)
+    bale.convert("a.bale", "a.tar", workers=2, shard_size=500)
+    records = list(bale.open("a.tar"))
+    assert [record["n"] for record in records] == list(range(3000))
+    assert len({record["__key__"] for record in records}) == 3000
+
+
+@pytest.mark.parametrize("suffix", ["tar", "jsonl"])
+def test_braces_name_shards_of_any_format(suffix):
+    for i in range(12):
+        bale.write(f"a-{i:03}.{suffix}", RECORDS[i : i + 1])
+    assert list(bale.open(f"a-{{008..011}}.{suffix}")) == RECORDS[8:12]
+    assert list(bale.open(f"a-00{{3,1}}.{suffix}")) == [RECORDS[3], RECORDS[1]]
+    with pytest.raises(bale.CorruptError, match=r"a-012.* missing"):
+        list(bale.open(f"a-{{008..012}}.{suffix}"))
+    bale.write(f"{{a,b}}.{suffix}", RECORDS)
+    assert len(bale.open(f"{{a,b}}.{suffix}")) == 20
+
+
+def test_a_folder_of_numbered_archives_leaves_out_the_statistics_beside_them():
+    for i in range(2):
+        bale.write(f"set/0000{i}.tar", RECORDS[i : i + 1])
+        Path(f"set/0000{i}_stats.json").write_text('{"count": 1}')
+    assert list(bale.open("set")) == RECORDS[:2]
