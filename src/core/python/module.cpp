@@ -47,4 +47,5 @@ NB_MODULE(_core, module) {
   bind_views(module);
   bind_riegeli_chunks(module);
   bind_tar_members(module);
+  bind_mds_encoder(module);
 }

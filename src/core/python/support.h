@@ -269,5 +269,6 @@ void bind_csv_decoder(nb::module_& module);
 void bind_views(nb::module_& module);
 void bind_riegeli_chunks(nb::module_& module);
 void bind_tar_members(nb::module_& module);
+void bind_mds_encoder(nb::module_& module);
 
 }  // namespace bale::python

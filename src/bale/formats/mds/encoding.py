@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bale import _core
 from bale.errors import BaleError, LimitError, SchemaError
 from bale.formats.mds.encodings import ABSENT, DTYPE_NAMES, encoding_named
 from bale.formats.mds.index import Columns
@@ -154,19 +155,16 @@ class SampleEncoder(Encoder):
 
     def _compile(self, columns: Columns) -> Callable[[dict[str, Any]], bytes | None]:
         """What it returns gives None for a record that does not fit as it is."""
-        names, writers = [name for name, _ in columns], [self._writer_for(kind) for _, kind in columns]
-        varying = [encoding_named(kind).size is None for _, kind in columns]
-        pack, known, missing = struct.Struct(f"<{sum(varying)}I").pack, set(names), [_MISSING] * len(names)
+        plan = [
+            (name, kind, self._writer_for(kind), encoding_named(kind).size is None, encoding_named(kind).dtype)
+            for name, kind in columns
+        ]
+        native = _core.MdsEncoder(plan, _MISSING).encode
 
         def encode(record: dict[str, Any]) -> bytes | None:
             try:
-                values: list[Any] = list(map(call, writers, map(record.get, names, missing)))
-                if None in values or not known.issuperset(record):
-                    return None
-                return b"".join([pack(*map(len, compress(values, varying))), *values])
+                return native(record)
             except SchemaError:
                 return None
-            except struct.error:
-                raise LimitError("a value in MDS must stay under 4 GiB") from None
 
         return encode
