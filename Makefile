@@ -89,6 +89,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer litdata -m benchmarks.litdata_sets
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/peer tables -m benchmarks.tables
+	scripts/peer tables -m benchmarks.inspection
 	scripts/peer archives -m benchmarks.archives
 	$(BIN)/python -m benchmarks.conversion
 	scripts/offline $(BIN)/python -m benchmarks.storage
@@ -116,7 +117,7 @@ clean:
 	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/editable -Cinstall.strip=false -e .
 	touch $@
 
-build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py') .venv/.build-tools
+build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py' -o -name 'page.*s') .venv/.build-tools
 	rm -rf build/wheel
 	$(BIN)/pip wheel -q --no-deps --no-build-isolation -Cbuild-dir=build/editable -w build/wheel .
 	touch $@

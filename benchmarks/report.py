@@ -13,7 +13,7 @@ from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"
 ORDER = ["tfrecord", "tfrecord_everyday", "tfrecord_package", "balefile", "balefile_everyday", "litdata"]
-ORDER += ["litdata_arrow", "docarray", "messages", "dam", "tables", "archives"]
+ORDER += ["litdata_arrow", "docarray", "messages", "dam", "tables", "inspection", "archives"]
 ORDER += ["conversion", "storage", "training", "packing", "ray", "ray_serve", "ray_serve_shared", "scale"]
 CHARTED = {
     ("TFRecord, batches", "tf.data"),

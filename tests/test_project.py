@@ -23,7 +23,7 @@ LAYERS = [
     "shards",
     "arrow tfexample",
     "formats",
-    "views",
+    "views display",
     "dataset writer registry",
     "jobs loader",
     "rpc dam litdata docarray",

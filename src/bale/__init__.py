@@ -30,8 +30,11 @@ from bale.writer.writing import Writer, write
 if TYPE_CHECKING:
     from bale.dataset.combining import concat, mix
     from bale.jobs.building import build
+    from bale.jobs.comparison import diff
+    from bale.jobs.comparison.report import Diff
     from bale.jobs.conversion import convert
     from bale.jobs.repairing import repair
+    from bale.jobs.statistics import stats
     from bale.jobs.verifying import Report, verify
     from bale.loader.training import Loader
 
@@ -45,6 +48,7 @@ __all__ = [
     "DamageWarning",
     "DataWarning",
     "Dataset",
+    "Diff",
     "Field",
     "FormatError",
     "Image",
@@ -62,6 +66,7 @@ __all__ = [
     "collate",
     "concat",
     "convert",
+    "diff",
     "dump_buffers",
     "dumps",
     "loads",
@@ -69,6 +74,7 @@ __all__ = [
     "open",
     "register",
     "repair",
+    "stats",
     "verify",
     "write",
 ]
@@ -80,6 +86,9 @@ _MODULE_OF = {
     "mix": "dataset.combining",
     "build": "jobs.building",
     "convert": "jobs.conversion",
+    "Diff": "jobs.comparison.report",
+    "diff": "jobs.comparison",
+    "stats": "jobs.statistics",
     "repair": "jobs.repairing",
     "Report": "jobs.verifying",
     "verify": "jobs.verifying",

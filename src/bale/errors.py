@@ -66,6 +66,14 @@ class LimitError(BaleError):
     """The data exceeds a limit on size, nesting or pixels."""
 
 
+class UnknownOptionError(TypeError, ValueError):
+    """An option of reading that this source has no use for. Callers know it by either of its bases."""
+
+    def __init__(self, cause: str, option: str = "") -> None:
+        super().__init__(cause)
+        self.option = option
+
+
 class PrecisionWarning(UserWarning):
     """Doubles were rounded to float32, because the format or the schema has no wider type."""
 

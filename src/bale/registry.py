@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
+from itertools import takewhile
 
 from bale.errors import FormatError
 from bale.shards.format import Format
@@ -51,7 +52,10 @@ def likely_format(name: str) -> Format | None:
 
 
 def codec_by_suffix(name: str) -> str | None:
-    return next((CODEC_SUFFIXES[suffix] for suffix in suffixes_of(name) if suffix in CODEC_SUFFIXES), None)
+    """Only what follows the format's suffix counts, or the very last suffix if there is none."""
+    suffixes, format = suffixes_of(name), format_by_suffix(name)
+    last = takewhile(lambda suffix: suffix not in format.suffixes, suffixes) if format else suffixes[:1]
+    return next((CODEC_SUFFIXES[suffix] for suffix in last if suffix in CODEC_SUFFIXES), None)
 
 
 def identify(sources: list[Source]) -> Format:

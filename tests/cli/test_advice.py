@@ -15,6 +15,9 @@ from bale.cli.terminal import explain
 from bale.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
+MARKUP = ("page.py", "charts.py", "embedding.py")
+# Mosaic's option, and the name of a split.
+NOT_OPTIONS = {"allow_unsafe_types", "train"}
 COMMANDS = typer.main.get_command(app).commands
 FLAGS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
 
@@ -29,7 +32,7 @@ def messages(*folders):
             left_out = {node.value for node in nodes if isinstance(node, ast.Expr)}
             left_out.update(*(ast.walk(node) for node in nodes if getattr(node, "name", "") == "__repr__"))
             texts = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in left_out]
-        yield from (text for text in texts if isinstance(text, str) and " " in text and path.name != "page.py")
+        yield from (text for text in texts if isinstance(text, str) and " " in text and path.name not in MARKUP)
 
 
 def options_in(text):
@@ -43,16 +46,17 @@ def test_options_flags_and_commands_exist():
     options = {name for function in functions for name in inspect.signature(function).parameters}
     options.update(*((*format.read_options, *getattr(format, "write_options", ())) for format in all_formats()))
     texts = list(messages("bale/**/*.py", "core/**/*.cpp"))
-    assert {"raw", "path_column"} <= {name for text in texts for name in options_in(text)} <= options
-    assert {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]+", explain(text))} <= set().union(
+    assert {"raw", "path_column"} <= {name for text in texts for name in options_in(text)} <= options | NOT_OPTIONS
+    # The one flag that is not bale's is tar's.
+    assert {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]+", explain(text))} <= {"--sparse"}.union(
         *FLAGS.values()
     )
     assert {name for text in texts for name in re.findall(r"`bale (\w+)", text)} <= FLAGS.keys()
 
 
-@pytest.mark.parametrize("command", ["convert", "extract", "info", "show", "verify", "repair"])
+@pytest.mark.parametrize("command", ["convert", "diff", "extract", "info", "stats", "show", "verify", "repair"])
 def test_every_command_that_reads_has_the_flags_that_reading_advises(command):
-    reading = messages("bale/shards/*.py", "bale/unpickle/*.py", "bale/formats/images/*.py", "bale/formats/*/tfds.py")
+    reading = messages("bale/shards/*.py", "bale/unpickle/*.py", "bale/formats/images/*.py", "bale/tfexample/tfds.py")
     advised = {flag for text in reading for flag in re.findall(r"--[a-z][a-z-]+", explain(text))}
     assert {"--allow-pickle", "--path-column", "--split"} <= advised <= FLAGS[command]
 

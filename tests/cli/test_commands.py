@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -122,3 +123,24 @@ def test_long_work_at_a_terminal_shows_progress():
         assert process.communicate()[0].startswith(b"ok: ")
     os.close(controller)
     assert b"verifying" in drawn
+
+
+def test_help_is_readable():
+    overview, convert = run_bale("-h").stdout, run_bale("convert", "-h").stdout
+    assert all(words in overview for words in ("Examples:", "webdataset", ".csv .tsv"))
+    assert convert.startswith("Usage: bale convert SOURCE... DEST [OPTIONS]")
+    assert not set("{}<>") & set(convert)
+
+
+@pytest.mark.parametrize("command", [["show"], ["show", "--html", "a.html"], ["stats"], ["extract"], ["convert"]])
+def test_a_misspelt_field_gets_one_warning(command):
+    dest = {"extract": ["out"], "convert": ["out.bale"]}.get(command[0], [])
+    result = run_bale(*command, "one.tfrecord", *dest, "--fields", "box,lable")
+    assert result.stderr.count("the field 'lable'. The nearest name is 'label'") == 1
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.jsonl.gz", "a.parquet"])
+def test_the_progress_bar_has_a_percentage_a_rate_and_the_time_left(name, capsys):
+    bale.write(name, RECORDS * 2000)
+    bale.stats(name, progress=True)
+    assert re.search(r"100%, 12,000 records, [\d.]+ \w+/s, 0:00:00 left", capsys.readouterr().err)

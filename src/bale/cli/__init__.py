@@ -1,4 +1,4 @@
-"""The `bale` command. Results go to stdout and remarks to stderr. Exit status: 0 clean, 1 damage found, 2 failure."""
+"""The `bale` command. Results go to stdout and remarks to stderr."""
 
 import functools
 import sys
@@ -9,12 +9,20 @@ from typing import Annotated, Any
 import typer
 
 import bale
-from bale.cli import convert, extract, index, info, repair, show, verify
+from bale.cli import convert, diff, extract, index, info, repair, show, stats, verify
 from bale.cli.arguments import with_ray_address
+from bale.cli.help import Command, Overview
 from bale.cli.reading_options import with_reading_flags
 from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark, stop_printing
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    cls=Overview,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -29,7 +37,7 @@ def _overview(
 ) -> None:
     """Convert, inspect, check and repair machine-learning datasets.
 
-    Exit status: 0 clean, 1 damage found, 2 failure.
+    Exit status: 0 clean, 1 damage or differences found, 2 failure.
     """
 
 
@@ -52,8 +60,11 @@ def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
     return run
 
 
-for _command in (convert.convert, extract.extract, info.info, show.show, verify.verify, repair.repair, index.index):
-    app.command()(_with_exit_status(with_reading_flags(_command)))
+for _command in (
+    *(convert.convert, info.info, stats.stats, show.show, diff.diff),
+    *(extract.extract, verify.verify, repair.repair, index.index),
+):
+    app.command(cls=Command)(_with_exit_status(with_reading_flags(_command)))
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ Source = Annotated[str, typer.Argument(help="A file, a directory, a quoted glob 
 FormatName = Annotated[str | None, typer.Option("--format", help="The source's format, if its bytes do not tell.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
-Limit = Annotated[int | None, typer.Option(min=0, help="Only the first so many records.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the first so many records.")]
 Ray = Annotated[
     str | None, typer.Option("--ray", metavar="[ADDRESS]", help="Run on a Ray cluster: the one at ADDRESS, or any.")
 ]

@@ -6,9 +6,10 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
-from bale.cli.terminal import CLEAN, counted, emit, progress_bar
+from bale.cli.terminal import CLEAN, emit, progress_bar
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import view_of
+from bale.display.rendering import counted
 from bale.jobs import extraction
 
 
@@ -21,7 +22,10 @@ def extract(
     limit: common.Limit = None,
     format: common.FormatName = None,
 ) -> int:
-    """Write pictures, video and sound as files, with a metadata.jsonl that converts back."""
+    """Write pictures, video and sound as files.
+
+    The other fields go to a metadata.jsonl, so that the folder converts back.
+    """
     options = {
         "format": format,
         **reading,
@@ -36,5 +40,6 @@ def extract(
         if schema is None and not view.is_typed and "raw" not in reading:
             view = view.with_schema(view.inferred_schema(progress))
         count = extraction.extract(view, directory, progress)
+        view.pipeline.warn_of_unseen_fields()
     emit(f"{directory}: {counted(count, 'record')}")
     return CLEAN

@@ -6,8 +6,8 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
-from bale.cli.rendering import jsonable, shape_text, summary
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
+from bale.display.rendering import jsonable, shape_text, summary
 from bale.jobs.summary import Summary, summarize
 from bale.jobs.verifying import open_tolerantly
 from bale.schema.field import schema_to_json
@@ -23,7 +23,7 @@ def info(
     count: Annotated[
         list[str] | None, typer.Option(metavar="FIELD", help="Tally a field's values. Repeatable.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Look only at this many records.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Look only at this many records.")] = None,
     format: common.FormatName = None,
     as_json: common.AsJson = False,
 ) -> int:

@@ -19,8 +19,12 @@ def _reading(
     config: Annotated[str | None, typer.Option(help="One of the configurations of a Hub repository.")] = None,
     raw: Annotated[bool, typer.Option("--raw", help="Take the payloads undecoded.")] = False,
     allow_pickle: Annotated[bool, typer.Option("--allow-pickle", help="Run and write pickles of any object.")] = False,
-    delimiter: Annotated[str | None, typer.Option(help="Of a CSV file, if it is not the one that bale finds.")] = None,
-    quote: Annotated[str | None, typer.Option(help="Of a CSV file. An empty one makes quotes plain text.")] = None,
+    delimiter: Annotated[
+        str | None, typer.Option(metavar="CHAR", help="Of a CSV file, if it is not the one that bale finds.")
+    ] = None,
+    quote: Annotated[
+        str | None, typer.Option(metavar="CHAR", help="Of a CSV file. An empty one makes quotes plain text.")
+    ] = None,
     header: Annotated[str | None, typer.Option(metavar="A,B", help="The names of a CSV file that has none.")] = None,
     no_header: Annotated[bool, typer.Option("--no-header", help="A CSV file's first row is a record.")] = False,
     keep_empty_rows: Annotated[bool, typer.Option("--keep-empty-rows", help="Keep a CSV file's empty rows.")] = False,
@@ -31,8 +35,12 @@ def _reading(
     cache_size: Annotated[str | None, typer.Option(metavar="SIZE", help="The most that the cache holds.")] = None,
     read_ahead: Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for remote reads: 256MB.")] = None,
     path_column: Annotated[str | None, typer.Option(help="The column of a manifest that names the files.")] = None,
-    block_size: Annotated[int | None, typer.Option(min=1, help="Read LitData's tokens in blocks of so many.")] = None,
-    max_record_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse records larger than this.")] = "2GiB",
+    block_size: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Read LitData's tokens in blocks of so many.")
+    ] = None,
+    max_record_size: Annotated[
+        str, typer.Option(metavar="SIZE", help="Refuse records larger than this: 2GiB.")
+    ] = "2GiB",
 ) -> Reading:
     options = {
         "split": split,
@@ -58,9 +66,12 @@ def _reading(
     return given | ({"header": False} if no_header else {}) | ({} if quote is None else {"quote": quote})
 
 
+READING_FLAGS = inspect.signature(_reading).parameters
+
+
 def with_reading_flags(command: Callable[..., int]) -> Callable[..., int]:
     """Put the flags in place of the command's parameter `reading`, which gets them as options of `bale.open`."""
-    own, flags = dict(inspect.signature(command).parameters), inspect.signature(_reading).parameters
+    own, flags = dict(inspect.signature(command).parameters), READING_FLAGS
     if own.pop("reading", None) is None:
         return command
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from bale.cli.terminal import CLEAN, DAMAGED, counted, emit, emit_json, remark
+from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, remark
+from bale.display.rendering import counted
 from bale.jobs.verifying import Report
 
 

@@ -1,32 +1,41 @@
 """`bale show`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bale.cli import arguments as common
-from bale.cli.page import page_of
 from bale.cli.reading_options import Reading
-from bale.cli.rendering import fields_in, jsonable, summary
-from bale.cli.terminal import emit, emit_json, emit_table, remark_on
+from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
+from bale.columns.model import Objects
+from bale.display.charts import charts_of
+from bale.display.page import page_of
+from bale.display.rendering import counted, fields_in, jsonable, summary
+from bale.jobs.statistics import Statistics
 from bale.jobs.verifying import open_tolerantly
 from bale.runtime.progress import Progress
 from bale.storage.locating import place_of
 from bale.storage.places import Place
+from bale.views.view import View
+
+# The charts describe no more than this, so that a page of a huge dataset comes soon too.
+_MOST_DESCRIBED = 1 << 30
 
 
 def show(
     reading: Reading,
     sources: common.Sources,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=0, help="How many: 5, or 48 on a page; 0 for all.")
+        int | None, typer.Option("--limit", "-n", metavar="N", min=0, help="How many: 5, or 48 on a page; 0 for all.")
     ] = None,
-    start: Annotated[int, typer.Option(min=0, help="The number of the first record to print.")] = 0,
+    start: Annotated[int, typer.Option(metavar="N", min=0, help="The number of the first record to print.")] = 0,
     fields: common.Fields = None,
     schema: common.SchemaText = None,
     format: common.FormatName = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print each record whole, as a line of JSON.")] = False,
-    html: Annotated[str | None, typer.Option(metavar="FILE", help="Write a page with thumbnails instead.")] = None,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write a page with charts and media instead.")
+    ] = None,
 ) -> int:
     """Print records."""
     with open_tolerantly(
@@ -41,9 +50,11 @@ def show(
             view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
         )
         if html:
+            place = _place_for_page(html)
             if guesses_text and schema is None and not view.backing.pipe:
                 chosen = chosen.with_schema(chosen.inferred_schema(Progress()))
-            _write_page(place_of(html), page_of(" ".join(sources), enumerate(chosen.records(), start)))
+            place.write_bytes(_page(" ".join(sources), view, list(chosen.records()), start).encode())
+            emit(str(place))
             return remark_on(view.damage)
         for number, record in enumerate(chosen.records(), start):
             if as_json:
@@ -54,12 +65,26 @@ def show(
                 )
             if not is_read:
                 break
+        chosen.pipeline.warn_of_unseen_fields()
         return remark_on(view.damage)
 
 
-def _write_page(place: Place, page: bytes) -> None:
+def _place_for_page(name: str) -> Place:
+    place = place_of(name)
     # With a glob after the flag, the shell would make a shard the page's name.
     if place.exists() and not place.source().peek(15).lower().startswith(b"<!doctype html"):
         raise FileExistsError(f"{place} exists and is not a page. Choose another name")
-    place.write_bytes(page)
-    emit(str(place))
+    return place
+
+
+def _page(title: str, view: View, records: list[Any], start: int) -> str:
+    if view.backing.pipe:
+        (found := Statistics(is_typed=view.is_typed)).add(Objects(records))
+        view.pipeline.warn_of_unseen_fields()
+        count, remark = f"{len(records):,} from a pipe", "Of the records below."
+    else:
+        with progress_bar() as progress:
+            found = Statistics.of(view, progress, _MOST_DESCRIBED)
+        count = f"{len(records):,} of {'' if found.is_complete else 'more than '}{found.records:,}"
+        remark = f"Of {'all' if found.is_complete else 'the first'} {counted(found.records, 'record')}."
+    return page_of(title, enumerate(records, start), count, charts_of(found.figures(), remark))

@@ -15,7 +15,8 @@ CLEAN, DAMAGED, FAILED = 0, 1, 2
 
 _ARGUMENT = re.compile(
     r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
-    r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size)"
+    r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size"
+    r"|split_into|check)"
     r"(?:(=\d+)|=True|=)"
 )
 
@@ -75,10 +76,6 @@ def remark_on(damage: list[Damage]) -> int:
 
 def damage_as_json(damage: list[Damage]) -> list[dict[str, Any]]:
     return [dataclasses.asdict(item) for item in damage]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def progress_bar() -> Progress:

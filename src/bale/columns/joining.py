@@ -15,7 +15,7 @@ from bale.columns.shaping import arrays_of, arrays_of_shapes, lists_of, with_off
 from bale.columns.sorting import typed_parts
 
 
-def _items_of(bounds: Int64s, rows: Int64s) -> tuple[Int64s, Int64s]:
+def items_of(bounds: Int64s, rows: Int64s) -> tuple[Int64s, Int64s]:
     """Which items those rows have, and the offsets of the rows among them."""
     lengths = bounds[rows + 1] - bounds[rows]
     offsets = offsets_of(lengths)
@@ -36,14 +36,14 @@ def taken(column: Column, rows: Int64s, *, keeps_form: bool = False) -> Column:
         case Strings(spans, cls):
             return Strings(spans.take(rows), cls)
         case Arrays(values, bounds, shapes, is_tensor) if bounds is not None:
-            items, offsets = _items_of(bounds, rows)
+            items, offsets = items_of(bounds, rows)
             values, shapes = values.take(items, 0), None if shapes is None else shapes[rows]
             if keeps_form or not len(rows):
                 return Arrays(values, offsets, shapes, is_tensor)
             simplest = arrays_of(values, offsets) if shapes is None else arrays_of_shapes(values, shapes)
             return replace(simplest, is_tensor=is_tensor)
         case Lists():
-            items, offsets = _items_of(column.bounds(), rows)
+            items, offsets = items_of(column.bounds(), rows)
             inner = taken(column.items, items, keeps_form=keeps_form)
             is_fixed = column.offsets is None
             return Lists(len(rows), inner, None if is_fixed else offsets) if keeps_form else lists_of(inner, offsets)

@@ -14,7 +14,7 @@ from bale.dataset.discovery import expand, without_braces
 from bale.dataset.folders import FOLDER_OPTIONS, File, Opened, members_of, without_folder_options
 from bale.dataset.partitions import partition_of, with_partitions
 from bale.dataset.sequence import Dataset
-from bale.errors import FormatError
+from bale.errors import FormatError, UnknownOptionError
 from bale.registry import format_named, identify
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_of
@@ -211,4 +211,4 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
 def _check_options(format: Format, options: ReadOptions) -> None:
     if unknown := options.extra.keys() - set(format.read_options):
         known = f". Its options are {', '.join(format.read_options)}" if format.read_options else ""
-        raise TypeError(f"reading {format.name} has no option {min(unknown)!r}{known}")
+        raise UnknownOptionError(f"reading {format.name} has no option {min(unknown)!r}{known}", min(unknown))

@@ -78,7 +78,7 @@ class _PartitionBlock(Block):
 class _PartitionShard(Shard):
     def __init__(self, shard: Shard, partition: Partition) -> None:
         super().__init__(shard.source, shard.options)
-        self._shard, self._partition = shard, partition
+        self._shard, self._partition, self.stores_count = shard, partition, shard.stores_count
 
     @property
     def compression(self) -> str | None:

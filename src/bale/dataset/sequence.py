@@ -15,6 +15,8 @@ from bale.views.shard_list import ShardList
 from bale.views.view import View
 from bale.views.windowing import Windowed
 
+_SHOWN = 12
+
 
 class Dataset:
     """The records of one or more shards, as a sequence. `bale.open` makes one.
@@ -51,6 +53,17 @@ class Dataset:
         more = f" and {len(shards) - 1} more" if shards[1:] else ""
         more += "" if isinstance(self._backing, ShardList) else f", {self._view.description()}"
         return f"<bale.Dataset {self.format} {shards[0].source.name if shards else ''}{more}>"
+
+    def _repr_html_(self) -> str | None:
+        """The first records, for a notebook. Showing a pipe would use it up."""
+        if self._backing.pipe or self._backing.is_closed:
+            return None
+        from bale.display.page import framed, page_of  # Slow to import.
+
+        records = list(self._view.limited(0, _SHOWN + 1).records())
+        total = len(self) if self._view.knows_length else None if records[_SHOWN:] else len(records)
+        count = f"the first {_SHOWN}" if total is None else f"{min(total, _SHOWN)} of {total:,}"
+        return framed(page_of(repr(self).removeprefix("<bale.Dataset ")[:-1], enumerate(records[:_SHOWN]), count))
 
     def __enter__(self) -> Self:
         return self

@@ -6,16 +6,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from bale.aliases import MAX_RECORD_SIZE
 from bale.dataset.opening import SOURCE_OPTIONS
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset, view_of
-from bale.errors import DataWarning, FormatError
+from bale.errors import CorruptError, DataWarning, FormatError
+from bale.jobs.choices import Choice
+from bale.jobs.comparison import compare
+from bale.jobs.comparison.report import Diff
 from bale.jobs.copying import Copier
 from bale.jobs.fingerprints import fingerprint
 from bale.jobs.parts import Part, write_parts
+from bale.jobs.sources import is_list, open_each, runs_of_one_kind, view_as_opened, viewing
 from bale.jobs.workers import Runner, in_processes
 from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
@@ -26,6 +30,7 @@ from bale.storage.file_objects import ArrowSource
 from bale.storage.locating import place_behind, place_of
 from bale.storage.places import LocalPlace, Place
 from bale.views.handing_on import metadata_of
+from bale.views.joining import Concatenated
 from bale.views.passes import in_turn
 from bale.views.shard_list import ShardList
 from bale.views.unseen import warn_of_unseen
@@ -39,6 +44,8 @@ from bale.writer.writing import write_stream
 _READING = ("fields", "schema", "max_record_size", "layout", *SOURCE_OPTIONS)
 # The only options that may differ when a conversion is resumed.
 _HARMLESS = ("cache_dir", "cache_size", "read_ahead", "storage_options")
+# The options that reading the result needs too.
+_REREADING = ("storage_options", "allow_pickle", "max_record_size", "serializers")
 # Giving one of these is the same as leaving it out.
 _DEFAULTS = {"on_damage": "raise", "max_record_size": MAX_RECORD_SIZE, "allow_pickle": False, "raw": False}
 # Starting workers costs more than converting less than this.
@@ -54,6 +61,11 @@ def convert(
     source_format: str | None = None,
     rename: Mapping[str, str] | None = None,
     limit: int | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    sample: int | None = None,
+    split_into: Mapping[str, float] | None = None,
+    check: bool = False,
     workers: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -62,15 +74,29 @@ def convert(
 ) -> int:
     """Stream `source` into a new dataset, and return the number of records.
 
-    `source` is what `bale.open` takes, a `Dataset`, or a table that has `__arrow_c_stream__`. `dest` is a path or a
-    binary file. `options` are those of `bale.open` and of `Writer`; `format` is that of `dest`. `rename` maps fields'
-    paths to new ones. Source shards convert in `workers` processes, with the same result for any number. With
-    `raw=True`, payloads become records of bytes, or the reverse.
+    `source` is what `bale.open` takes, a `Dataset`, a list of these in any formats, or a table that has
+    `__arrow_c_stream__`. `dest` is a path or a binary file. `options` are those of `bale.open` and of `Writer`;
+    `format` is that of `dest`. `rename` maps fields' paths to new ones. Source shards convert in `workers` processes,
+    with the same result for any number. With `raw=True`, payloads become records of bytes, or the reverse.
+
+    `sample` takes so many records at random, `split_into` writes a dataset for each name's share, and `shuffle` gives
+    a random order; all follow `seed`. `check` reads the result back, and raises `CorruptError` unless it is the same.
     """
+    job = Conversion(
+        source, dest, source_format, rename, Choice(limit, shuffle, seed, sample, split_into), check, options
+    )
     with Progress(is_shown=progress) as bar:
-        return Conversion(source, dest, source_format, rename, limit, options).run(
-            workers, bar, overwrite=overwrite, resume=resume
-        )
+        results = job.run(workers, bar, overwrite=overwrite, resume=resume)
+    for result in (result for result in results if result.diff):
+        raise CorruptError(f"the result differs from the source: {result.diff!r:.2000}", path=result.dest)
+    return sum(result.records for result in results)
+
+
+class Result(NamedTuple):
+    dest: str
+    records: int
+    # From the source, if that was checked.
+    diff: Diff | None = None
 
 
 class Conversion:
@@ -80,11 +106,10 @@ class Conversion:
         dest: Any,
         source_format: str | None,
         rename: Mapping[str, str] | None,
-        limit: int | None,
+        choice: Choice,
+        checks: bool,
         options: dict[str, Any],
     ) -> None:
-        if limit is not None and limit < 0:
-            raise ValueError("limit cannot be negative")
         given = {name: value for name, value in options.items() if value is not None or name == "quote"}
         given = {name: value for name, value in given.items() if name not in _DEFAULTS or value != _DEFAULTS[name]}
         writing = given.copy()
@@ -93,7 +118,8 @@ class Conversion:
         if "allow_pickle" in writing:
             reading["allow_pickle"] = writing["allow_pickle"]
         self._dest = None if hasattr(dest, "write") else place_of(dest, storage_options)
-        self._given_dest, self._rename, self._limit = dest, dict(rename or {}), limit
+        self._given_dest, self._rename, self._choice, self._checks = dest, dict(rename or {}), choice, checks
+        self._rereading = {name: given[name] for name in _REREADING if name in given}
         name = self._dest.name if self._dest else ""
         format = format_to_write(name, writing.get("format"), writing.get("protocol"))
         is_changed = bool(self._rename or reading.keys() & {"schema", "fields"})
@@ -102,18 +128,19 @@ class Conversion:
         self._infers = reading.get("schema") == "infer"
         if self._infers:  # Later, with progress and within the limit.
             del reading["schema"]
-        self._owns_view = not isinstance(source, Dataset)
+        self._owns_view = not any(isinstance(item, Dataset) for item in (source if is_list(source) else [source]))
         if table := ArrowSource.of(source):
             source, source_format = table, "arrow"
 
         def opened(source: Any, **more: Any) -> View:
             if isinstance(source, Dataset):
-                return _view_as_opened(source, [*reading, *more, *["schema"] * self._infers])
+                return view_as_opened(source, [*reading, *more, *["schema"] * self._infers])
             return _open_source(source, source_format, storage_options=storage_options, **reading, **more)
 
         view = opened(source)
-        if view.backing.pipe and view.format.has_one_number_type and format.fixes_number_types and self._owns_view:
-            # A fraction may come in the last line, so the text is read twice.
+        # A fraction may come in the last line of a text.
+        is_read_twice = checks or choice.is_random or (view.format.has_one_number_type and format.fixes_number_types)
+        if view.backing.pipe and is_read_twice and self._owns_view and not table:
             copies = [view.options.scratch.seekable(shard.source) for shard in view.backing.shards]
             source, source_format = copies, view.format.name
             view = opened(source)
@@ -141,57 +168,96 @@ class Conversion:
         chosen = {name: value for name, value in given.items() if name not in (*_HARMLESS, *writing)}
         self._job: dict[str, Any] = {name: fingerprint([value]) for name, value in chosen.items()}
         self._job["source"] = [shard.source.identity or shard.source.name for shard in view.backing.shards]
-        self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": limit}
-        if self._dest:
-            _refuse_own_source(view, self._dest)
+        self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": choice.limit}
+        self._job |= (
+            {"shuffle": choice.shuffle, "seed": choice.seed, "sample": choice.sample} if choice.is_random else {}
+        )
+        self._places = choice.places_under(self._dest, format) if self._dest else []
+        for place in self._places:
+            _refuse_own_source(view, place)
 
-    def _prepare(self, progress: Progress) -> tuple[View, Adjustments]:
-        view, format = self.view, self.target.format
+    def _prepare(self, view: View, progress: Progress) -> tuple[View, Adjustments]:
+        format = self.target.format
         if self._infers:
             if view.backing.pipe:
                 raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
-            view = view.with_schema(view.limited(0, self._limit).inferred_schema(progress))
+            view = view.with_schema(view.inferred_schema(progress))
         adjusted = Adjustments.for_types(view.declared_types and view.declared_types(), format)
+        adjusted = replace(adjusted, spells_decimals=view.format.holds_decimals and not format.holds_decimals)
         if self._merges_numbers and format.fixes_number_types and not view.backing.pipe:
-            limited = view.limited(0, self._limit)
-            kinds = limited.built(
+            kinds = view.built(
                 lambda blocks: number_kinds(view.pipeline.typed_columns(blocks)),
-                progress=limited.announce(progress, "finding the types of numbers"),
+                progress=view.announce(progress, "finding the types of numbers"),
             )
             adjusted = adjusted.merging(set(chain.from_iterable(kinds)))
         return view, adjusted
 
-    def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> int:
+    def run(self, workers: int | Runner | None, progress: Progress, *, overwrite: bool, resume: bool) -> list[Result]:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
-        dest = None if isinstance(self._dest, LocalPlace) and self._dest.is_stream() else self._dest
-        if resume and (dest is None or not self._owns_view or isinstance(self.view.backing.pipe, ArrowSource)):
+        is_stream = self._dest is None or (isinstance(self._dest, LocalPlace) and self._dest.is_stream())
+        is_split, is_table = self._choice.split_into is not None, isinstance(self.view.backing.pipe, ArrowSource)
+        if resume and (is_stream or not self._owns_view or is_table):
             raise ValueError("resume=True needs a source and a dest that are named by their paths")
+        if resume and is_split:
+            raise ValueError("a conversion with split_into= cannot be resumed. Start over with overwrite=True")
+        if is_stream and (is_split or self._checks):
+            raise ValueError(f"{'split_into=' if is_split else 'check=True'} needs a dest that is named by its path")
         with self.view if self._owns_view else contextlib.nullcontext(), _advising_source_format():
+            self.view.check_open(seeks=self._checks)
             if not resume:  # Whatever would be refused is refused before the long work.
                 self.target.format.encoder(self.target.options)
-                if dest:
-                    Output.begin(dest, self.target, overwrite).abandon()
-            view, adjusted = self._prepare(progress)
+                for place in () if is_stream else self._places:
+                    Output.begin(place, self.target, overwrite).abandon()
+            records = self._choice.records_of(self.view)
+            typed, adjusted = self._prepare(records, progress)
+            parts, results = self._choice.parts_of(typed), []
+            if is_stream:
+                copier = Copier(parts[0], self._rename, self._is_raw, adjusted)
+                return [Result("-", self._stream(copier, parts[0].announce(progress, "converting")))]
+            for place, part in zip(self._places, parts, strict=True):
+                count = self._write(part, adjusted, place, workers, progress, overwrite=overwrite, resume=resume)
+                # The check is against what the source holds, and not against what was inferred of it.
+                original = replace(part, pipeline=records.pipeline)
+                results.append(
+                    Result(str(place), count, self._check(original, place, progress) if self._checks else None)
+                )
+        return results
+
+    def _write(
+        self,
+        view: View,
+        adjusted: Adjustments,
+        dest: Place,
+        workers: int | Runner | None,
+        progress: Progress,
+        **how: bool,
+    ) -> int:
+        is_divided = self._is_divisible(view)
+        runner = workers if callable(workers) else _local_runner(workers, view) if is_divided else None
+        if runner and is_divided:
+            progress.restart("converting", total_size=view.backing.known_size)
+        else:
             view.announce(progress, "converting")
-            if dest is None:
-                return self._stream(
-                    Copier(view.limited(0, self._limit), self._rename, self._is_raw, adjusted), progress
-                )
-            is_divided = self._is_divisible(view)
-            runner = workers if callable(workers) else _local_runner(workers, view) if is_divided else None
-            job = {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
-            # In this process the parts run in order, so later shards are fetched while an earlier one is converted.
-            with contextlib.closing(in_turn(view.backing.shards, is_eager=True)) as turns:
-                if is_divided:
-                    parts = self._parts(view, adjusted, None if runner or resume else turns)
-                else:
-                    parts = [Part(Copier(view.limited(0, self._limit), self._rename, self._is_raw, adjusted))]
-                count, remarks = write_parts(
-                    dest, self.target, parts, job, runner, progress, overwrite=overwrite, resume=resume
-                )
+        job = {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
+        # In this process the parts run in order, so later shards are fetched while an earlier one is converted.
+        with contextlib.closing(in_turn(view.backing.shards, is_eager=True)) as turns:
+            if is_divided:
+                parts = self._parts(view, adjusted, None if runner or how["resume"] else turns)
+            else:
+                parts = [Part(Copier(view, self._rename, self._is_raw, adjusted))]
+            count, remarks = write_parts(dest, self.target, parts, job, runner, progress, **how)
         _warn_of_fields_that_no_part_had(remarks)
         return count
+
+    def _check(self, original: View, dest: Place, progress: Progress) -> Diff:
+        options = {"format": self.target.format.name, **self._rereading}
+        if "serializers" not in self.target.options.extra:
+            options.pop("serializers", None)
+        # Payloads that were copied as they are can still be compared as records.
+        is_raw = self.target.options.raw and (original.options.raw or not self._is_raw)
+        with viewing(dest, raw=is_raw, **options) as result:
+            return compare(original, result, progress, rename=self._rename)
 
     def _stream(self, copier: Copier, progress: Progress) -> int:
         def fill(part: PartWriter) -> None:
@@ -203,7 +269,7 @@ class Conversion:
     def _is_divisible(self, view: View) -> bool:
         """Whether each shard can be a part of its own."""
         is_entangled = view.backing.pipe or view.options.damage.skips or view.pipeline.is_mapped
-        is_all = isinstance(view.backing, ShardList) and view.limited(0, self._limit).is_whole
+        is_all = isinstance(view.backing, ShardList) and view.is_whole
         return is_all and not is_entangled and len(view.backing.shards) > 1
 
     def _parts(self, view: View, adjusted: Adjustments, turns: Iterator[Shard] | None) -> list[Part]:
@@ -213,20 +279,13 @@ class Conversion:
             len(view)  # This counts remote shards at the same time.
             firsts = list(accumulate(map(len, views), initial=0))
         copiers = [Copier(part, self._rename, self._is_raw, adjusted) for part in views]
-        return list(map(Part, (partial(_after_turn, turns, copy) if turns else copy for copy in copiers), firsts))
+        writers = (partial(_after_turn, turns, copy) if turns else copy for copy in copiers)
+        return list(map(Part, writers, firsts, (shard.source.known_size or 0 for shard in view.backing.shards)))
 
 
 def _after_turn(turns: Iterator[Shard], copy: Copier, writer: PartWriter, skipped: int) -> Any:
     next(turns)
     return copy(writer, skipped)
-
-
-def _view_as_opened(dataset: Dataset, options: list[str]) -> View:
-    if unusable := [name for name in options if name != "allow_pickle"]:
-        raise TypeError(f"a dataset is converted as it was opened. Give {unusable[0]}= to bale.open instead")
-    view = view_of(dataset)
-    view.check_open(seeks=False)
-    return view
 
 
 def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]) -> None:
@@ -244,8 +303,29 @@ def _local_runner(workers: int | None, view: View) -> Runner | None:
 
 def _open_source(source: Any, format: str | None, **options: Any) -> View:
     format = format or ("images" if options.keys() & {"layout", "path_column"} else None)
+
+    def opened(source: Any, storage_options: Any = None, **own: Any) -> View:
+        if isinstance(source, Dataset):
+            return view_as_opened(source, list(own))
+        return view_of(open_dataset(source, format=format, arrays="stored", storage_options=storage_options, **own))
+
+    runs = runs_of_one_kind(source) if is_list(source) and not format else []
     with _advising_source_format():
-        return view_of(open_dataset(source, format=format, arrays="stored", **options))
+        if len(runs) < 2:
+            return opened(runs[0] if runs else source, **options)
+        storage_options = options.pop("storage_options", None)
+        views = open_each(((run, partial(opened, storage_options=storage_options)) for run in runs), options)
+    if any(view.backing.pipe for view in views):
+        raise ValueError("a pipe cannot be one of several sources of different formats")
+    if any(view.is_typed for view in views) and not options.get("raw"):
+        views = [_typed(view) for view in views]
+    return Concatenated(views).view
+
+
+def _typed(view: View) -> View:
+    """Among records with types, those of TFRecord need theirs too."""
+    is_untyped = not (view.is_typed or view.is_mapped or view.pipeline.schema)
+    return view.with_schema(view.inferred_schema(Progress())) if is_untyped else view
 
 
 @contextlib.contextmanager

@@ -29,11 +29,12 @@ from bale.writer.target import Target
 class Part:
     """`write(writer, skipped)` writes the part's records, less the first `skipped`, and may return a remark.
 
-    `first` is its place, if known.
+    `first` is its place and `size` the bytes of its input, if known.
     """
 
     write: Callable[[PartWriter, int], Any]
     first: int = 0
+    size: int = 0
 
 
 def _read_note(folder: Place, position: int) -> tuple[list[StagedShard], bool]:
@@ -126,7 +127,8 @@ def write_parts(
             for index, (shards, remark) in finished:
                 remarks[pending[index]] = remark
                 results[pending[index]] = shards, True
-                progress.advance(sum(shard.records for shard in shards) if runner else 0, 0)
+                if runner:
+                    progress.advance(sum(shard.records for shard in shards), parts[pending[index]].size)
         staged = [shard for shards, _ in results for shard in shards]
         output.commit(staged)
     except BaseException as error:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+from bale.shards.losses import Loss
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
@@ -32,8 +33,13 @@ class Format(ABC):
     selects_fields: ClassVar[bool] = False
     # Whether a whole record may be plain bytes.
     holds_bytes: ClassVar[bool] = False
+    holds_decimals: ClassVar[bool] = False
     # Whether a file of its kind may as well be no dataset, so that in a folder any other format goes first.
     may_hold_other_things: ClassVar[bool] = False
+    losses: ClassVar[frozenset[Loss]] = frozenset()
+    # The fields that records get by being stored, and the dict that takes those for which the format has no place.
+    added_fields: ClassVar[tuple[str, ...]] = ()
+    spare_dict: ClassVar[str | None] = None
 
     def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
         return type(self), ()
@@ -110,6 +116,7 @@ class HoldsTables(HasSchemas):
     """A format of columns. Its encoder is a `TableEncoder`, and its writer takes `Piece`s."""
 
     write_options: ClassVar[tuple[str, ...]] = ("row_group_size",)
+    losses = frozenset({Loss.WIDTHS, Loss.CONTAINERS, Loss.TIMES, Loss.NONES})
     holds_metadata = True
     writes_whole_shards = True
 

@@ -53,6 +53,9 @@ class ReadOptions:
 class Shard(ABC):
     """The good records of one file. Threads share it, and it pickles. Making one reads nothing."""
 
+    # If not, counting its records takes a pass.
+    stores_count = True
+
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
 

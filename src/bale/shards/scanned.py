@@ -36,6 +36,8 @@ class ScannedShard(Shard):
     margins: ClassVar[tuple[int, int]] = (0, 0)
     block_class: ClassVar[type[ByteBlock]] = ByteBlock
 
+    stores_count = False
+
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
         self.decoder = decoder

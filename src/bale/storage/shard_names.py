@@ -41,6 +41,13 @@ def last_suffix(name: str) -> str:
     return next((suffix for suffix in suffixes_of(name) if suffix not in CODEC_SUFFIXES), "")
 
 
+def split_at_suffix(name: str, suffixes: tuple[str, ...]) -> tuple[str, str]:
+    """Before the first of those `suffixes`, or else before the last dot."""
+    parts = name.split(".")
+    at = next((at for at, part in enumerate(parts) if at and part.lower() in suffixes), max(len(parts) - 1, 1))
+    return ".".join(parts[:at]), "".join(f".{part}" for part in parts[at:])
+
+
 def names_whole_set(name: str) -> bool:
     return _WHOLE_SET.fullmatch(name) is not None
 

@@ -27,6 +27,8 @@ class Source(ABC):
     requests_at_once = 32
     # The `Place` of a remote file, which knows the secrets that `name` leaves out.
     place: Any = None
+    # Where the latest read in order has ended, for a progress bar.
+    streamed = 0
 
     @property
     @abstractmethod
@@ -96,5 +98,5 @@ class _SourceStream:
         count = self._source.read_into(buffer[: self._size - self._offset], self._offset)
         if count == 0:
             raise self._source._shrank(self._offset)
-        self._offset += count
+        self._source.streamed = self._offset = self._offset + count
         return count

@@ -3,8 +3,10 @@
 from abc import abstractmethod
 from typing import ClassVar
 
+from bale.errors import UnknownOptionError
 from bale.shards.blocks import Decoder, RawDecoder
 from bale.shards.format import ReadsDirectories, Writable
+from bale.shards.losses import Loss
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Encoder, RawEncoder, WriteOptions
 from bale.storage.places import Place
@@ -25,6 +27,7 @@ class ExampleFormat(ReadsDirectories, Writable):
     has_portable_payloads = True
     fixes_number_types = True
     writes_times_as_text = True
+    losses = frozenset(Loss) - {Loss.INTEGERS, Loss.MOVED_FIELDS, Loss.ADDED_FIELDS}
 
     @abstractmethod
     def shard(self, source: Source, options: ReadOptions, decoder: Decoder) -> Shard: ...
@@ -34,7 +37,7 @@ class ExampleFormat(ReadsDirectories, Writable):
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if options.extra.get("split"):
-            raise ValueError("split= is for folders, such as those of TFDS")
+            raise UnknownOptionError("split= is for folders, such as those of TFDS", "split")
         decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
         return Contents([self.shard(source, options, decoder) for source in sources])
 

@@ -14,6 +14,7 @@ from bale import _core
 from bale.aliases import Array
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
 from bale.runtime.extras import require
+from bale.values.embedding import figure, thumbnail
 from bale.values.jpeg import colour_frame, top_rows
 from bale.values.media import Media
 
@@ -102,6 +103,14 @@ class Image(Media):
                 f"no picture file holds {self._layout[1]}x{self._layout[2]} pixels of mode {self._layout[0]}"
             )
         return image._data
+
+    def _repr_html_(self) -> str:
+        try:
+            pixels = self.decode("RGB")
+        except BaleError as error:
+            return figure("", [str(error)], self.format, len(self._data))
+        facts = [f"{pixels.shape[1]} \N{MULTIPLICATION SIGN} {pixels.shape[0]}"]
+        return figure(thumbnail(pixels) if pixels.size else "", facts, self.format, len(self._data))
 
     def _open(self, max_pixels: int) -> Any:
         import PIL.Image

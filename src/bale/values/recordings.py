@@ -10,6 +10,7 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import CorruptError, LimitError
 from bale.runtime.extras import require
+from bale.values.embedding import figure, player
 from bale.values.image import check_pixels, reported_as_damage
 from bale.values.media import Media
 
@@ -45,6 +46,10 @@ def _is_streamed_wav(data: bytes) -> bool:
 
 class _Recording(Media):
     __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        tag = "video" if isinstance(self, Video) else "audio"
+        return figure(player(tag, self.format, self._data), [], self.format, len(self._data))
 
     @contextlib.contextmanager
     def _container(self) -> Iterator[Any]:

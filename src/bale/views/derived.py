@@ -117,7 +117,8 @@ def computed_view(backing: Derived, metadata: dict[str, Any], *, keeps_values: b
     has_one_number_type = keeps_values and all(
         parent.format.has_one_number_type and not parent.is_mapped for parent in parents
     )
-    format = _Computed({"name": "+".join(sorted(names)), "has_one_number_type": has_one_number_type})
+    losses = frozenset().union(*(parent.format.losses for parent in parents))
+    format = _Computed({"name": "+".join(sorted(names)), "has_one_number_type": has_one_number_type, "losses": losses})
     options = replace(parents[0].options if parents else ReadOptions(), fields=None, schema=None)
     is_typed = not keeps_values or any(parent.is_typed or parent.is_mapped for parent in parents)
     return View(format, options, backing, Pipeline(format, options, None), metadata, {}, is_typed)

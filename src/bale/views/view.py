@@ -239,10 +239,33 @@ class View:
             yield to_tensors(columns) if pipeline.wants_tensors else columns, batch.size
         self.end_pass()
 
+    @property
+    def knows_length(self) -> bool:
+        """Whether `len` takes no pass over the records."""
+        if not isinstance(self.backing, ShardList):
+            return True
+        # When damage is skipped, only reading tells which records are good.
+        is_stored = not self.options.damage.skips and all(shard.stores_count for shard in self.backing.shards)
+        return is_stored and not self.backing.pipe
+
     def announce(self, progress: Progress, label: str) -> Progress:
         shards = self.backing.shards
-        is_sized = self.is_whole and not self.backing.pipe and not any(shard.compression for shard in shards[:1])
-        progress.restart(label, total_size=self.backing.known_size if is_sized else None)
+        if not progress.is_shown:
+            progress.restart(label)
+        elif self.knows_length:
+            progress.restart(label, total_records=len(self))
+        elif not self.is_whole or self.backing.pipe:
+            progress.restart(label, total_records=self._stop and len(self.span))
+        elif any(shard.compression and not shard.stores_count for shard in shards[:1]):
+            # Only the stored size is known, and how far each stream has come.
+            for shard in shards:
+                shard.source.streamed = 0
+            position = partial(_streamed, shards)
+            progress.restart(
+                label, total_size=None if self.backing.is_remote else self.backing.known_size, position=position
+            )
+        else:
+            progress.restart(label, total_size=None if shards and shards[0].compression else self.backing.known_size)
         return progress
 
     def tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:
@@ -258,3 +281,7 @@ class View:
         ):
             survey.add(records)
         return survey.schema()
+
+
+def _streamed(shards: list[Shard]) -> int:
+    return sum(shard.source.streamed for shard in shards)

@@ -1,6 +1,7 @@
 """What a column needs on its way to a format that has fewer types than its source."""
 
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -29,11 +30,12 @@ def number_kinds(column: Column) -> set[tuple[Path, str]]:
 
 @dataclass(frozen=True)
 class Adjustments:
-    """Each is a set of paths."""
+    """The sets are of paths."""
 
     zoned_times: frozenset[Path] = frozenset()
     uuids: frozenset[Path] = frozenset()
     floats: frozenset[Path] = frozenset()
+    spells_decimals: bool = False
 
     @classmethod
     def for_types(cls, declared_types: bytes | None, format: Writable) -> Self:
@@ -50,10 +52,11 @@ class Adjustments:
         return replace(self, floats=frozenset(path for path, kind in kinds if kind == "i" and (path, "f") in kinds))
 
     def __call__(self, column: Column) -> Column:
-        return with_leaves(column, self._leaf) if self.zoned_times or self.uuids or self.floats else column
+        is_needed = self.zoned_times or self.uuids or self.floats or self.spells_decimals
+        return with_leaves(column, self._leaf) if is_needed else column
 
     def _leaf(self, path: Path, leaf: Column) -> Column:
-        if type(leaf) is Objects and path in self.uuids:
+        if type(leaf) is Objects and (path in self.uuids or (self.spells_decimals and type(leaf.values[0]) is Decimal)):
             return Objects(list(map(str, leaf.values)), are_final=True)
         if type(leaf) is not Numbers:
             return leaf

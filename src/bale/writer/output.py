@@ -9,7 +9,7 @@ from typing import Any
 from bale.shards.format import WritesDirectories
 from bale.shards.writing import StagedShard
 from bale.storage.places import LocalPlace, Place
-from bale.storage.shard_names import ShardName, names_whole_set, written_members
+from bale.storage.shard_names import ShardName, names_whole_set, split_at_suffix, written_members
 from bale.storage.staging import Staging
 from bale.writer.packing import pack
 from bale.writer.part import PartWriter
@@ -142,7 +142,7 @@ class Output:
     def _moves(self, shards: list[StagedShard]) -> list[tuple[str, str]]:
         names = [self.dest.name]
         if self.target.is_sharded:
-            stem, suffix = self._split_name()
+            stem, suffix = split_at_suffix(self.dest.name, self.target.format.suffixes)
             names = [str(ShardName(stem, number, len(shards), suffix)) for number in range(len(shards))]
         return [(shard.name, name) for shard, name in zip(shards, names, strict=True)][::-1]
 
@@ -157,12 +157,6 @@ class Output:
         moves = [*zip((shard.name for shard in shards), plan.names, strict=True), ("index", plan.index_name)]
         inside = f"{self.dest.name}/"
         return [(staged, inside + name) for staged, name in moves], [inside + name for name in plan.in_the_way]
-
-    def _split_name(self) -> tuple[str, str]:
-        parts = self.dest.name.split(".")
-        known = (at for at, part in enumerate(parts) if at and part.lower() in self.target.format.suffixes)
-        at = next(known, max(len(parts) - 1, 1))
-        return ".".join(parts[:at]), "".join(f".{part}" for part in parts[at:])
 
     def abandon(self) -> None:
         if self.staging.was_flushed:

@@ -1,6 +1,7 @@
 // What can be done with a column of strings while they still lie in their payloads.
 #include "base/bulk_copy.h"
 #include "base/utf8.h"
+#include "columns/tally.h"
 #include "formats/tfrecord/tensor.h"
 #include "python/columns.h"
 #include "python/message.h"
@@ -136,6 +137,48 @@ bool are_utf8(const Spans& spans, bool allows_nul) {
   });
 }
 
+// In bytes, or in the characters of UTF-8.
+nb::object lengths(const Spans& spans, bool is_text) {
+  Vector<int64_t> found;
+  {
+    const ReleaseGilFor work(total_size(spans));
+    for (const String& string : spans.all) {
+      const Bytes span = string.bytes();
+      const bool is_plain =
+          !is_text || (string.is_short() ? !((string.head() | string.tail()) & 0x8080808080808080) : is_ascii(span));
+      const auto begins_character = [](uint8_t byte) { return (byte & 0xc0) != 0x80; };
+      found.push_back(is_plain ? std::ssize(span) : std::ranges::count_if(span, begins_character));
+    }
+  }
+  return int64s_over(std::move(found));
+}
+
+nb::object unequal_rows(const Spans& spans, const Spans& others) {
+  if (spans.all.size() != others.all.size()) throw nb::value_error("the columns differ in length");
+  Vector<int64_t> rows;
+  {
+    const ReleaseGilFor work(total_size(spans));
+    for (size_t row = 0; row < spans.all.size(); ++row) {
+      const String &own = spans.all[row], &other = others.all[row];
+      if (!own.has_words_of(other) && as_text(own.bytes()) != as_text(other.bytes())) rows.push_back(int64_t(row));
+    }
+  }
+  return int64s_over(std::move(rows));
+}
+
+// Only one thread may use a tally.
+void add_to(columns::Tally& tally, const Spans& spans) {
+  const ReleaseGilFor work(16 * spans.all.size());
+  for (const String& string : spans.all) tally.add(string);
+}
+
+nb::list commonest(const columns::Tally& tally, size_t most) {
+  nb::list found;
+  for (const auto& [start, size, count, missed] : tally.commonest(most))
+    found.append(nb::make_tuple(new_bytes(as_bytes(start)), size, count, missed));
+  return found;
+}
+
 Spans heads(const Spans& spans, size_t count, size_t size) {
   Spans cut{{}, spans.owner};
   for (const String& string : std::span(spans.all).first(std::min(count, spans.all.size())))
@@ -209,7 +252,15 @@ void bind_spans(nb::module_& module) {
       .def("joined", joined)
       .def("are_utf8", are_utf8, "allows_nul"_a)
       .def("heads", heads)
+      .def("lengths", lengths, "is_text"_a)
+      .def("unequal_rows", unequal_rows)
       .def("tensors", tensors);
+  nb::class_<columns::Tally>(module, "Tally")
+      .def(nb::init<>())
+      .def("add", add_to)
+      .def("commonest", commonest)
+      .def("__len__", &columns::Tally::size)
+      .def_prop_ro("missed", &columns::Tally::missed);
 }
 
 }  // namespace bale::python

@@ -3,6 +3,7 @@
 from bale.shards.csv.dialect import Head, looks_like_table
 from bale.shards.csv.shard import csv_shards
 from bale.shards.format import Format
+from bale.shards.losses import IN_JSON, Loss
 from bale.shards.probe import HEAD_SIZE, Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.source import Source
@@ -13,6 +14,7 @@ class Csv(Format):
     suffixes = ("csv", "tsv")
     read_options = ("delimiter", "quote", "header", "encoding", "keep_empty_rows")
     is_text = True
+    losses = IN_JSON | {Loss.NONES}
 
     def sniff(self, probe: Probe) -> bool:
         text = probe.text or ""

@@ -11,6 +11,7 @@ from bale.formats.dam import encoding
 from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
 from bale.shards.blocks import ByteBlock, RawDecoder, RecordDecoder
 from bale.shards.format import Writable
+from bale.shards.losses import Loss
 from bale.shards.probe import Probe, resemblance
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.scanned import ScannedShard
@@ -118,6 +119,8 @@ class _Encoder(Encoder):
 
 class Dam(Writable):
     name = "dam"
+    losses = frozenset({Loss.WIDTHS, Loss.BOOLS, Loss.MIXED_NUMBERS, Loss.CONTAINERS, Loss.ADDED_FIELDS})
+    added_fields = ("local",)
     suffixes = ("dam",)
     has_portable_payloads = True
 

@@ -11,6 +11,7 @@ from bale.formats.docarray.sniffing import first_field, from_base64, is_base64, 
 from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, settings_of
 from bale.shards.blocks import RawDecoder
 from bale.shards.format import Writable
+from bale.shards.losses import IN_JSON, Loss
 from bale.shards.probe import Probe, resemblance
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
@@ -32,6 +33,8 @@ class DocArray(Writable):
     frame_overhead = 4
     # A stream lacks its count, and a pickle its end, until it is finished.
     writes_whole_shards = True
+    losses = IN_JSON | {Loss.FLOAT64, Loss.INTEGERS, Loss.MEDIA, Loss.NONES, Loss.EMPTIES, Loss.MOVED_FIELDS}
+    spare_dict = "tags"
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         # By DocArray's rule only the codecs' own names count, and `.gz` means nothing.

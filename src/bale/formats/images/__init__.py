@@ -9,6 +9,7 @@ from bale.formats.images.manifests import Manifest
 from bale.formats.images.rows import RowLoader
 from bale.formats.images.shard import shards_of
 from bale.shards.format import ReadsListings
+from bale.shards.losses import IN_JSON
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.confinement import Confinement
@@ -23,6 +24,7 @@ _WAY_OUT = ". If that is meant, open the manifest with format= images"
 
 class Images(ReadsListings):
     name = "images"
+    losses = IN_JSON
     read_options = ("layout", "path_column", "classes", "delimiter", "quote", "header", "encoding")
 
     def sniff(self, probe: Probe) -> bool:

@@ -11,6 +11,7 @@ from bale.shards.blocks import ByteBlock, RawDecoder
 from bale.shards.format import Format
 from bale.shards.json_values import JsonDecoder
 from bale.shards.lines import TextShard
+from bale.shards.losses import IN_JSON
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.text import growing_pieces
@@ -62,6 +63,7 @@ class Json(Format):
     read_options = ("encoding",)
     is_text = True
     has_one_number_type = True
+    losses = IN_JSON
 
     def sniff(self, probe: Probe) -> bool:
         text, is_named = probe.text or "", probe.suffix == "json"

@@ -11,6 +11,7 @@ from bale.shards.blocks import RawDecoder
 from bale.shards.format import Writable
 from bale.shards.json_values import JsonDecoder, write_line, write_lines
 from bale.shards.lines import LinesShard
+from bale.shards.losses import IN_JSON
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.writing import Encoder, JoiningWriter, ShardWriter, WriteOptions
@@ -45,6 +46,7 @@ class JsonLines(Writable):
     holds_bytes = True
     has_portable_payloads = True
     writes_times_as_text = True
+    losses = IN_JSON
 
     def sniff(self, probe: Probe) -> bool:
         return re.match(r'\s*\{[ \t]*["}]', probe.text or "") is not None

@@ -19,6 +19,7 @@ from bale.formats.litdata.index import INDEX_NAME, Index, new_index
 from bale.formats.litdata.schemas import unify
 from bale.shards.blocks import Decoder, RawDecoder
 from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.shards.losses import Loss
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
@@ -44,6 +45,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
     writes_whole_shards = True
     holds_bytes = True
+    losses = frozenset({Loss.MEDIA, Loss.TIMES})
     default_shard_size = "64MB"
 
     def sniff(self, probe: Probe) -> bool:

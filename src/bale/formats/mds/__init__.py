@@ -17,6 +17,7 @@ from bale.formats.mds.stored_types import stored_schema
 from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
 from bale.shards.blocks import Decoder, RawDecoder
 from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.shards.losses import Loss
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
@@ -47,8 +48,10 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     write_options = ("columns", "hashes")
     compressions = (*dict.fromkeys([*CODECS.values(), *CODECS]), *(f"zstd:{level}" for level in range(1, 23)))
     frame_overhead = 4
+    holds_decimals = True
     fixes_number_types = True
     writes_times_as_text = True
+    losses = frozenset({Loss.MEDIA, Loss.TIMES})
     writes_whole_shards = True
     default_shard_size = "64MiB"
 

@@ -1,11 +1,8 @@
 """Records into payloads. A column's encoding is the narrowest that holds all its values, unless the caller names it."""
 
 import decimal
-import struct
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
-from operator import call
 from typing import Any
 
 import numpy as np

@@ -4,9 +4,11 @@ from typing import Any
 
 from bale import _core
 from bale.compression.streams import compressing
+from bale.formats.webdataset.labels import KEY
 from bale.formats.webdataset.shard import BLOCK_SIZE, PADDED_SIZE, TarShard, begins_with_header
 from bale.shards.blocks import Decoder, RawDecoder
 from bale.shards.format import Writable
+from bale.shards.losses import Loss
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.writing import Encoder, ShardWriter, WriteOptions
@@ -36,6 +38,8 @@ class WebDataset(Writable):
     may_hold_other_things = True
     has_portable_payloads = True
     writes_times_as_text = True
+    losses = frozenset({Loss.TIMES, Loss.ADDED_FIELDS})
+    added_fields = (KEY,)
 
     def sniff(self, probe: Probe) -> bool:
         return begins_with_header(probe.head) or (probe.codec is not None and begins_with_header(probe.content))

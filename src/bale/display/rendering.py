@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def fields_in(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def shape_text(shape: tuple[int | None, ...] | None) -> str:
+def shape_text(shape: Sequence[int | None] | None) -> str:
     return "(any)" if shape is None else f"({', '.join('?' if length is None else str(length) for length in shape)})"
 
 
@@ -73,3 +73,7 @@ def jsonable(value: Any, guesses_text: bool) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,76 @@
+"""What `--help` says beyond each command's flags."""
+
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+from bale.cli.reading_options import READING_FLAGS
+from bale.registry import all_formats
+from bale.shards.format import Writable
+
+_EXAMPLES = {
+    "convert": [
+        "bale convert train.tfrecord train.parquet --check",
+        "bale convert a.jsonl b.csv all.bale --shuffle --shard-size 256MB",
+        "bale convert all.jsonl data.parquet --split-into train=0.9,test=0.1",
+    ],
+    "info": ["bale info train.tfrecord --count label"],
+    "stats": ["bale stats train.parquet", "bale stats episodes/ --fields steps/action --json"],
+    "show": ["bale show train.tar --html page.html", "bale show train.tfrecord --start 100 -n 3"],
+    "diff": ["bale diff train.jsonl train.parquet", "bale diff a.bale b.bale --fields embedding --tolerance 1e-6"],
+    "extract": ["bale extract train.tfrecord pictures"],
+    "verify": ['bale verify "train-*.tfrecord"'],
+    "repair": ["bale repair cut.tfrecord saved.tfrecord"],
+    "index": ["bale index train.tfrecord"],
+}
+
+
+def _write_examples(formatter: Any, examples: list[str]) -> None:
+    with formatter.section("Examples"):
+        formatter.write("".join(f"  {example}\n" for example in examples))
+
+
+def _write_formats(formatter: Any) -> None:
+    rows = []
+    for format in sorted(all_formats(), key=lambda format: format.name):
+        suffixes = " ".join(f".{suffix}" for suffix in (*format.suffixes, *format.weak_suffixes)) or "a folder"
+        rows.append((format.name, suffixes + ("" if isinstance(format, Writable) else " (read only)")))
+    with formatter.section("Formats"):
+        formatter.write_dl(rows)
+
+
+class Overview(TyperGroup):
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        _write_examples(formatter, [_EXAMPLES[name][0] for name in ("convert", "stats", "show", "diff")])
+        _write_formats(formatter)
+
+
+def _name_of(argument: Any) -> str:
+    name = "SOURCE..." if argument.nargs == -1 else argument.name.upper()
+    return name if argument.required else f"[{name}]"
+
+
+class Command(TyperCommand):
+    """Typer's own text spells out Python's types, and does not set the many flags of reading apart."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*(_name_of(own) for own in self.params if own.param_type_name == "argument"), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": [], "Options of reading": []}
+        parameters: list[Any] = self.get_params(ctx)
+        for own in parameters:
+            if own.param_type_name == "argument":
+                sections["Arguments"].append((_name_of(own), own.help or ""))
+                continue
+            value = "" if own.is_flag else own.metavar or "NAME"
+            row = f"{', '.join(sorted(own.opts, key=len))} {value}".rstrip(), own.help or ""
+            sections["Options of reading" if own.name in READING_FLAGS else "Options"].append(row)
+        for title, rows in (section for section in sections.items() if section[1]):
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        _write_examples(formatter, _EXAMPLES[self.name or ""])
+        if self.name == "convert":
+            _write_formats(formatter)

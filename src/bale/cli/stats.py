@@ -1,0 +1,46 @@
+"""`bale stats`."""
+
+import math
+import sys
+
+from bale.cli import arguments as common
+from bale.cli.reading_options import Reading
+from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
+from bale.display import figures
+from bale.display.rendering import counted
+from bale.jobs.statistics import Statistics
+from bale.jobs.verifying import open_tolerantly
+
+
+def stats(
+    reading: Reading,
+    sources: common.Sources,
+    fields: common.Fields = None,
+    schema: common.SchemaText = None,
+    limit: common.Limit = None,
+    format: common.FormatName = None,
+    as_json: common.AsJson = False,
+) -> int:
+    """Describe the values of each field."""
+    options = {"format": format, "fields": common.names_in(fields), "schema": common.schema_from(schema), **reading}
+    with open_tolerantly(common.source_of(sources), **options) as view, progress_bar() as progress:
+        found = Statistics.of(view.limited(0, limit), progress).figures()
+    emit_json(found) if as_json else _print(found)
+    return remark_on(view.damage)
+
+
+def _bars(counts: list[int]) -> str:
+    levels = " ▁▂▃▄▅▆▇█" if (sys.stdout.encoding or "").lower().startswith("utf") else " .:-=+*%#"
+    return "".join(levels[math.ceil(8 * count / max(counts))] for count in counts)
+
+
+def _print(found: figures.Figures) -> None:
+    emit(counted(found["records"], "record") + ". A ~ marks an estimate" * figures.has_estimates(found))
+    for path, field in found["fields"].items():
+        emit()
+        emit(f"{path or '(the record)'}: {figures.heading(field)}")
+        for label, text, histogram in figures.lines_of(field):
+            emit(f"  {label:<12}{text}" + (f"  {_bars(histogram['counts'])}" if histogram else ""))
+        if commonest := figures.commonest_of(field)[:5]:
+            emit(f"  {'commonest':<12}" + ", ".join(f"{label} ({count})" for label, _, count in commonest))
+        emit_table(figures.element_rows(field), "  ")
