@@ -3,6 +3,7 @@
 import os
 import pickle
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 
 import bale
-from bale import _core
 from benchmarks import workloads
 from benchmarks.harness import Results, chosen, drain, in_new_process, memory_backed_folder, race
+
+FLOORS = {"tabular": 1.5, "embeddings": 1.5, "images": 0.8}
 
 
 def write_peers(folder: Path, records: list[Any]) -> None:
@@ -30,31 +32,33 @@ def measure(name: str, folder: Path, results: Results) -> None:
     for file in ("data.bale", "data.bale.zst", "data.tfrecord"):
         bale.write(folder / file, records)
     write_peers(folder, records)
-    for file in sorted(folder.iterdir()):
-        results.amount(f"Size of {file.name.removeprefix('data')}", name, file.stat().st_size / 1e6, "MB")
+    for file in ("data.bale", "data.bale.zst", "data.tfrecord"):
+        results.amount(f"Size of {file.removeprefix('data')}", name, (folder / file).stat().st_size / 1e6, "MB")
 
     order = np.random.default_rng(0).integers(0, len(records), min(len(records), 20_000)).tolist()
     dataset = bale.open(folder / "data.bale")
     options = bagz.Reader.Options(compression=bagz.CompressionNone(), limits_storage=bagz.LimitsStorage.IN_MEMORY)
     bag = bagz.Reader(str(folder / "data.bag"), options)
     array_record = ArrayRecordReader(str(folder / "data.array_record"), "readahead_buffer_size:0")
+    groups = [order[start : start + 256] for start in range(0, len(order), 256)]
+
+    def unpickled(read: Callable[[list[int]], Any]) -> None:
+        drain(list(map(pickle.loads, read(group))) for group in groups)
+
     jobs = {
         "bale": lambda: drain(dataset[i] for i in order),
         "Bagz": lambda: drain(pickle.loads(bag[i]) for i in order),
-        "ArrayRecord": lambda: drain(pickle.loads(array_record.read([i])[0]) for i in order),
     }
-    with open(folder / "data.bale", "rb") as file:
-        if name == "images":
-            sizes = [len(record["image"]) for record in records]
-            offsets = np.cumsum([0, *sizes]).tolist()
-            jobs["pread and CRC"] = lambda: drain(
-                _core.crc32c(os.pread(file.fileno(), sizes[i], offsets[i])) for i in order
-            )
-        times = race(jobs, rounds=15, patience=2)
-    results.ratio(".bale, random access", name, times, "Bagz", 1.5 if name in ("tabular", "embeddings") else None)
-    results.ratio(".bale, random access", name, times, "ArrayRecord")
-    if name == "images":
-        results.ratio(".bale, random access", name, times, "pread and CRC", 0.7)
+    results.ratio(".bale, one at random", name, race(jobs), "Bagz", FLOORS.get(name))
+    jobs = {
+        "bale": lambda: drain(map(dataset.take, groups)),
+        "Bagz: batched": lambda: unpickled(bag.read_indices),
+        "Bagz: one by one": lambda: unpickled(lambda group: map(bag.__getitem__, group)),
+        "ArrayRecord": lambda: unpickled(array_record.read),
+    }
+    times = race(jobs)
+    results.ratio(".bale, 256 at random", name, times, "Bagz", 0.8 if name == "images" else None)
+    results.ratio(".bale, 256 at random", name, times, "ArrayRecord")
 
     schema = {key: bytes for key, value in records[0].items() if isinstance(value, bytes)}
     del records
@@ -62,13 +66,13 @@ def measure(name: str, folder: Path, results: Results) -> None:
         "bale": lambda: drain(bale.open(folder / "data.bale").batches(size)),
         "bale's TFRecord": lambda: drain(bale.open(folder / "data.tfrecord", schema=schema).batches(size)),
     }
-    results.ratio(".bale, batches", name, race(jobs, rounds=31), "bale's TFRecord", 1)
+    results.ratio(".bale, batches", name, race(jobs), "bale's TFRecord", 1)
 
 
 def measure_scale(folder: Path, results: Results) -> None:
     path = folder / "many.bale"
     bale.write(path, range(10_000_000))
-    seconds = race({"bale": lambda: (len(dataset := bale.open(path)), dataset[5_000_000])})["bale"]
+    seconds = np.median(race({"bale": lambda: (len(dataset := bale.open(path)), dataset[5_000_000])})["bale"])
     results.amount(".bale, open and read one", "10M records", seconds * 1e3, "ms", 50)
     code = f"""
 import bale

@@ -14,14 +14,15 @@ def measure(path: Path, records: list[Any], documents: Any, results: Results, de
     protocol = path.suffix[1:]
     is_protobuf = protocol.startswith("protobuf")
     jobs = {"bale": lambda: bale.write(path, records), "docarray": lambda: documents.save_binary(str(path))}
-    times = race(jobs, rounds=3, before=lambda: path.unlink(missing_ok=True))
-    results.ratio("DocArray, writing", protocol + detail, times, "docarray", 3 if is_protobuf else None)
+    times = race(jobs, before=lambda: path.unlink(missing_ok=True))
+    results.ratio("DocArray, writing", protocol + detail, times, "docarray", 3 if is_protobuf else 1.5)
 
     documents.save_binary(str(path))
-    jobs = {"bale": lambda: [*iter(bale.open(path))], "docarray: whole": lambda: DocumentArray.load_binary(str(path))}
+    jobs = {"bale": lambda: [*iter(bale.open(path))], "docarray": lambda: DocumentArray.load_binary(str(path))}
     if not protocol.endswith("-array"):
+        jobs["bale: streaming"] = lambda: drain(bale.open(path))
         jobs["docarray: streaming"] = lambda: drain(DocumentArray.load_binary(str(path), streaming=True))
-    results.ratio("DocArray, reading", protocol + detail, race(jobs, rounds=3), "docarray", 3 if is_protobuf else 0.5)
+    results.ratio("DocArray, reading", protocol + detail, race(jobs), "docarray", 3 if is_protobuf else 0.5)
     path.unlink()
 
 

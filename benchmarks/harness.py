@@ -2,8 +2,9 @@
 
 import gc
 import json
+import operator
 import os
-import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,47 +21,46 @@ RESULTS = Path(__file__).parent.parent / "build" / "bench"
 PEAK_MEGABYTES = "print(next(int(line.split()[1]) * 1024e-6 for line in open('/proc/self/status') if 'VmHWM' in line))"
 
 Job = Callable[[], object]
+Times = dict[str, list[float]]
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 21
 
 
 def drain(items: Iterable[Any]) -> None:
     deque(items, maxlen=0)
 
 
-def race(
-    jobs: Mapping[str, Job], *, rounds: int = 7, patience: float = 5, before: Job | None = None
-) -> dict[str, float]:
-    """The best time of each job. They take turns, so that a busy moment hurts all alike.
+def race(jobs: Mapping[str, Job], *, seconds: float = 6, before: Job | None = None) -> Times:
+    """Each job's time in each round. They take turns, so that a busy moment hurts all alike.
 
-    A job sits out once it has run twice and for `patience` seconds, or once for ten.
-    Jobs named `peer: setting` count as one peer, at its best setting.
+    Jobs named `peer: setting` count as one, at its best setting. A first round warms up, drops the settings that are
+    far behind, and tells how many rounds fit into `seconds`.
     """
-    # Once glibc has seen a large block freed, it reuses memory instead of faulting in fresh pages. All jobs get that.
-    bytes(30 << 20)
-    times: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(rounds):
-        for name, job in jobs.items():
-            if sum(times[name]) < (10 if len(times[name]) < 2 else patience):
-                if before:
-                    before()
-                gc.collect()
-                start = time.perf_counter()
-                job()
-                times[name].append(time.perf_counter() - start)
-    best: dict[str, float] = {}
-    for name, seconds in times.items():
-        peer = name.partition(":")[0]
-        best[peer] = min(*seconds, best.get(peer, float("inf")))
-    return best
+
+    def timed(job: Job) -> float:
+        if before:
+            before()
+        gc.collect()
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+
+    def best_of(peer: str, times: Times) -> list[float]:
+        return min((own for name, own in times.items() if name.partition(":")[0] == peer), key=statistics.median)
+
+    # Short jobs get a second chance, since their first run may be mostly setting up.
+    trials = {name: [min(first, timed(job)) if (first := timed(job)) < 1 else first] for name, job in jobs.items()}
+    times: Times = {name: [] for name in jobs if trials[name][0] <= 2 * best_of(name.partition(":")[0], trials)[0]}
+    rounds = round(seconds / sum(trials[name][0] for name in times))
+    for _ in range(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS)):
+        for name, own in times.items():
+            own.append(timed(jobs[name]))
+    return {peer: best_of(peer, times) for peer in (name.partition(":")[0] for name in times)}
 
 
 @contextmanager
 def memory_backed_folder() -> Iterator[Path]:
-    place = "/dev/shm" if os.path.isdir("/dev/shm") else None
-    with tempfile.TemporaryFile(dir=place) as ballast, tempfile.TemporaryDirectory(dir=place) as folder:
-        # The kernel hands out its scattered pages first, and a file on those takes up to 2.5 times as long to read.
-        # This takes them, so that results do not depend on what ran before or on which file was written first.
-        for _ in range(min(shutil.disk_usage(folder).free // 4, 2 << 30) >> 20):
-            ballast.write(bytes(1 << 20))
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if os.path.isdir("/dev/shm") else None) as folder:
         yield Path(folder)
 
 
@@ -92,25 +92,26 @@ class Results:
         self._path = RESULTS / f"{name}.json"
         self._rows: list[dict[str, Any]] = []
 
-    def ratio(self, task: str, case: str, times: Mapping[str, float], peer: str, floor: float | None = None) -> None:
-        """How many times faster than `peer` bale is."""
-        ratio = times[peer] / times["bale"]
-        detail = f"{_duration(times['bale'])} against {_duration(times[peer])}"
-        self._add({"task": task, "case": case, "peer": peer, "ratio": ratio}, f"{ratio:.2f}x {peer}", detail, floor)
-        if floor is not None and ratio < floor:
-            print(f"    BELOW THE FLOOR OF {floor}")
+    def ratio(
+        self, task: str, case: str, times: Times, peer: str, floor: float | None = None, *, ours: str = "bale"
+    ) -> None:
+        """How many times faster than `peer` bale is: the ratio of the medians, and the quartiles of each round's."""
+        own, theirs = statistics.median(times[ours]), statistics.median(times[peer])
+        low, _, high = statistics.quantiles(map(operator.truediv, times[peer], times[ours]), method="inclusive")
+        row = {"task": task, "case": case, "peer": peer, "ratio": theirs / own, "spread": f"{low:.3g} to {high:.3g}"}
+        row |= {"times": f"{_duration(own)}, {_duration(theirs)}", "rounds": len(times[ours])}
+        self._add(
+            row, f"{theirs / own:.2f}x {peer} ({row['spread']}; {row['times']})", floor, theirs / own < (floor or 0)
+        )
 
     def amount(self, task: str, case: str, value: float, unit: str, ceiling: float | None = None) -> None:
-        self._add({"task": task, "case": case, "value": value, "unit": unit}, f"{value:.1f} {unit}", "", ceiling)
-        if ceiling is not None and value > ceiling:
-            print(f"    ABOVE THE CEILING OF {ceiling}")
+        row = {"task": task, "case": case, "value": value, "unit": unit}
+        self._add(row, f"{value:.1f} {unit}", ceiling, ceiling is not None and value > ceiling)
 
-    def _add(self, row: dict[str, Any], figure: str, detail: str, bound: float | None) -> None:
-        print(
-            f"{row['task']:<42}{row['case']:<24}{figure:<36}{'' if bound is None else f'[{bound}]':<7}{detail}",
-            flush=True,
-        )
-        self._rows.append({**row, "bound": bound, "detail": detail})
+    def _add(self, row: dict[str, Any], figure: str, target: float | None, is_missed: bool) -> None:
+        verdict = "" if target is None else f" [{target}]" + " MISSED" * is_missed
+        print(f"{row['task']:<40} {row['case']:<22} {figure}{verdict}", flush=True)
+        self._rows.append({**row, "target": target, "is_missed": is_missed})
         RESULTS.mkdir(parents=True, exist_ok=True)
         self._path.write_text(json.dumps(self._rows, indent=1))
 

@@ -1,5 +1,6 @@
 """`stats` beside DuckDB's SUMMARIZE, and `diff` beside only reading both sides."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ def summarize(records: list[dict[str, Any]], path: Path, results: Results) -> No
     results.ratio("stats of Parquet", "clicks", times, "DuckDB", 0.5)
 
 
+def read_both(paths: tuple[Path, Path], schema: Any) -> None:
+    for path in paths:
+        drain(bale.open(path, schema=schema).batches(1024))
+
+
 def measure(name: str, folder: Path, results: Results) -> None:
     make, suffix = CASES[name]
     records, paths = make(), (folder / "a.parquet", folder / f"b.{suffix}")
@@ -36,7 +42,10 @@ def measure(name: str, folder: Path, results: Results) -> None:
     assert bale.diff(*paths).same
     jobs = {
         "bale": lambda: bale.diff(*paths),
-        "reading both": lambda: [drain(bale.open(path).batches(1024)) for path in paths],
+        "reading both": partial(read_both, paths, None),
+        "reading both: with defaults": partial(
+            read_both, paths, everyday.clicks(1).schema if name == "clicks" else None
+        ),
     }
     results.ratio("diff", f"{name}, Parquet and .{suffix}", race(jobs), "reading both", 0.67)
 

@@ -34,22 +34,18 @@ def measure(name: str, folder: Path, results: Results) -> None:
     records, floor = workloads.records(workloads.columns(name)), FLOORS.get(name)
     path, scratch, size = folder / "data", folder / "out.litdata", workloads.BATCH_SIZE[name]
     jobs = {"bale": lambda: bale.write(scratch, records), PEER: lambda: litdata_write(scratch, records)}
-    results.ratio(
-        "LitData, writing", name, race(jobs, rounds=3, before=lambda: shutil.rmtree(scratch, True)), PEER, floor
-    )
+    results.ratio("LitData, writing", name, race(jobs, before=lambda: shutil.rmtree(scratch, True)), PEER, floor)
 
     litdata_write(path, records)
     order = np.random.default_rng(0).integers(0, len(records), 1000).tolist()
     del records[:]
     jobs = {"bale": lambda: drain(bale.open(path)), PEER: lambda: drain(StreamingDataset(str(path)))}
-    times = race({**jobs, "batches": lambda: drain(bale.open(path).batches(size))}, rounds=3)
+    times = race({**jobs, "batches": lambda: drain(bale.open(path).batches(size))})
     results.ratio("LitData, record by record", name, times, PEER, floor)
-    results.ratio("LitData, batches", name, {**times, "bale": times["batches"]}, PEER)
+    results.ratio("LitData, batches", name, times, PEER, ours="batches")
 
     ours, theirs = bale.open(path), StreamingDataset(str(path))
-    times = race(
-        {"bale": lambda: drain(ours[i] for i in order), PEER: lambda: drain(theirs[i] for i in order)}, rounds=3
-    )
+    times = race({"bale": lambda: drain(ours[i] for i in order), PEER: lambda: drain(theirs[i] for i in order)})
     results.ratio("LitData, random access", name, times, PEER, floor and 50)
 
 

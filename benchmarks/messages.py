@@ -9,10 +9,10 @@ from ray.serve._private.serialization import RPCSerializer as RaySerializer
 
 import bale
 from benchmarks import workloads
-from benchmarks.harness import Results, race
+from benchmarks.harness import Results, Times, race
 
 
-def round_trips(value: Any, count: int, codecs: dict[str, tuple[Callable, Callable]]) -> dict[str, float]:
+def round_trips(value: Any, count: int, codecs: dict[str, tuple[Callable, Callable]]) -> Times:
     def job(encode: Callable, decode: Callable) -> Callable[[], None]:
         def run() -> None:
             for item in repeat(value, count):
@@ -20,8 +20,8 @@ def round_trips(value: Any, count: int, codecs: dict[str, tuple[Callable, Callab
 
         return run
 
-    times = race({name: job(*codec) for name, codec in codecs.items()}, rounds=15)
-    return {name: seconds / count for name, seconds in times.items()}
+    times = race({name: job(*codec) for name, codec in codecs.items()})
+    return {name: [seconds / count for seconds in own] for name, own in times.items()}
 
 
 def codec_of(serializer: Any) -> tuple[Callable, Callable]:
@@ -34,17 +34,16 @@ def main() -> None:
     pickle = {"pickle 5": codec_of(RaySerializer("pickle"))}
 
     spec = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
-    times = round_trips(
-        values["small"], 20_000, {**ours, "Ray's msgpack": codec_of(RaySerializer("msgpack")), "msgspec": spec}
-    )
+    times = round_trips(values["small"], 20_000, {**ours, "Ray's msgpack": codec_of(RaySerializer("msgpack"))})
     results.ratio("Message", "small", times, "Ray's msgpack", 0.8)
-    results.ratio("Message", "small", times, "msgspec")
+    times = round_trips(values["small"], 20_000, {"bale": (bale.dumps, bale.loads), "msgspec": spec})
+    results.ratio("Message", "small", times, "msgspec", 0.9)
 
     results.ratio("Message", "embed", round_trips(values["embed"], 5000, ours | pickle), "pickle 5", 5)
 
     times = round_trips(values["batch"], 10, {**ours, **pickle, "buffers": (bale.dump_buffers, bale.loads)})
     results.ratio("Message", "batch", times, "pickle 5", 2)
-    results.ratio("Message, as buffers", "batch", {**times, "bale": times["buffers"]}, "pickle 5")
+    results.ratio("Message, as buffers", "batch", times, "pickle 5", ours="buffers")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""Writes the table in docs/benchmarks.md and the chart docs/speed.svg from the last run."""
+"""Writes the tables in docs/benchmarks.md and the chart docs/speed.svg from the last run. Fails on a missed target."""
 
 import html
 import json
 import math
 import platform
 import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +14,88 @@ from bale.runtime.cores import core_count
 from benchmarks.harness import RESULTS
 
 DOCS = Path(__file__).parent.parent / "docs"
-ORDER = ["tfrecord", "tfrecord_everyday", "tfrecord_package", "balefile", "balefile_everyday", "litdata"]
-ORDER += ["litdata_arrow", "docarray", "messages", "dam", "tables", "inspection", "archives"]
-ORDER += ["conversion", "storage", "training", "packing", "ray", "ray_serve", "ray_serve_shared", "scale"]
+# Each table's title, and what the names of its tasks begin with.
+TABLES = {
+    "Reading TFRecord": ("TFRecord, everyday", "TFRecord, batches", "TFRecord, record"),
+    "Writing and converting TFRecord": ("TFRecord, writing", "TFRecord to .bale"),
+    "Reading .bale": (".bale, everyday", ".bale, batches", ".bale, one", ".bale, 256"),
+    "Tables and text": ("JSON Lines", "CSV", "Parquet", "TFRecord to Parquet"),
+    "LitData": ("LitData",),
+    "WebDataset, MDS and ArrayRecord": ("WebDataset", "MDS", "ArrayRecord"),
+    "DocArray": ("DocArray",),
+    "Messages": ("Message", "DAM"),
+    "Training": ("Shuffled epoch", "Mixing and packing"),
+    "Remote and cold storage": ("Remote", "Cold disk"),
+    "Statistics and differences": ("stats", "diff"),
+    "Ray": ("Ray",),
+}
 CHARTED = {
-    ("TFRecord, batches", "tf.data"),
-    ("TFRecord, everyday batches", "tf.data"),
-    ("TFRecord, writing", "TFRecordWriter"),
-    ("LitData, record by record", "litdata"),
-    ("DocArray, reading", "docarray"),
-    ("Message", "pickle 5"),
-    ("Shuffled epoch, .bale", "litdata"),
-    ("Shuffled epoch, .bale", "ImageFolder"),
+    ("TFRecord, everyday batches", "tf.data"): ("clicks", "boxes", "words", "sequences"),
+    ("TFRecord, batches", "tf.data"): ("tokens", "images"),
+    ("TFRecord, writing", "TFRecordWriter"): ("tabular", "images"),
+    ("LitData, record by record", "litdata"): ("tabular", "embeddings", "images"),
+    ("WebDataset, record by record", "webdataset"): (),
+    ("MDS, record by record", "Mosaic"): ("clicks",),
+    ("Shuffled epoch, .bale", "litdata"): (),
+    ("Shuffled epoch, .bale", "ImageFolder"): (),
+    ("Mixing and packing", "Grain"): ("fit",),
+    (".bale, everyday batches", "Lance"): ("clicks",),
+    (".bale, one at random", "Bagz"): ("embeddings", "images"),
+    ("JSON Lines to Parquet", None): ("documents",),
+    ("CSV to Parquet", None): (),
+    ("stats of Parquet", "DuckDB"): (),
+    ("Message", "msgspec"): (),
 }
 
-
-def table_row(row: dict[str, Any]) -> str:
-    is_ratio, bound = "ratio" in row, row["bound"]
-    figure = f"{row['ratio']:.3g}x {row['peer']}" if is_ratio else f"{row['value']:.1f} {row['unit']}"
-    is_missed = bound is not None and (row["ratio"] < bound if is_ratio else row["value"] > bound)
-    target = "" if bound is None else f"{bound}{', **missed**' * is_missed}"
-    return f"| {row['task']} | {row['case']} | {figure} | {row['detail']} | {target} |"
+Row = dict[str, Any]
 
 
-def chart(rows: list[dict[str, Any]]) -> str:
+def target_of(row: Row) -> str:
+    return "" if row["target"] is None else f"{row['target']}{', **missed**' * row['is_missed']}"
+
+
+def table(title: str, heading: list[str], rows: list[list[Any]]) -> list[str]:
+    lines = ("| " + " | ".join(map(str, cells)) + " |" for cells in [heading, ["---"] * len(heading), *rows])
+    return [f"### {title}", "", *lines, ""]
+
+
+def tables(rows: list[Row]) -> Iterator[str]:
+    ratios, amounts = [row for row in rows if "ratio" in row], [row for row in rows if "ratio" not in row]
+    for title, starts in TABLES.items():
+        own = [row for start in starts for row in ratios if row["task"].startswith(start)]
+        ratios = [row for row in ratios if row not in own]
+        cells = [
+            [
+                *map(row.get, ("task", "case", "peer")),
+                f"**{row['ratio']:.3g}**",
+                *map(row.get, ("spread", "times")),
+                target_of(row),
+            ]
+            for row in own
+        ]
+        yield from table(title, ["Task", "Case", "Peer", "Times faster", "Spread", "bale, peer", "Floor"], cells)
+    assert not ratios, f"no table takes {ratios[0]}"
+    sizes = [row for row in amounts if row["task"].startswith("Size of")]
+    by_case = {row["case"]: [f"{own['value']:.0f}" for own in sizes if own["case"] == row["case"]] for row in sizes}
+    heading = ["Case", *dict.fromkeys(row["task"].removeprefix("Size of ") for row in sizes)]
+    yield from table("Sizes in MB", heading, [[case, *own] for case, own in by_case.items()])
+    for title, is_memory in (("Memory", True), ("Other measures", False)):
+        own = [row for row in amounts if row not in sizes and ("memory" in row["task"]) == is_memory]
+        cells = [[row["task"], row["case"], f"{row['value']:.1f} {row['unit']}", target_of(row)] for row in own]
+        yield from table(title, ["Task", "Case", "Result", "Ceiling"], cells)
+
+
+def charted(rows: list[Row]) -> list[Row]:
+    """No cases means all, and no peer whichever was the fastest."""
+    return [
+        row
+        for (task, peer), cases in CHARTED.items()
+        for row in rows
+        if row["task"] == task and peer in (None, row.get("peer")) and row["case"] in (cases or [row["case"]])
+    ]
+
+
+def chart(rows: list[Row]) -> str:
     """Bars on a logarithmic axis that grow from 1, so a loss points left."""
 
     def x(ratio: float) -> float:
@@ -46,7 +106,7 @@ def chart(rows: list[dict[str, Any]]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {bottom + 28}" font-size="12">',
         "<style>text { font-family: sans-serif }</style>",
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="10" y="20" font-weight="bold">Times faster than the original (logarithmic)</text>',
+        '<text x="10" y="20" font-weight="bold">Times faster than the peer (logarithmic)</text>',
     ]
     for tick in (0.5, 1, 2, 5, 10, 20):
         parts.append(f'<path d="M{x(tick):.0f} 30V{bottom}" stroke="{"#444" if tick == 1 else "#ddd"}"/>')
@@ -57,20 +117,21 @@ def chart(rows: list[dict[str, Any]]) -> str:
         label = html.escape(f"{row['task']}: {row['case']}, against {row['peer']}")
         parts.append(f'<text x="10" y="{y + 11}">{label}</text>')
         parts.append(f'<rect x="{left:.0f}" y="{y}" width="{right - left:.0f}" height="14" fill="{colour}"/>')
-        parts.append(f'<text x="{right + 5:.0f}" y="{y + 11}">{row["ratio"]:.1f}</text>')
+        parts.append(f'<text x="{right + 5:.0f}" y="{y + 11}">{row["ratio"]:.2g}</text>')
     return "\n".join([*parts, "</svg>\n"])
 
 
 def main() -> None:
-    rows = [row for name in ORDER for row in json.loads((RESULTS / f"{name}.json").read_text())]
+    rows = [row for path in sorted(RESULTS.glob("*.json")) for row in json.loads(path.read_text())]
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     machine = (
         f"Machine: {core_count()} cores of {processor[0]}, {platform.system()}, Python {platform.python_version()}."
     )
-    table = ["| Task | Case | Result | Times | Target |", "|---|---|---|---|---|", *map(table_row, rows)]
     method = (DOCS / "benchmarks.md").read_text().partition("## Results")[0]
-    (DOCS / "benchmarks.md").write_text("\n".join([f"{method}## Results\n", f"{machine}\n", *table, ""]))
-    (DOCS / "speed.svg").write_text(chart([row for row in rows if (row["task"], row.get("peer")) in CHARTED]))
+    (DOCS / "benchmarks.md").write_text("\n".join([f"{method}## Results\n", f"{machine}\n", *tables(rows)]))
+    (DOCS / "speed.svg").write_text(chart(charted(rows)))
+    if missed := [f"{row['task']} ({row['case']})" for row in rows if row["is_missed"]]:
+        sys.exit(f"These missed their targets: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ print(time.perf_counter() - start)
 
 
 def measure(path: Path, times: int) -> tuple[float, float]:
-    """The best of three times, and the most memory."""
+    """The median of three times, and the most memory."""
     code = WRITE_AND_READ.format(path=str(path), times=times) + PEAK_MEGABYTES
     seconds, megabytes = zip(*(map(float, in_new_process(code).split()) for _ in range(3)), strict=True)
-    return min(seconds), max(megabytes)
+    return sorted(seconds)[1], max(megabytes)
 
 
 if __name__ == "__main__":

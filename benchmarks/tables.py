@@ -30,7 +30,7 @@ def text_to_parquet(task: str, name: str, source: Path, floor: float, results: R
         "pyarrow": lambda: pq.write_table(read(source), dest),
     }
     times = race(jobs, before=lambda: dest.unlink(missing_ok=True))
-    results.ratio(task, name, times, min(times.keys() - {"bale"}, key=times.__getitem__), floor)
+    results.ratio(task, name, times, min(times.keys() - {"bale"}, key=lambda peer: np.median(times[peer])), floor)
 
     header, _, rows = source.read_bytes().partition(b"\n") if is_csv else (b"", b"", source.read_bytes())
     for copies in (1, 10):

@@ -21,7 +21,7 @@ from benchmarks.harness import (
 )
 
 # Times faster than tf.data and TFRecordWriter.
-FLOORS = {"tabular": (10, 10), "tokens": (5, 8), "embeddings": (6, 8), "images": (3, 1)}
+FLOORS = {"tabular": (15, 10), "tokens": (10, 8), "embeddings": (9, 8), "images": (5, 2)}
 
 
 def schemas(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -61,12 +61,6 @@ def tf_write(path: Path, records: list[dict[str, Any]]) -> None:
             writer.write(example.SerializeToString())
 
 
-def write_batches(path: Path, table: dict[str, Any], size: int) -> None:
-    with bale.Writer(path) as writer:
-        for start in range(0, len(next(iter(table.values()))), size):
-            writer.write_batch({name: column[start : start + size] for name, column in table.items()})
-
-
 def measure(name: str, folder: Path, results: Results) -> None:
     table, size, floors = workloads.columns(name), workloads.BATCH_SIZE[name], FLOORS[name]
     records, path, scratch = workloads.records(table), folder / "data.tfrecord", folder / "out.tfrecord"
@@ -84,15 +78,15 @@ def measure(name: str, folder: Path, results: Results) -> None:
     for buffer_size in (1 << 18, 1 << 23):
         for threads in (None, tf.data.AUTOTUNE):
             pipeline = tf_batches(path, size, spec, buffer_size, threads)
-            jobs[f"tf.data: {buffer_size} {threads}"] = lambda pipeline=pipeline: drain(pipeline.as_numpy_iterator())
-    times = race(jobs, rounds=15, patience=3)
+            jobs[f"tf.data: {buffer_size} {threads}"] = lambda pipeline=pipeline: drain(pipeline)
+    times = race(jobs)
     results.ratio("TFRecord, batches", name, times, "tf.data", floors[0])
     results.ratio("TFRecord, batches", name, times, "reading bytes")
 
+    records = records[: workloads.FEW_RECORDS]
     jobs = {"bale": lambda: bale.write(scratch, records), "TFRecordWriter": lambda: tf_write(scratch, records)}
-    times = race({**jobs, "batches": lambda: write_batches(scratch, table, size)}, before=lambda: scratch.unlink(True))
+    times = race(jobs, before=lambda: scratch.unlink(True))
     results.ratio("TFRecord, writing", name, times, "TFRecordWriter", floors[1])
-    results.ratio("TFRecord, writing batches", name, {**times, "bale": times["batches"]}, "TFRecordWriter")
 
     streaming = f"import bale\nfor batch in bale.open([{str(path)!r}] * 10).batches({size}): pass"
     results.amount("TFRecord, peak memory at 10x", name, peak_megabytes(streaming), "MB", 200)
@@ -104,7 +98,9 @@ def main() -> None:
         with memory_backed_folder() as folder:
             measure(name, folder, results)
     code = "import time, numpy; start = time.perf_counter(); import bale; print(time.perf_counter() - start)"
-    results.amount("import bale, after NumPy", "", min(float(in_new_process(code)) for _ in range(5)) * 1e3, "ms", 50)
+    results.amount(
+        "import bale, after NumPy", "", np.median([float(in_new_process(code)) for _ in range(7)]) * 1e3, "ms", 50
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ FLOORS = {"tabular": 10, "tokens": 3, "embeddings": 5, "images": 1}
 
 
 def measure(name: str, path: Path, results: Results) -> None:
-    bale.write(path, workloads.records(workloads.columns(name)))
+    bale.write(path, workloads.records(workloads.columns(name))[: workloads.FEW_RECORDS])
     times = race({"bale": lambda: drain(bale.open(path)), "tfrecord": lambda: drain(tfrecord_loader(str(path), None))})
     results.ratio("TFRecord, record by record", name, times, "tfrecord", FLOORS[name])
 

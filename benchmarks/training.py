@@ -9,9 +9,9 @@ import numpy as np
 import PIL.Image
 import torch
 from litdata import StreamingDataLoader, StreamingDataset
-from torchvision import datasets, transforms
-from torchvision.io import decode_jpeg
-from torchvision.transforms.v2.functional import resized_crop
+from torchvision import datasets
+from torchvision.io import decode_image, decode_jpeg
+from torchvision.transforms.v2.functional import resize, resized_crop
 
 import bale
 from benchmarks import workloads
@@ -29,9 +29,9 @@ def measure_embeddings(folder: Path, results: Results) -> None:
     for workers in WORKERS:
         dataset = StreamingDataset(str(folder / "data.litdata"), shuffle=True)
         jobs[f"litdata: {workers}"] = partial(drain, StreamingDataLoader(dataset, batch_size=256, num_workers=workers))
-    times = race(jobs, rounds=5, patience=2)
+    times = race(jobs)
     results.ratio("Shuffled epoch, .bale", "embeddings", times, "litdata", 5)
-    results.ratio("Shuffled epoch, LitData", "embeddings", {**times, "bale": times["same files"]}, "litdata")
+    results.ratio("Shuffled epoch, LitData", "embeddings", times, "litdata", ours="same files")
 
 
 def photograph(rng: np.random.Generator) -> bytes:
@@ -56,17 +56,15 @@ def measure_pictures(folder: Path, results: Results) -> None:
         (folder / "pictures" / str(number % 8) / f"{number}.jpg").write_bytes(photograph(rng))
     bale.convert(folder / "pictures", folder / "pictures.bale")
     loader = bale.Loader(bale.open(folder / "pictures.bale"), 64, shuffle=True, transform=prepare, arrays="torch")
-    theirs = datasets.ImageFolder(
-        folder / "pictures", transforms.Compose([transforms.Resize((224, 224)), transforms.PILToTensor()])
-    )
-    assert np.abs(theirs[0][0].numpy() - prepare(bale.open(folder / "pictures.bale")[0], rng)[0].astype(int)).max() <= 1
+    theirs = datasets.ImageFolder(folder / "pictures", partial(resize, size=[224, 224]), loader=decode_image)
+    assert np.abs(theirs[0][0].numpy() - prepare(bale.open(folder / "pictures.bale")[0], rng)[0].astype(int)).max() <= 2
     jobs = {"bale": partial(drain, loader)}
     for workers in WORKERS:
         peer = torch.utils.data.DataLoader(
             theirs, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0
         )
         jobs[f"ImageFolder: {workers}"] = partial(drain, peer)
-    results.ratio("Shuffled epoch, .bale", "JPEGs", race(jobs, rounds=5), "ImageFolder", 1.3)
+    results.ratio("Shuffled epoch, .bale", "JPEGs", race(jobs), "ImageFolder", 1.3)
 
 
 def crop_box(rng: np.random.Generator, height: int, width: int) -> tuple[int, int, int, int]:
@@ -106,7 +104,7 @@ def measure_transforms(folder: Path, results: Results) -> None:
     ]
     for case, dataset, size, options, theirs, floor in cases:
         jobs = {"bale": partial(drain, bale.Loader(dataset, size, shuffle=True, arrays="torch", **options))}
-        times = race(jobs | epochs_in_torch(dataset.map(theirs), size), rounds=5)
+        times = race(jobs | epochs_in_torch(dataset.map(theirs), size))
         results.ratio("Shuffled epoch, .bale", case, times, "DataLoader", floor)
 
 

@@ -84,7 +84,7 @@ def test_batches_of_arrow_chunks(tmp_path, monkeypatch):
     samples[1400]["x"] = None
     peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 700})])
     dataset = bale.open(tmp_path / "rows")
-    assert all(shard.is_arrow for shard in dataset._shards.shards)
+    assert all(shard.is_arrow for shard in dataset._backing.shards)
     assert_same(list(dataset.batches(300)), [bale.collate(samples[i : i + 300]) for i in range(0, 1500, 300)])
     assert_same([list(dataset[::-7]), dataset.take([9, 800, 9])], [samples[::-7], [samples[i] for i in (9, 800, 9)]])
     shuffled = list(bale.Loader(dataset, 100, shuffle=True))

@@ -140,7 +140,8 @@ def test_a_misspelt_field_gets_one_warning(command):
 
 
 @pytest.mark.parametrize("name", ["a.tfrecord", "a.jsonl.gz", "a.parquet"])
-def test_the_progress_bar_has_a_percentage_a_rate_and_the_time_left(name, capsys):
+def test_the_progress_bar_has_a_percentage_a_rate_and_the_time_left(name, capsys, monkeypatch):
     bale.write(name, RECORDS * 2000)
+    monkeypatch.setenv("COLUMNS", "120")
     bale.stats(name, progress=True)
-    assert re.search(r"100%, 12,000 records, [\d.]+ \w+/s, 0:00:00 left", capsys.readouterr().err)
+    assert re.search(r"12,000 records, .*, 100%, [\d.]+ \w+/s, 0:00:00 left", capsys.readouterr().err)

@@ -126,3 +126,46 @@ next(batches), next(abandoned)
 """
     result = run_python(code)
     assert (result.returncode, result.stdout, result.stderr) == (0, "30\n", "")
+
+
+def large_records():
+    """With several blobs in a record, blobs in a list, and small records in between."""
+    rng = np.random.default_rng(0)
+    sizes = rng.choice([10, 49_151, 49_152, 70_000, 150_000], (90, 3), p=[0.1, 0.1, 0.2, 0.3, 0.3]).tolist()
+    return [
+        {
+            "a": [row],
+            "blob": rng.bytes(one),
+            "m": [row] * 700,
+            "more": [rng.bytes(two), b"x", rng.bytes(three)],
+            "z": [b"z"],
+        }
+        for row, (one, two, three) in enumerate(sizes)
+    ]
+
+
+@pytest.mark.parametrize("name", [*NAMES, "data.litdata"])
+def test_large_blobs_that_are_read_straight_into_their_objects(name, monkeypatch):
+    monkeypatch.setattr(ranges, "RANGE_SIZE", 1_000_000)
+    bale.write(name, records := large_records())
+    schema = {"a": bale.Field(int, (1,)), "blob": bytes, "more": bale.Field(bytes, (3,))}
+    dataset, expected = bale.open(name, schema=schema), [(record["blob"], record["more"]) for record in records]
+    assert [pair for batch in dataset.batches(7) for pair in zip(batch["blob"], batch["more"], strict=True)] == expected
+    for read in (list(dataset), dataset.take(range(90)), [dataset[row] for row in range(90)]):
+        assert [(record["blob"], record["more"]) for record in read] == expected
+    assert [blob for batch in dataset.map(dict).batches(7) for blob in batch["blob"]] == [blob for blob, _ in expected]
+    bale.convert(bale.open(name).shuffle(), f"copy-{name}", check=True)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_damage_in_and_around_large_blobs_is_found(name):
+    blobs = write_blobs(name, [60_000] * 4)
+    intact = Path(name).read_bytes()
+    start = intact.index(blobs[1])
+    for at in [*range(start - 130, start + 2), start + 30_000, *range(start + 59_999, start + 60_004)]:
+        Path(name).write_bytes(flipped(intact, at))
+        found, error = blobs_in_batches(name)
+        assert (found, error) == blobs_one_by_one(name)
+        assert found == blobs[: len(found)]
+        with pytest.raises(bale.CorruptError):
+            list(map(bale.open(name).__getitem__, [3, 0, 1, 2]))

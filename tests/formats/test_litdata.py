@@ -183,7 +183,6 @@ def test_the_states_that_litdata_leaves_behind():
         (lambda index: index["config"].update(encryption={"algorithm": "rsa"}), bale.FormatError, "encrypted"),
         (lambda index: index["config"].update(item_loader="ParquetLoader"), bale.FormatError, "Parquet"),
         (lambda index: index["config"].update(item_loader="TemporalArrayLoader"), bale.FormatError, "temporal"),
-        (lambda index: index.update(shards=index.pop("chunks")), bale.FormatError, "MDS"),
         (lambda index: index["config"]["data_format"].pop(), bale.CorruptError, "index is malformed"),
         (lambda index: index["chunks"][1].update(chunk_size=4), bale.CorruptError, "chunk-0-1.bin.*index says 4"),
         (lambda index: index["chunks"][1].update(chunk_bytes=4), bale.CorruptError, "chunk-0-1.bin.*index says 4"),

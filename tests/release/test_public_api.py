@@ -20,7 +20,8 @@ IMPLICIT = {"__annotate_func__", "__replace__", "__weakref__", "__dict__"}
 
 
 def signature(function):
-    if not inspect.isfunction(function) and not inspect.ismethod(function):
+    is_native = function is bale.dumps or function is bale.loads
+    if not (is_native or inspect.isfunction(function) or inspect.ismethod(function)):
         return ""
     parameters = [item.replace(annotation=item.empty) for item in inspect.signature(function).parameters.values()]
     return re.sub(r" at 0x\w+", "", str(inspect.Signature(parameters)))

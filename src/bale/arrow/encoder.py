@@ -52,7 +52,7 @@ class ArrowEncoder(TableEncoder):
 
     def record(self, record: Any) -> bytes:
         payload = _core.dumps(record, allow_pickle=self._allow_pickle)
-        fields = record if type(record) is dict else _core.loads(payload, False, True, self._allow_pickle)
+        fields = record if type(record) is dict else _core.load_message(payload, False, True, self._allow_pickle)
         if type(fields) is not dict:
             raise SchemaError(_NOT_A_ROW)
         if not self._good_names.issuperset(fields):

@@ -32,7 +32,7 @@ def read_notes(schema: Any, stored: Mapping[bytes, bytes]) -> Notes:
     }
     metadata = {"classes": classes} if classes else {}
     if "metadata" in notes:
-        metadata = _core.loads(base64.b64decode(notes["metadata"]), True, False, False)
+        metadata = _core.load_message(base64.b64decode(notes["metadata"]), True, False, False)
     # Another program may have changed the columns, and kept the notes.
     noted, found = notes.get("layout", {}), dict(zip(schema.names, schema.types, strict=True))
     layout = {name: entry for name, entry in noted.items() if name in found and _fits(entry[0], found[name])}

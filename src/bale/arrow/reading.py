@@ -111,7 +111,7 @@ class Reader:
         arrow_type, kind = array.type, spec and spec[0]
         if kind == "message":
             values = array.to_pylist()
-            return Objects([_core.loads(data, True, self.makes_tensors, self.allow_pickle) for data in values])
+            return Objects([_core.load_message(data, True, self.makes_tensors, self.allow_pickle) for data in values])
         if kind in MEDIA:
             return Strings(_spans(array.field("bytes")), MEDIA[kind])
         if spec and kind == "scalar":

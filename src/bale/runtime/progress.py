@@ -44,13 +44,13 @@ class Progress:
 
     def _text(self, share: float | None) -> str:
         seconds = max(time.monotonic() - self._start, 1e-3)
-        facts = [] if share is None else [f"{share:.0%}"]
-        facts += [f"{self._records:,} records", f"{describe_size(int(self._size / seconds))}/s"]
+        facts = [f"{self._records:,} records", describe_size(self._size), *([] if share is None else [f"{share:.0%}"])]
+        facts += [f"{describe_size(int(self._size / seconds))}/s"]
         left = seconds * (1 - share) / share if share else None
         facts += [f"{timedelta(seconds=round(seconds))}" if left is None else f"{timedelta(seconds=round(left))} left"]
         return f"{self._label}: {', '.join(facts)}"
 
-    def _draw(self) -> None:
+    def _draw(self, is_done: bool = False) -> None:
         if self._bar is None:
             from rich import console, progress
 
@@ -65,13 +65,14 @@ class Progress:
             self._bar.start()
         share = self._share()
         total = None if share is None else 1
+        share = total if is_done else share
         self._bar.update(self._task, completed=share or 0, total=total, text=self._text(share), refresh=True)
         self._next_drawing = time.monotonic() + 0.1
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *rest: object) -> None:
         if self._bar is not None or (self.is_shown and not self._delay):
-            self._draw()
+            self._draw(is_done=failure is None)
             self._bar.stop()

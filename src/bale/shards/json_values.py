@@ -97,7 +97,7 @@ def _untagged(pairs: dict[str, Any]) -> Any:
     if tag == "$float":
         return float(text)
     data = base64.b64decode(text, validate=True)
-    return _core.loads(data, True, False, False) if tag == "$message" else _BINARY[tag](data)
+    return _core.load_message(data, True, False, False) if tag == "$message" else _BINARY[tag](data)
 
 
 def write_line(record: Any, *, is_exact: bool = False) -> bytes:

@@ -9,7 +9,7 @@ class ExampleDecoder:
     def __init__(self, fields: tuple[str, ...] | None) -> None:
         self._fields = fields
         core = _core.ExampleDecoder(fields)
-        self.record, self.columns = core.record, core.columns
+        self.record, self.columns, self.detached_record = core.record, core.columns, core.detached_record
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ExampleDecoder, (self._fields,)

@@ -12,7 +12,7 @@ constexpr size_t kLargestTable = size_t{1} << 15, kFirstFew = 32;
 
 Tally::Entry& Tally::find(const std::array<uint64_t, 2>& words) {
   const uint64_t hash = (words[0] + std::rotl(words[1], 29)) * 0x9e3779b97f4a7c15;
-  for (size_t at = hash >> (std::countl_zero(entries_.size()) + 1);; at = (at + 1) & (entries_.size() - 1)) {
+  for (size_t at = (hash >> 32) * entries_.size() >> 32;; at = (at + 1) & (entries_.size() - 1)) {
     Entry& entry = entries_[at];
     if (!entry.count || (entry.words[0] == words[0] && entry.words[1] == words[1])) return entry;
   }

@@ -50,13 +50,30 @@ struct Framing {
       frame.payload = {at + frame.payload.start, at + frame.payload.end};
     return end;
   }
+
+  void detach_blobs(SparseRead& read, Extent place) const {
+    const auto frame = read_header(read.from(place.start), offset + place.start);
+    if (frame && frame->kind == kRecordKind)
+      read.detach_blobs_of_message({place.start + kHeaderSize, place.start + frame->payload.end});
+  }
+
+  bool take(const SparseRead& read, Extent place) {
+    auto frame = read_header(read.from(place.start), offset + place.start);
+    if (!frame || (frame->kind == kRecordKind && frame->payload.end - kHeaderSize > max_record_size)) return false;
+    if (read.check({place.start + kHeaderSize, place.end}) != payload_crc_of(read.data() + place.start)) return false;
+    frame->payload = {place.start + kHeaderSize, place.start + frame->payload.end};
+    frames.push_back(*frame);
+    return true;
+  }
 };
 
-// Gives the bytes, each record's payload in them, number and offset in the file, and where the frames begin and end.
-// They stop at a group, or at a kind of frame that this version does not know.
-nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_record_size) {
+// Gives the bytes, each record's payload in them, its blobs, number and offset in the file, and where the frames begin
+// and end. They stop at a group, or at a kind of frame that this version does not know.
+nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_record_size,
+                     bool detaches) {
   Framing framing{start, max_record_size};
-  auto [data, span] = read_frame_range(descriptor, {start, end}, file_end, framing);
+  const FrameRange range = read_frame_range(descriptor, {start, end}, file_end, framing, detaches);
+  Extent span = range.frames;
   std::vector<Extent> payloads;
   std::vector<uint64_t> numbers, offsets;
   for (const Frame& frame : framing.frames) {
@@ -69,8 +86,8 @@ nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file
       break;
     }
   }
-  return nb::make_tuple(data, extents_to_array(payloads), counts_to_array(numbers), counts_to_array(offsets),
-                        start + span.start, start + span.end);
+  return nb::make_tuple(range.data, extents_to_array(payloads), range.blobs_of(payloads), counts_to_array(numbers),
+                        counts_to_array(offsets), start + span.start, start + span.end);
 }
 
 // `data` is the frames at `places` in the file, joined. Stops at the first that is not intact.

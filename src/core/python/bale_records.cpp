@@ -1,23 +1,10 @@
 // Reading many records of a .bale file at once, for a shuffled batch.
 #include "python/bale_records.h"
 
-#include "base/crc32c.h"
-#include "formats/balefile/frames.h"
-#include "message/reader.h"
 #include "python/cold_reads.h"
 
 namespace bale::python {
 namespace {
-
-// Large bytes are read straight into their objects. For smaller ones the extra reads cost more than a copy.
-constexpr size_t kSmallestDetached = size_t{48} << 10;
-constexpr size_t kHeadSize = 1024;
-
-struct Blob {
-  // Where it would lie in its frame.
-  Extent extent;
-  nb::object bytes = {};
-};
 
 struct Record {
   // In the file.
@@ -25,47 +12,19 @@ struct Record {
   // Among those that are read together.
   size_t index;
   uint8_t* frame = nullptr;
-  std::vector<Blob> blobs = {};
+  // Set if it has blobs to detach.
+  std::optional<SparseRead> sparse = {};
 
   size_t size() const { return place.end - place.start; }
 
-  bool read(ColdReads& file, Extent part, uint8_t* to) const {
-    return file.read(index, to, {place.start + part.start, place.start + part.end}) == ssize_t(part.end - part.start);
+  bool read(ColdReads& file, size_t count) const {
+    return file.read(index, frame, {place.start, place.start + count}) == ssize_t(count);
   }
 
-  // Reads the frame's start. Nothing is checked yet, so what is wrong with it is left for later.
-  void find_blobs(ColdReads& file) try {
-    constexpr size_t kStart = balefile::kHeaderSize;
-    if (size() < kSmallestDetached || !read(file, {0, kHeadSize}, frame)) return;
-    const Bytes structure = message::structure_of({frame + kStart, frame + kHeadSize});
-    message::Reader reader(structure);
-    message::DataCursor data{message::kHeaderSize + structure.size(), size() - kStart};
-    std::vector<Extent> found;
-    message::skip(reader.next(), reader, data, 0, &found);
-    for (const auto [start, end] : found)
-      if (end - start >= kSmallestDetached) blobs.push_back({{kStart + start, kStart + end}});
-  } catch (const Error&) {
-    blobs.clear();
-  }
-
-  // Reads what `find_blobs` left, checking each piece while it is in the cache.
-  std::optional<balefile::Frame> read_with_blobs(ColdReads& file) const {
-    uint32_t crc = 0;
-    size_t done = balefile::kHeaderSize;
-    const auto read_to = [&](size_t end) {
-      if (end > kHeadSize && !read(file, {std::max(done, kHeadSize), end}, frame + std::max(done, kHeadSize)))
-        return false;
-      crc = crc32c({frame + done, frame + end}, crc);
-      return true;
-    };
-    for (const Blob& blob : blobs) {
-      if (!read_to(blob.extent.start) || !read(file, blob.extent, bytes_data(blob.bytes))) return {};
-      crc = crc32c(bytes_of(blob.bytes), crc);
-      done = blob.extent.end;
-    }
-    const auto header = balefile::read_header({frame, kHeadSize}, place.start);
-    const bool is_whole = header && balefile::padded(header->payload.end) == size() && read_to(size());
-    return is_whole && crc == balefile::payload_crc_of(frame) ? header : std::nullopt;
+  void find_blobs(ColdReads& file, int descriptor) {
+    if (size() < kSmallestDetached || !read(file, SparseRead::kHeadSize)) return;
+    if (!find_blobs_of_frame(sparse.emplace(descriptor, place.start, std::span(frame, size()), SparseRead::kHeadSize)))
+      sparse.reset();
   }
 };
 
@@ -74,15 +33,15 @@ std::vector<Extent> read_all(ColdReads& file, std::span<const Record> records, s
   std::vector<Extent> payloads;
   for (size_t index = 0, unread = 0; index < records.size(); ++index) {
     const Record& record = records[index];
-    if (record.blobs.empty() && index >= unread) {  // Neighbours are read together.
+    if (!record.sparse && index >= unread) {  // Neighbours are read together.
       const auto follows = [&](size_t next) {
-        return records[next].blobs.empty() && records[next].place.start == records[next - 1].place.end;
+        return !records[next].sparse && records[next].place.start == records[next - 1].place.end;
       };
       for (unread = index + 1; unread < records.size() && follows(unread);) ++unread;
-      if (!record.read(file, {0, records[unread - 1].place.end - record.place.start}, record.frame)) break;
+      if (!record.read(file, records[unread - 1].place.end - record.place.start)) break;
     }
-    const auto frame = record.blobs.empty() ? balefile::read_frame({record.frame, record.size()}, record.place.start)
-                                            : record.read_with_blobs(file);
+    const auto frame = record.sparse ? read_sparse_frame(*record.sparse, record.place.start)
+                                     : balefile::read_frame({record.frame, record.size()}, record.place.start);
     if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(rows[index])) break;
     const auto at = size_t(record.frame - records[0].frame);
     payloads.push_back({at + frame->payload.start, at + frame->payload.end});
@@ -112,15 +71,12 @@ nb::object read_records(int descriptor, nb::handle firsts, const nb::list& offse
   if (detaches && size >= records.size() * kSmallestDetached / 2) {
     {
       const ReleaseGil released;
-      for (Record& record : records) record.find_blobs(file);
+      for (Record& record : records) record.find_blobs(file, descriptor);
     }
     for (Record& record : records) {
-      const nb::dict own;
-      blobs.append(own);
-      for (Blob& blob : record.blobs) {
-        blob.bytes = new_large_bytes(blob.extent.end - blob.extent.start);
-        put(own, nb::int_(record.frame + blob.extent.start - array_data(data)), blob.bytes);
-      }
+      if (record.sparse) record.sparse->allocate();
+      const auto base = size_t(record.frame - array_data(data));
+      blobs.append(record.sparse ? record.sparse->blobs_in({0, record.size()}, base) : nb::dict());
     }
   }
   std::vector<Extent> payloads;
@@ -133,6 +89,19 @@ nb::object read_records(int descriptor, nb::handle firsts, const nb::list& offse
 }
 
 }  // namespace
+
+bool find_blobs_of_frame(SparseRead& read) {
+  read.detach_blobs_of_message({balefile::kHeaderSize, read.size()});
+  return read.has_blobs() && read.load(read.size());
+}
+
+std::optional<balefile::Frame> read_sparse_frame(const SparseRead& read, uint64_t offset) {
+  const auto frame = balefile::read_header(read.from(0), offset);
+  const bool is_whole = frame && balefile::padded(frame->payload.end) == read.size();
+  return is_whole && read.check({balefile::kHeaderSize, read.size()}) == balefile::payload_crc_of(read.data())
+             ? frame
+             : std::nullopt;
+}
 
 Extent place_of(nb::handle firsts, const nb::list& offsets, int64_t row) {
   const auto bounds = int64s_of(firsts);

@@ -2,19 +2,40 @@
 #include "formats/tfrecord/example.h"
 #include "formats/tfrecord/example_columns.h"
 #include "python/columns.h"
+#include "python/sparse_read.h"
 
 namespace bale::python {
 namespace {
 
 using namespace tfrecord;
+using message::DetachedBlobs;
 
 int dtype_of(Kind kind) { return kind == Kind::Float ? NPY_FLOAT32 : NPY_INT64; }
 
-nb::object feature_value(const FeatureParser& parser, const Feature& feature) {
+// Points the strings that are gaps to their blobs.
+void attach(const columns::Slot& slot, const DetachedBlobs& detached) {
+  for (const columns::Column* column = slot.first(); column; column = column->next.get()) {
+    for (columns::String& string : column->strings)
+      if (string.bytes().size() >= kSmallestDetached)
+        if (const auto found = detached.find(string.bytes().data()); found != detached.end())
+          string = columns::String::of_object(found->second);
+    attach(column->items, detached);
+    if (column->fields)
+      for (const auto& field : column->fields->all()) attach(field->slot, detached);
+  }
+}
+
+nb::object bytes_value(Bytes value, const DetachedBlobs* detached) {
+  if (!detached || value.size() < kSmallestDetached) return new_bytes(value);
+  const auto found = detached->find(value.data());
+  return found == detached->end() ? new_bytes(value) : bytes_object_of(found->second);
+}
+
+nb::object feature_value(const FeatureParser& parser, const Feature& feature, const DetachedBlobs* detached = nullptr) {
   if (feature.kind == Kind::None) return nb::none();
   if (feature.kind == Kind::Bytes) {
     const nb::object list = new_list(feature.run_count);
-    for (size_t index = 0; const Bytes value : parser.runs(feature)) put(list, index++, new_bytes(value));
+    for (size_t index = 0; const Bytes value : parser.runs(feature)) put(list, index++, bytes_value(value, detached));
     return list;
   }
   const size_t count = parser.count(feature);
@@ -27,18 +48,15 @@ class ExampleDecoder {
  public:
   explicit ExampleDecoder(nb::handle fields) : selection_(selection_of(fields)) {}
 
-  nb::object record(nb::handle data, uint64_t start, uint64_t end) const try {
+  nb::object record(nb::handle data, uint64_t start, uint64_t end) const {
+    return decode(Buffer(data).slice({start, end}), nullptr);
+  }
+
+  nb::object detached_record(nb::handle data, uint64_t start, uint64_t end, const nb::dict& blobs) const {
     const Buffer buffer(data);
-    Sections sections;
-    sections.split(buffer.slice({start, end}));
-    if (!sections.is_sequence()) return features(sections, "");
-    nb::dict record;
-    record["context"] = features(sections, "context/");
-    record["feature_lists"] = feature_lists(sections);
-    return record;
-  } catch (const Error& error) {
-    throw Error(error.fault, std::string("the payload is not an Example or SequenceExample (") + error.what() +
-                                 "). Pass raw=True to read the payloads as bytes");
+    DetachedBlobs detached;
+    add_blobs(buffer, blobs, detached);
+    return decode(buffer.slice({start, end}), &detached);
   }
 
   nb::object columns(const nb::list& blocks, nb::handle order) const {
@@ -48,18 +66,32 @@ class ExampleDecoder {
       const ReleaseGilFor work(payloads.total_size());
       parsed = parse_columns(payloads.all(), selection_);
     }
+    if (const DetachedBlobs detached = detached_blobs(blocks); !detached.empty()) attach(parsed.records, detached);
     nb::object records = column_to_python(parsed.records, payloads.all().size(), blocks, nullptr);
     records.attr("gaps_are_empty") = !parsed.has_sequences;
     return records;
   }
 
  private:
+  nb::object decode(Bytes payload, const DetachedBlobs* detached) const try {
+    Sections sections;
+    sections.split(payload);
+    if (!sections.is_sequence()) return features(sections, "", detached);
+    nb::dict record;
+    record["context"] = features(sections, "context/", detached);
+    record["feature_lists"] = feature_lists(sections);
+    return record;
+  } catch (const Error& error) {
+    throw Error(error.fault, std::string("the payload is not an Example or SequenceExample (") + error.what() +
+                                 "). Pass raw=True to read the payloads as bytes");
+  }
+
   bool wants(std::string_view prefix, std::string_view key) const {
     if (selection_.is_everything()) return true;
     return prefix.empty() ? selection_.includes(key) : selection_.includes(std::string(prefix).append(key));
   }
 
-  nb::object features(const Sections& sections, std::string_view prefix) const {
+  nb::object features(const Sections& sections, std::string_view prefix, const DetachedBlobs* detached) const {
     FeatureParser parser;
     std::vector<std::pair<std::string_view, Feature>> entries;
     entries.reserve(32);
@@ -68,7 +100,7 @@ class ExampleDecoder {
         return wants(prefix, key) ? &entries.emplace_back(key, Feature{}).second : nullptr;
       });
     nb::object dict = new_dict(entries.size());
-    for (const auto& [key, feature] : entries) put(dict, name_to_str(key), feature_value(parser, feature));
+    for (const auto& [key, feature] : entries) put(dict, name_to_str(key), feature_value(parser, feature, detached));
     return dict;
   }
 
@@ -93,6 +125,7 @@ void bind_example_decoder(nb::module_& module) {
   nb::class_<ExampleDecoder>(module, "ExampleDecoder")
       .def(nb::init<nb::handle>(), "fields"_a.none())
       .def("record", &ExampleDecoder::record)
+      .def("detached_record", &ExampleDecoder::detached_record)
       .def("columns", &ExampleDecoder::columns, "blocks"_a, "order"_a.none());
 }
 

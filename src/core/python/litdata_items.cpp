@@ -9,6 +9,7 @@
 #include "formats/litdata/item_columns.h"
 #include "python/columns.h"
 #include "python/message.h"
+#include "python/sparse_read.h"
 
 namespace bale::python {
 namespace {
@@ -58,6 +59,32 @@ class ItemDecoder {
     return value(root_, item);
   }
 
+  // A large item from its file, with its large leaves of bytes read straight into their objects.
+  // NotImplemented if the file ends first.
+  nb::object read(int descriptor, uint64_t start, uint64_t end) const {
+    const size_t size = end - start, head_size = 4 * root_.leaf_count;
+    const nb::object data = new_array(NPY_UINT8, {size});
+    SparseRead read(descriptor, start, {array_data(data), size}, 0);
+    bool is_whole;
+    {
+      const ReleaseGil released;
+      if (!is_bare_ && read.load(head_size)) {
+        ItemReader item({read.data(), size}, root_.leaf_count);
+        detach_leaves(root_, item, read);
+      }
+      is_whole = read.load(size);
+    }
+    if (is_whole && read.has_blobs()) {
+      read.allocate();
+      const ReleaseGil released;
+      is_whole = read.fill_blobs();
+    }
+    if (!is_whole) return nb::not_implemented();
+    if (is_bare_) return leaf(root_, {read.data(), size});
+    ItemReader item({read.data(), size}, root_.leaf_count);
+    return value(root_, item, &read);
+  }
+
   nb::object columns(const nb::list& blocks, nb::handle order) const {
     const Payloads payloads(blocks, order);
     columns::Slot samples;
@@ -86,9 +113,20 @@ class ItemDecoder {
     return node.kind == Kind::Tuple ? own(PyList_AsTuple(made.ptr())) : made;
   }
 
-  static nb::object value(const Node& node, ItemReader& item) {
-    if (node.is_leaf()) return leaf(node, item.next());
-    return container(node, [&](const Node& child) { return value(child, item); });
+  static void detach_leaves(const Node& node, ItemReader& item, SparseRead& read) {
+    for (const Node& child : node.children) detach_leaves(child, item, read);
+    if (!node.is_leaf()) return;
+    const Bytes bytes = item.next();
+    const auto start = size_t(bytes.data() - read.data());
+    if (node.kind == Kind::Bytes || node.kind >= Kind::Image) read.detach({start, start + bytes.size()});
+  }
+
+  static nb::object value(const Node& node, ItemReader& item, const SparseRead* read = nullptr) {
+    if (!node.is_leaf()) return container(node, [&](const Node& child) { return value(child, item, read); });
+    const Bytes bytes = item.next();
+    const nb::object blob = read && bytes.size() >= kSmallestDetached ? read->blob_at(bytes.data()) : nb::object();
+    if (!blob) return leaf(node, bytes);
+    return node.kind == Kind::Bytes ? blob : call(node.helper, blob);
   }
 
   static nb::object leaf(const Node& node, Bytes bytes) {
@@ -247,6 +285,7 @@ class ItemEncoder {
 void bind_litdata_items(nb::module_& module) {
   nb::class_<ItemDecoder>(module, "ItemDecoder")
       .def(nb::init<nb::handle, bool>(), "plan"_a, "is_bare"_a)
+      .def("read", &ItemDecoder::read)
       .def("record", &ItemDecoder::record)
       .def("columns", &ItemDecoder::columns, "blocks"_a, "order"_a.none());
   nb::class_<ItemEncoder>(module, "ItemEncoder")

@@ -1,4 +1,5 @@
 // Messages into Python objects.
+#include "python/columns.h"
 #include "python/message.h"
 
 namespace bale::python {
@@ -72,13 +73,18 @@ class Decoder {
       case Type::Integer: return own(PyLong_FromLongLong(int64_t(token.word)));
       case Type::Unsigned: return own(PyLong_FromUnsignedLongLong(token.word));
       case Type::Float: return own(PyFloat_FromDouble(std::bit_cast<double>(token.word)));
-      case Type::Text: return decode_text(token.bytes);
+      case Type::Text: return text(token.bytes);
       case Type::Binary: return new_bytes(token.bytes);
       case Type::List: return list(token.word, reader, depth + 1);
       case Type::Map: return dict(token.word, reader, depth + 1);
       case Type::Extension: return extension(Extension(token.word), token.bytes, depth);
     }
     __builtin_unreachable();
+  }
+
+  static nb::object text(Bytes utf8) {
+    if (utf8.size() == 1 && utf8[0] < 0x80) return own(PyUnicode_FromOrdinal(utf8[0]));
+    return new_text(utf8);
   }
 
   // Each item takes a byte at least, so all containers together cannot hold more items than the structure has bytes.
@@ -250,6 +256,15 @@ nb::object loads(nb::handle data, bool copy, bool makes_tensors, bool allow_pick
   return decode_message({&segment, 1}, options);
 }
 
+nb::object loads_as_stored(nb::handle data) { return loads(data, false, true, false); }
+
+nb::object loads_with_options() {
+  static PyObject* function = nullptr;
+  if (!function)
+    function = nb::object(nb::module_::import_("bale.message.codec").attr("loads_with_options")).release().ptr();
+  return nb::borrow(function);
+}
+
 }  // namespace
 
 nb::object decode_text(Bytes utf8) {
@@ -285,6 +300,15 @@ nb::object decode_part(Bytes whole, Bytes structure, uint64_t data_offset, const
   return Decoder({&segment, 1}, {data_offset, whole.size()}, structure.size(), options).value(reader, 0);
 }
 
-void bind_message_decoder(nb::module_& module) { module.def("loads", loads); }
+void bind_message_decoder(nb::module_& module) {
+  module.def("load_message", loads);
+  def_with_quick_path<loads_as_stored, loads_with_options>(
+      module, "loads",
+      "loads(data, *, copy=False, arrays='stored', allow_pickle=False)\n--\n\n"
+      "Decode a message, given as one buffer or a list of them. No code that it names runs without `allow_pickle`.\n\n"
+      "Unless `copy` is set, arrays are views of `data`, and read-only if that is. A tensor is copied out of "
+      "read-only\n"
+      "data, since torch cannot mark it so.");
+}
 
 }  // namespace bale::python

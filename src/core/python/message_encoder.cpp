@@ -259,12 +259,21 @@ class Encoder {
   bool allow_pickle_, packs_;
 };
 
+nb::object dumps(nb::handle value) { return Encoder(value, false, false).joined(); }
+
+nb::object dumps_with_options() {
+  const auto dumps = [](nb::handle value, bool allow_pickle) { return Encoder(value, allow_pickle, false).joined(); };
+  static const nb::handle function =
+      nb::cpp_function(dumps, nb::name("dumps"), "value"_a.none(), nb::kw_only(), "allow_pickle"_a = false).release();
+  return nb::borrow(function);
+}
+
 }  // namespace
 
 void bind_message_encoder(nb::module_& module) {
-  module.def(
-      "dumps", [](nb::handle value, bool allow_pickle) { return Encoder(value, allow_pickle, false).joined(); },
-      "value"_a.none(), nb::kw_only(), "allow_pickle"_a = false,
+  def_with_quick_path<dumps, dumps_with_options>(
+      module, "dumps",
+      "dumps(value, *, allow_pickle=False)\n--\n\n"
       "Encode a value as a message. Only with `allow_pickle` are objects of unknown types pickled into it.");
   module.def(
       "dump_buffers",

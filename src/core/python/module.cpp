@@ -16,6 +16,17 @@ void raise_in_python(const std::exception_ptr& thrown, void*) {
 }
 
 }  // namespace
+
+void raise_current_in_python() try {
+  raise_in_python(std::current_exception(), nullptr);
+} catch (nb::python_error& error) {
+  error.restore();
+} catch (const std::bad_alloc&) {
+  PyErr_NoMemory();
+} catch (const std::exception& error) {
+  PyErr_SetString(PyExc_RuntimeError, error.what());
+}
+
 }  // namespace bale::python
 
 NB_MODULE(_core, module) {
@@ -48,4 +59,5 @@ NB_MODULE(_core, module) {
   bind_riegeli_chunks(module);
   bind_tar_members(module);
   bind_mds_encoder(module);
+  bind_pickle_emitter(module);
 }

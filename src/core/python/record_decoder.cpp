@@ -13,23 +13,6 @@ using namespace message;
 
 constexpr size_t kLargeRecord = 32 << 10;
 
-void add_blobs(const Buffer& data, const nb::dict& blobs, DetachedBlobs& detached) {
-  for (const auto [offset, blob] : blobs) {
-    const Bytes bytes = bytes_of(nb::cast<nb::bytes>(blob));
-    const auto start = nb::cast<uint64_t>(offset);
-    detached[data.slice({start, start + bytes.size()}).data()] = bytes;
-  }
-}
-
-DetachedBlobs detached_blobs(const nb::list& blocks) {
-  DetachedBlobs detached;
-  for (const nb::handle block : blocks)
-    if (nb::len(block) > 2)
-      for (const nb::handle blobs : nb::object(block[2]))
-        add_blobs(Buffer(block[0]), nb::cast<nb::dict>(blobs), detached);
-  return detached;
-}
-
 class RecordDecoder {
  public:
   RecordDecoder(nb::handle fields, bool makes_tensors, bool allow_pickle)
@@ -47,17 +30,24 @@ class RecordDecoder {
     alignas(64) uint8_t small[kLargeRecord];
     const nb::object large = size > kLargeRecord ? new_array(NPY_UINT8, {size}) : nb::object();
     uint8_t* const data = large ? array_data(large) : small;
+    SparseRead sparse(descriptor, start, {data, size}, 0);
     std::optional<balefile::Frame> frame;
+    bool is_sparse;
     {
       const ReleaseGil released;
-      if (read_fully(descriptor, data, {start, end}) == ssize_t(size))
-        frame = balefile::read_frame({data, size}, start);
+      is_sparse = size >= kSmallestDetached && find_blobs_of_frame(sparse);
+      if (!sparse.has_blobs() && sparse.load(size)) frame = balefile::read_frame({data, size}, start);
+    }
+    if (is_sparse) {
+      sparse.allocate();
+      const ReleaseGil released;
+      frame = read_sparse_frame(sparse, start);
     }
     if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(row)) return {};
+    if (is_sparse) return detached_record(large, frame->payload.start, frame->payload.end, sparse.blobs_in({0, size}));
     return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
   }
 
-  // A block may have a third part: for each record, the blobs that `bale_read_records` detached.
   nb::object columns(const nb::list& blocks, nb::handle order) const {
     const Payloads payloads(blocks, order);
     const DetachedBlobs detached = detached_blobs(blocks);

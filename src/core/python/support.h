@@ -246,6 +246,27 @@ template <class Name, class Work>
   }
 }
 
+// Sets Python's exception for the one that is being handled, as nanobind would.
+void raise_current_in_python();
+
+// A function of the module that hands the calls with one argument and no keyword to `quick`, and all others to
+// `general()`. For a small message, nanobind's dispatch or a function in Python would take as long as the work.
+template <nb::object (*quick)(nb::handle), nb::object (*general)()>
+void def_with_quick_path(nb::module_& module, const char* name, const char* doc) {
+  const auto dispatch = [](PyObject*, PyObject* const* arguments, Py_ssize_t count, PyObject* keywords) -> PyObject* {
+    try {
+      if (count == 1 && !keywords) return quick(arguments[0]).release().ptr();
+      return PyObject_Vectorcall(general().ptr(), arguments, size_t(count), keywords);
+    } catch (const std::exception&) {
+      raise_current_in_python();
+      return nullptr;
+    }
+  };
+  static PyMethodDef methods[] = {{name, std::bit_cast<PyCFunction>(+dispatch), METH_FASTCALL | METH_KEYWORDS, doc},
+                                  {}};
+  check(PyModule_AddFunctions(module.ptr(), methods));
+}
+
 void bind_spans(nb::module_& module);
 void bind_values_to_columns(nb::module_& module);
 void bind_columns_to_values(nb::module_& module);
@@ -270,5 +291,6 @@ void bind_views(nb::module_& module);
 void bind_riegeli_chunks(nb::module_& module);
 void bind_tar_members(nb::module_& module);
 void bind_mds_encoder(nb::module_& module);
+void bind_pickle_emitter(nb::module_& module);
 
 }  // namespace bale::python

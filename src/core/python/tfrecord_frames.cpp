@@ -1,5 +1,6 @@
 #include <nanobind/stl/optional.h>
 
+#include "base/wire.h"
 #include "formats/tfrecord/frames.h"
 #include "python/frame_range.h"
 
@@ -16,6 +17,23 @@ nb::tuple scan_with(nb::handle data, uint64_t max_length) {
     end = scan(buffer.bytes(), max_length, payloads);
   }
   return nb::make_tuple(extents_to_array(payloads), end);
+}
+
+// The numbers of the fields that lead from an Example to its features, to one's entry, to that feature, to its list of
+// bytes, and to a value.
+constexpr uint64_t kWayToValues[] = {1, 1, 2, 1, 1};
+
+// It stops at a field that has no length, which no usual writer makes.
+void detach_values(SparseRead& read, Extent message, std::span<const uint64_t> way) {
+  if (way.empty()) return read.detach(message);
+  for (size_t at = message.start; message.end - at >= kSmallestDetached && read.load(at + 2 * kMaxVarintSize);) {
+    const uint8_t *next = read.data() + at, *const end = next + 2 * kMaxVarintSize;
+    const uint64_t tag = read_varint(next, end), size = read_varint(next, end);
+    at = size_t(next - read.data());
+    if (WireType(tag & 7) != WireType::Delimited || size > message.end - at) return;
+    if (tag >> 3 == way[0]) detach_values(read, {at, at + size}, way.subspan(1));
+    at += size;
+  }
 }
 
 struct Framing {
@@ -35,12 +53,29 @@ struct Framing {
     for (Extent& payload : std::span(payloads).subspan(known)) payload = {at + payload.start, at + payload.end};
     return end;
   }
+
+  static Extent payload_of(Extent frame) { return {frame.start + kHeaderSize, frame.end - sizeof(uint32_t)}; }
+
+  void detach_blobs(SparseRead& read, Extent frame) const try {
+    detach_values(read, payload_of(frame), kWayToValues);
+  } catch (const Error&) {  // The decoder will say what is wrong.
+  }
+
+  bool take(const SparseRead& read, Extent frame) {
+    const Extent payload = payload_of(frame);
+    const auto crc = payload.end - payload.start <= max_length ? read.check(payload) : std::nullopt;
+    if (!crc || tfrecord::masked(*crc) != load<uint32_t>(read.data() + payload.end)) return false;
+    payloads.push_back(payload);
+    return true;
+  }
 };
 
-nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_length) {
+nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_length,
+                     bool detaches) {
   Framing framing{max_length};
-  const auto [data, frames] = read_frame_range(descriptor, {start, end}, file_end, framing);
-  return nb::make_tuple(data, extents_to_array(framing.payloads), start + frames.start, start + frames.end);
+  const FrameRange range = read_frame_range(descriptor, {start, end}, file_end, framing, detaches);
+  return nb::make_tuple(range.data, extents_to_array(framing.payloads), range.blobs_of(framing.payloads),
+                        start + range.frames.start, start + range.frames.end);
 }
 
 bool is_frame(nb::handle data) {

@@ -10,12 +10,13 @@ from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
-from bale.formats.balefile.decoding import DetachedBlock, MessageDecoder
+from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
 from bale.runtime.locks import Lock, cached_property
 from bale.shards.blocks import Block, ByteBlock, Decoder, PendingRead, RecordTransform, skipping
+from bale.shards.detached import takes_detached, with_blobs
 from bale.shards.ranges import Frames, split_into_ranges
 from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Memory
@@ -81,7 +82,7 @@ class BaleShard(Shard):
             return {}
         frame = encoding.read_frame(source, offset)
         try:
-            metadata = frame and _core.loads(frame.payload, True, self.options.arrays == "stored", False)
+            metadata = frame and _core.load_message(frame.payload, True, self.options.arrays == "stored", False)
         except BaleError as error:
             raise error._at(self.source.name, None, offset) from None
         if not isinstance(metadata, dict) and not self.options.damage.skips:  # Otherwise the scan reports it.
@@ -120,9 +121,9 @@ class BaleShard(Shard):
         return split_into_ranges(self, self.source, encoding.FILE_HEADER_SIZE, trailer.end)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
-        limit = self.options.max_record_size
-        data, extents, numbers, offsets, start, end = _core.bale_read_range(descriptor, start, end, file_end, limit)
-        block = ByteBlock(self._decoder, data, extents, self.source.name, numbers, offsets)
+        arguments = descriptor, start, end, file_end, self.options.max_record_size, takes_detached(self._decoder)
+        data, extents, blobs, numbers, offsets, start, end = _core.bale_read_range(*arguments)
+        block = with_blobs(ByteBlock(self._decoder, data, extents, self.source.name, numbers, offsets), blobs)
         return Frames(start, end, [block] if len(numbers) else [])
 
     def _built_index(self) -> Index:
@@ -162,8 +163,7 @@ class BaleShard(Shard):
     def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> ByteBlock | None:
         """In one call, if each has an intact frame to itself."""
         handle, limit = file.handle(), self.options.max_record_size
-        detaches = isinstance(self._decoder, MessageDecoder)
-        arguments = handle.descriptor, index.bounds, index.offsets, rows, limit, detaches
+        arguments = handle.descriptor, index.bounds, index.offsets, rows, limit, takes_detached(self._decoder)
         read = _core.bale_read_records(*arguments)
         if read is None and index.load_pages(rows):
             read = _core.bale_read_records(*arguments)
@@ -171,11 +171,7 @@ class BaleShard(Shard):
         if read is None:
             return None
         data, extents, places, blobs = read
-        if not any(blobs):
-            return ByteBlock(self._decoder, data, extents, file.name, rows, places[:, 0])
-        block = DetachedBlock(self._decoder, data, extents, file.name, rows, places[:, 0])
-        block.blobs = blobs
-        return block
+        return with_blobs(ByteBlock(self._decoder, data, extents, file.name, rows, places[:, 0]), blobs)
 
     def take(self, rows: Int64s) -> list[Block]:
         index = self._built_index()

@@ -23,6 +23,12 @@ _GROUPS = (names.TEXTS, names.COUNTS, names.FLOATS, names.ARRAYS, names.DOCUMENT
 _NUMBERS = {name: number for group in _GROUPS for number, name in group.items()}
 _NUMBERS |= {"blob": names.BLOB, "location": names.LOCATION}
 
+# The fields that take any value of a type as it is. Most documents have no others.
+_PLAIN: set[tuple[str, type]] = {(name, str) for name in names.TEXTS.values()}
+_PLAIN |= {(name, np.ndarray) for name in names.ARRAYS.values()}
+_PLAIN |= {(name, dict) for name in names.STRUCTS.values()} | {("blob", bytes)}
+_CONTENTS = frozenset({"text", "blob", "tensor"})
+
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_tensor(value) or as_sparse(value) is not None
@@ -63,7 +69,9 @@ def document_of(record: Any) -> dict[str, Any]:
     document: dict[str, Any] = {}
     others = {}
     for name, value in fields.items():
-        if name in _NUMBERS and (value is None or _fits(_NUMBERS[name], value)):
+        if (name, type(value)) in _PLAIN:
+            document[name] = value
+        elif name in _NUMBERS and (value is None or _fits(_NUMBERS[name], value)):
             if value is not None:
                 document[name] = value._as_file() if isinstance(value, Media) else value
         elif type(value) not in (str, int, float, bool) and (isinstance(value, Media) or _is_array(value)):
@@ -73,7 +81,7 @@ def document_of(record: Any) -> dict[str, Any]:
             )
         else:
             others[name] = value
-    contents = [name for name in document if name in ("text", "blob", "tensor")]
+    contents = [name for name in document if name in _CONTENTS]
     if contents[1:]:
         cause = f"a v1 document cannot hold both {contents[0]} and {contents[1]}. Rename one, or use version=2"
         raise SchemaError(cause, field=contents[1])
@@ -85,6 +93,9 @@ def document_of(record: Any) -> dict[str, Any]:
 def as_constructor_call(record: Any, depth: int = 0) -> Call:
     """Unlike pickled state, calls load in every release."""
     check_depth(depth)
+    is_plain = type(record) is dict and _PLAIN.issuperset(zip(record, map(type, record.values()), strict=True))
+    if is_plain and len(_CONTENTS.intersection(record)) < 2:
+        return Call("docarray", "Document", (record,))
     document = document_of(record)
     for name, value in document.items():
         number = _NUMBERS[name]
@@ -92,7 +103,7 @@ def as_constructor_call(record: Any, depth: int = 0) -> Call:
             document[name] = [as_constructor_call(item, depth + 2) for item in value]
         elif number in names.SCORES:
             document[name] = {key: Call("docarray.score", "NamedScore", (dict(score),)) for key, score in value.items()}
-        elif number in names.ARRAYS and (sparse := as_sparse(value)) is not None:
+        elif number in names.ARRAYS and type(value) is not np.ndarray and (sparse := as_sparse(value)) is not None:
             if len(sparse.shape) != 2:
                 raise SchemaError("in a pickle, a sparse value must have two axes. Use protobuf", field=name)
             document[name] = Call(

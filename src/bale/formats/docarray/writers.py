@@ -11,7 +11,7 @@ from bale.formats.docarray.v1_writing import DocumentWriter, as_constructor_call
 from bale.formats.docarray.wire_common import field
 from bale.shards.writing import Encoder, ShardWriter, WriteOptions
 from bale.storage.sinks import FileSink, Sink
-from bale.unpickle.emitter import opcodes_of
+from bale.unpickle.emitter import pickle_of
 
 PROTOCOLS = ("protobuf", "pickle", "protobuf-array", "pickle-array", "json-array")
 
@@ -35,8 +35,8 @@ class DocumentEncoder(Encoder):
 
     def record(self, record: Any) -> bytes:
         if self._protocol.startswith("pickle"):
-            payload = opcodes_of(as_constructor_call(record), self._options.allow_pickle)
-            payload = b"\x80\x04" + payload + b"." if self._protocol == "pickle" else payload
+            call = as_constructor_call(record)
+            payload = pickle_of(call, self._options.allow_pickle, is_whole=self._protocol == "pickle")
         else:
             payload = self._write(record)
         if len(payload) >= 2**31:

@@ -19,10 +19,12 @@ from bale.formats.litdata.arrow_rows import ArrowRows
 from bale.shards.blocks import Block, ByteBlock, Decoder, ValueBlock
 from bale.shards.offset_table import Header, OffsetTableShard
 from bale.shards.reading import ReadOptions
+from bale.storage.local import LocalFile
 from bale.storage.source import Source
 from bale.storage.window import Window
 
 _ZSTD, _FRAMED, _ARROW = b"\x28\xb5\x2f\xfd", b"LDFZ01\0\0", b"LDARW01\0"
+_LARGE_ITEM = 64 << 10
 _FRAME = np.dtype([("first", "<u4"), ("count", "<u4"), ("offset", "<u8"), ("packed", "<u4"), ("plain", "<u4")])
 
 
@@ -119,9 +121,12 @@ class Chunk(OffsetTableShard[_Header]):
         return self._decoder.record(item, 0, len(item))
 
     def _blocks_after(self, header: _Header, window: Window, start: int) -> Iterator[Block]:
-        if header.frames is None and not header.arrow:
+        if self._has_large_items(self.source, header):
+            step = max(1, (1 << 20) * self._total // self.source.size)
+        elif header.frames is None and not header.arrow:
             return super()._blocks_after(header, window, start)
-        step = max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256)
+        else:
+            step = max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256)
         runs = (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
         return (block for numbers in runs for block in self._take_from(self.source, header, numbers))
 
@@ -134,6 +139,12 @@ class Chunk(OffsetTableShard[_Header]):
             if self.options.raw:
                 raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
             return header.arrow.take(store, self.source.name, numbers)
+        if self._has_large_items(store, header):
+            places = self._places_of(header, numbers)
+            size = int((places[:, 1] - places[:, 0]).sum())
+            block = ValueBlock(places.tolist(), self._read_item, self.source.name, numbers, size)
+            block.offsets = places[:, 0]
+            return [block]
         if header.frames is None:
             return super()._take_from(store, header, numbers)
         self._places_of(header, numbers)
@@ -141,6 +152,23 @@ class Chunk(OffsetTableShard[_Header]):
         return [
             self._take_from_frame(header, position, numbers[positions == position]) for position in np.unique(positions)
         ]
+
+    def _has_large_items(self, store: Source, header: _Header) -> bool:
+        """Whether each is best read when it is decoded, straight into its values."""
+        is_whole = store is self.source and type(store) is LocalFile and header.offsets[-1] == store.size
+        is_plain = header.is_plain and not (self.options.raw or self.options.damage.skips or self._stream_codec)
+        return bool(is_whole and store.size > _LARGE_ITEM * self._total > 0 and is_plain)
+
+    def _read_item(self, place: list[int]) -> Any:
+        file: Any = self.source
+        handle = file.handle()
+        try:
+            item = self._decoder.read(handle.descriptor, *place)  # type: ignore[attr-defined]
+        finally:
+            file.confirm(handle)
+        if item is NotImplemented:
+            self._fail("the chunk is cut off")
+        return item
 
     def _take_from_frame(self, header: _Header, position: int, rows: Int64s) -> Block:
         first, count, offset, packed, plain = header.frames[position].tolist()

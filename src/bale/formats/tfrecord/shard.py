@@ -9,6 +9,7 @@ from bale.aliases import ByteArray, Extents
 from bale.errors import FormatError
 from bale.runtime.locks import cached_property
 from bale.shards.blocks import ByteBlock, PendingRead
+from bale.shards.detached import takes_detached, with_blobs
 from bale.shards.probe import Probe, resemblance
 from bale.shards.ranges import Frames, split_into_ranges
 from bale.shards.scanned import ScannedShard
@@ -149,8 +150,9 @@ class TFRecordShard(ScannedShard):
         return split_into_ranges(self, self.source, 0, self.source.size)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
-        data, extents, *span = _core.tfrecord_read_range(descriptor, start, end, file_end, self.options.max_record_size)
-        return Frames(span[0], span[1], [self._block(data, start, extents, 0)] if len(extents) else [])
+        arguments = descriptor, start, end, file_end, self.options.max_record_size, takes_detached(self.decoder)
+        data, extents, blobs, first, last = _core.tfrecord_read_range(*arguments)
+        return Frames(first, last, [with_blobs(self._block(data, start, extents, 0), blobs)] if len(extents) else [])
 
     def _find_extents(self) -> Extents | None:
         offset, size, step, found = 0, self.source.size, CHUNK_SIZE, [np.empty((0, 2), np.int64)]

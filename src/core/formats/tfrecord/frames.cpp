@@ -4,7 +4,7 @@
 
 namespace bale::tfrecord {
 
-uint32_t masked_crc(Bytes data) { return std::rotr(crc32c(data), 15) + 0xa282ead8; }
+uint32_t masked_crc(Bytes data) { return masked(crc32c(data)); }
 
 std::optional<uint64_t> declared_length(Bytes data) {
   if (data.size() < kHeaderSize || masked_crc(data.first(8)) != load<uint32_t>(&data[8])) return {};

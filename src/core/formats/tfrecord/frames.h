@@ -11,6 +11,7 @@ namespace bale::tfrecord {
 constexpr size_t kHeaderSize = 12;
 constexpr size_t kOverhead = 16;
 
+inline uint32_t masked(uint32_t crc) { return std::rotr(crc, 15) + 0xa282ead8; }
 uint32_t masked_crc(Bytes data);
 
 // The payload length that `data` begins by declaring, if a whole header is there and its checksum holds.

@@ -38,8 +38,10 @@ std::optional<uint64_t> number_of(std::string_view digits, int base) {
 std::optional<uint64_t> number_in(Bytes header, Slot slot) {
   if (header[slot.at] == 0x80) {
     uint64_t value = 0;
-    for (const uint8_t byte : header.subspan(slot.at + 1, slot.size - 1))
-      if ((value = value << 8 | byte) >= kImpossibleSize) return {};
+    for (const uint8_t byte : header.subspan(slot.at + 1, slot.size - 1)) {
+      value = value << 8 | byte;
+      if (value >= kImpossibleSize) return {};
+    }
     return value;
   }
   const std::string_view text = text_in(header, slot);
@@ -76,7 +78,8 @@ struct Notes {
       const auto key = entries.substr(space + 1, equals - space - 1),
                  value = entries.substr(equals + 1, length - equals - 2);
       if (key == "path") name = value;
-      if (key == "size" && !(size = number_of(value, 10))) return false;
+      if (key == "size") size = number_of(value, 10);
+      if (key == "size" && !size) return false;
       is_sparse |= key.starts_with("GNU.sparse.");
       entries.remove_prefix(length);
     }
@@ -91,9 +94,9 @@ void assign_role(Member& member, char type) {
   const bool is_about_the_archive = first.size() >= 4 && first.starts_with("__") && first.ends_with("__");
   const bool is_file = (type == '0' || type == '\0' || type == '7') && !last.empty();
   member.dot = name.find('.', last_at);
-  if (is_about_the_archive || last.starts_with('.')) member.role = Role::kIgnored;
-  else if (type == '1' || type == '2') member.role = Role::kLink;
-  else if (!is_file) member.role = Role::kIgnored;
+  const bool is_link = type == '1' || type == '2';
+  if (is_about_the_archive || last.starts_with('.') || !(is_file || is_link)) member.role = Role::kIgnored;
+  else if (is_link) member.role = Role::kLink;
   else member.role = member.dot == name.npos ? Role::kNoExtension : Role::kField;
 }
 
