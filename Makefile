@@ -18,7 +18,7 @@ PYTEST_FLAGS ?= -n auto
 FUZZ_SECONDS ?= 180
 PYTHONS ?= $(PYTHON)
 
-.PHONY: demo test lint test-large test-oldest test-core test-sanitized test-arm test-install fuzz interop bench clean
+.PHONY: demo test lint test-large test-oldest test-core test-sanitized test-arm test-install wheel fuzz interop bench clean
 .NOTPARALLEL:
 
 demo: .venv/.installed
@@ -59,6 +59,12 @@ test-arm:
 test-install: .venv/.build-tools
 	scripts/check-install $(PYTHONS)
 
+wheel: build/wheel/.built
+	$(BIN)/pip install -q auditwheel patchelf
+	rm -rf dist
+	$(BIN)/auditwheel repair -w dist build/wheel/*.whl
+	scripts/check-wheel dist/*.whl
+
 # Needs clang and its runtime. Finds go to build/fuzz.
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
@@ -95,14 +101,14 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale
 	scripts/peer litdata -m benchmarks.training
-	scripts/offline $(BIN)/python -m benchmarks.packing
+	scripts/peer training -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve
 	RAY_ENABLE_ZERO_COPY_TORCH_TENSORS=1 scripts/peer ray -m benchmarks.ray_serve
 	$(BIN)/python -m benchmarks.report
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 .venv/.build-tools: requirements/build.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

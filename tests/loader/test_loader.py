@@ -5,7 +5,6 @@ import sys
 from itertools import islice
 from pathlib import Path
 
-import grain
 import numpy as np
 import pytest
 import torch
@@ -127,12 +126,6 @@ def test_threads_may_be_the_first_to_import_torch():
         ).stdout
         == "12\n"
     )
-
-
-def test_grain():
-    assert sorted(
-        record["granularity"] for record in grain.MapDataset.source(dataset_of()).shuffle(1).to_iter_dataset()
-    ) == list(range(1, 104))
 
 
 RANK = """

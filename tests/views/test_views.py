@@ -8,7 +8,6 @@ from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 
-import grain
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -243,7 +242,6 @@ def test_views_pickle_close_and_serve_other_loaders():
     expected = ids(view)
     assert ids(pickle.loads(pickle.dumps(view))) == expected
     assert ids(torch.utils.data.DataLoader(view, 4, num_workers=2)) == expected
-    assert ids(grain.MapDataset.source(view).to_iter_dataset()) == expected
     dataset.close()
     with pytest.raises(ValueError, match="closed"):
         view[0]

@@ -1,0 +1,42 @@
+"""The page of recipes, on small stand-ins for the data that it names."""
+
+import re
+import shutil
+from pathlib import Path
+
+import fsspec
+import pytest
+from media_samples import picture_file
+from moto.server import ThreadedMotoServer
+from support import GOLDEN, run_python
+
+import bale
+
+PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
+CHECKS = """
+assert (len(labels), centred.shape[1:], texts, tokens.shape[1]) == (3, (4, 2), ["good"] * 5, 2048)
+"""
+
+
+# The S3 client and server leave sockets to the collector, and use deprecated calls.
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_the_recipes_run(monkeypatch):
+    pictures = [{"image/encoded": picture_file("JPEG"), "image/class/label": i} for i in range(3)]
+    bale.write("imagenet/train.tfrecord", pictures, shard_size=2)
+    shutil.copytree(GOLDEN / "tfds/robot", "robot")
+    bale.write("corpus.jsonl.gz", [{"text": "some wörds " * (1 + i)} for i in range(100)])
+    bale.write("reviews/en/train.parquet", [{"text": "good"}] * 5)
+    Path("reviews/README.md").write_text("---\nconfigs:\n- config_name: en\n  data_dir: en\n---\n")
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        url = "http://{}:{}".format(*server.get_host_and_port())
+        for name, value in {"ENDPOINT_URL": url, "ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret"}.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        store = fsspec.filesystem("s3", endpoint_url=url, key="key", secret="secret")
+        store.mkdir("datasets")
+        store.put("reviews", "datasets/reviews", recursive=True)
+        run_python("\n".join([*re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL), CHECKS]))
+    finally:
+        server.stop()
