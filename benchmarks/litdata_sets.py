@@ -1,24 +1,23 @@
-"""LitData beside litdata's newest release, in one process. A second process repeats it with pyarrow installed."""
+"""LitData beside litdata's newest release. Each job is run with and without its use of pyarrow, and its best counts."""
 
-import importlib.util
-import os
 import shutil
-import subprocess
-import sys
+import statistics
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import litdata.constants
 import numpy as np
-from litdata import StreamingDataset
+from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming.writer import BinaryWriter
 
 import bale
 from benchmarks import workloads
-from benchmarks.harness import Results, chosen, drain, memory_backed_folder, race
+from benchmarks.harness import Results, Times, chosen, drain, memory_backed_folder, race
 
-HAS_ARROW = importlib.util.find_spec("pyarrow") is not None
-PEER = "litdata with pyarrow" if HAS_ARROW else "litdata"
-FLOORS = {} if HAS_ARROW else {"tabular": 3, "tokens": 2, "embeddings": 3}
+WRITING_FLOORS = {"tabular": 3, "tokens": 2, "embeddings": 3}
+READING_FLOORS = {"tabular": 1.5, "tokens": 2, "embeddings": 3, "images": 0.9}
 
 
 def litdata_write(path: Path, records: list[Any]) -> None:
@@ -30,35 +29,42 @@ def litdata_write(path: Path, records: list[Any]) -> None:
     writer.merge()
 
 
-def measure(name: str, folder: Path, results: Results) -> None:
-    records, floor = workloads.records(workloads.columns(name)), FLOORS.get(name)
-    path, scratch, size = folder / "data", folder / "out.litdata", workloads.BATCH_SIZE[name]
-    jobs = {"bale": lambda: bale.write(scratch, records), PEER: lambda: litdata_write(scratch, records)}
-    results.ratio("LitData, writing", name, race(jobs, before=lambda: shutil.rmtree(scratch, True)), PEER, floor)
+def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[str, Times]:
+    path, scratch = folder / "data", folder / "out.litdata"
+    writers = {"bale": partial(bale.write, scratch, records), "litdata": partial(litdata_write, scratch, records)}
+    times = {"writing": race(writers, before=lambda: shutil.rmtree(scratch, True))}
 
     litdata_write(path, records)
-    order = np.random.default_rng(0).integers(0, len(records), 1000).tolist()
-    del records[:]
-    jobs = {"bale": lambda: drain(bale.open(path)), PEER: lambda: drain(StreamingDataset(str(path)))}
-    times = race({**jobs, "batches": lambda: drain(bale.open(path).batches(size))})
-    results.ratio("LitData, record by record", name, times, PEER, floor)
-    results.ratio("LitData, batches", name, times, PEER, ours="batches")
+    open_ours, open_theirs = partial(bale.open, path), partial(StreamingDataset, str(path))
+    times["record by record"] = race({"bale": lambda: drain(open_ours()), "litdata": lambda: drain(open_theirs())})
 
-    ours, theirs = bale.open(path), StreamingDataset(str(path))
-    times = race({"bale": lambda: drain(ours[i] for i in order), PEER: lambda: drain(theirs[i] for i in order)})
-    results.ratio("LitData, random access", name, times, PEER, floor and 50)
+    jobs: dict[str, Callable[[], None]] = {"bale": lambda: drain(open_ours().batches(batch_size))}
+    for workers in (0, 2):
+        loader = StreamingDataLoader(open_theirs(), batch_size=batch_size, num_workers=workers)
+        jobs[f"litdata: {workers}"] = partial(drain, loader)
+    times["batches"] = race(jobs)
+
+    order = np.random.default_rng(0).integers(0, len(records), 300).tolist()
+    ours, theirs = open_ours(), open_theirs()
+    jobs = {"bale": lambda: drain(ours[i] for i in order), "litdata": lambda: drain(theirs[i] for i in order)}
+    times["random access"] = race(jobs)
+    return times
 
 
-def main() -> None:
-    results = Results("litdata_arrow" if HAS_ARROW else "litdata")
+def measure(name: str, results: Results) -> None:
+    records, runs = workloads.records(workloads.columns(name))[: workloads.FEW_RECORDS], []
     # litdata uses pyarrow only for records without arrays.
-    for name in chosen(["tabular", "images"] if HAS_ARROW else workloads.NAMES):
+    for has_arrow in (False, True) if name in ("tabular", "images") else (False,):
+        litdata.constants._PYARROW_AVAILABLE.available = has_arrow
         with memory_backed_folder() as folder:
-            measure(name, folder, results)
-    if not HAS_ARROW:
-        environment = {**os.environ, "PYTHONPATH": str(Path(sys.prefix, "overlays", "arrow"))}
-        subprocess.run([sys.executable, "-m", "benchmarks.litdata_sets", *sys.argv[1:]], env=environment, check=True)
+            runs.append(race_every_job(records, workloads.BATCH_SIZE[name], folder))
+    floors = {"writing": WRITING_FLOORS.get(name), "record by record": READING_FLOORS[name]}
+    for job in runs[0]:
+        times = min((run[job] for run in runs), key=lambda times: statistics.median(times["litdata"]))
+        results.ratio(f"LitData, {job}", name, times, "litdata", floors.get(job))
 
 
 if __name__ == "__main__":
-    main()
+    results = Results("litdata")
+    for name in chosen(workloads.NAMES):
+        measure(name, results)

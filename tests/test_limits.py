@@ -102,7 +102,7 @@ def test_zeros_after_a_zstd_chunk_are_not_copied():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24,) * 2)
         print(bale.open("x.litdata")[0], bale.verify("x.litdata").damage[0].cause)
     """
-    assert run_python(code).stdout == "{'id': 1} there are bytes after the chunk's last item\n"
+    assert run_python(code).stdout == "{'id': 1} there are bytes after the chunk's last record\n"
 
 
 def test_no_changed_byte_of_a_parquet_footer_ends_the_process():
@@ -132,7 +132,9 @@ def test_no_changed_byte_of_a_parquet_footer_ends_the_process():
 def test_ctrl_c_stops_a_long_call(work):
     bale.write("x.bale", ({"id": i} for i in range(300_000)))
     signal_later = "threading.Timer(1, print, [], dict(flush=True)).start()"
-    code = f"import bale, threading; paths = ['x.bale'] * 20_000; {signal_later}; {work}"
+    # A shell's background jobs start with the signal ignored.
+    listen = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+    code = f"import bale, signal, threading; paths = ['x.bale'] * 20_000; {listen}; {signal_later}; {work}"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -165,8 +167,8 @@ def test_opening_and_dropping_files_swallows_no_interrupt():
 @pytest.mark.parametrize(
     ("ready", "work"),
     [
-        ("value = [0.5] * 5_000_000", "bale._core.dumps(value)"),
-        ("message = bale.dumps([0.5] * 5_000_000)", "bale._core.loads(message, False, False, False)"),
+        ("value = [0.5] * 5_000_000", "bale.dumps(value)"),
+        ("message = bale.dumps([0.5] * 5_000_000)", "bale.loads(message)"),
         ("data = pickle.dumps([0.5] * 2_000_000)", "bale._core.unpickle(data, print, frozenset(), 2**31)"),
         ("extents = np.tile([0, 1], (500_000, 1))", "bale._core.read_extents(file.fileno(), extents)"),
     ],

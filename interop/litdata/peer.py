@@ -1,4 +1,4 @@
-"""Runs one release of litdata: `peer.py JOBS RESULTS`, both pickles. It is chosen by PYTHONPATH."""
+"""Runs one release of litdata: `peer.py RELEASE JOBS RESULTS`, of which the last two are pickles."""
 
 import os
 import pickle
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-RELEASES = {"0.2.64": ["classic"], "0.2.76": [], "0.2.76 with pyarrow": ["arrow"]}
+RELEASES = {"0.2.64": ["classic"], "0.2.76": [], "0.2.76 with pyarrow": []}
 
 
 def environment(release):
@@ -21,7 +21,11 @@ def run(release, jobs):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "jobs").write_bytes(pickle.dumps(jobs))
         subprocess.run(
-            [sys.executable, __file__, "jobs", "results"], cwd=folder, env=environment(release), check=True, timeout=600
+            [sys.executable, __file__, release, "jobs", "results"],
+            cwd=folder,
+            env=environment(release),
+            check=True,
+            timeout=600,
         )
         return pickle.loads(Path(folder, "results").read_bytes())
 
@@ -72,5 +76,10 @@ def numeric(dtype, number):
 
 
 if __name__ == "__main__":
-    jobs = pickle.loads(Path(sys.argv[1]).read_bytes())
-    Path(sys.argv[2]).write_bytes(pickle.dumps([globals()[name](*arguments) for name, *arguments in jobs]))
+    if sys.argv[1] == "0.2.76":
+        from litdata.constants import _PYARROW_AVAILABLE
+
+        # bale brings pyarrow along, and litdata writes other chunks for those who lack it.
+        _PYARROW_AVAILABLE.available = False
+    jobs = pickle.loads(Path(sys.argv[2]).read_bytes())
+    Path(sys.argv[3]).write_bytes(pickle.dumps([globals()[name](*arguments) for name, *arguments in jobs]))

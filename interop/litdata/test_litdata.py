@@ -1,7 +1,6 @@
 """Real litdata reads what bale writes, and the reverse."""
 
 import io
-import sys
 from operator import methodcaller
 
 import numpy as np
@@ -63,8 +62,7 @@ def test_litdata_reads_what_bale_writes(tmp_path, release):
 
 
 @pytest.mark.parametrize("release", peer.RELEASES)
-def test_bale_reads_what_litdata_writes(tmp_path, release, monkeypatch):
-    monkeypatch.syspath_prepend(f"{sys.prefix}/overlays/arrow")
+def test_bale_reads_what_litdata_writes(tmp_path, release):
     cases = {
         "plain": (plain_samples(), {"chunk_size": 3}),
         "zstd": (plain_samples(), {"chunk_bytes": 300, "compression": "zstd"}),
@@ -78,8 +76,7 @@ def test_bale_reads_what_litdata_writes(tmp_path, release, monkeypatch):
         assert_same([list(dataset), [dataset[i] for i in range(len(dataset))]], [samples] * 2)
 
 
-def test_batches_of_arrow_chunks(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(f"{sys.prefix}/overlays/arrow")
+def test_batches_of_arrow_chunks(tmp_path):
     samples = [{"id": i, "x": i / 2, "odd": i % 2 == 1, "text": f"é{i}", "blob": b"b" * (i % 3)} for i in range(1500)]
     samples[1400]["x"] = None
     peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 700})])

@@ -42,7 +42,7 @@ def options_in(text):
 def test_options_flags_and_commands_exist():
     public = [getattr(module, name) for module in (bale, bale.docarray, bale.rpc) for name in module.__all__]
     methods = [method for item in public if inspect.isclass(item) for method in vars(item).values()]
-    functions = filter(inspect.isfunction, public + methods)
+    functions = [*filter(inspect.isroutine, public), *filter(inspect.isfunction, methods)]
     options = {name for function in functions for name in inspect.signature(function).parameters}
     options.update(*((*format.read_options, *getattr(format, "write_options", ())) for format in all_formats()))
     texts = list(messages("bale/**/*.py", "core/**/*.cpp"))

@@ -169,5 +169,5 @@ def test_the_page_has_thumbnails_and_escapes_the_data():
     bale.write("x.tfrecord", [{"<script>": "</dd><script>", "image": JPEG}])
     run_bale("show", "x.tfrecord", "--html", "page.html")
     page = Path("page.html").read_text()
-    assert ("<script" in page, page.count("data:image/jpeg")) == (False, 1)
+    assert (page.count("<script"), page.count("data:image/png")) == (1, 1)  # The script is the page's own.
     run_bale("show", "x.tfrecord", "--html", "x.tfrecord", status=2)

@@ -28,7 +28,7 @@ inline uint64_t aligned(uint64_t offset, uint64_t size) {
 }
 
 // The bytes that each integer of a packed array takes, or 0 if the array is not packed.
-inline size_t packed_width(uint8_t flags) { return size_t{1} << (flags >> 3 & 3) >> 1; }
+inline size_t packed_width(uint8_t flags) { return size_t{1} << ((flags & kPacking) >> 3) >> 1; }
 
 // The packing flags for the narrowest unsigned width that holds all values and saves room, or 0.
 uint8_t choose_packing(Bytes values, size_t item_size);

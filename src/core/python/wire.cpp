@@ -23,18 +23,17 @@ nb::object encode_varints(nb::handle values) {
   return new_bytes(as_bytes(bytes));
 }
 
-// Each field's number and bytes, or with `kIsTyped` its tag and either its bytes or the value of its varint.
-template <bool kIsTyped>
+// Each field's tag, and either its bytes or the value of its varint.
 nb::list fields_of(nb::handle message) {
   const Buffer buffer(message);
   nb::list fields;
   for (WireReader reader(buffer.bytes()); !reader.done();) {
     const WireField field = reader.next();
     const uint8_t* at = field.value.data();
-    const bool is_number = kIsTyped && field.type == WireType::Varint;
+    const bool is_number = field.type == WireType::Varint;
     const nb::object value =
         is_number ? nb::int_(int64_t(read_varint(at, at + field.value.size()))) : new_bytes(field.value);
-    fields.append(nb::make_tuple(kIsTyped ? field.number << 3 | uint32_t(field.type) : field.number, value));
+    fields.append(nb::make_tuple(field.number << 3 | uint32_t(field.type), value));
   }
   return fields;
 }
@@ -85,8 +84,7 @@ nb::object length_prefixed(nb::handle data, uint64_t max_count, uint64_t max_siz
 void bind_wire(nb::module_& module) {
   module.def("decode_varints", decode_varints);
   module.def("encode_varints", encode_varints);
-  module.def("wire_fields", fields_of<false>);
-  module.def("wire_items", fields_of<true>);
+  module.def("wire_items", fields_of);
   module.def("wire_field", delimited_field);
   module.def("repeated_field", repeated_field);
   module.def("length_prefixed", length_prefixed);
