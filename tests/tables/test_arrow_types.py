@@ -18,6 +18,8 @@ import bale
 PNG, ID = picture_file("png"), uuid.UUID(int=7)
 FILE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 GRID = pa.fixed_shape_tensor(pa.int8(), (2, 3), permutation=(1, 0))
+# It reads a required field of a null struct as null, and then refuses to write that.
+IS_OLD_PYARROW = pa.cpp_version_info.major < 27
 COLUMNS = {
     **{f"{kind}{bits}": pa.array([1, None, 3], f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 32, 64)},
     "huge": pa.array([2**64 - 1, 0, None], pa.uint64()),
@@ -45,7 +47,7 @@ COLUMNS = {
     "tensor": pa.ExtensionArray.from_storage(GRID, pa.array([list(range(6))] * 3, GRID.storage_type)),
     "struct": pa.array(
         [{"n": 1, "at": [0]}, None, {"n": 2, "at": None}],
-        pa.struct([pa.field("n", pa.int8(), False), ("at", pa.list_(pa.timestamp("ms", "UTC")))]),
+        pa.struct([pa.field("n", pa.int8(), IS_OLD_PYARROW), ("at", pa.list_(pa.timestamp("ms", "UTC")))]),
     ),
     "image": pa.array([{"bytes": PNG, "path": "a.png"}, None, {"bytes": None, "path": "elsewhere"}], FILE),
     "image_path": pa.array(["its", "own", "column"]),

@@ -41,7 +41,8 @@ class Sink(ABC):
         if self.is_inherited:
             raise ValueError(INHERITED)
         if self._gathered:
-            gathered, self._gathered = self._gathered, bytearray()
+            gathered = bytes(self._gathered)
+            self._gathered.clear()
             self._put(gathered)
 
     def flush(self) -> None:

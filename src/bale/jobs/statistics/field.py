@@ -29,7 +29,7 @@ def real_numbers(values: Array) -> Array | None:
     """In a dtype that NumPy sorts quickly."""
     kind = values.dtype.kind
     if kind == "O":
-        with contextlib.suppress(OverflowError):
+        if values.min(initial=0) >= 0 and values.max(initial=0) < 2**64:
             return values.astype(np.uint64)
         return np.clip(values, -(10**308), 10**308).astype(np.float64)
     if kind in "biu":
