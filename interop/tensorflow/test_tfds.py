@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import example_parser
 
@@ -154,7 +155,13 @@ def test_a_directory_of_array_records_in_both_directions(prepared, tmp_path):
     dataset, expected = bale.open(builder.data_dir, split="train[10%:]"), bale.open(prepared, split="train[10%:]")
     assert dataset.metadata == expected.metadata
     assert [bale.dumps(record) for record in dataset] == [bale.dumps(record) for record in expected]
+
+    def examples():
+        payloads = builder.as_data_source("train", deserialize_method=tfds.decode.DeserializeMethod.RAW_BYTES)
+        return [tf.train.Example.FromString(payload) for payload in payloads]
+
+    original = examples()
     for shard in map(Path, builder.data_path.glob("*.array_record-*")):
         bale.write(shard, list(bale.open(shard)), overwrite=True)
-    only_ids = tfds.decode.PartialDecoding({"id": True})
-    assert ids(builder.as_data_source("train", decoders=only_ids)) == list(range(1203))
+    assert len(original) == 1203
+    assert examples() == original
