@@ -106,7 +106,7 @@ class Results:
 
     def amount(self, task: str, case: str, value: float, unit: str, ceiling: float | None = None) -> None:
         row = {"task": task, "case": case, "value": value, "unit": unit}
-        self._add(row, f"{value:.1f} {unit}", ceiling, ceiling is not None and value > ceiling)
+        self._add(row, f"{value:.1f} {unit}", ceiling, ceiling is not None and float(value) > ceiling)
 
     def _add(self, row: dict[str, Any], figure: str, target: float | None, is_missed: bool) -> None:
         verdict = "" if target is None else f" [{target}]" + " MISSED" * is_missed

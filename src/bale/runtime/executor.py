@@ -105,20 +105,10 @@ class _Backlog:
         return call.result
 
 
-class InTurn:
-    """Runs calls on another thread, one after the other."""
-
-    def __init__(self) -> None:
-        self._backlog = _Backlog(1)
-
-    def begin(self, function: Callable[[], Result]) -> Callable[[], Result]:
-        """What this returns waits for the result, and may be called once."""
-        call = self._backlog.add(_Call(operator.call, function, 0))
-        return functools.partial(self._backlog.result_of, call, False)
-
-
 def in_background(function: Callable[[], Result]) -> Callable[[], Result]:
-    return InTurn().begin(function)
+    """Begin a call on another thread. What this returns waits for its result, and may be called once."""
+    backlog = _Backlog(1)
+    return functools.partial(backlog.result_of, backlog.add(_Call(operator.call, function, 0)), False)
 
 
 class Unwanted(BaseException):

@@ -9,9 +9,8 @@ from typing import Self
 
 from bale.storage.file_objects import Pipe
 from bale.storage.local import LocalFile
-from bale.storage.sinks import Sink
+from bale.storage.sinks import FileSink, Sink
 from bale.storage.source import Source
-from bale.storage.write_behind import NewFileSink
 
 
 class Place(ABC):
@@ -133,7 +132,7 @@ class LocalPlace(Place):
     def create(self) -> Sink:
         os.makedirs(self.parent.path, exist_ok=True)
         self.remove()  # What stands there may be a link.
-        return NewFileSink(self.path)
+        return FileSink(self.path, "xb")
 
     def write_bytes(self, data: bytes) -> None:
         draft = self.parent / f".{self.name}.{os.urandom(4).hex()}"

@@ -41,8 +41,7 @@ class Sink(ABC):
         if self.is_inherited:
             raise ValueError(INHERITED)
         if self._gathered:
-            gathered = bytes(self._gathered)
-            self._gathered.clear()
+            gathered, self._gathered = self._gathered, bytearray()
             self._put(gathered)
 
     def flush(self) -> None:

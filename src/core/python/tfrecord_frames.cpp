@@ -90,8 +90,8 @@ bool is_frame(nb::handle data) {
 nb::object frames(nb::list payloads) {
   size_t size = 0;
   for (const nb::handle payload : payloads) size += nb::cast<nb::bytes>(payload).size() + tfrecord::kOverhead;
-  nb::object framed = new_bytes(size);
-  uint8_t* to = bytes_data(framed);
+  nb::object framed = new_array(NPY_UINT8, {size});
+  uint8_t* to = array_data(framed);
   for (const nb::handle payload : payloads) {
     tfrecord::write_frame(bytes_of(payload), to);
     to += bytes_of(payload).size() + tfrecord::kOverhead;
