@@ -11,6 +11,7 @@ import litdata.constants
 import numpy as np
 from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming.writer import BinaryWriter
+from torch.utils.data import default_collate
 
 import bale
 from benchmarks import workloads
@@ -29,6 +30,12 @@ def litdata_write(path: Path, records: list[Any]) -> None:
     writer.merge()
 
 
+def collate(records: list[Any]) -> dict[str, Any]:
+    """torch's own takes bytes for sequences of numbers."""
+    columns = {name: [record[name] for record in records] for name in records[0]}
+    return {name: own if isinstance(own[0], bytes) else default_collate(own) for name, own in columns.items()}
+
+
 def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[str, Times]:
     path, scratch = folder / "data", folder / "out.litdata"
     writers = {"bale": partial(bale.write, scratch, records), "litdata": partial(litdata_write, scratch, records)}
@@ -40,7 +47,7 @@ def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[st
 
     jobs: dict[str, Callable[[], None]] = {"bale": lambda: drain(open_ours().batches(batch_size))}
     for workers in (0, 2):
-        loader = StreamingDataLoader(open_theirs(), batch_size=batch_size, num_workers=workers)
+        loader = StreamingDataLoader(open_theirs(), batch_size=batch_size, num_workers=workers, collate_fn=collate)
         jobs[f"litdata: {workers}"] = partial(drain, loader)
     times["batches"] = race(jobs)
 

@@ -25,7 +25,6 @@ from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 from bale.values.registered import register
 from bale.values.sparse import Sparse
-from bale.writer.writing import Writer, write
 
 if TYPE_CHECKING:
     from bale.dataset.combining import concat, mix
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
     from bale.jobs.statistics import stats
     from bale.jobs.verifying import Report, verify
     from bale.loader.training import Loader
+    from bale.writer.writing import Writer, write
 
 __version__ = "0.1.0"
 
@@ -82,6 +82,8 @@ __all__ = [
 _FACES = ("dam", "docarray", "litdata", "rpc")
 # These are imported when they are first used, so that programs which only read start sooner.
 _MODULE_OF = {
+    "Writer": "writer.writing",
+    "write": "writer.writing",
     "concat": "dataset.combining",
     "mix": "dataset.combining",
     "build": "jobs.building",
