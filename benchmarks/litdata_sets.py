@@ -31,9 +31,10 @@ def litdata_write(path: Path, records: list[Any]) -> None:
 
 
 def collate(records: list[Any]) -> dict[str, Any]:
-    """torch's own takes bytes for sequences of numbers."""
+    """torch's own takes blobs for sequences of numbers."""
     columns = {name: [record[name] for record in records] for name in records[0]}
-    return {name: own if isinstance(own[0], bytes) else default_collate(own) for name, own in columns.items()}
+    blobs = bytes | bytearray | memoryview
+    return {name: own if isinstance(own[0], blobs) else default_collate(own) for name, own in columns.items()}
 
 
 def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[str, Times]:
