@@ -31,10 +31,12 @@ def litdata_write(path: Path, records: list[Any]) -> None:
 
 
 def collate(records: list[Any]) -> dict[str, Any]:
-    """torch's own takes blobs for sequences of numbers."""
-    columns = {name: [record[name] for record in records] for name in records[0]}
-    blobs = bytes | bytearray | memoryview
-    return {name: own if isinstance(own[0], blobs) else default_collate(own) for name, own in columns.items()}
+    """litdata gives blobs as views, which torch takes for sequences of numbers, and which a worker cannot send."""
+    batch = {}
+    for name, first in records[0].items():
+        values = [record[name] for record in records]
+        batch[name] = list(map(bytes, values)) if isinstance(first, bytes | memoryview) else default_collate(values)
+    return batch
 
 
 def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[str, Times]:
