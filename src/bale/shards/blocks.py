@@ -18,6 +18,9 @@ from bale.errors import BaleError, CorruptError
 
 RecordTransform = Callable[[Any], Any] | None
 
+# For fewer raw payloads, a call to the core costs more than it saves.
+_FEWEST_COPIED_AT_ONCE = 8
+
 
 class Decoder(Protocol):
     """Payloads into records. Threads share it, and it pickles."""
@@ -46,7 +49,7 @@ class RecordDecoder(ABC):
 
 
 def in_order(records: list[Any], order: Int64s | None) -> list[Any]:
-    return records if order is None else [records[row] for row in order.tolist()]
+    return records if order is None else list(map(records.__getitem__, order.tolist()))
 
 
 def in_one_buffer(parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> tuple[ByteArray, Extents]:
@@ -249,6 +252,8 @@ class ByteBlock(Block):
         return (self.data[start:end].tobytes() for start, end in self.extents.tolist())
 
     def _decode(self) -> Iterator[Any]:
+        if type(self.decoder) is RawDecoder and len(self) >= _FEWEST_COPIED_AT_ONCE:
+            return iter(spans_at(self.data, self.extents).to_list(False))
         starts, ends = self.extents.T.tolist()
         return map(self.decoder.record, [self.data.data] * len(starts), starts, ends)
 

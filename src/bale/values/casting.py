@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Array
 from bale.errors import LimitError, PrecisionWarning, SchemaError
 from bale.values.tensors import is_number_dtype
@@ -31,18 +32,21 @@ def cast_exactly(array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None
     """`array` as `dtype`, or `SchemaError` if a value would change. Rounding to float32 only calls `narrowed`."""
     if array.dtype == dtype:
         return array
+    if array.dtype == np.float64 and dtype == np.float32:
+        floats, is_rounded, overflows = _core.narrow_doubles(np.require(array, requirements=["C", "A"]))
+        if not overflows:
+            if is_rounded:
+                narrowed()
+            return floats
     if not is_number_dtype(array.dtype) or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise SchemaError(f"expected {dtype.name} numbers, got {array.dtype.name}")
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
         if np.can_cast(array.dtype, dtype) and (array.dtype.kind not in "iu" or array.itemsize < dtype.itemsize):
             return cast
-        if array.dtype.kind == dtype.kind and dtype.kind in "iuf":  # Then comparing them is exact.
-            if (cast == array).all():
-                return cast
-            if dtype == np.float32 and np.isfinite(cast).all():
-                narrowed()
-                return cast
+        # Within one kind, comparing them is exact.
+        if array.dtype.kind == dtype.kind and dtype.kind in "iuf" and (cast == array).all():
+            return cast
         returned = (cast if array.dtype.kind == "c" else cast.real).astype(array.dtype)
         # Casting back undoes a wrap-around and a saturation, so the values themselves are compared too.
         changed = ((returned != array) | (cast.astype(np.complex128) != array.astype(np.complex128))) & (

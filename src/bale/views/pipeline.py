@@ -4,6 +4,7 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from bale.aliases import MAX_DEPTH, Int64s
@@ -153,7 +154,7 @@ class Pipeline:
         return self._conformed_result(record) if self._result_conformer else record
 
     def gathered(self, blocks: Iterable[Block], order: Int64s | None) -> list[Any]:
-        return in_order([record for block in blocks for record in self.stored_records(block)], order)
+        return in_order(list(chain.from_iterable(map(self.stored_records, blocks))), order)
 
     def stored_columns(self, blocks: Sequence[Block], order: Int64s | None = None) -> Column:
         """Before `arrays=` and the functions. Errors may lack their place, which `explain` finds."""

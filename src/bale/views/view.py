@@ -160,10 +160,10 @@ class View:
             indices = np.arange(indices.start, indices.stop, indices.step)
         if not isinstance(indices, np.ndarray):
             indices = list(indices)
-            if any(isinstance(index, bool) for index in indices):
+            if bool in map(type, indices):
                 raise TypeError("indices must be integers, not bools")
             try:
-                indices = np.array([operator.index(index) for index in indices], np.int64)
+                indices = np.fromiter(map(operator.index, indices), np.int64, len(indices))
             except OverflowError:
                 raise IndexError("the dataset has no such record") from None
         if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):

@@ -1,4 +1,6 @@
 // The steps from columns back to lists of Python values. Rows are an ascending int64 array, or None for all.
+#include <cmath>
+
 #include "python/columns.h"
 
 namespace bale::python {
@@ -108,6 +110,30 @@ nb::object spread_numbers(size_t count, nb::handle rows, nb::handle values, nb::
   return spread;
 }
 
+// Doubles as float32, whether any was rounded, and whether any overflowed. Unlike NumPy, it keeps the GIL for a small
+// column.
+nb::tuple narrow_doubles(nb::handle doubles) {
+  PyArrayObject* const array = as_array(doubles);
+  if (!PyArray_Check(doubles.ptr()) || !PyArray_ISCARRAY_RO(array) || PyArray_TYPE(array) != NPY_DOUBLE)
+    throw nb::type_error("expected a contiguous array of doubles");
+  const nb::object dtype = own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(NPY_FLOAT)));
+  const nb::object floats =
+      new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), {PyArray_DIMS(array), size_t(PyArray_NDIM(array))});
+  const std::span from(reinterpret_cast<const double*>(array_data(doubles)), size_t(PyArray_SIZE(array)));
+  auto* const to = reinterpret_cast<float*>(array_data(floats));
+  bool is_rounded = false, overflows = false;
+  {
+    const ReleaseGilFor work(from.size_bytes() / 8);
+    for (size_t index = 0; index < from.size(); ++index) to[index] = float(from[index]);
+    for (size_t index = 0; index < from.size(); ++index) {
+      const bool differs = std::islessgreater(double(to[index]), from[index]);
+      is_rounded |= differs;
+      overflows |= differs && std::isinf(to[index]);
+    }
+  }
+  return nb::make_tuple(floats, is_rounded, overflows);
+}
+
 }  // namespace
 
 void bind_columns_to_values(nb::module_& module) {
@@ -115,6 +141,7 @@ void bind_columns_to_values(nb::module_& module) {
   module.def("split_list", split_list, "items"_a, "count"_a, "offsets"_a.none());
   module.def("join_dicts", join_dicts, "count"_a, "fields"_a, "key_order"_a.none());
   module.def("spread_numbers", spread_numbers);
+  module.def("narrow_doubles", narrow_doubles);
   module.def("spread_offsets", spread_offsets, "count"_a, "rows"_a, "offsets"_a.none(), "length"_a);
 }
 
