@@ -47,6 +47,13 @@ def race_every_job(records: list[Any], batch_size: int, folder: Path) -> dict[st
     litdata_write(path, records)
     open_ours, open_theirs = partial(bale.open, path), partial(StreamingDataset, str(path))
     times["record by record"] = race({"bale": lambda: drain(open_ours()), "litdata": lambda: drain(open_theirs())})
+    if "image" in records[0]:  # litdata gives a view of its mapped file, and has not yet read any of it.
+        times["records with their blobs read"] = race(
+            {
+                "bale": lambda: drain(bytes(record["image"]) for record in open_ours()),
+                "litdata": lambda: drain(bytes(record["image"]) for record in open_theirs()),
+            }
+        )
 
     jobs: dict[str, Callable[[], None]] = {"bale": lambda: drain(open_ours().batches(batch_size))}
     for workers in (0, 2):

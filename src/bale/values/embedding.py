@@ -1,7 +1,6 @@
 """Media as HTML that holds its own data, for pages and notebooks."""
 
 import base64
-import html
 import io
 
 from bale.aliases import Array
@@ -13,6 +12,8 @@ _MEDIA_TYPES = {"mp3": "mpeg", "m4a": "mp4", "mov": "mp4", "mkv": "webm", "ogv":
 
 
 def figure(content: str, facts: list[str], format: str, size: int) -> str:
+    import html  # Slow to import.
+
     caption = html.escape(", ".join([*facts, format, describe_size(size)]))
     return f"<figure>{content}<figcaption>{caption}</figcaption></figure>"
 
