@@ -22,10 +22,15 @@ size_t total_size(const Spans& spans) {
 template <bool kIsText>
 class ShortStrings {
  public:
-  [[gnu::always_inline]] static PyObject* get(const String& string) {
+  [[gnu::always_inline]] PyObject* get(const String& string) {
+    if (misses_in_a_row_ == kMissesOfUniqueStrings) return make(string);
     Entry& entry = recent[((string.head() + std::rotl(string.tail(), 29)) * 0x9e3779b97f4a7c15) >> (64 - kBits)];
-    if (entry.string.has_words_of(string) && entry.object) return Py_NewRef(entry.object);
-    PyObject* const made = (kIsText ? new_text(string.bytes()) : new_bytes(string.bytes())).release().ptr();
+    if (entry.string.has_words_of(string) && entry.object) {
+      misses_in_a_row_ = 0;
+      return Py_NewRef(entry.object);
+    }
+    ++misses_in_a_row_;
+    PyObject* const made = make(string);
     if (++misses % kMissesForEachEntry == 0) {
       entry.string = string;
       Py_XSETREF(entry.object, Py_NewRef(made));
@@ -34,9 +39,15 @@ class ShortStrings {
   }
 
  private:
-  static constexpr int kBits = 12;
+  static constexpr int kBits = 14;
   // A frequent string soon gets its turn, and those that never repeat push few others out.
-  static constexpr size_t kMissesForEachEntry = 17;
+  static constexpr size_t kMissesForEachEntry = 7;
+  // After so many, the rest of a column is taken to be identifiers, which are not worth looking up.
+  static constexpr size_t kMissesOfUniqueStrings = 48;
+
+  static PyObject* make(const String& string) {
+    return (kIsText ? new_text(string.bytes()) : new_bytes(string.bytes())).release().ptr();
+  }
 
   struct Entry {
     String string;
@@ -45,15 +56,17 @@ class ShortStrings {
 
   static inline Entry recent[1 << kBits];
   static inline size_t misses = 0;
+  size_t misses_in_a_row_ = 0;
 };
 
 template <bool kIsText>
 void fill(PyObject** items, std::span<const String> strings, std::span<const int64_t> rows, LateCopies& copies) {
+  ShortStrings<kIsText> short_strings;
   for (size_t index = 0; index < strings.size(); ++index) {
     const String& string = strings[index];
     PyObject*& item = items[rows.empty() ? index : size_t(rows[index])];
     if (string.is_short()) {
-      item = ShortStrings<kIsText>::get(string);
+      item = short_strings.get(string);
       continue;
     }
     if (!kIsText && string.is_object()) {
