@@ -98,11 +98,10 @@ class Results:
         """How many times faster than `peer` bale is: the ratio of the medians, and the quartiles of each round's."""
         own, theirs = statistics.median(times[ours]), statistics.median(times[peer])
         low, _, high = statistics.quantiles(map(operator.truediv, times[peer], times[ours]), method="inclusive")
-        row = {"task": task, "case": case, "peer": peer, "ratio": theirs / own, "spread": f"{low:.3g} to {high:.3g}"}
-        row |= {"times": f"{_duration(own)}, {_duration(theirs)}", "rounds": len(times[ours])}
-        self._add(
-            row, f"{theirs / own:.2f}x {peer} ({row['spread']}; {row['times']})", floor, theirs / own < (floor or 0)
-        )
+        ratio, spread = theirs / own, f"{rounded(low)} to {rounded(high)}"
+        durations = f"{_duration(own)}, {_duration(theirs)}"
+        row = {"task": task, "case": case, "peer": peer, "ratio": ratio, "spread": spread, "times": durations}
+        self._add(row, f"{rounded(ratio)}x {peer} ({spread}; {durations})", floor, ratio < (floor or 0))
 
     def amount(self, task: str, case: str, value: float, unit: str, ceiling: float | None = None) -> None:
         row = {"task": task, "case": case, "value": value, "unit": unit}
@@ -116,6 +115,11 @@ class Results:
         self._path.write_text(json.dumps(self._rows, indent=1))
 
 
+def rounded(number: float) -> str:
+    """To three digits, without an exponent."""
+    return f"{float(f'{number:.3g}'):g}"
+
+
 def _duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.3g} {unit}"
+    return f"{rounded(seconds * scale)} {unit}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bale.runtime.cores import core_count
-from benchmarks.harness import RESULTS
+from benchmarks.harness import RESULTS, rounded
 
 DOCS = Path(__file__).parent.parent / "docs"
 # Each table's title, and what the names of its tasks begin with.
@@ -67,7 +67,7 @@ def tables(rows: list[Row]) -> Iterator[str]:
         cells = [
             [
                 *map(row.get, ("task", "case", "peer")),
-                f"**{row['ratio']:.3g}**",
+                f"**{rounded(row['ratio'])}**",
                 *map(row.get, ("spread", "times")),
                 target_of(row),
             ]
