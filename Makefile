@@ -119,8 +119,14 @@ clean:
 	$(BIN)/pip install -q -r $<
 	touch $@
 
-.venv/.installed: pyproject.toml CMakeLists.txt $(CORE) .venv/.build-tools
-	$(BIN)/pip install -q --no-build-isolation -Cbuild-dir=build/editable -Cinstall.strip=false -e .
+# Apart from bale, because one that has no wheel for this Python needs a build environment of its own.
+.venv/.dependencies: pyproject.toml .venv/.build-tools
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("$<", "rb"))["project"]["dependencies"], sep="\n")' >$@.txt
+	$(BIN)/pip install -q -r $@.txt
+	touch $@
+
+.venv/.installed: CMakeLists.txt $(CORE) .venv/.dependencies
+	$(BIN)/pip install -q --no-deps --no-build-isolation -Cbuild-dir=build/editable -Cinstall.strip=false -e .
 	touch $@
 
 build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py' -o -name 'page.*s') .venv/.build-tools
