@@ -2,12 +2,17 @@
 
 import math
 import struct
+import sys
 
 import lz4.frame
 import ml_dtypes
 import msgpack
 import numpy as np
-from backports import zstd
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 DTYPES = dict(enumerate(["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]))
 DTYPES |= {32: ml_dtypes.bfloat16, 33: ml_dtypes.float8_e4m3fn}

@@ -1,5 +1,6 @@
 """What many tests share."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -77,6 +78,13 @@ def pipe_of(data):
     with open(reading, "rb") as file:
         yield file
     thread.join()
+
+
+def example(name):
+    """A script in examples/, as a module."""
+    spec = importlib.util.spec_from_file_location(name, Path(__file__).parents[1] / "examples" / f"{name}.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
 
 
 def run_python(code, *arguments, check=True, **options):

@@ -4,7 +4,6 @@ import json
 import os
 import pickle
 import random
-import runpy
 from collections import UserDict
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import GOLDEN, assert_same, run_python
+from support import assert_same, example, run_python
 
 import bale
 
@@ -193,5 +192,5 @@ def test_a_filtered_packed_mix_resumes_from_four_ranks_on_three():
 
 @pytest.mark.parametrize("name", ["pretrain", "imitate"])
 def test_an_example_lowers_its_loss(name):
-    first, last = runpy.run_path(str(GOLDEN.parents[1] / "examples" / f"{name}.py"))["main"](Path())
+    first, last = example(name).main(Path())
     assert last < first / 2

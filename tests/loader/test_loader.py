@@ -1,5 +1,4 @@
 import json
-import runpy
 import subprocess
 import sys
 from itertools import islice
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import GOLDEN, run_python
+from support import example, run_python
 
 import bale
 
@@ -161,4 +160,4 @@ def test_two_processes_stop_and_resume(monkeypatch):
 
 
 def test_the_example_learns():
-    assert runpy.run_path(str(GOLDEN.parents[1] / "examples" / "train.py"))["main"](Path()) > 0.9
+    assert example("train").main(Path()) > 0.9

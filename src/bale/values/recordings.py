@@ -54,9 +54,11 @@ class _Recording(Media):
     @contextlib.contextmanager
     def _container(self) -> Iterator[Any]:
         av = require("av", "media", f"Decoding {type(self).__name__.lower()}")
+        # Before release 19, which has no such option, PyAV refuses tags that are not UTF-8.
+        leniency = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
         with (
             reported_as_damage(type(self).__name__.lower()),
-            av.open(io.BytesIO(self._data), "r", container_options=_OPTIONS, metadata_errors="replace") as file,
+            av.open(io.BytesIO(self._data), "r", container_options=_OPTIONS, **leniency) as file,
         ):
             yield file
 
