@@ -54,7 +54,7 @@ class Vector {
 
   // The caller takes over the memory, and the vector is empty.
   Allocation release() {
-    const Allocation allocation{begin_, size_t(limit_ - begin_) * sizeof(Item)};
+    const Allocation allocation{begin_, std::exchange(allocated_size_, 0)};
     begin_ = end_ = limit_ = nullptr;
     return allocation;
   }
@@ -64,6 +64,7 @@ class Vector {
     std::swap(begin_, other.begin_);
     std::swap(end_, other.end_);
     std::swap(limit_, other.limit_);
+    std::swap(allocated_size_, other.allocated_size_);
   }
 
   [[gnu::noinline]] void grow(size_t count) {
@@ -78,9 +79,12 @@ class Vector {
     end_ = begin_ + known;
     const size_t capacity = larger.size / sizeof(Item);
     limit_ = begin_ + capacity;
+    allocated_size_ = larger.size;
   }
 
   Item *begin_ = nullptr, *end_ = nullptr, *limit_ = nullptr;
+  // The items may not fill it to the byte, and it is by this size that `recycle` knows how the memory was obtained.
+  size_t allocated_size_ = 0;
 };
 
 }  // namespace bale
