@@ -81,9 +81,11 @@ class _Recording(Media):
             facts: dict[str, Any] = {"duration": None if container.duration is None else container.duration / 1e6}
             for video in container.streams.video[:1]:
                 fps = float(video.average_rate) if video.average_rate else None
-                facts |= {"fps": fps, "frames": video.frames or None, "width": video.width, "height": video.height}
+                codec = video.codec_context
+                facts |= {"fps": fps, "frames": video.frames or None, "width": codec.width, "height": codec.height}
             for audio in container.streams.audio[:1]:
-                facts |= {"sample_rate": audio.rate, "channels": audio.layout.nb_channels}
+                codec = audio.codec_context
+                facts |= {"sample_rate": codec.sample_rate, "channels": codec.layout.nb_channels}
         return facts
 
     def _sound(self, max_samples: int) -> Array | None:
@@ -97,11 +99,9 @@ class _Recording(Media):
                 count += samples.size
                 if count > max_samples:
                     raise LimitError(f"the sound has more than max_samples={max_samples} samples")
-            return (
-                np.ascontiguousarray(np.hstack(parts))
-                if parts
-                else np.empty((stream.layout.nb_channels, 0), np.float32)
-            )
+            if not parts:
+                return np.empty((stream.codec_context.layout.nb_channels, 0), np.float32)
+            return np.ascontiguousarray(np.hstack(parts))
 
 
 class Video(_Recording):
@@ -130,8 +130,9 @@ class Video(_Recording):
                 raise CorruptError("the video holds no pictures")
             stream = container.streams.video[0]
             frames: list[Array] = []
-            check_pixels(stream.width * stream.height, max_pixels)
-            stream.codec_context.options = {"max_pixels": str(min(max_pixels, 2**28) + 2**20)}
+            codec = stream.codec_context
+            check_pixels(codec.width * codec.height, max_pixels)
+            codec.options = {"max_pixels": str(min(max_pixels, 2**28) + 2**20)}
             for frame in self._frames(container, stream):
                 check_pixels((len(frames) + 1) * frame.width * frame.height, max_pixels)
                 frames.append(frame.to_ndarray(format="rgb24"))
