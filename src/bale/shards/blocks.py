@@ -18,7 +18,7 @@ from bale.errors import BaleError, CorruptError
 
 RecordTransform = Callable[[Any], Any] | None
 
-# For fewer raw payloads, a call to the core costs more than it saves.
+# For fewer payloads, a call to the core costs more than it saves.
 _FEWEST_COPIED_AT_ONCE = 8
 
 
@@ -249,11 +249,13 @@ class ByteBlock(Block):
         return part
 
     def payloads(self) -> Iterator[bytes]:
+        if len(self) >= _FEWEST_COPIED_AT_ONCE:
+            return iter(spans_at(self.data, self.extents).to_list(False))
         return (self.data[start:end].tobytes() for start, end in self.extents.tolist())
 
     def _decode(self) -> Iterator[Any]:
-        if type(self.decoder) is RawDecoder and len(self) >= _FEWEST_COPIED_AT_ONCE:
-            return iter(spans_at(self.data, self.extents).to_list(False))
+        if type(self.decoder) is RawDecoder:
+            return self.payloads()
         starts, ends = self.extents.T.tolist()
         return map(self.decoder.record, [self.data.data] * len(starts), starts, ends)
 
