@@ -107,8 +107,10 @@ class Server(http.server.ThreadingHTTPServer):
 def serving(answer, **options):
     with Server(answer, **options) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def files_in(folder):

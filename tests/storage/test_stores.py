@@ -144,7 +144,16 @@ def test_ftp_takes_its_options_from_the_url_and_has_no_copy():
     users = DummyAuthorizer()
     users.add_user("me", "hunter2", os.path.abspath("home"), perm="elradfmw")
     server = FTPServer(("127.0.0.1", 0), type("Handler", (FTPHandler,), {"authorizer": users}))
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    done = threading.Event()
+
+    def serve():
+        # Only the thread that polls the sockets may close them.
+        while not done.is_set():
+            server.ioloop.loop(0.01, blocking=False)
+        server.close_all()
+
+    thread = threading.Thread(target=serve)
+    thread.start()
     code = """
         import sys, bale
         records = [{"id": i, "blob": bytes(i)} for i in range(900)]
@@ -156,7 +165,8 @@ def test_ftp_takes_its_options_from_the_url_and_has_no_copy():
     try:
         assert "hunter2" not in run_python(code, f"ftp://me:hunter2@127.0.0.1:{server.address[1]}/data/x.bale").stdout
     finally:
-        server.close_all()
+        done.set()
+        thread.join()
     assert len(bale.open(Path("home/data").absolute())) == 900
 
 
