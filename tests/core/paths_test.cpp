@@ -89,10 +89,7 @@ void test_highway_hash(const HighwayPath& path) {
 
 }  // namespace
 
-void test_vector_gives_back_all_that_it_took();
-
-int main() {
-  test_vector_gives_back_all_that_it_took();
+void test_every_path() {
   CHECK(crc32c(as_bytes("123456789")) == 0xe3069283);
   CHECK(crc32c(as_bytes("6789"), crc32c(as_bytes("12345"))) == 0xe3069283);
   for (const CrcPath& path : crc_paths()) {

@@ -1,12 +1,14 @@
 // Polynomials are bit-reflected, as in the CRC instructions: bit 31 stands for x^0.
 #include "base/crc32c.h"
 
+#include <algorithm>
 #include <array>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #define CRC_TARGET __attribute__((target("sse4.2")))
 #define MIXED_TARGET __attribute__((target("sse4.2,pclmul")))
+#define WIDE_TARGET __attribute__((target("sse4.2,pclmul,avx2,vpclmulqdq")))
 #define FOLD_TARGET __attribute__((target("sse4.2,pclmul,avx512f,avx512vl,vpclmulqdq")))
 #elif defined(__aarch64__)
 #if defined(__linux__)
@@ -59,12 +61,16 @@ uint32_t advance_portable(uint32_t state, const uint8_t* data, size_t size) {
 }
 
 #if defined(__x86_64__)
-CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return uint32_t(_mm_crc32_u64(state, word)); }
+// Narrowing it between steps would add a fourth cycle to each.
+using Register = uint64_t;
+CRC_TARGET inline Register step8(Register state, uint64_t word) { return _mm_crc32_u64(state, word); }
 CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return _mm_crc32_u8(state, byte); }
 #elif defined(__aarch64__) && defined(__clang__)
+using Register = uint32_t;
 CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return __builtin_arm_crc32cd(state, word); }
 CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return __builtin_arm_crc32cb(state, byte); }
 #elif defined(__aarch64__)
+using Register = uint32_t;
 CRC_TARGET inline uint32_t step8(uint32_t state, uint64_t word) { return __crc32cd(state, word); }
 CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return __crc32cb(state, byte); }
 #endif
@@ -74,13 +80,13 @@ CRC_TARGET inline uint32_t step1(uint32_t state, uint8_t byte) { return __crc32c
 template <size_t Stripe>
 CRC_TARGET inline uint32_t advance_stripes(uint32_t state, const uint8_t*& data, size_t& size) {
   for (; size >= 3 * Stripe; data += 3 * Stripe, size -= 3 * Stripe) {
-    uint32_t second = 0, third = 0;
+    Register first = state, second = 0, third = 0;
     for (size_t at = 0; at < Stripe; at += 8) {
-      state = step8(state, load<uint64_t>(data + at));
+      first = step8(first, load<uint64_t>(data + at));
       second = step8(second, load<uint64_t>(data + Stripe + at));
       third = step8(third, load<uint64_t>(data + 2 * Stripe + at));
     }
-    state = skip_zeros<Stripe>(skip_zeros<Stripe>(state) ^ second) ^ third;
+    state = skip_zeros<Stripe>(skip_zeros<Stripe>(uint32_t(first)) ^ uint32_t(second)) ^ uint32_t(third);
   }
   return state;
 }
@@ -88,8 +94,9 @@ CRC_TARGET inline uint32_t advance_stripes(uint32_t state, const uint8_t*& data,
 CRC_TARGET uint32_t advance_instructions(uint32_t state, const uint8_t* data, size_t size) {
   state = advance_stripes<1024>(state, data, size);
   state = advance_stripes<80>(state, data, size);
-  for (; size >= 8; data += 8, size -= 8) state = step8(state, load<uint64_t>(data));
-  for (; size; --size) state = step1(state, *data++);
+  Register words = state;
+  for (; size >= 8; data += 8, size -= 8) words = step8(words, load<uint64_t>(data));
+  for (state = uint32_t(words); size; --size) state = step1(state, *data++);
   return state;
 }
 #endif
@@ -117,9 +124,12 @@ MIXED_TARGET inline __m128i fold(__m128i lane, __m128i onto) {
   return _mm_clmulepi64_si128(lane, factors, 0x00) ^ _mm_clmulepi64_si128(lane, factors, 0x11) ^ onto;
 }
 
+MIXED_TARGET inline uint32_t state_of(__m128i lane) {
+  return uint32_t(step8(step8(0, uint64_t(_mm_cvtsi128_si64(lane))), uint64_t(_mm_extract_epi64(lane, 1))));
+}
+
 MIXED_TARGET inline uint32_t state_of(const __m128i (&lanes)[4]) {
-  const __m128i rest = fold<32>(fold<16>(lanes[0], lanes[1]), fold<16>(lanes[2], lanes[3]));
-  return step8(step8(0, uint64_t(_mm_cvtsi128_si64(rest))), uint64_t(_mm_extract_epi64(rest, 1)));
+  return state_of(fold<32>(fold<16>(lanes[0], lanes[1]), fold<16>(lanes[2], lanes[3])));
 }
 
 // Multiplying and the CRC instruction use different parts of a core, so each takes half of every block.
@@ -129,7 +139,7 @@ MIXED_TARGET uint32_t advance_mixed(uint32_t state, const uint8_t* data, size_t 
     __m128i lanes[4];
     std::memcpy(lanes, data, sizeof lanes);
     lanes[0] ^= _mm_cvtsi32_si128(int(state));
-    uint32_t stripes[3] = {};
+    Register stripes[3] = {};
     for (size_t round = 0; round < kRounds; ++round) {
       for (size_t lane = 0; lane < 4; ++lane)
         lanes[lane] = fold<64>(lanes[lane], load<__m128i>(data + 64 * (round + 1) + 16 * lane));
@@ -139,7 +149,57 @@ MIXED_TARGET uint32_t advance_mixed(uint32_t state, const uint8_t* data, size_t 
               step8(stripes[stripe], load<uint64_t>(data + kFolded + stripe * kStripe + 24 * round + 8 * word));
     }
     state = state_of(lanes);
-    for (const uint32_t stripe : stripes) state = skip_zeros<kStripe>(state) ^ stripe;
+    for (const Register stripe : stripes) state = skip_zeros<kStripe>(state) ^ uint32_t(stripe);
+  }
+  return advance_instructions(state, data, size);
+}
+
+template <size_t Distance>
+WIDE_TARGET inline __m256i fold(__m256i lanes, __m256i onto) {
+  const __m256i factors = _mm256_broadcastsi128_si256(fold_factors<Distance>());
+  return _mm256_clmulepi64_epi128(lanes, factors, 0x00) ^ _mm256_clmulepi64_epi128(lanes, factors, 0x11) ^ onto;
+}
+
+WIDE_TARGET inline __m256i load_lanes(const uint8_t* at) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at));
+}
+
+MIXED_TARGET inline uint64_t product(Register a, uint32_t b) {
+  return uint64_t(_mm_cvtsi128_si64(_mm_clmulepi64_si128(_mm_cvtsi32_si128(int(a)), _mm_cvtsi32_si128(int(b)), 0)));
+}
+
+// The same mix with wider lanes, and in a block of any number of rounds, so that it serves small records too.
+WIDE_TARGET uint32_t advance_wide(uint32_t state, const uint8_t* data, size_t size) {
+  constexpr size_t kFoldedStep = 128, kStripeStep = 40, kRound = kFoldedStep + 3 * kStripeStep, kMostRounds = 64;
+  // What moves a register over so many steps of a stripe, once the CRC instruction has reduced the product.
+  static constexpr auto kFactors = [] {
+    std::array<uint32_t, 3 * kMostRounds + 1> made{0, x_to_the(8 * kStripeStep - 33)};
+    for (size_t steps = 2; steps < made.size(); ++steps)
+      made[steps] = multiply(made[steps - 1], x_to_the(8 * kStripeStep));
+    return made;
+  }();
+  while (size >= 2 * kRound) {
+    const size_t rounds = std::min(size / kRound, kMostRounds), stripe_size = rounds * kStripeStep;
+    const uint8_t* words = data + rounds * kFoldedStep;
+    __m256i lanes[4];
+    for (size_t lane = 0; lane < 4; ++lane) lanes[lane] = load_lanes(data + 32 * lane);
+    lanes[0] ^= _mm256_zextsi128_si256(_mm_cvtsi32_si128(int(state)));
+    Register stripes[3] = {};
+    for (size_t round = 1;; ++round, words += kStripeStep) {
+      for (size_t at = 0; at < kStripeStep; at += 8)
+        for (size_t stripe = 0; stripe < 3; ++stripe)
+          stripes[stripe] = step8(stripes[stripe], load<uint64_t>(words + stripe * stripe_size + at));
+      if (round == rounds) break;
+      for (size_t lane = 0; lane < 4; ++lane)
+        lanes[lane] = fold<kFoldedStep>(lanes[lane], load_lanes(data + round * kFoldedStep + 32 * lane));
+    }
+    const __m256i both = fold<32>(fold<64>(lanes[0], lanes[2]), fold<64>(lanes[1], lanes[3]));
+    const uint32_t folded = state_of(fold<16>(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+    const uint64_t moved = product(folded, kFactors[3 * rounds]) ^ product(stripes[0], kFactors[2 * rounds]) ^
+                           product(stripes[1], kFactors[rounds]);
+    state = uint32_t(step8(0, moved) ^ stripes[2]);
+    data += rounds * kRound;
+    size -= rounds * kRound;
   }
   return advance_instructions(state, data, size);
 }
@@ -172,6 +232,7 @@ std::vector<CrcPath> crc_paths() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("sse4.2")) paths.push_back({"sse4.2", advance_instructions});
   if (__builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul")) paths.push_back({"pclmul", advance_mixed});
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) paths.push_back({"avx2", advance_wide});
   if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("vpclmulqdq"))
     paths.push_back({"vpclmulqdq", advance_folding});
 #elif defined(__aarch64__) && defined(__linux__)

@@ -7,7 +7,7 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
-#define SHUFFLE_TARGET __attribute__((target("avx2,bmi2,popcnt")))
+#define SHUFFLE_TARGET __attribute__((target("avx2,bmi2,lzcnt,popcnt")))
 #define AVX512_TARGET __attribute__((target("avx512f,avx512bw,avx512cd,avx512vbmi,avx512vbmi2,bmi2,popcnt")))
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -63,57 +63,55 @@ uint8_t* encode_portable(std::span<const int64_t> values, uint8_t* to) {
 #ifdef SHUFFLE_TARGET
 SHUFFLE_TARGET void join_wide(std::span<const uint64_t> words, int64_t* __restrict to) { join_portable(words, to); }
 
-// For each pattern of continuation bits in 8 bytes: how to move its leading varints of up to 4 bytes into
-// 32-bit lanes, how many those are, and how many bytes they take.
-struct Shuffles {
-  alignas(32) uint8_t lanes[256][32];
-  uint8_t count[256], consumed[256];
-};
+// The 32-bit lane for each of eight varints. AVX2 widens within the halves of a register, and this order undoes that.
+#if defined(__x86_64__)
+constexpr uint8_t kLanes[] = {0, 1, 4, 5, 2, 3, 6, 7};
+#else
+constexpr uint8_t kLanes[] = {0, 1, 2, 3, 4, 5, 6, 7};
+#endif
 
-constexpr Shuffles kShuffles = [] {
-  Shuffles made{};
-  for (unsigned pattern = 0; pattern < 256; ++pattern) {
-    for (uint8_t& source : made.lanes[pattern]) source = 0x80;
-    uint8_t start = 0, count = 0;
-    for (uint8_t at = 0; at < 8 && at - start < 4; ++at) {
-      if (pattern >> at & 1) continue;
-      for (uint8_t place = 0; start <= at; ++place) made.lanes[pattern][4 * count + place] = start++;
-      ++count;
-    }
-    made.count[pattern] = count;
-    made.consumed[pattern] = start;
-  }
+// For each pattern of the places among 8 bytes where varints begin: how to move 4 bytes from each into its lane.
+alignas(32) constexpr auto kShuffles = [] {
+  std::array<std::array<uint8_t, 32>, 256> made{};
+  for (unsigned starts = 0; starts < 256; ++starts)
+    for (unsigned rest = starts, count = 0; rest; rest &= rest - 1, ++count)
+      for (unsigned place = 0; place < 4; ++place)
+        made[starts][4 * kLanes[count] + place] = uint8_t(unsigned(std::countr_zero(rest)) + place);
   return made;
 }();
 
 #if defined(__x86_64__)
-SHUFFLE_TARGET inline uint64_t continuations_in_64(const uint8_t* at) {
-  const auto* halves = reinterpret_cast<const __m256i*>(at);
-  return uint32_t(_mm256_movemask_epi8(_mm256_loadu_si256(halves))) |
-         uint64_t(_mm256_movemask_epi8(_mm256_loadu_si256(halves + 1))) << 32;
+SHUFFLE_TARGET inline uint32_t continuations_in_32(const uint8_t* at) {
+  return uint32_t(_mm256_movemask_epi8(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at))));
 }
 
-SHUFFLE_TARGET inline void shuffle_eight(uint64_t septets, const uint8_t* shuffle, int64_t* to) {
-  __m256i lanes = _mm256_shuffle_epi8(_mm256_set1_epi64x(int64_t(septets)),
-                                      _mm256_load_si256(reinterpret_cast<const __m256i*>(shuffle)));
+// Reads 16 bytes and writes 8 values, of which those past the varints that begin at `starts` mean nothing.
+SHUFFLE_TARGET inline void shuffle_eight(const uint8_t* at, uint8_t starts, int64_t* to) {
+  __m256i lanes = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(at)),
+                                      _mm256_load_si256(reinterpret_cast<const __m256i*>(kShuffles[starts].data())));
+  const __m256i stops = ~lanes & _mm256_set1_epi8(int8_t(0x80));
+  lanes &= _mm256_sub_epi32(stops, _mm256_set1_epi32(1)) & _mm256_set1_epi8(0x7f);
   lanes = _mm256_maddubs_epi16(_mm256_set1_epi16(int16_t(0x8001)), lanes);
   lanes = _mm256_madd_epi16(lanes, _mm256_set1_epi32(0x40000001));
   auto* halves = reinterpret_cast<__m256i*>(to);
-  _mm256_storeu_si256(halves, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(lanes)));
-  _mm256_storeu_si256(halves + 1, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(lanes, 1)));
+  _mm256_storeu_si256(halves, _mm256_unpacklo_epi32(lanes, _mm256_setzero_si256()));
+  _mm256_storeu_si256(halves + 1, _mm256_unpackhi_epi32(lanes, _mm256_setzero_si256()));
 }
 #else
-inline uint64_t continuations_in_64(const uint8_t* at) {
-  uint64_t bits = 0;
-  for (size_t word = 0; word < 8; ++word)
-    bits |= (load<uint64_t>(at + 8 * word) & kContinuationBits) * 0x0002040810204081 >> 56 << 8 * word;
+inline uint32_t continuations_in_32(const uint8_t* at) {
+  uint32_t bits = 0;
+  for (size_t word = 0; word < 4; ++word)
+    bits |= uint32_t((load<uint64_t>(at + 8 * word) & kContinuationBits) * 0x0002040810204081 >> 56) << 8 * word;
   return bits;
 }
 
-inline void shuffle_eight(uint64_t septets, const uint8_t* shuffle, int64_t* to) {
-  const uint8x16_t source = vreinterpretq_u8_u64(vdupq_n_u64(septets));
+inline void shuffle_eight(const uint8_t* at, uint8_t starts, int64_t* to) {
+  const uint8x16_t source = vld1q_u8(at);
   for (size_t half = 0; half < 2; ++half) {
-    const uint16x8_t bytes = vreinterpretq_u16_u8(vqtbl1q_u8(source, vld1q_u8(shuffle + 16 * half)));
+    const uint32x4_t lanes = vreinterpretq_u32_u8(vqtbl1q_u8(source, vld1q_u8(&kShuffles[starts][16 * half])));
+    const uint32x4_t stops = vbicq_u32(vdupq_n_u32(0x80808080), lanes);
+    const uint32x4_t kept = vandq_u32(vsubq_u32(stops, vdupq_n_u32(1)), vdupq_n_u32(0x7f7f7f7f));
+    const uint16x8_t bytes = vreinterpretq_u16_u32(vandq_u32(lanes, kept));
     const uint32x4_t pairs = vreinterpretq_u32_u16(vsliq_n_u16(bytes, vshrq_n_u16(bytes, 8), 7));
     const uint32x4_t values = vsliq_n_u32(pairs, vshrq_n_u32(pairs, 16), 14);
     vst1q_s64(to + 4 * half, vreinterpretq_s64_u64(vmovl_u32(vget_low_u32(values))));
@@ -124,27 +122,31 @@ inline void shuffle_eight(uint64_t septets, const uint8_t* shuffle, int64_t* to)
 
 SHUFFLE_TARGET size_t count_by_masks(Bytes run) {
   size_t count = 0;
-  for (; run.size() >= 64; run = run.subspan(64)) count += size_t(std::popcount(~continuations_in_64(run.data())));
+  for (; run.size() >= 32; run = run.subspan(32)) count += size_t(std::popcount(~continuations_in_32(run.data())));
   return count + count_portable(run);
 }
 
+// Takes the varints that end in a window of 32 bytes. No quarter of it waits for another.
 SHUFFLE_TARGET void decode_by_shuffles(Bytes run, std::span<int64_t> out) {
   const uint8_t *at = run.data(), *end = at + run.size();
   int64_t *to = out.data(), *out_end = to + out.size();
-  // A round writes at most 64 values, and as many values take at least as many bytes.
-  while (out_end - to >= 64) {
-    const uint8_t* const base = at;
-    const uint64_t continuations = continuations_in_64(base);
-    while (at - base <= 56) {
-      const uint8_t pattern = uint8_t(continuations >> (at - base));
-      if (kShuffles.count[pattern] == 0) {
-        *to++ = decode_one(at, end);
-        continue;
-      }
-      shuffle_eight(load<uint64_t>(at) & ~kContinuationBits, kShuffles.lanes[pattern], to);
-      to += kShuffles.count[pattern];
-      at += kShuffles.consumed[pattern];
+  while (end - at >= 40) {
+    const uint32_t continuations = continuations_in_32(at), ends = ~continuations;
+    const int count = std::popcount(ends);
+    if (count == 0 || count + 8 > out_end - to) break;
+    const uint32_t two_in_a_row = continuations & continuations >> 1;
+    if (two_in_a_row & two_in_a_row >> 2) {
+      for (int done = 0; done < count; ++done) *to++ = decode_one(at, end);
+      continue;
     }
+    const uint32_t starts = ends << 1 | 1;
+    for (unsigned offset = 0; offset < 32; offset += 8) {
+      int64_t* const place = to + std::popcount(starts & ((1u << offset) - 1));
+      prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(place) + 2048));
+      shuffle_eight(at + offset, uint8_t(starts >> offset), place);
+    }
+    to += count;
+    at += std::bit_width(ends);
   }
   decode_portable({at, end}, {to, out_end});
 }
