@@ -9,7 +9,7 @@ from support import flipped, run_python
 
 import bale
 from bale.shards import ranges
-from bale.views import batching
+from bale.views import batching, shard_list
 
 NAMES = ["data.tfrecord", "data.bale"]
 
@@ -18,6 +18,7 @@ NAMES = ["data.tfrecord", "data.bale"]
 def two_cores(monkeypatch):
     monkeypatch.setattr(batching, "core_count", lambda: 2)
     monkeypatch.setattr(batching, "reading_threads", lambda: 2)
+    monkeypatch.setattr(shard_list, "reading_threads", lambda: 3)
 
 
 @pytest.fixture
@@ -36,10 +37,11 @@ def blobs_in_batches(path, **options):
     return blobs, None
 
 
-def blobs_one_by_one(path, **options):
+def blobs_one_by_one(path, stop=10**9, **options):
+    """Only a slice is sure to be read by the ordinary scan."""
     blobs = []
     try:
-        blobs.extend(record["blob"] for record in bale.open(path, schema={"blob": bytes}, **options))
+        blobs.extend(record["blob"] for record in bale.open(path, schema={"blob": bytes}, **options)[:stop])
     except bale.BaleError as error:
         return blobs, str(error)
     return blobs, None
@@ -165,7 +167,65 @@ def test_damage_in_and_around_large_blobs_is_found(name):
     for at in [*range(start - 130, start + 2), start + 30_000, *range(start + 59_999, start + 60_004)]:
         Path(name).write_bytes(flipped(intact, at))
         found, error = blobs_in_batches(name)
-        assert (found, error) == blobs_one_by_one(name)
+        assert (found, error) == blobs_one_by_one(name) == blobs_one_by_one(name, None)
         assert found == blobs[: len(found)]
         with pytest.raises(bale.CorruptError):
             list(map(bale.open(name).__getitem__, [3, 0, 1, 2]))
+
+
+@pytest.mark.parametrize("name", [*NAMES, "data.litdata", "data.mds"])
+@pytest.mark.parametrize("shard_size", [None, 1, 17])
+def test_large_records_are_taken_in_parts_and_keep_their_order(name, shard_size):
+    rng = np.random.default_rng(0)
+    blobs = [rng.bytes(size) for size in rng.integers(100_000, 300_000, 60)]
+    bale.write(name, [{"blob": blob} for blob in blobs], shard_size=shard_size)
+    dataset = bale.open(name, schema={"blob": bytes})
+    for count in (1, 100, 64, 1, 35, 2):
+        rows = rng.integers(0, 60, count).tolist()
+        assert [record["blob"] for record in dataset.take(rows)] == [blobs[row] for row in rows]
+    assert [record["blob"] for record in dataset] == blobs
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_damage_far_among_large_records_comes_in_its_turn_and_is_reported_once(name):
+    blobs = write_blobs(name, [200_000] * 50)
+    intact = Path(name).read_bytes()
+    Path(name).write_bytes(flipped(intact, intact.index(blobs[41]) + 99))
+    found, error = blobs_one_by_one(name, None)
+    assert (found, "record 41" in error) == (blobs[:41], True)
+    skipping = bale.open(name, schema={"blob": bytes}, on_damage="skip")
+    with pytest.warns(bale.DamageWarning):
+        assert [record["blob"] for record in skipping] == blobs[:41] + blobs[42:]
+    assert len(skipping.damage) == 1
+    dataset = bale.open(name)
+    dataset.take(range(40))
+    with pytest.raises(bale.CorruptError, match="record 41"):
+        dataset.take(range(50))
+
+
+@pytest.mark.parametrize(
+    "sample_of",
+    [
+        lambda blob: blob,
+        lambda blob: {1: blob, 2: "text"},
+        lambda blob: (blob, "x" * 60_000, [blob[1:]], {blob[2:]}),
+        lambda blob: {"image": bale.Image(b"\xff\xd8\xff" + blob), "audio": bale.Audio(b"fLaC" + blob)},
+    ],
+)
+def test_every_kind_of_large_leaf_in_litdata(sample_of):
+    rng = np.random.default_rng(0)
+    bale.write("data.litdata", samples := [sample_of(rng.bytes(90_000)) for _ in range(70)])
+    dataset = bale.open("data.litdata")
+    assert list(dataset) == list(dataset[:70]) == dataset.take(range(70)) == samples
+    assert list(dataset.batches(64)) == [bale.collate(samples[:64]), bale.collate(samples[64:])]
+
+
+def test_a_large_litdata_item_with_wrong_sizes_is_named():
+    blobs = [bytes([row]) * 90_000 for row in range(70)]
+    bale.write("data.litdata", [{"blob": blob, "more": np.ones(2)} for blob in blobs])
+    [chunk] = Path("data.litdata").glob("*.bin")
+    intact = chunk.read_bytes()
+    chunk.write_bytes(flipped(intact, intact.index(blobs[55]) - 8))
+    found, error = blobs_one_by_one("data.litdata", None)
+    assert (found, "record 55" in error) == (blobs[:55], True)
+    assert blobs_in_batches("data.litdata") == (blobs[:49], error)

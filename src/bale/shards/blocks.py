@@ -197,6 +197,20 @@ class PendingRead:
         yield self._block
 
 
+class LateRead(PendingRead):
+    """Of records whose places are known, and which take about `size` bytes."""
+
+    def __init__(self, read: Callable[[], Block], size: int) -> None:
+        self._read, self.size = read, size
+        self._loaded: Block | None = None
+
+    def load(self) -> None:
+        self._loaded = self._read()
+
+    def blocks(self) -> Iterator[Block]:
+        yield self._read() if self._loaded is None else self._loaded
+
+
 class ValueBlock(Block):
     """Items that `make` turns into records. It must not return anything that two calls share."""
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from resource import RUSAGE_SELF, getrusage
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bale.aliases import Int64s
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.locks import Lock, cached_property
-from bale.shards.blocks import Block, PendingRead, RecordTransform
+from bale.shards.blocks import Block, ByteBlock, PendingRead, RecordTransform
 from bale.shards.reading import ReadOptions, Shard
 from bale.storage.file_objects import Pipe
 from bale.storage.remote import concurrently, warm_up
@@ -25,6 +25,32 @@ from bale.views.passes import in_turn
 _INFLATED_AHEAD = 36 << 20
 # What a block keeps for each record beside its bytes.
 _RECORD_OVERHEAD = 32
+# Taking less than this is not worth a thread.
+_LEAST_PART = 2 << 20
+
+
+class _Wanted(NamedTuple):
+    shard: Shard
+    rows: Int64s
+
+    def take(self) -> list[Block]:
+        return self.shard.take(self.rows)
+
+
+def _take_in_parts(wanted: list[_Wanted], count: int) -> list[list[Block]]:
+    """In `count` parts with as many records each, on several threads."""
+    step = -(-sum(len(rows) for _, rows in wanted) // count)
+    parts: list[list[_Wanted]] = [[] for _ in range(count)]
+    done = 0
+    for shard, rows in wanted:
+        for piece in filter(len, np.split(rows, range(step - done % step, len(rows), step))):
+            parts[done // step].append(_Wanted(shard, piece))
+            done += len(piece)
+
+    def take(part: list[_Wanted]) -> list[Block]:
+        return [block for one in part for block in one.take()]
+
+    return list(ordered_map(take, parts, count, caller_works=True))
 
 
 class ShardList(Backing):
@@ -36,6 +62,8 @@ class ShardList(Backing):
         self.is_remote = any(shard.source.is_remote for shard in shards)
         # Whether the last records that were taken had to come from the disk.
         self._is_cold = False
+        # About how many bytes of each of them had to be copied from a local file.
+        self._taken_size = 0
         # Where each shard begins, for all that follow a fully counted one.
         self._starts = [0]
         self._lock = Lock()
@@ -107,28 +135,31 @@ class ShardList(Backing):
         ascending = numbers[order]
         if self.count(int(ascending[-1]) + 1) <= ascending[-1]:
             raise IndexError(f"the dataset has no record {ascending[-1]}")
-        wanted: list[tuple[Shard, Int64s]] = []
+        wanted: list[_Wanted] = []
         done = 0
         while done < len(ascending):
             position = bisect_right(self._starts, ascending[done]) - 1
             is_last_counted = position + 1 == len(self._starts)
             stop = len(ascending) if is_last_counted else int(ascending.searchsorted(self._starts[position + 1]))
-            wanted.append((self.shards[position], ascending[done:stop] - self._starts[position]))
+            wanted.append(_Wanted(self.shards[position], ascending[done:stop] - self._starts[position]))
             done = stop
-        return self._take_from_each(wanted), order.argsort(kind="stable")
+        return self._take_from_each(wanted, len(numbers)), order.argsort(kind="stable")
 
-    def _take_from_each(self, wanted: list[tuple[Shard, Int64s]]) -> list[Block]:
-        """At the same time where reads wait: for a server, or for the disk."""
-
-        def take(one: tuple[Shard, Int64s]) -> list[Block]:
-            return one[0].take(one[1])
-
-        if len(wanted) == 1:
-            return take(wanted[0])
-        before = getrusage(RUSAGE_SELF).ru_inblock
-        taken = concurrently(take, wanted) if self.is_remote or self._is_cold else list(map(take, wanted))
-        # Each of these is 512 bytes. Less than a page for each shard is some other part of the program.
-        self._is_cold = getrusage(RUSAGE_SELF).ru_inblock - before >= 4 * len(wanted)
+    def _take_from_each(self, wanted: list[_Wanted], count: int) -> list[Block]:
+        """At the same time where reads wait, for a server or for the disk, and where there is much to copy."""
+        before = getrusage(RUSAGE_SELF).ru_inblock if wanted[1:] else None
+        worthy_parts = min(count * self._taken_size // _LEAST_PART, count)
+        if wanted[1:] and (self.is_remote or self._is_cold):
+            taken = concurrently(_Wanted.take, wanted)
+        elif worthy_parts > 1 and not any(shard.is_sequential for shard, _ in wanted):
+            taken = _take_in_parts(wanted, min(worthy_parts, reading_threads()))
+        else:
+            taken = [one.take() for one in wanted]
+        if before is not None:
+            # Each of these is 512 bytes. Less than a page for each shard is some other part of the program.
+            self._is_cold = getrusage(RUSAGE_SELF).ru_inblock - before >= 4 * len(wanted)
+        first = taken[0][0]
+        self._taken_size = abs(first.size) // len(first) if isinstance(first, ByteBlock) and not self.is_remote else 0
         return [block for blocks in taken for block in blocks]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:

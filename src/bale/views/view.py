@@ -17,7 +17,7 @@ from bale.damage import Damage
 from bale.runtime.progress import Progress
 from bale.schema.field import Schema
 from bale.schema.survey import Survey
-from bale.shards.blocks import Block, PendingRead
+from bale.shards.blocks import Block, ByteBlock, PendingRead
 from bale.shards.format import Format
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.shards.writing import DECLARED_TYPES
@@ -32,6 +32,8 @@ Built = TypeVar("Built")
 
 # Stands for every record, however many there turn out to be.
 EVERY_RECORD = range(sys.maxsize)
+# Records beyond these would take much memory if several were read ahead.
+_READ_AHEAD_SIZES = range(32 << 10, 4 << 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,9 +202,24 @@ class View:
                 part = span[start : start + 64]
                 yield in_one_block(*self.backing.take(np.arange(part.start, part.stop, part.step)))
 
+    def _blocks_for_records(self) -> Iterator[Block]:
+        """Large records take longer to read than to decode, so other threads read them ahead."""
+        blocks, backing = self.blocks(), self.backing
+        if (first := next(blocks, None)) is None:
+            return
+        is_large = isinstance(first, ByteBlock) and first.size // max(len(first), 1) in _READ_AHEAD_SIZES
+        # This begins anew, which must be cheap, and must not report damage again.
+        is_local = isinstance(backing, ShardList) and not (backing.pipe or backing.is_remote)
+        if is_large and is_local and self.is_whole and not (backing.is_sequential or self.options.damage.skips):
+            blocks = chain.from_iterable(self.built(list))
+        else:
+            yield first
+        del first
+        yield from blocks
+
     def records(self) -> Iterator[Any]:
         def by_block() -> Iterator[Iterator[Any]]:
-            yield from map(self.pipeline.stored_records, self.blocks())
+            yield from map(self.pipeline.stored_records, self._blocks_for_records())
             self.end_pass()
 
         return self.pipeline.mapped(chain.from_iterable(by_block()))

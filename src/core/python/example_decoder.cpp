@@ -12,25 +12,6 @@ using message::DetachedBlobs;
 
 int dtype_of(Kind kind) { return kind == Kind::Float ? NPY_FLOAT32 : NPY_INT64; }
 
-// Points the strings that are gaps to their blobs.
-void attach(const columns::Slot& slot, const DetachedBlobs& detached) {
-  for (const columns::Column* column = slot.first(); column; column = column->next.get()) {
-    for (columns::String& string : column->strings)
-      if (string.bytes().size() >= kSmallestDetached)
-        if (const auto found = detached.find(string.bytes().data()); found != detached.end())
-          string = columns::String::of_object(found->second);
-    attach(column->items, detached);
-    if (column->fields)
-      for (const auto& field : column->fields->all()) attach(field->slot, detached);
-  }
-}
-
-nb::object bytes_value(Bytes value, const DetachedBlobs* detached) {
-  if (!detached || value.size() < kSmallestDetached) return new_bytes(value);
-  const auto found = detached->find(value.data());
-  return found == detached->end() ? new_bytes(value) : bytes_object_of(found->second);
-}
-
 nb::object feature_value(const FeatureParser& parser, const Feature& feature, const DetachedBlobs* detached = nullptr) {
   if (feature.kind == Kind::None) return nb::none();
   if (feature.kind == Kind::Bytes) {
@@ -66,7 +47,7 @@ class ExampleDecoder {
       const ReleaseGilFor work(payloads.total_size());
       parsed = parse_columns(payloads.all(), selection_);
     }
-    if (const DetachedBlobs detached = detached_blobs(blocks); !detached.empty()) attach(parsed.records, detached);
+    attach(parsed.records, detached_blobs(blocks));
     nb::object records = column_to_python(parsed.records, payloads.all().size(), blocks, nullptr);
     records.attr("gaps_are_empty") = !parsed.has_sequences;
     return records;

@@ -15,6 +15,7 @@ namespace bale::python {
 namespace {
 
 using namespace litdata;
+using message::DetachedBlobs;
 
 enum class Kind { Dict, List, Tuple, Bool, Int, Float, Str, Bytes, Array, Tensor, Image, Other };
 
@@ -59,30 +60,37 @@ class ItemDecoder {
     return value(root_, item);
   }
 
-  // A large item from its file, with its large leaves of bytes read straight into their objects.
-  // NotImplemented if the file ends first.
-  nb::object read(int descriptor, uint64_t start, uint64_t end) const {
-    const size_t size = end - start, head_size = 4 * root_.leaf_count;
+  nb::object detached_record(nb::handle data, uint64_t start, uint64_t end, const nb::dict& blobs) const {
+    const Buffer buffer(data);
+    DetachedBlobs detached;
+    add_blobs(buffer, blobs, detached);
+    ItemReader item(buffer.slice({start, end}), root_.leaf_count);
+    return value(root_, item, &detached);
+  }
+
+  // The items at `places` in a file, joined, and the blobs of each: its large leaves of bytes, which are read straight
+  // into their objects. None if a read fails.
+  nb::object read(int descriptor, nb::handle place_array) const {
+    const auto places = extents_of(place_array);
+    size_t size = 0;
+    for (const Extent place : places) size += place.end - place.start;
     const nb::object data = new_array(NPY_UINT8, {size});
-    SparseRead read(descriptor, start, {array_data(data), size}, 0);
-    bool is_whole;
-    {
+    std::vector<SparseRead> items;
+    for (uint8_t* at = array_data(data); const Extent place : places)
+      at += items.emplace_back(descriptor, place.start, std::span(at, place.end - place.start), 0).size();
+
+    const auto read_all = [&](auto&& step) {
       const ReleaseGil released;
-      if (!is_bare_ && read.load(head_size)) {
-        ItemReader item({read.data(), size}, root_.leaf_count);
-        detach_leaves(root_, item, read);
-      }
-      is_whole = read.load(size);
+      return std::ranges::all_of(items, step);
+    };
+    if (!read_all([&](SparseRead& item) { return load_around_blobs(item); })) return nb::none();
+    nb::list blobs;
+    for (SparseRead& item : items) {
+      item.allocate();
+      blobs.append(item.blobs_in({0, item.size()}, size_t(item.data() - array_data(data))));
     }
-    if (is_whole && read.has_blobs()) {
-      read.allocate();
-      const ReleaseGil released;
-      is_whole = read.fill_blobs();
-    }
-    if (!is_whole) return nb::not_implemented();
-    if (is_bare_) return leaf(root_, {read.data(), size});
-    ItemReader item({read.data(), size}, root_.leaf_count);
-    return value(root_, item, &read);
+    if (!read_all([](const SparseRead& item) { return item.fill_blobs(); })) return nb::none();
+    return nb::make_tuple(data, blobs);
   }
 
   nb::object columns(const nb::list& blocks, nb::handle order) const {
@@ -92,11 +100,15 @@ class ItemDecoder {
       const ReleaseGilFor work(payloads.total_size());
       samples = parse_columns(payloads.all(), plan_, is_bare_ || !has_columns_);
     }
+    const DetachedBlobs detached = detached_blobs(blocks);
+    attach(samples, detached);
     return column_to_python(samples, payloads.all().size(), blocks, [&](const columns::Column& others, size_t index) {
       const Node& node = *others_[size_t(others.words[index])];
-      if (node.is_leaf()) return leaf(node, others.strings[index].bytes());
-      ItemReader item(others.strings[index].bytes(), node.leaf_count);
-      return value(node, item);
+      const columns::String& stored = others.strings[index];
+      if (stored.is_object()) return call(node.helper, bytes_object_of(stored.bytes()));
+      if (node.is_leaf()) return leaf(node, stored.bytes());
+      ItemReader item(stored.bytes(), node.leaf_count);
+      return value(node, item, &detached);
     });
   }
 
@@ -113,6 +125,17 @@ class ItemDecoder {
     return node.kind == Kind::Tuple ? own(PyList_AsTuple(made.ptr())) : made;
   }
 
+  bool load_around_blobs(SparseRead& read) const {
+    try {
+      if (!is_bare_ && read.load(4 * root_.leaf_count)) {
+        ItemReader item({read.data(), read.size()}, root_.leaf_count);
+        detach_leaves(root_, item, read);
+      }
+    } catch (const Error&) {  // Decoding will say what is wrong, and with which record.
+    }
+    return read.load(read.size());
+  }
+
   static void detach_leaves(const Node& node, ItemReader& item, SparseRead& read) {
     for (const Node& child : node.children) detach_leaves(child, item, read);
     if (!node.is_leaf()) return;
@@ -121,21 +144,18 @@ class ItemDecoder {
     if (node.kind == Kind::Bytes || node.kind >= Kind::Image) read.detach({start, start + bytes.size()});
   }
 
-  static nb::object value(const Node& node, ItemReader& item, const SparseRead* read = nullptr) {
-    if (!node.is_leaf()) return container(node, [&](const Node& child) { return value(child, item, read); });
-    const Bytes bytes = item.next();
-    const nb::object blob = read && bytes.size() >= kSmallestDetached ? read->blob_at(bytes.data()) : nb::object();
-    if (!blob) return leaf(node, bytes);
-    return node.kind == Kind::Bytes ? blob : call(node.helper, blob);
+  static nb::object value(const Node& node, ItemReader& item, const DetachedBlobs* detached = nullptr) {
+    if (node.is_leaf()) return leaf(node, item.next(), detached);
+    return container(node, [&](const Node& child) { return value(child, item, detached); });
   }
 
-  static nb::object leaf(const Node& node, Bytes bytes) {
+  static nb::object leaf(const Node& node, Bytes bytes, const DetachedBlobs* detached = nullptr) {
     switch (node.kind) {
       case Kind::Bool: return nb::bool_(bool_of(bytes));
       case Kind::Int: return own(PyLong_FromLongLong(number_of<int64_t>(bytes)));
       case Kind::Float: return own(PyFloat_FromDouble(number_of<double>(bytes)));
       case Kind::Str: return decode_text(bytes);
-      case Kind::Bytes: return new_bytes(bytes);
+      case Kind::Bytes: return bytes_value(bytes, detached);
       case Kind::Array:
       case Kind::Tensor: {
         const auto length = npy_intp(length_of(bytes, node.item_size()));
@@ -143,7 +163,7 @@ class ItemDecoder {
         copy_bytes(array_data(array), bytes);
         return node.kind == Kind::Tensor ? call(message_hooks().to_tensor, array) : array;
       }
-      default: return call(node.helper, new_bytes(bytes));
+      default: return call(node.helper, bytes_value(bytes, detached));
     }
   }
 
@@ -287,6 +307,7 @@ void bind_litdata_items(nb::module_& module) {
       .def(nb::init<nb::handle, bool>(), "plan"_a, "is_bare"_a)
       .def("read", &ItemDecoder::read)
       .def("record", &ItemDecoder::record)
+      .def("detached_record", &ItemDecoder::detached_record)
       .def("columns", &ItemDecoder::columns, "blocks"_a, "order"_a.none());
   nb::class_<ItemEncoder>(module, "ItemEncoder")
       .def(nb::init<nb::handle>())

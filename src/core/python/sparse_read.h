@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/crc32c.h"
+#include "columns/column.h"
 #include "message/reader.h"
 #include "python/support.h"
 
@@ -78,12 +79,6 @@ class SparseRead {
     return std::ranges::all_of(blobs_, [&](const Blob& blob) { return read(blob.gap, bytes_data(blob.bytes)); });
   }
 
-  // Null unless a gap begins there.
-  nb::object blob_at(const uint8_t* gap) const {
-    const auto found = blobs_among({size_t(gap - data()), size_t(gap - data()) + 1});
-    return found.empty() ? nb::object() : found[0].bytes;
-  }
-
   // By the offset of their gap, plus `base`.
   nb::dict blobs_in(Extent part, size_t base = 0) const {
     nb::dict found;
@@ -130,6 +125,27 @@ inline message::DetachedBlobs detached_blobs(const nb::list& blocks) {
     if (nb::len(block) > 2)
       for (const nb::handle blobs : nb::object(block[2])) add_blobs(Buffer(block[0]), blobs, detached);
   return detached;
+}
+
+// Points the strings that are gaps to their blobs.
+inline void attach(const columns::Slot& slot, const message::DetachedBlobs& detached) {
+  if (detached.empty()) return;
+  for (const columns::Column* column = slot.first(); column; column = column->next.get()) {
+    for (columns::String& string : column->strings)
+      if (string.bytes().size() >= kSmallestDetached)
+        if (const auto found = detached.find(string.bytes().data()); found != detached.end())
+          string = columns::String::of_object(found->second);
+    attach(column->items, detached);
+    if (column->fields)
+      for (const auto& field : column->fields->all()) attach(field->slot, detached);
+  }
+}
+
+// The blob if `value` is a gap, or else a copy of `value`.
+inline nb::object bytes_value(Bytes value, const message::DetachedBlobs* detached) {
+  if (!detached || value.size() < kSmallestDetached) return new_bytes(value);
+  const auto found = detached->find(value.data());
+  return found == detached->end() ? new_bytes(value) : bytes_object_of(found->second);
 }
 
 }  // namespace bale::python

@@ -8,6 +8,7 @@ the index, which litdata sometimes gets wrong.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ from bale.columns.ragged import offsets_of
 from bale.compression.codecs import decompress
 from bale.errors import BaleError
 from bale.formats.litdata.arrow_rows import ArrowRows
-from bale.shards.blocks import Block, ByteBlock, Decoder, ValueBlock
+from bale.shards.blocks import Block, ByteBlock, Decoder, LateRead, PendingRead, ValueBlock, joined_extents
+from bale.shards.detached import with_blobs
 from bale.shards.offset_table import Header, OffsetTableShard
 from bale.shards.reading import ReadOptions
 from bale.storage.local import LocalFile
@@ -121,15 +123,25 @@ class Chunk(OffsetTableShard[_Header]):
         item = decompress(packed, "zstd", self.options.max_record_size)
         return self._decoder.record(item, 0, len(item))
 
+    def _runs(self, start: int, step: int) -> Iterator[Int64s]:
+        return (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
+
     def _blocks_after(self, header: _Header, window: Window, start: int) -> Iterator[Block]:
         if self._has_large_items(self.source, header):
-            step = max(1, (1 << 20) * self._total // self.source.size)
+            runs = self._runs(start, max(1, (1 << 20) * self._total // self.source.size))
         elif header.frames is None and not header.arrow:
             return super()._blocks_after(header, window, start)
         else:
-            step = max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256)
-        runs = (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
+            runs = self._runs(start, max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256))
         return (block for numbers in runs for block in self._take_from(self.source, header, numbers))
+
+    def pending_reads(self) -> Iterator[PendingRead]:
+        header = self._open()[1] if self._may_have_large_items else None
+        if header is None or not self._has_large_items(self.source, header):
+            return super().pending_reads()
+        item_size = self.source.size // self._total
+        runs = self._runs(0, max(1, (4 << 20) // item_size))
+        return (LateRead(partial(self._read_large_items, header, run), item_size * len(run)) for run in runs)
 
     def _check_end(self, window: Window) -> None:
         if not self._entry.block_size:
@@ -141,11 +153,7 @@ class Chunk(OffsetTableShard[_Header]):
                 raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
             return header.arrow.take(store, self.source.name, numbers)
         if self._has_large_items(store, header):
-            places = self._places_of(header, numbers)
-            size = int((places[:, 1] - places[:, 0]).sum())
-            block = ValueBlock(places.tolist(), self._read_item, self.source.name, numbers, size)
-            block.offsets = places[:, 0]
-            return [block]
+            return [self._read_large_items(header, numbers)]
         if header.frames is None:
             return super()._take_from(store, header, numbers)
         self._places_of(header, numbers)
@@ -154,22 +162,26 @@ class Chunk(OffsetTableShard[_Header]):
             self._take_from_frame(header, position, numbers[positions == position]) for position in np.unique(positions)
         ]
 
-    def _has_large_items(self, store: Source, header: _Header) -> bool:
-        """Whether each is best read when it is decoded, straight into its values."""
-        is_whole = store is self.source and type(store) is LocalFile and header.offsets[-1] == store.size
-        is_plain = header.is_plain and not (self.options.raw or self.options.damage.skips or self._stream_codec)
-        return bool(is_whole and store.size > _LARGE_ITEM * self._total > 0 and is_plain)
+    @property
+    def _may_have_large_items(self) -> bool:
+        is_plain = not (self.options.raw or self.options.damage.skips or self._stream_codec)
+        return type(self.source) is LocalFile and self.source.size > _LARGE_ITEM * self._total > 0 and is_plain
 
-    def _read_item(self, place: list[int]) -> Any:
+    def _has_large_items(self, store: Source, header: _Header) -> bool:
+        """Whether their blobs are best read straight into their objects."""
+        is_whole = store is self.source and header.offsets[-1] == store.size
+        return bool(is_whole and header.is_plain and self._may_have_large_items)
+
+    def _read_large_items(self, header: _Header, numbers: Int64s) -> Block:
         file: Any = self.source
-        handle = file.handle()
-        try:
-            item = self._decoder.read(handle.descriptor, *place)  # type: ignore[attr-defined]
-        finally:
-            file.confirm(handle)
-        if item is NotImplemented:
-            self._fail("the chunk is cut off")
-        return item
+        places, handle = self._places_of(header, numbers), file.handle()
+        read = self._decoder.read(handle.descriptor, places)  # type: ignore[attr-defined]
+        file.confirm(handle)
+        # The ordinary read explains a failure.
+        data, blobs = read or (file.read_extents(places), [])
+        return with_blobs(
+            ByteBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]), blobs
+        )
 
     def _take_from_frame(self, header: _Header, position: int, rows: Int64s) -> Block:
         first, count, offset, packed, plain = header.frames[position].tolist()

@@ -75,7 +75,8 @@ class SampleDecoder:
         plan = _leaf_plan(schema, replace(options, extra={}), has_old_dtypes) if is_tokens else self._plan(schema, "")
         self.token_size: int = plan[1].itemsize if is_tokens else 0
         core = _core.ItemDecoder(plan, is_bare=is_tokens)
-        self.record, self.columns, self.read = core.record, core.columns, core.read
+        self.record, self.columns = core.record, core.columns
+        self.read, self.detached_record = core.read, core.detached_record
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SampleDecoder, self._arguments
