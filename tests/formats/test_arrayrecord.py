@@ -63,3 +63,9 @@ def test_a_file_without_its_index_gives_up_its_records():
         len(bale.open("a.array_record", raw=True))
     assert not bale.repair("a.array_record", "b.array_record", raw=True).ok
     assert list(bale.open("b.array_record", raw=True)) == PAYLOADS[:14]
+
+
+@pytest.mark.parametrize("record", [5, {1: 2}, {"x": {}}, {"x": 2**70}, {"x": 1e300}, {"x": 1j}, {"x": [[1], [1, 2]]}])
+def test_a_refusal_names_this_format(record):
+    with pytest.raises(bale.SchemaError, match="ArrayRecord"):
+        bale.write("x.array_record", [record])

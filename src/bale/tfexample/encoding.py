@@ -42,12 +42,12 @@ def _as_dict(value: Any) -> dict[Any, Any] | None:
     return dict(value) if isinstance(value, Mapping) else None
 
 
-def _flatten(fields: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(fields: Mapping[Any, Any], title: str, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if not isinstance(name, str):
-            raise SchemaError(f"TFRecord names must be text, not {name!r}")
+            raise SchemaError(f"{title} names must be text, not {name!r}")
         if isinstance(value, Mapping) and value and prefix.count("/") < MAX_DEPTH:
-            yield from _flatten(value, f"{prefix}{name}/")
+            yield from _flatten(value, title, f"{prefix}{name}/")
         else:
             yield prefix + name, value
 
@@ -59,8 +59,9 @@ def _file_of(value: Any) -> bytes:
 class _Simplifier:
     """Turns a value into one that the core can read in place."""
 
-    def __init__(self) -> None:
-        self.narrowed = PrecisionLog("the only floating type in TFRecord")
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self.narrowed = PrecisionLog(f"the only floating type in {title}")
 
     def __call__(self, value: Any, path: str) -> Any:
         try:
@@ -85,11 +86,11 @@ class _Simplifier:
             return self._from_list(value, path)
         if (fields := _as_dict(value)) is not None:
             return fields
-        raise SchemaError(f"TFRecord cannot hold a value of type {type(value).__name__}. {_WAY_OUT}")
+        raise SchemaError(f"{self._title} cannot hold a value of type {type(value).__name__}. {_WAY_OUT}")
 
     def _from_array(self, value: Any, path: str) -> Any:
         if hasattr(value, "mask"):
-            raise SchemaError("TFRecord cannot hold a masked array. Fill it first")
+            raise SchemaError(f"{self._title} cannot hold a masked array. Fill it first")
         array = np.asarray(value)
         if array.dtype.kind in "SUOT":
             return self._from_list(array.ravel().tolist(), path)
@@ -97,7 +98,7 @@ class _Simplifier:
 
     def numbers(self, array: Array, path: str) -> Array:
         if not is_number_dtype(array.dtype) or array.dtype.kind == "c":
-            raise SchemaError(f"TFRecord cannot hold {array.dtype.name} values. {_WAY_OUT}")
+            raise SchemaError(f"{self._title} cannot hold {array.dtype.name} values. {_WAY_OUT}")
         dtype = np.dtype(np.int64 if array.dtype.kind in "biu" else np.float32)
         return np.require(cast_exactly(array, dtype, partial(self.narrowed, path)), requirements=["C", "A"])
 
@@ -107,7 +108,7 @@ class _Simplifier:
             if not flat or not all(isinstance(item, list | tuple) for item in flat):
                 break
             if len(set(map(len, flat))) > 1:
-                raise SchemaError(f"TFRecord cannot hold nested lists that differ in length. {_WAY_OUT}")
+                raise SchemaError(f"{self._title} cannot hold nested lists that differ in length. {_WAY_OUT}")
             flat = [item for inner in flat for item in inner]
         if flat and (isinstance(flat[0], Media) or is_pil_image(flat[0])):
             flat = [_file_of(item) if isinstance(item, Media) or is_pil_image(item) else item for item in flat]
@@ -121,7 +122,7 @@ class _Simplifier:
             for item in flat:
                 if not isinstance(item, int | float | np.ndarray | np.generic) or hasattr(item, "mask"):
                     held = f"a list of {' and '.join(sorted(kind.__name__ for kind in types))} values"
-                    raise SchemaError(f"TFRecord cannot hold {held}. {_WAY_OUT}")
+                    raise SchemaError(f"{self._title} cannot hold {held}. {_WAY_OUT}")
         numbers = array_of_numbers(flat)
         if numbers.dtype.kind == "f":
             for item in flat:
@@ -131,9 +132,11 @@ class _Simplifier:
 
 
 class ExampleEncoder(Encoder):
-    def __init__(self) -> None:
-        self._simplify = _Simplifier()
-        self._core = _core.ExampleEncoder(self._simplify, self._simplify.narrowed)
+    """`title` is what messages call the format."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._simplify = title, _Simplifier(title)
+        self._core = _core.ExampleEncoder(title, self._simplify, self._simplify.narrowed)
 
     def record(self, record: Any) -> bytes:
         if type(record) is dict and "feature_lists" not in record:
@@ -143,11 +146,11 @@ class ExampleEncoder(Encoder):
         fields = _as_dict(record)
         if fields is None:
             advice = " Pass raw=True to write payloads as they are" if isinstance(record, bytes) else ""
-            raise SchemaError(f"a TFRecord record is a dict of fields, not a {type(record).__name__}.{advice}")
+            raise SchemaError(f"a record in {self._title} is a dict of fields, not a {type(record).__name__}.{advice}")
         if not _is_sequence_example(fields):
             return self._core.example(fields)
         lists = {}
-        for name, steps in _flatten(fields["feature_lists"]):
+        for name, steps in _flatten(fields["feature_lists"], self._title):
             path = f"feature_lists/{name}"
             if name in lists:
                 raise SchemaError("two fields have this name once nested dicts are flattened. Rename one", field=path)
@@ -172,7 +175,7 @@ class ExampleEncoder(Encoder):
         """The fields as the core takes them."""
         for key, field in struct.fields.items():
             if not isinstance(key, str):
-                raise SchemaError(f"TFRecord names must be text, not {key!r}")
+                raise SchemaError(f"{self._title} names must be text, not {key!r}")
             name = prefix + key
             # A dict of which every field has gaps may be empty, which is refused.
             if is_dicts(field) and any(type(inner) is not Union for inner in field.fields.values()):

@@ -17,6 +17,7 @@ from bale.tfexample.encoding import ExampleEncoder
 
 
 class ExampleFormat(ReadsDirectories, Writable):
+    title: ClassVar[str]
     # As in the `fileFormat` of a TFDS directory.
     name_in_tfds: ClassVar[str]
     read_options = ("split",)
@@ -42,4 +43,4 @@ class ExampleFormat(ReadsDirectories, Writable):
         return Contents([self.shard(source, options, decoder) for source in sources])
 
     def encoder(self, options: WriteOptions) -> Encoder:
-        return RawEncoder() if options.raw else ExampleEncoder()
+        return RawEncoder() if options.raw else ExampleEncoder(self.title)

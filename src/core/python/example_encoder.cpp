@@ -43,9 +43,9 @@ struct Source {
 
 class ExampleEncoder {
  public:
-  // `narrowed(path)` is told of each field in which a double lost precision.
-  ExampleEncoder(nb::object simplify, nb::object narrowed)
-      : simplify_(std::move(simplify)), narrowed_(std::move(narrowed)) {}
+  // Messages call the format `title`. `narrowed(path)` is told of each field in which a double lost precision.
+  ExampleEncoder(const char* title, nb::object simplify, nb::object narrowed)
+      : title_(title), simplify_(std::move(simplify)), narrowed_(std::move(narrowed)) {}
 
   nb::object example(nb::dict features) {
     const Cleanup cleanup{*this};
@@ -209,7 +209,7 @@ class ExampleEncoder {
 
   std::string_view key_of(nb::handle name, std::optional<std::string_view> parent) {
     if (!PyUnicode_Check(name.ptr()))
-      refuse(parent.value_or(""), std::string("TFRecord names must be text, not ") + nb::repr(name).c_str());
+      refuse(parent.value_or(""), title_ + " names must be text, not " + nb::repr(name).c_str());
     keep_.push_back(nb::borrow(name));
     const std::string_view key = str_to_name(name, keep_);
     return parent ? joined_keys_.emplace_back(*parent).append("/").append(key) : key;
@@ -262,7 +262,7 @@ class ExampleEncoder {
       value = simplified(value, key);
       if (add_if_simple(value, key, true)) return;
     }
-    if (nb::cast<nb::dict>(value).size() == 0) refuse(key, "TFRecord cannot hold an empty dict. Drop the field");
+    if (nb::cast<nb::dict>(value).size() == 0) refuse(key, title_ + " cannot hold an empty dict. Drop the field");
     add_dict(value, key, depth + 1);
   }
 
@@ -274,7 +274,7 @@ class ExampleEncoder {
   int64_t integer_of(PyObject* value) const {
     int overflow;
     const int64_t integer = PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (overflow) fail(Fault::Schema, "TFRecord cannot hold an integer beyond int64");
+    if (overflow) fail(Fault::Schema, title_ + " cannot hold an integer beyond int64");
     return integer;
   }
 
@@ -282,7 +282,7 @@ class ExampleEncoder {
     const double wide = PyFloat_AS_DOUBLE(value);
     const float narrow = float(wide);
     if (narrow == wide || std::isnan(wide)) return narrow;
-    if (std::isinf(narrow)) fail(Fault::Schema, "TFRecord cannot hold a number beyond the range of float32");
+    if (std::isinf(narrow)) fail(Fault::Schema, title_ + " cannot hold a number beyond the range of float32");
     if (std::string path = path_of(key); !reported_.contains(path)) {
       call(narrowed_, name_to_str(path));
       reported_.insert(std::move(path));
@@ -340,6 +340,7 @@ class ExampleEncoder {
     }
   }
 
+  std::string title_;
   nb::object simplify_, narrowed_;
   std::unordered_set<std::string> reported_;
   ExampleBuilder builder_;
@@ -358,7 +359,7 @@ class ExampleEncoder {
 
 void bind_example_encoder(nb::module_& module) {
   nb::class_<ExampleEncoder>(module, "ExampleEncoder")
-      .def(nb::init<nb::object, nb::object>())
+      .def(nb::init<const char*, nb::object, nb::object>())
       .def("example", &ExampleEncoder::example)
       .def("sequence_example", &ExampleEncoder::sequence_example)
       .def("rows", &ExampleEncoder::rows);

@@ -14,6 +14,7 @@ from bale.tfexample.format import ExampleFormat
 
 class ArrayRecord(ExampleFormat):
     name = "arrayrecord"
+    title = "ArrayRecord"
     name_in_tfds = "array_record"
     suffixes = ("array_record", "arrayrecord")
     compressions = ("zstd",)

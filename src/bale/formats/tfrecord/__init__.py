@@ -23,6 +23,7 @@ class _FrameWriter(ShardWriter):
 
 class TFRecord(ExampleFormat):
     name = name_in_tfds = "tfrecord"
+    title = "TFRecord"
     suffixes = ("tfrecord", "tfrecords", "tfrec", "tfr")
     compressions = ("gzip", "zlib")
     frame_overhead = OVERHEAD
