@@ -178,7 +178,8 @@ WIDE_TARGET uint32_t advance_wide(uint32_t state, const uint8_t* data, size_t si
       made[steps] = multiply(made[steps - 1], x_to_the(8 * kStripeStep));
     return made;
   }();
-  while (size >= 2 * kRound) {
+  if (size < 2 * kRound) return advance_instructions(state, data, size);
+  while (size >= kRound) {
     const size_t rounds = std::min(size / kRound, kMostRounds), stripe_size = rounds * kStripeStep;
     const uint8_t* words = data + rounds * kFoldedStep;
     __m256i lanes[4];
@@ -201,6 +202,8 @@ WIDE_TARGET uint32_t advance_wide(uint32_t state, const uint8_t* data, size_t si
     data += rounds * kRound;
     size -= rounds * kRound;
   }
+  // GCC leaves this out ahead of such a call, and the caller's next SSE instruction then stalls.
+  _mm256_zeroupper();
   return advance_instructions(state, data, size);
 }
 
@@ -218,7 +221,9 @@ FOLD_TARGET uint32_t advance_folding(uint32_t state, const uint8_t* data, size_t
   for (; size >= 64; data += 64, size -= 64) a = fold<64>(a, _mm512_loadu_si512(data));
   alignas(64) __m128i lanes[4];
   _mm512_store_si512(lanes, a);
-  return advance_instructions(state_of(lanes), data, size);
+  state = state_of(lanes);
+  _mm256_zeroupper();
+  return advance_instructions(state, data, size);
 }
 #endif
 

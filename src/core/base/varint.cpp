@@ -219,6 +219,8 @@ AVX512_TARGET uint8_t* encode_avx512(std::span<const int64_t> values, uint8_t* t
     _mm512_storeu_si512(to, _mm512_maskz_compress_epi8(kept, septets | (used & _mm512_set1_epi8(int8_t(0x80)))));
     to += std::popcount(kept);
   }
+  // GCC leaves this out ahead of such a call, and the caller's next SSE instruction then stalls.
+  _mm256_zeroupper();
   return encode_portable(values, to);
 }
 #endif
