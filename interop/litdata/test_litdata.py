@@ -176,3 +176,19 @@ def test_a_serializer_written_for_litdata_works_unchanged(tmp_path):
     serializers = {"range": RangeSerializer()}
     bale.write(tmp_path / "x.litdata", [{"a": range(3), "b": 1}], serializers=serializers)
     assert bale.open(tmp_path / "x.litdata", serializers=serializers)[0] == {"a": range(3), "b": 1}
+
+
+def test_large_blobs_and_text_in_arrow_chunks(tmp_path):
+    samples = [{"id": i, "blob": bytes([i % 251]) * (i * 97), "text": "é" * (i % 40)} for i in range(700)]
+    peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 600})])
+    dataset = bale.open(tmp_path / "rows")
+    assert all(shard.is_arrow for shard in dataset._backing.shards)
+    rows = [699, 3, 3, 300, 601, 0]
+    assert (list(dataset), dataset.take(rows)) == (samples, [samples[row] for row in rows])
+    for view, expected in [
+        (dataset, samples),
+        (dataset[5::13], samples[5::13]),
+        (dataset.select(rows), dataset.take(rows)),
+    ]:
+        found = [row for batch in view.batches(100) for row in zip(batch["blob"], batch["text"], strict=True)]
+        assert found == [(sample["blob"], sample["text"]) for sample in expected]

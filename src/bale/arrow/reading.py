@@ -38,7 +38,7 @@ def _offsets(lists: Any) -> Int64s:
     return offsets - offsets[0]  # type: ignore[no-any-return]
 
 
-def _spans(strings: Any) -> _core.Spans:
+def spans_of(strings: Any) -> _core.Spans:
     _, offsets, data = strings.buffers()
     dtype = np.dtype(np.int32 if strings.type in (pa.string(), pa.binary()) else np.int64)
     bounds = np.frombuffer(offsets, dtype, len(strings) + 1, strings.offset * dtype.itemsize).astype(np.int64)
@@ -113,7 +113,7 @@ class Reader:
             values = array.to_pylist()
             return Objects([_core.load_message(data, True, self.makes_tensors, self.allow_pickle) for data in values])
         if kind in MEDIA:
-            return Strings(_spans(array.field("bytes")), MEDIA[kind])
+            return Strings(spans_of(array.field("bytes")), MEDIA[kind])
         if spec and kind == "scalar":
             return Numbers(array.to_numpy(zero_copy_only=False).astype(spec[1]), is_python=False)
         if spec and kind == "array":
@@ -123,7 +123,7 @@ class Reader:
             dtype = python_dtype(numbers.dtype)
             return Objects(numbers.tolist()) if dtype is None else Numbers(numbers.astype(dtype), is_python=True)
         if arrow_type in types.TEXT or arrow_type in types.BINARY:
-            return Strings(_spans(array), str if arrow_type in types.TEXT else bytes)
+            return Strings(spans_of(array), str if arrow_type in types.TEXT else bytes)
         if types.is_list(arrow_type):
             arrays = self._number_lists(array, path) if not spec and self._makes_arrays else None
             return self._lists(array, spec and spec[1], path) if arrays is None else arrays
@@ -151,7 +151,7 @@ class Reader:
         if isinstance(arrow_type, pa.BaseExtensionType) and not isinstance(arrow_type, pa.UuidType | pa.Bool8Type):
             return self._column(array.storage, None, "none", path)
         if pa.types.is_decimal(arrow_type) or pa.types.is_time(arrow_type):
-            return Strings(_spans(array.cast(pa.large_string())), str)
+            return Strings(spans_of(array.cast(pa.large_string())), str)
         if pa.types.is_temporal(arrow_type) and not pa.types.is_interval(arrow_type):
             return Numbers(np.array(array.to_numpy(zero_copy_only=False)), is_python=False)
         return Objects(array.to_pylist())

@@ -200,15 +200,15 @@ class PendingRead:
 class LateRead(PendingRead):
     """Of records whose places are known, and which take about `size` bytes."""
 
-    def __init__(self, read: Callable[[], Block], size: int) -> None:
+    def __init__(self, read: Callable[[], list[Block]], size: int) -> None:
         self._read, self.size = read, size
-        self._loaded: Block | None = None
+        self._loaded: list[Block] = []
 
     def load(self) -> None:
         self._loaded = self._read()
 
     def blocks(self) -> Iterator[Block]:
-        yield self._read() if self._loaded is None else self._loaded
+        return iter(self._loaded or self._read())
 
 
 class ValueBlock(Block):

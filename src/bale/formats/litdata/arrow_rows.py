@@ -5,14 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Int64s
-from bale.columns.model import Column, Numbers, Objects, Struct
+from bale.columns.model import Column, Numbers, Objects, Strings, Struct
 from bale.errors import CorruptError
 from bale.shards.blocks import Block
 from bale.storage.file_objects import SourceFile
 from bale.storage.source import Source
 
 _FOOTER_SIZE = 12
+# So many bytes of records stay in the cache, and reuse the memory of those before.
+_DECODED_AT_ONCE = 1 << 20
 
 
 def _pyarrow() -> Any:
@@ -24,13 +27,13 @@ def _pyarrow() -> Any:
 class ArrowBlock(Block):
     """The rows of a record batch."""
 
-    def __init__(self, batch: Any, path: str, numbers: Int64s) -> None:
+    def __init__(self, batch: Any, path: str, numbers: Int64s, row_size: int) -> None:
         super().__init__(path, numbers, None)
-        self._batch = batch
+        self._batch, self._row_size = batch, row_size
 
     @property
     def size(self) -> int:
-        return int(self._batch.nbytes)
+        return self._row_size * len(self)
 
     def pick(self, rows: slice | Int64s) -> Self:
         part = super().pick(rows)
@@ -39,21 +42,32 @@ class ArrowBlock(Block):
         return part
 
     def _decode(self) -> Iterator[Any]:
-        return iter(_values_of(self._batch))
+        step = max(1, _DECODED_AT_ONCE // self._row_size)
+        for start in range(0, len(self), step):
+            yield from _struct_of([self._batch[start : start + step]]).to_list()
 
     def _joins(self, other: Block) -> bool:
         return isinstance(other, ArrowBlock) and other._batch.schema == self._batch.schema
 
     def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
-        table = _pyarrow().Table.from_batches([block._batch for block in blocks])
-        table = table if order is None else table.take(order)
-        return Struct(len(table), dict(zip(table.column_names, map(_column_of, table.columns), strict=True)))
+        batches = [block._batch for block in blocks]
+        return _struct_of(batches if order is None else _pyarrow().Table.from_batches(batches).take(order).to_batches())
 
 
-def _column_of(array: Any) -> Column:
-    if not array.null_count and str(array.type) in ("bool", "int64", "double"):
-        return Numbers(np.array(array.to_numpy()), is_python=True)
-    return Objects(_values_of(array))
+def _struct_of(batches: list[Any]) -> Struct:
+    columns = map(_column_of, zip(*(batch.columns for batch in batches), strict=True))
+    return Struct(sum(map(len, batches)), dict(zip(batches[0].schema.names, columns, strict=True)))
+
+
+def _column_of(arrays: Sequence[Any]) -> Column:
+    from bale.arrow.reading import spans_of  # Slow to import.
+
+    kind = None if any(array.null_count for array in arrays) else str(arrays[0].type)
+    if kind in ("bool", "int64", "double"):
+        return Numbers(np.concatenate([array.to_numpy(zero_copy_only=False) for array in arrays]), is_python=True)
+    if kind in ("string", "large_string", "binary", "large_binary"):
+        return Strings(_core.Spans.concatenated(list(map(spans_of, arrays))), str if "string" in kind else bytes)
+    return Objects([value for array in arrays for value in _values_of(array)])
 
 
 def _values_of(rows: Any) -> list[Any]:
@@ -75,7 +89,7 @@ class ArrowRows:
         """The records at ascending `rows`."""
         arrow = _pyarrow()
         blocks: list[Block] = []
-        first = 0
+        first, row_size = 0, max(1, chunk.size // max(self._total, 1))
         try:
             file = arrow.ipc.open_file(SourceFile(chunk, self._start, chunk.size - _FOOTER_SIZE))
             step = self._step = self._step or self._measure(file)
@@ -86,7 +100,7 @@ class ArrowRows:
                     raise ValueError("a batch has the wrong number of rows, or repeats a name")
                 wanted = rows[rows // step == position]
                 is_whole = np.array_equal(wanted, np.arange(first, first + len(batch)))
-                blocks.append(ArrowBlock(batch if is_whole else batch.take(wanted - first), path, wanted))
+                blocks.append(ArrowBlock(batch if is_whole else batch.take(wanted - first), path, wanted, row_size))
         except (arrow.ArrowException, ValueError, OSError, ZeroDivisionError) as error:
             raise CorruptError(f"the chunk's Arrow rows cannot be read: {error}", path=path, record=first) from None
         return blocks

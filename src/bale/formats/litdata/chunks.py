@@ -6,6 +6,7 @@ frames. Arrow: a classic header of empty items, an Arrow file, its u32 length an
 the index, which litdata sometimes gets wrong.
 """
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,7 @@ from bale.columns.ragged import offsets_of
 from bale.compression.codecs import decompress
 from bale.errors import BaleError
 from bale.formats.litdata.arrow_rows import ArrowRows
+from bale.runtime.locks import cached_property
 from bale.shards.blocks import Block, ByteBlock, Decoder, LateRead, PendingRead, ValueBlock, joined_extents
 from bale.shards.detached import with_blobs
 from bale.shards.offset_table import Header, OffsetTableShard
@@ -28,6 +30,7 @@ from bale.storage.window import Window
 
 _ZSTD, _FRAMED, _ARROW = b"\x28\xb5\x2f\xfd", b"LDFZ01\0\0", b"LDARW01\0"
 _LARGE_ITEM = 64 << 10
+_RUN_SIZE = 4 << 20
 _FRAME = np.dtype([("first", "<u4"), ("count", "<u4"), ("offset", "<u8"), ("packed", "<u4"), ("plain", "<u4")])
 
 
@@ -123,25 +126,33 @@ class Chunk(OffsetTableShard[_Header]):
         item = decompress(packed, "zstd", self.options.max_record_size)
         return self._decoder.record(item, 0, len(item))
 
-    def _runs(self, start: int, step: int) -> Iterator[Int64s]:
+    def _runs(self, header: _Header, start: int, size: int) -> Iterator[Int64s]:
+        """Records to read at once: about `size` bytes, and in whole groups if they are stored so."""
+        count = size * self._total // self.source.size
+        step = max(1, count) if header.is_plain else max(256, min(8192, count) // 256 * 256)
         return (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
 
     def _blocks_after(self, header: _Header, window: Window, start: int) -> Iterator[Block]:
         if self._has_large_items(self.source, header):
-            runs = self._runs(start, max(1, (1 << 20) * self._total // self.source.size))
+            runs = self._runs(header, start, _RUN_SIZE // 4)
         elif header.frames is None and not header.arrow:
             return super()._blocks_after(header, window, start)
         else:
-            runs = self._runs(start, max(256, min(8192, (4 << 20) * self._total // self.source.size) // 256 * 256))
+            runs = self._runs(header, start, _RUN_SIZE)
         return (block for numbers in runs for block in self._take_from(self.source, header, numbers))
 
     def pending_reads(self) -> Iterator[PendingRead]:
-        header = self._open()[1] if self._may_have_large_items else None
+        header = None
+        if self._is_read_in_place and self.source.size > _LARGE_ITEM * self._total:
+            with contextlib.suppress(BaleError):  # The ordinary pass reports it.
+                header = self._streamed_header()
         if header is None or not self._has_large_items(self.source, header):
             return super().pending_reads()
         item_size = self.source.size // self._total
-        runs = self._runs(0, max(1, (4 << 20) // item_size))
-        return (LateRead(partial(self._read_large_items, header, run), item_size * len(run)) for run in runs)
+        return (
+            LateRead(partial(self._take_from, self.source, header, numbers), item_size * len(numbers))
+            for numbers in self._runs(header, 0, _RUN_SIZE)
+        )
 
     def _check_end(self, window: Window) -> None:
         if not self._entry.block_size:
@@ -162,15 +173,15 @@ class Chunk(OffsetTableShard[_Header]):
             self._take_from_frame(header, position, numbers[positions == position]) for position in np.unique(positions)
         ]
 
-    @property
-    def _may_have_large_items(self) -> bool:
+    @cached_property
+    def _is_read_in_place(self) -> bool:
         is_plain = not (self.options.raw or self.options.damage.skips or self._stream_codec)
-        return type(self.source) is LocalFile and self.source.size > _LARGE_ITEM * self._total > 0 and is_plain
+        return type(self.source) is LocalFile and is_plain
 
     def _has_large_items(self, store: Source, header: _Header) -> bool:
         """Whether their blobs are best read straight into their objects."""
-        is_whole = store is self.source and header.offsets[-1] == store.size
-        return bool(is_whole and header.is_plain and self._may_have_large_items)
+        is_whole = store is self.source and header.is_plain and header.offsets[-1] == store.size
+        return bool(is_whole and store.size > _LARGE_ITEM * self._total > 0 and self._is_read_in_place)
 
     def _read_large_items(self, header: _Header, numbers: Int64s) -> Block:
         file: Any = self.source
