@@ -1,5 +1,6 @@
 """A real cluster of two nodes on loopback."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -79,6 +80,14 @@ def test_arrays_that_arrow_has_no_type_for_stay_arrays(address, tmp_path):
         assert_same(sorted(found, key=lambda record: record["id"]), records)
 
 
+def workers_writing(prefix):
+    for process in psutil.Process().children(recursive=True):
+        # Ray ends idle workers at any moment, and the files of one that is exiting cannot be listed.
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            if process.name().startswith("ray::") and any(prefix in file.path for file in process.open_files()):
+                yield process
+
+
 def test_a_conversion_whose_worker_is_killed_equals_one_on_a_single_machine(address, tmp_path):
     bale.write(tmp_path / "x.bale", ({"id": i, "text": "word " * 20} for i in range(1_200_000)), shard_size=300_000)
     bale.convert(tmp_path / "x.bale", tmp_path / "local/y.jsonl", shard_size=70_000, workers=1)
@@ -89,14 +98,7 @@ def test_a_conversion_whose_worker_is_killed_equals_one_on_a_single_machine(addr
         writers = []
         while not writers and not run.done():
             time.sleep(0.01)
-            workers = [
-                process for process in psutil.Process().children(recursive=True) if process.name().startswith("ray::")
-            ]
-            writers = [
-                worker
-                for worker in workers
-                if any(f"{tmp_path}/ray/.y.jsonl.partial/shard" in file.path for file in worker.open_files())
-            ]
+            writers = list(workers_writing(f"{tmp_path}/ray/.y.jsonl.partial/shard"))
         writers[0].send_signal(signal.SIGKILL)
         run.result()
     local, remote = ({path.name: path.read_bytes() for path in (tmp_path / top).iterdir()} for top in ("local", "ray"))
