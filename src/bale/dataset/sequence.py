@@ -1,4 +1,4 @@
-"""`Dataset`."""
+"""`Dataset`. Its methods import the views that they make, so that programs which only read start sooner."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,14 +6,9 @@ from typing import Any, Literal, Self, overload
 
 from bale.damage import Damage
 from bale.schema.field import Schema, schema_of
-from bale.views.choosing import filtered, split
-from bale.views.derived import computed_view
 from bale.views.handing_on import arrow_stream, exporter_of
-from bale.views.packing import Packed
-from bale.views.reordering import Shuffled, selected
 from bale.views.shard_list import ShardList
 from bale.views.view import View
-from bale.views.windowing import Windowed
 
 _SHOWN = 12
 
@@ -92,6 +87,8 @@ class Dataset:
 
     def select(self, indices: Iterable[int]) -> "Dataset":
         """A view of the records at `indices`, in that order."""
+        from bale.views.reordering import selected
+
         return Dataset(selected(seekable_view_of(self), indices))
 
     def filter(
@@ -101,10 +98,14 @@ class Dataset:
 
         It sees only the `fields`, if they are given. If `batched`, it gets batches and returns a bool for each row.
         """
+        from bale.views.choosing import filtered
+
         return Dataset(filtered(seekable_view_of(self), predicate, fields, batched))
 
     def shuffle(self, seed: int = 0, *, blocks: bool | None = None) -> "Dataset":
         """A view in random order. `blocks` keeps runs of records near one another, and is chosen as the Loader does."""
+        from bale.views.reordering import Shuffled
+
         return Dataset(Shuffled(seekable_view_of(self), seed, blocks).view)
 
     def split(
@@ -118,6 +119,8 @@ class Dataset:
 
         Records with equal values of the fields in `by`, or of that function, go to the same part.
         """
+        from bale.views.choosing import split
+
         return {name: Dataset(view) for name, view in split(seekable_view_of(self), shares, seed, by).items()}
 
     def pack(
@@ -134,6 +137,9 @@ class Dataset:
         "concat" joins the documents in order. "fit" cuts only those that are longer than a row. `eos` ends each
         document and `pad` fills rows; both may be dicts by field.
         """
+        from bale.views.derived import computed_view
+        from bale.views.packing import Packed
+
         return Dataset(computed_view(Packed(seekable_view_of(self), fields, length, method, eos, pad), {}))
 
     def windows(
@@ -144,6 +150,9 @@ class Dataset:
         `offsets` maps fields under `steps` to the steps wanted, as in `{"action": range(4)}`. They are clamped to the
         episode, and `NAME_is_pad` tells where. `keep` names fields of the episode to carry along.
         """
+        from bale.views.derived import computed_view
+        from bale.views.windowing import Windowed
+
         backing = Windowed(seekable_view_of(self), steps, offsets, stride, keep)
         return Dataset(computed_view(backing, backing.metadata))
 
