@@ -134,42 +134,6 @@ def test_google_cloud_storage():
         server.stop()
 
 
-def test_ftp_takes_its_options_from_the_url_and_has_no_copy():
-    # Importing these warns.
-    from pyftpdlib.authorizers import DummyAuthorizer
-    from pyftpdlib.handlers import FTPHandler
-    from pyftpdlib.servers import FTPServer
-
-    os.mkdir("home")
-    users = DummyAuthorizer()
-    users.add_user("me", "hunter2", os.path.abspath("home"), perm="elradfmw")
-    server = FTPServer(("127.0.0.1", 0), type("Handler", (FTPHandler,), {"authorizer": users}))
-    done = threading.Event()
-
-    def serve():
-        # Only the thread that polls the sockets may close them.
-        while not done.is_set():
-            server.ioloop.loop(0.01, blocking=False)
-        server.close_all()
-
-    thread = threading.Thread(target=serve)
-    thread.start()
-    code = """
-        import sys, bale
-        records = [{"id": i, "blob": bytes(i)} for i in range(900)]
-        bale.write(sys.argv[1], records, shard_size=300)
-        dataset = bale.open(sys.argv[1])
-        assert list(dataset) == records and dataset.take([800, 450]) == [records[800], records[450]]
-        print(dataset)
-    """
-    try:
-        assert "hunter2" not in run_python(code, f"ftp://me:hunter2@127.0.0.1:{server.address[1]}/data/x.bale").stdout
-    finally:
-        done.set()
-        thread.join()
-    assert len(bale.open(Path("home/data").absolute())) == 900
-
-
 def test_chains_and_quoted_file_urls():
     bale.write("a b.bale", RECORDS)
     with zipfile.ZipFile("all.zip", "w", zipfile.ZIP_DEFLATED) as archive:

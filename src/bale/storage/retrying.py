@@ -56,7 +56,9 @@ class Patience:
         """Raises if there is no hope."""
         import random  # Slow to import.
 
-        text, asked = public(str(error)) or type(error).__name__, getattr(error, "pause", 0)
+        # An attempt may itself have made a request, whose error has the name already.
+        text = public(str(error)).removeprefix(f"{self._name}: ") or type(error).__name__
+        asked = getattr(error, "pause", 0)
         if not _may_pass(error):
             if isinstance(error, BaleError) or (public(str(error)) == str(error) and _is_pythons(error)):
                 raise error

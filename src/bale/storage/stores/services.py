@@ -111,4 +111,8 @@ def store_at(url: str, options: Mapping[str, Any], *, is_for_reading: bool) -> S
     protocol = "" if "::" in url else url.partition(":")[0]
     if protocol == "hf" and is_for_reading and HUB_REPOSITORY.match(url):
         return _HubCommit(url, options, is_for_reading)
+    if protocol == "ftp":
+        from bale.storage.stores.ftp import Ftp  # ftplib loads OpenSSL.
+
+        return Ftp(url, options, is_for_reading)
     return {"s3": _S3, "s3a": _S3, "gs": _Gcs, "gcs": _Gcs}.get(protocol, Store)(url, options, is_for_reading)

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import time
-import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,8 +23,6 @@ _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")
 _VERSIONS = ("generation", "ETag", "etag", "blob_id", "sha", "CRC", "mtime", "last_modified", "modify", "created")
 # A copy that shows no sign of life gets these seconds, and one more for each of so many bytes.
 _COPY_PATIENCE, _SLOWEST_COPY = 10, 5e6
-
-_locks: "weakref.WeakKeyDictionary[Any, Lock]" = weakref.WeakKeyDictionary()
 
 
 class Facts(NamedTuple):
@@ -82,7 +79,8 @@ class Store:
         return bool(self.files.async_impl)
 
     def alone(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext() if self.is_concurrent else _locks.setdefault(self.files, Lock())
+        # Stores may share a file system, so it keeps the lock. It cannot be a key: it equals any with its options.
+        return contextlib.nullcontext() if self.is_concurrent else vars(self.files).setdefault("_bale_lock", Lock())
 
     def path_of(self, text: str) -> str:
         return self.files._strip_protocol(text)  # type: ignore[no-any-return]
@@ -181,7 +179,7 @@ class Store:
 
     def upload(self, text: str) -> Sink:
         self.make_folder_for(text)
-        return Upload(self.files, self.path_of(text), self.alone())
+        return Upload(self.files, self.path_of(text), self.alone)
 
     def move(self, source: str, target: str) -> None:
         """The source is let go only once the target has surely arrived."""

@@ -23,16 +23,16 @@ def part_size(number: int) -> int:
 class Upload(Sink):
     """Left to itself, fsspec would commit an upload when its file is collected after an exception."""
 
-    def __init__(self, files: Any, path: str, alone: contextlib.AbstractContextManager[None]) -> None:
+    def __init__(self, files: Any, path: str, alone: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
         super().__init__()
         # Where a file cannot be held back, the name is a staged one, which the writer removes after a failure.
         self._alone, self._is_held_back = alone, files.async_impl
         options = {"autocommit": False, "block_size": _FIRST_PART_SIZE} if self._is_held_back else {}
-        with alone:
+        with alone():
             self._file = files.open(path, "wb", **options)
 
     def _put(self, data: Buffer) -> None:
-        with self._alone:
+        with self._alone():
             self._file.write(data if isinstance(data, bytes) else bytes(data))
 
     def _sync(self) -> None:
@@ -40,14 +40,14 @@ class Upload(Sink):
 
     def close(self) -> None:
         self._drain()
-        with self._alone, self._file:
+        with self._alone(), self._file:
             pass
         if self._is_held_back:
             self._file.commit()
 
     def abandon(self) -> None:
         if not self.is_inherited:
-            with contextlib.suppress(Exception), self._alone:
+            with contextlib.suppress(Exception), self._alone():
                 self._file.discard() if self._is_held_back else self._file.close()
         with contextlib.suppress(AttributeError):
             self._file.closed = True
