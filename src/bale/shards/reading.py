@@ -33,6 +33,8 @@ class ReadOptions:
     scratch: Scratch = field(default_factory=Scratch)
     storage_options: Mapping[str, Any] | None = None
     read_ahead: int = DEFAULT_BUDGET
+    # Set for commands that only inspect data. Without split= or config= they read all of a folder, and others refuse.
+    reads_every_split: bool = False
     # The format's own options.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
@@ -126,3 +128,5 @@ class Contents:
     adds_fields: bool = False
     # Set where the files have checksums although the format need not.
     has_checksums: bool = False
+    # The names of the splits that were read, if the source has any.
+    splits: list[str] = field(default_factory=list)
