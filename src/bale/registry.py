@@ -84,6 +84,8 @@ def identify(sources: list[Source]) -> Format:
             if found := found or likely_format(source.name):
                 return found
         cause = f"it looks like {looks}" if looks else "pass format= if it is one, and damaged at its start"
+        if looks == "text":
+            cause += ". Name its format with format=, such as text for lines or csv for a table"
         raise FormatError(f"this is in no format that bale reads: {cause}", path=source.name)
     if found := likely_format(sources[0].name):
         return found

@@ -39,9 +39,7 @@ def test_cells(name, text, options, cells):
     assert_same([[record["v"] for record in dataset], dataset[len(cells) - 1]["v"]], [cells, cells[-1]])
 
 
-def test_what_is_dropped_or_spoils_a_column_is_named_by_its_line():
-    with pytest.warns(bale.DataWarning, match="first in line 3"):
-        assert len(bale.open(saved("a.csv", "v,w\n1,1\n,\n2,2\n,\n"))) == 2
+def test_what_spoils_a_column_is_named_by_its_line():
     with pytest.warns(bale.DataWarning, match="'ten' in line 12"):
         assert bale.open(saved("b.csv", "v,w\n" + "1,1\n" * 10 + "ten,1\n"))[0] == {"v": "1", "w": 1}
 
@@ -86,7 +84,7 @@ def test_a_json_array(indent, encoding):
         ('[{"a": 1},\n{"a"', "cut off.*line"),
         ('[{"a": 1}]\n[', "more text.*line 2"),
         ('[{"a": 1},\n]', "not JSON"),
-        ('{\n"a": 1\n}', "one object"),
+        ("1", "array or object"),
     ],
 )
 def test_a_bad_json_array_names_the_cause(text, message):

@@ -27,7 +27,18 @@ def _reading(
     ] = None,
     header: Annotated[str | None, typer.Option(metavar="A,B", help="The names of a CSV file that has none.")] = None,
     no_header: Annotated[bool, typer.Option("--no-header", help="A CSV file's first row is a record.")] = False,
-    keep_empty_rows: Annotated[bool, typer.Option("--keep-empty-rows", help="Keep a CSV file's empty rows.")] = False,
+    has_header: Annotated[
+        bool, typer.Option("--has-header", help="A CSV file's first row is the header, whatever it holds.")
+    ] = False,
+    skip_lines: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="The lines above a CSV file's table, such as a title.")
+    ] = None,
+    keep_empty_rows: Annotated[
+        bool, typer.Option("--keep-empty-rows", help="Keep a CSV file's empty rows, even at its end.")
+    ] = False,
+    drop_empty_rows: Annotated[
+        bool, typer.Option("--drop-empty-rows", help="Drop all of a CSV file's empty rows.")
+    ] = False,
     encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8 or UTF-16, such as cp1252.")] = None,
     classes: Annotated[str | None, typer.Option(metavar="A,B", help="A media folder's classes, in order.")] = None,
     on_damage: Annotated[str | None, typer.Option(metavar="skip", help="Skip damage, instead of stopping.")] = None,
@@ -45,7 +56,7 @@ def _reading(
     options = {
         "split": split,
         "config": config,
-        "header": header and header.split(","),
+        "header": header.split(",") if header else has_header,
         "keep_empty_rows": keep_empty_rows,
         "encoding": encoding,
         "classes": classes and classes.split(","),
@@ -60,10 +71,19 @@ def _reading(
         "block_size": block_size,
     }
     size = int(max_record_size) if max_record_size.isdecimal() else parse_size(max_record_size)
-    if header and no_header:
-        raise ValueError("--header gives names and --no-header numbers the columns. Choose one")
+    if sum([bool(header), has_header, no_header]) > 1:
+        raise ValueError("choose one of --header, --has-header and --no-header")
+    if keep_empty_rows and drop_empty_rows:
+        raise ValueError("choose one of --keep-empty-rows and --drop-empty-rows")
     given = {name: value for name, value in options.items() if value} | {"max_record_size": size}
-    return given | ({"header": False} if no_header else {}) | ({} if quote is None else {"quote": quote})
+    # For these options, a false value is not the default.
+    explicit = {
+        "header": False if no_header else None,
+        "keep_empty_rows": False if drop_empty_rows else None,
+        "quote": quote,
+        "skip_lines": skip_lines,
+    }
+    return given | {name: value for name, value in explicit.items() if value is not None}
 
 
 READING_FLAGS = inspect.signature(_reading).parameters

@@ -16,9 +16,11 @@ CLEAN, DAMAGED, FAILED = 0, 1, 2
 _ARGUMENT = re.compile(
     r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
     r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size"
-    r"|split_into|check)"
+    r"|split_into|check|skip_lines)"
     r"(?:(=\d+)|=True|=)"
 )
+# Advice whose flag has another name than the argument.
+_RENAMED = {"header=True": "--has-header", "header=False": "--no-header", "keep_empty_rows=False": "--drop-empty-rows"}
 
 
 def escaped(text: str) -> str:
@@ -64,6 +66,8 @@ def explain(error: object) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     text = str(error) or type(error).__name__
+    for argument, flag in _RENAMED.items():
+        text = text.replace(f" {argument}", f" {flag}")
     return _ARGUMENT.sub(lambda found: "--" + found[1].replace("_", "-") + (found[2] or ""), text)
 
 

@@ -12,7 +12,7 @@ from bale.runtime.locks import cached_property
 from bale.shards.blocks import ByteBlock, Decoder
 from bale.shards.reading import ReadOptions
 from bale.shards.scanned import ScannedShard
-from bale.shards.text import checked_encoding, growing_pieces, text_codec, utf8_window, wide_encoding
+from bale.shards.text import checked_encoding, foreign_encoding, growing_pieces, text_codec, utf8_window
 from bale.storage.source import Source
 from bale.storage.window import Window
 
@@ -52,7 +52,7 @@ class TextShard(ScannedShard):
 
     @cached_property
     def stream_codec(self) -> str | None:
-        return self.compression or self._encoding or wide_encoding(self.source.peek(4))
+        return self.compression or foreign_encoding(self.source.peek(4), self._encoding)
 
     @property
     def _cache_key(self) -> str:

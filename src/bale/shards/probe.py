@@ -4,7 +4,7 @@ import re
 
 from bale.compression.streams import codec_of, window_into
 from bale.runtime.locks import cached_property
-from bale.shards.text import wide_encoding
+from bale.shards.text import decode_text
 from bale.storage.file_objects import Memory
 from bale.storage.shard_names import last_suffix
 from bale.storage.source import Source
@@ -14,8 +14,6 @@ HEAD_SIZE = 64 << 10
 _SIGNATURES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",
     rb"/annex/objects/": "a git-annex pointer, not the data. Run `git annex get`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": "an HTML page, as a failed download leaves",
-    rb"\s*<\?xml": "an XML document, as a failed download from an object store leaves",
     rb"\xff\xd8\xff": "a JPEG picture",
     rb"\x89PNG\r\n": "a PNG picture",
     rb"GIF8[79]a": "a GIF picture",
@@ -31,12 +29,20 @@ _SIGNATURES = {
     rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f": "a Riegeli or ArrayRecord file",
     rb"\x89bale\r\n\x1a": "a .bale file",
 }
+_TEXT_SIGNATURES = {
+    r"(?i)\s*<(!doctype html|html|head|body)": "an HTML page, as a failed download leaves",
+    r"\s*<\?xml": "an XML document, as a failed download from an object store leaves",
+}
 
 
 def resemblance(head: bytes) -> str | None:
     """What a file that begins with `head` looks like, if that is something well known."""
     for signature, description in _SIGNATURES.items():
         if re.match(signature, head):
+            return description
+    text = decode_text(head[:4096], errors="replace")
+    for pattern, description in _TEXT_SIGNATURES.items():
+        if re.match(pattern, text):
             return description
     return (
         "text" if len(head) >= 4 and not re.search(rb"[\x00-\x08\x0e-\x1f]", head[:4096]) and _is_utf8(head) else None
@@ -90,7 +96,7 @@ class Probe:
     def text(self) -> str | None:
         """The start of the content, if it is text and not something well known, such as an error page."""
         content = self.head if self.codec == "zlib" else self.content
-        text = content.decode(wide_encoding(content) or "utf-8-sig", "replace")
+        text = decode_text(content, errors="replace")
         is_other = re.search(r"[\x00-\x08\x0e-\x1f]", text[:4096]) or resemblance(content) not in (None, "text")
         return None if is_other else text
 

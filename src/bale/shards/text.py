@@ -1,6 +1,7 @@
 """Text files as people save them."""
 
 import codecs
+import json
 from collections.abc import Iterator
 
 from bale.aliases import ByteArray
@@ -11,14 +12,15 @@ from bale.storage.window import PieceStream, StreamBreakError, Window
 NOT_UTF8 = "is not UTF-8. Save the file as UTF-8, or name its encoding with encoding="
 
 
-def wide_encoding(head: bytes) -> str | None:
-    """The encoding of text that begins so, if it is UTF-16 or UTF-32."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = [byte == 0 for byte in head[:4]]
-    return "utf-16-le" if zeros == [False, True] * 2 else "utf-16-be" if zeros == [True, False] * 2 else None
+def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """Decode `data`. Without an `encoding`, it is UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return data.decode(encoding or json.detect_encoding(data), errors)
+
+
+def foreign_encoding(head: bytes, encoding: str | None) -> str | None:
+    """The encoding from which text that begins with `head` must be transcoded, or None if it is UTF-8 already."""
+    encoding = encoding or json.detect_encoding(head)
+    return None if encoding in ("utf-8", "utf-8-sig") else encoding
 
 
 def text_codec(source: Source) -> str | None:
@@ -28,23 +30,27 @@ def text_codec(source: Source) -> str | None:
 
 
 def checked_encoding(encoding: str | None) -> str | None:
-    """None for UTF-8."""
+    """The canonical name of the `encoding=` option. UTF-8 may have a byte-order mark, however it is named."""
+    if not encoding:
+        return None
     try:
-        "".encode(encoding or "utf-8")
+        "".encode(encoding)
     except LookupError:
         raise ValueError(f"{encoding!r} is not the name of a text encoding, as cp1252 is") from None
-    name = codecs.lookup(encoding or "utf-8").name
-    return None if name in ("utf-8", "utf-8-sig") else name
+    name = codecs.lookup(encoding).name
+    return "utf-8-sig" if name == "utf-8" else name
 
 
 def utf8_window(source: Source, codec: str | None, encoding: str | None = None) -> Window:
     """The text as UTF-8, after any byte-order mark."""
     window = window_into(source, codec)
     window.fill(4)
-    if encoding := encoding or wide_encoding(window.data[:4].tobytes()):
+    if encoding := foreign_encoding(window.data[:4].tobytes(), encoding):
         window = Window(PieceStream(_transcoded(window, encoding)))
         window.fill(3)
-    window.advance(3 * (window.data[:3].tobytes() == codecs.BOM_UTF8))
+    # The core parses UTF-8 in place, so no decoder is there to drop the mark.
+    if json.detect_encoding(window.data[:3].tobytes()) == "utf-8-sig":
+        window.advance(len(codecs.BOM_UTF8))
     return window
 
 
@@ -68,6 +74,8 @@ def _transcoded(window: Window, encoding: str) -> Iterator[bytes | StreamBreakEr
             yield decoder.decode(window.take(len(window))).encode()
         yield decoder.decode(b"", True).encode()
     except UnicodeError:
-        yield StreamBreakError(f"the text is not valid {encoding}")
+        yield StreamBreakError(
+            f"the text is not valid {encoding}. If it has another encoding, name that with encoding="
+        )
     if window.breakage:
         yield StreamBreakError(window.breakage)

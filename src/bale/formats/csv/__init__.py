@@ -12,16 +12,15 @@ from bale.storage.source import Source
 class Csv(Format):
     name = "csv"
     suffixes = ("csv", "tsv")
-    read_options = ("delimiter", "quote", "header", "encoding", "keep_empty_rows")
+    read_options = ("delimiter", "quote", "header", "skip_lines", "encoding", "keep_empty_rows")
     is_text = True
     losses = IN_JSON | {Loss.NONES}
 
     def sniff(self, probe: Probe) -> bool:
         text = probe.text or ""
-        if text.lstrip()[:1] in ("", "{", "[", "<") or probe.suffix == "json":
+        if text.lstrip()[:1] in ("", "{", "[", "<") or probe.suffix in ("json", "txt", "text"):
             return False
-        head = Head(text.encode(), is_whole=len(probe.content) < HEAD_SIZE)
-        return looks_like_table(head, might_be_prose=probe.suffix in ("txt", "text"))
+        return looks_like_table(Head(text.encode(), is_whole=len(probe.content) < HEAD_SIZE))
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if options.raw:

@@ -7,7 +7,7 @@ from typing import Any
 from bale.errors import CorruptError, FormatError, LimitError, SchemaError
 from bale.shards.json_values import read_line
 from bale.shards.reading import ReadOptions
-from bale.shards.text import NOT_UTF8, checked_encoding, wide_encoding
+from bale.shards.text import NOT_UTF8, checked_encoding, decode_text
 from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.shard_names import SOUND_SUFFIXES, plain_suffix
@@ -90,7 +90,7 @@ class RowLoader:
     def _caption(self, path: Any) -> str:
         data = self._bytes_at(path)
         try:
-            return data.decode(self._encoding or wide_encoding(data) or "utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+            return decode_text(data, self._encoding).replace("\r\n", "\n").rstrip("\n")
         except UnicodeError:
             raise CorruptError(f"the caption {path!r:.200} {NOT_UTF8}") from None
 

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,11 @@ GOOD, BLANK, EMPTY, RAGGED, TEXT_AFTER_QUOTE, OPEN_QUOTE, BAD_BYTES = range(7)
 
 HEAD_ROWS = 50
 SUFFIX_DELIMITERS = {"csv": ",", "tsv": "\t"}
-_NUMBER = re.compile(r"\s*-?[0-9.]+\s*")
+_NUMBER = re.compile(r"\s*[-+]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s*")
+_YEAR = re.compile(r"\s*(1[89]|20)[0-9]{2}\s*")
+_MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "\\n"})
+# Unicode keeps this code point out of text, so as a delimiter it leaves each row in one cell.
+_NO_DELIMITER = "\uffff"
 
 
 @dataclass(frozen=True)
@@ -41,10 +45,13 @@ def _parser_of(dialect: Dialect) -> _core.CsvParser:
 
 @dataclass(frozen=True)
 class CsvOptions:
+    """The options of `bale.open`. None stands for one that was not given."""
+
     delimiter: str | None = None
     quote: str | None = None
-    header: bool | tuple[str, ...] = True
-    keep_empty_rows: bool = False
+    header: bool | tuple[str, ...] | None = None
+    skip_lines: int | None = None
+    keep_empty_rows: bool | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "CsvOptions":
@@ -67,7 +74,10 @@ class CsvOptions:
                 raise ValueError("header= needs a different name for each column")
         elif not isinstance(header, bool | None):
             raise TypeError(f"header must be True, False or a list of names, not {header!r}")
-        return cls(delimiter, quote, True if header is None else header, bool(given.get("keep_empty_rows")))
+        skip_lines, keep_empty_rows = given.get("skip_lines"), given.get("keep_empty_rows")
+        if skip_lines is not None and (not isinstance(skip_lines, int) or skip_lines < 0):
+            raise ValueError(f"skip_lines is the number of lines above the table, not {skip_lines!r}")
+        return cls(delimiter, quote, header, skip_lines, None if keep_empty_rows is None else bool(keep_empty_rows))
 
 
 class Row(NamedTuple):
@@ -83,13 +93,14 @@ class Head(NamedTuple):
 
     text: bytes
     is_whole: bool
+    first_line: int = 1
 
     def rows(self, dialect: Dialect) -> list[Row]:
         """The first few that hold anything."""
         table = dialect.parser.rows(self.text, self.is_whole, 0)[0]
         filled = table[(table[:, STATE] != BLANK) & (table[:, STATE] != EMPTY)][:HEAD_ROWS].tolist()
         return [
-            Row(dialect.parser.cells(self.text[start:end]), start, end, line + 1, state)
+            Row(dialect.parser.cells(self.text[start:end]), start, end, self.first_line + line, state)
             for start, end, line, _, state in filled
         ]
 
@@ -103,9 +114,23 @@ def _is_spaced(rows: list[list[str]]) -> bool:
     return any(cell.startswith(" ") for row in rows for cell in row[1:])
 
 
+def _number_columns(rows: list[list[str]]) -> Iterator[tuple[str, list[str]]]:
+    """The first cell and the numbers of each column that has only numbers and missing values below its first cell."""
+    for name, *cells in zip(*rows, strict=False):
+        values = [cell for cell in cells if cell.strip().lower() not in _MISSING]
+        if values and all(map(_NUMBER.fullmatch, values)):
+            yield name, values
+
+
 def _has_named_numbers(rows: list[list[str]]) -> bool:
-    columns = zip(*rows, strict=False)
-    return any(cells and not _NUMBER.fullmatch(name) and all(map(_NUMBER.fullmatch, cells)) for name, *cells in columns)
+    """Whether the first row is evidently a header: one of its cells could not be a value of the numbers below."""
+    for name, values in _number_columns(rows):
+        if _YEAR.fullmatch(name):
+            if not any(map(_YEAR.fullmatch, values)):
+                return True
+        elif not _NUMBER.fullmatch(name) and name.strip().lower() not in _MISSING:
+            return True
+    return False
 
 
 def _merit(rows: list[list[str]], is_expected: bool) -> tuple[int, bool, int] | None:
@@ -138,14 +163,15 @@ def guess_delimiter(head: Head, expected: str | None, quote: str = '"') -> str |
     return max(filter(merits.get, merits), key=lambda delimiter: merits[delimiter] or (), default=None)
 
 
-def looks_like_table(head: Head, *, might_be_prose: bool) -> bool:
-    delimiter = guess_delimiter(head, None if might_be_prose else ",")
+def looks_like_table(head: Head) -> bool:
+    """Whether text is a table although its name does not say so.
+
+    Lines that merely hold commas or tabs are not enough, since the first would be lost as a header.
+    """
+    delimiter = guess_delimiter(head, ",")
     rows = [row.cells for row in head.rows(Dialect(delimiter))] if delimiter else []
     split = [row for row in rows if len(row) > 1]
-    if len(split) < 2 or len(set(map(len, split))) > 1:
-        return False
-    is_unbroken = rows[-len(split) :] == split
-    return not might_be_prose or _has_named_numbers(split) or (is_unbroken and not _is_spaced(split))
+    return len(set(map(len, split))) == 1 and _has_named_numbers(split)
 
 
 class Layout(NamedTuple):
@@ -174,17 +200,77 @@ def layout_of(head: Head, options: CsvOptions, expected: str) -> Layout:
     rows, start = head.rows(dialect), declared.end() + 1 if declared else 0
     if isinstance(options.header, tuple):
         return Layout(dialect, list(options.header), start)
-    if not options.header:
+    if options.header is False:
         return Layout(dialect, [f"column_{number}" for number in range(len(rows[0].cells) if rows else 1)], start)
+    if not rows:
+        return Layout(dialect, [], start)
+    rows = rows[_title_count(rows, dialect, options) :]
+    header = rows[0]
+    is_stated = options.header is True or options.skip_lines is not None
+    if is_stated and len(header.cells) == 1 and delimiter and not (options.delimiter or declared):
+        # The caller has confirmed a header of one name, so what looked like delimiters below it is text.
+        return Layout(Dialect(_NO_DELIMITER, quote), _names_in(header), header.end)
+    if options.header is None:
+        _refuse_record_as_header(rows)
+    return Layout(dialect, _names_in(_with_default_names(rows) if options.header else header), header.end)
+
+
+def _title_count(rows: list[Row], dialect: Dialect, options: CsvOptions) -> int:
+    """How many of `rows` stand above the header."""
     width = 1 if dialect.is_prose else _usual_width([row.cells for row in rows])[1]
-    header = next((row for row in rows if width == 1 or not _is_title(row.cells, width)), None)
-    if header is None and rows:
-        header = rows[0]
-    return Layout(dialect, _names_in(header), header.end) if header else Layout(dialect, [], start)
+    if width == 1 or options.skip_lines is not None:
+        return 0
+    count = next((number for number, row in enumerate(rows) if not _could_be_title(row.cells, width)), 0)
+    first = next((number for number in range(count) if not _is_comment(rows[number].cells)), None)
+    if first is None or _is_clearly_title(rows[first], rows[count - 1], rows[count:]):
+        return count
+    if options.header:
+        return first
+    raise FormatError(
+        f"line {rows[first].line}, {rows[first].cells[0]!r:.60}, could be a title or the header. "
+        f"Pass skip_lines={rows[count].line - 1} if it is a title, or header=True if it is the header"
+    )
 
 
-def _is_title(cells: list[str], width: int) -> bool:
-    return not any(cell.strip() for cell in cells[1:]) or (len(cells) < width and cells[0].startswith("#"))
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#")
+
+
+def _could_be_title(cells: list[str], width: int) -> bool:
+    return not any(cell.strip() for cell in cells[1:]) or (len(cells) < width and _is_comment(cells))
+
+
+def _is_clearly_title(title: Row, last_title: Row, table: list[Row]) -> bool:
+    """Whether `title` is unlikely to be the header of one column, or of two with one name missing."""
+    is_set_apart = table[0].line > last_title.line + 1
+    is_padded = len(title.cells) > 2
+    is_phrase = len(title.cells[0].split()) > 2
+    return is_set_apart or is_padded or is_phrase or _has_named_numbers([row.cells for row in table])
+
+
+def _refuse_record_as_header(rows: list[Row]) -> None:
+    table = [row.cells for row in rows]
+    names = [cell for cell in table[0] if cell.strip()]
+    if names and all(map(_NUMBER.fullmatch, names)):
+        cause = "holds only numbers"
+    elif any(_NUMBER.fullmatch(name) for name, _ in _number_columns(table)) and not _has_named_numbers(table):
+        cause = "has numbers where the rows below it do"
+    else:
+        return
+    raise FormatError(
+        f"line {rows[0].line} {cause}, so it may be a record and not the header. "
+        "Pass header=True if it names the columns, or header=False if it is a record"
+    )
+
+
+def _with_default_names(rows: list[Row]) -> Row:
+    """The first row, with a name for each later column that holds values and has none."""
+    filled = {column for row in rows[1:] for column, cell in enumerate(row.cells) if column and cell.strip()}
+    names = [
+        f"column_{column}" if column in filled and not name.strip() else name
+        for column, name in enumerate(rows[0].cells)
+    ]
+    return rows[0]._replace(cells=names)
 
 
 class QuotingError(CorruptError):
@@ -202,7 +288,10 @@ def _names_in(header: Row) -> list[str]:
     # pandas leaves only the first name empty. A gap elsewhere is the mark of a header of two rows.
     if "" in names[1:]:
         column = names.index("", 1) + 1
-        raise FormatError(f"the header in line {header.line} has no name for column {column}. Keep one row of names")
+        raise FormatError(
+            f"the header in line {header.line} has no name for column {column}. "
+            f"If the names are in the next row, pass skip_lines={header.line}"
+        )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise FormatError(f"the header in line {header.line} has the name {repeated[0]!r:.100} twice")
     return names

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,30 @@ class _Decoder(RecordDecoder):
         return _Decoder(self._layout, self._kinds, None)
 
 
+@dataclass
+class _RowSurvey:
+    """Tells empty rows that are records from the padding that spreadsheets leave after the last value."""
+
+    values_end: int = 0
+    trailing_empty_rows: int = 0
+    first_empty_line: int | None = None
+    first_inner_empty_line: int | None = None
+
+    def add(self, table: Int64s, offset: int, lines: Int64s, is_empty: Any) -> None:
+        """Take the next rows, whose text begins at `offset`."""
+        if self.first_empty_line is None and is_empty.any():
+            self.first_empty_line = int(lines[is_empty][0])
+        filled = np.flatnonzero((table[:, rows.STATE] != rows.BLANK) & (table[:, rows.STATE] != rows.EMPTY))
+        if not len(filled):
+            self.trailing_empty_rows += int(is_empty.sum())
+            return
+        last = filled[-1]
+        self.values_end = offset + int(table[last, rows.END])
+        self.trailing_empty_rows = int(is_empty[last:].sum())
+        if self.first_empty_line is not None and self.first_empty_line < lines[last]:
+            self.first_inner_empty_line = self.first_empty_line
+
+
 class CsvShard(TextShard):
     block_class = ColumnarTextBlock
 
@@ -63,7 +87,10 @@ class CsvShard(TextShard):
         # None once they are known.
         self._types: _Types | None = types
         self._tries_quotes = False
-        self.first_dropped_line: int | None = None
+        # Where the last row with a value ends. The first pass finds it. Empty rows after it are padding.
+        self._values_end = 0
+        # The line of the first empty row that is kept as a record because values follow it.
+        self.first_empty_line: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         self._prepare()  # Or else each process would go through all files.
@@ -80,6 +107,24 @@ class CsvShard(TextShard):
     def _cache_key(self) -> str:
         return f"csv-{_core.crc32c(repr([self.layout, self._choices, self._encoding]).encode())}"
 
+    @property
+    def _first_line(self) -> int:
+        return 1 + (self._choices.skip_lines or 0)
+
+    def _window(self) -> Window:
+        """The text below the lines that `skip_lines=` leaves out, which need not be valid CSV."""
+        window, line = super()._window(), 1
+        for data, is_last in growing_pieces(window) if self._choices.skip_lines else ():
+            extents, end = _core.find_lines(data, True)
+            starts = np.append(extents[:, 0], end)
+            if self._first_line - line < len(starts):
+                window.advance(int(starts[self._first_line - line]))
+                break
+            line += len(extents)
+            self._check_sizes(extents[:0], len(data) - end, 0, np.array([line]))
+            window.advance(len(data) if is_last else end)
+        return window
+
     @cached_property
     def layout(self) -> Layout:
         window, size = self._window(), _HEAD_SIZE
@@ -87,12 +132,12 @@ class CsvShard(TextShard):
         expected = rows.SUFFIX_DELIMITERS.get(last_suffix(self.source.name), ",")
         while True:
             is_whole = not window.fill(size + 1)
-            head = Head(window.data[: size + is_whole].tobytes(), is_whole)
+            head = Head(window.data[: size + is_whole].tobytes(), is_whole, self._first_line)
             found = len(head.rows(rows.Dialect(expected, "")))
             if is_whole or found >= (rows.HEAD_ROWS if size < 16 * _HEAD_SIZE else 2):
                 break
             if size > 2 * self.options.max_record_size:
-                self._check_sizes(np.empty((0, 2), np.int64), size, 0, np.array([found + 1]))
+                self._check_sizes(np.empty((0, 2), np.int64), size, 0, np.array([self._first_line + found]))
             size *= 4
         try:
             try:
@@ -122,21 +167,18 @@ class CsvShard(TextShard):
 
     def _tally(self) -> dict[str, Tally]:
         parser, names = self.layout.dialect.parser, self.layout.names
-        tallies, count = [Tally() for _ in names], 0
-        blocks = self._row_blocks(self._window())
+        tallies = [Tally() for _ in names]
+        blocks = self._row_blocks(self._window(), is_first_pass=True)
         counted = ordered_map(
             lambda block: (block, parser.tally([block.part], len(names))), blocks, reading_threads(), caller_works=True
         )
         for block, table in counted:
-            count += len(block)
             for column, (kinds, numbers, others, row, unclear, clear) in enumerate(table.tolist()):
                 tally = tallies[column]
                 tally.add(Tally(kinds, numbers, others, unclear, clear))
                 if others and not tally.first_other and block.lines:
                     cells = parser.cells(block.data[slice(*block.extents[row])])
                     tally.first_other = self.source.name, int(block.lines[1][row]), cells[column]
-        if not self.options.damage.skips:
-            self._count = count
         return dict(zip(names, tallies, strict=True))
 
     def count(self, up_to: int | None = None) -> int:
@@ -152,9 +194,11 @@ class CsvShard(TextShard):
         for block in self._row_blocks(window):
             yield from self._decodable_runs(block)
 
-    def _row_blocks(self, window: Window) -> Iterator[TextBlock]:
-        (dialect, names, body_start), line, number = self.layout, 1, 0
-        dropped: int | None = None
+    def _row_blocks(self, window: Window, *, is_first_pass: bool = False) -> Iterator[TextBlock]:
+        """The first pass cannot tell padding yet, so it yields those empty rows too. It also counts the records."""
+        (dialect, names, body_start), line, number = self.layout, self._first_line, 0
+        keep_empty_rows = self._choices.keep_empty_rows
+        survey = _RowSurvey()
         for data, is_last in growing_pieces(window):
             table, end, line_count = dialect.parser.rows(data, is_last, len(names))
             table = table[table[:, rows.START] >= body_start - window.offset]
@@ -162,11 +206,12 @@ class CsvShard(TextShard):
             self._check_sizes(table[:, :2], len(data) - end, number, np.append(lines, line + line_count))
             # In a single column, a blank line is all that an empty cell can look like.
             is_empty = (states == rows.EMPTY) | ((states == rows.BLANK) & (len(names) == 1))
-            is_good = (states == rows.GOOD) | (is_empty & self._choices.keep_empty_rows)
-            if dropped is None and (is_empty & ~is_good).any():
-                dropped = int(lines[is_empty][0])
-            if dropped is not None and (lines[is_good] > dropped).any():
-                self.first_dropped_line = dropped
+            is_kept = is_empty & (keep_empty_rows is not False)
+            if is_first_pass:
+                survey.add(table, window.offset, lines, is_kept)
+            elif keep_empty_rows is None:
+                is_kept &= table[:, rows.START] < self._values_end - window.offset
+            is_good = (states == rows.GOOD) | is_kept
             start = 0
             for stop in [*np.flatnonzero(states >= rows.RAGGED).tolist(), len(table)]:
                 good = start + np.flatnonzero(is_good[start:stop])
@@ -180,6 +225,11 @@ class CsvShard(TextShard):
             window.advance(end)
         if window.breakage:
             self._report(f"{window.breakage} (line {line})", window.offset, None, number, None)
+        if is_first_pass and keep_empty_rows is None:
+            self._values_end, self.first_empty_line = survey.values_end, survey.first_inner_empty_line
+            number -= survey.trailing_empty_rows
+        if is_first_pass and not self.options.damage.skips:
+            self._count = number
 
     def _report_row(self, window: Window, row: list[int], line: int, number: int) -> None:
         start, end, _, cells, state = row
@@ -209,9 +259,9 @@ class _Types:
         for shard in self.shards:
             for name, tally in shard.tally().items():
                 tallies[name].add(tally)
-        for shard in [shard for shard in self.shards if shard.first_dropped_line][:1]:
-            cause = f"rows of empty cells are left out, the first in line {shard.first_dropped_line}"
-            warnings.warn(f"{shard.source.name}: {cause}. To keep them, pass keep_empty_rows=True", DataWarning, 2)
+        for shard in [shard for shard in self.shards if shard.first_empty_line][:1]:
+            cause = f"rows of empty cells are records of missing values, the first in line {shard.first_empty_line}"
+            warnings.warn(f"{shard.source.name}: {cause}. To drop them, pass keep_empty_rows=False", DataWarning, 2)
         fields, selection = dict(fields_of(self._options.schema or {})), self._options.selection
         return {
             name: tally.kind(name, fields.get(name), warns=not selection or selection.touches(name))
