@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from servers import web_server
 from support import GOLDEN, assert_same, flipped, read_until_error
 
 import bale
@@ -74,6 +75,49 @@ def test_a_changed_shard_gives_no_record_and_the_others_are_saved(hashes):
     assert (records, error.path, "hash does not match" in error.cause) == (RECORDS[:10], str(shard), True)
     assert [damage.lost for damage in bale.repair("a.mds", "b.mds").damage] == [10]
     assert list(bale.open("b.mds")) == RECORDS[:10] + RECORDS[20:]
+
+
+def changed_dataset(folder="a.mds", count=400):
+    bale.write(folder, [{"text": f"row {i}", "blob": bytes(1000)} for i in range(count)], format="mds")
+    shard = Path(folder, "shard.00000.mds")
+    shard.write_bytes(shard.read_bytes().replace(b"row 7", b"cow 7", 1))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda dataset: list(bale.Loader(dataset, 8)),
+        lambda dataset: list(bale.Loader(dataset, 8, shuffle=True)),
+        lambda dataset: [dataset[i] for i in range(len(dataset))],
+        lambda dataset: [dataset.take(range(100)) for _ in range(4)],
+        lambda dataset: bale.convert(dataset, "b.bale", shuffle=True),
+    ],
+    ids=["loader", "shuffled", "indexing", "epochs of a subset", "conversion"],
+)
+def test_random_access_to_a_whole_shard_checks_its_hash(read):
+    dataset = bale.open(changed_dataset())
+    for _ in range(2):
+        with pytest.raises(bale.CorruptError, match="hash does not match"):
+            read(dataset)
+
+
+def test_one_of_many_ranks_checks_the_hash():
+    folder = changed_dataset()
+    loaders = [bale.Loader(bale.open(folder), 5, shuffle=True, rank=rank, world_size=16) for rank in range(16)]
+    assert any(read_until_error(loader)[1] for loader in loaders)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("count", [2000, 12_000])
+def test_a_remote_shard_is_checked_in_an_epoch_but_not_for_one_record(count):
+    size = Path(changed_dataset("bucket", count), "shard.00000.mds").stat().st_size
+    with web_server(".") as server:
+        options = {"storage_options": {"anon": True, "endpoint_url": server.url}}
+        assert bale.open("s3://bucket", **options)[count // 2]["text"] == f"row {count // 2}"
+        assert server.sent < size / 2
+        with pytest.raises(bale.CorruptError, match="hash does not match"):
+            list(bale.Loader(bale.open("s3://bucket", **options), 100, shuffle=True))
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "snappy"])

@@ -3,18 +3,22 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from bale.aliases import Int64s
 from bale.compression.streams import codec_of, window_into
 from bale.errors import BaleError, CorruptError
 from bale.formats.mds.decoding import SampleBlock
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
-from bale.shards.blocks import Block, Decoder
+from bale.runtime.locks import Lock
+from bale.shards.blocks import Block, Decoder, RecordTransform
 from bale.shards.offset_table import Header, OffsetTableShard
 from bale.shards.reading import ReadOptions
 from bale.storage.file_objects import Memory
+from bale.storage.local import LocalFile
 from bale.storage.shard_names import plain_suffix
 from bale.storage.source import Source
 from bale.storage.window import Window
@@ -23,6 +27,13 @@ _LONGEST_DESCRIPTION = 1 << 24
 
 
 class MdsShard(OffsetTableShard[Header]):
+    """A hash covers the whole shard, so checking it means reading all of that.
+
+    A pass from the start checks first. Under random access, several ranks or workers may each read a small share, and
+    none knows what the others read. So the reader of the middle record checks for all of them, which costs one more read
+    of the shard in total. A reader that has read as many records as the shard holds checks too.
+    """
+
     block_class = SampleBlock
 
     def __init__(self, source: Source, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
@@ -30,6 +41,10 @@ class MdsShard(OffsetTableShard[Header]):
         super().__init__(source, options, decoder, entry.records)
         self._entry, self._file = entry, entry.packed if entry.compression else entry.plain
         self._is_checked = False
+        # Random access begins with a pass if the shard must be inflated, or if damage is skipped.
+        begins_with_pass = entry.compression or options.damage.skips
+        self._awaits_check = bool(self._file and self._file.hashes and not begins_with_pass)
+        self._records_read, self._has_read_middle, self._check_lock = 0, False, Lock()
 
     @property
     def _stream_codec(self) -> str | None:
@@ -77,7 +92,39 @@ class MdsShard(OffsetTableShard[Header]):
                 self._check(window_into(source, codec), self._entry.plain)
             # A local file that changes cannot be read any more.
             self._is_checked = source is self.source
+            self._awaits_check = False
         return window_into(source, codec)
+
+    def record(self, row: int, finish: RecordTransform) -> Any:
+        if self._awaits_check and row < self._total and type(self.source) is LocalFile:
+            # The quick path for local files does not go through `_take_numbers`.
+            self._note_reads(1, row == self._total // 2)
+        return super().record(row, finish)
+
+    def _take_numbers(self, numbers: Int64s) -> list[Block]:
+        store, header = self._opened or self._open()
+        if self._awaits_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
+            # Most of the shard is wanted anyway, so one download serves both the check and the records.
+            store = Memory(self._fetched(), store.name)
+            self._check_once(store)
+        elif self._awaits_check:
+            self._note_reads(len(numbers), self._total // 2 in numbers)
+        return self._take_from(store, header, numbers)
+
+    def _note_reads(self, count: int, includes_middle: bool) -> None:
+        self._records_read += count
+        if includes_middle:
+            self._has_read_middle = True
+        # A look at a single record must not cost a whole shard.
+        if self._records_read >= self._total or (self._has_read_middle and self._records_read > 1):
+            self._check_once(self.source)
+
+    def _check_once(self, source: Source) -> None:
+        with self._check_lock:
+            # A wrong size has its own error.
+            if self._awaits_check and self._file and self._file.size == source.size:
+                self._check(Window.over(source), self._file)
+            self._awaits_check = False
 
     @property
     def _checks_all(self) -> bool:
