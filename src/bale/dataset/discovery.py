@@ -29,7 +29,7 @@ def expand(place: Place, damage: DamageLog) -> list[Place]:
     siblings = place.parent.names()
     members = written_members(place.name, siblings) or members_of(place.name, siblings)
     if members := members or (spelled_out(place.name) if place.is_remote else []):
-        return _whole([place.parent / name for name in members], place.parent, damage)
+        return _whole(list(map(place.sibling, members)), place.parent, damage)
     if re.search(r"[*?\[]", str(place)):
         matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
         # A pattern that itself ends like a sidecar asks for such files.

@@ -36,6 +36,10 @@ class Place(ABC):
     def __truediv__(self, name: str) -> Self:
         return self._like(os.path.join(self._text, name))
 
+    def sibling(self, name: str) -> Self:
+        """The place beside this one whose `name` is that. Unlike `/`, this escapes nothing in a URL."""
+        return self._like(os.path.join(self.parent._text, name))
+
     def read_bytes(self) -> bytes:
         source = self.source()
         try:

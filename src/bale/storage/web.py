@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Generator, Mapping
 from typing import Any, NoReturn, Self
+from urllib.parse import quote
 
 from bale import _core
 from bale.errors import CorruptError
@@ -156,9 +157,12 @@ class WebPlace(Place):
         super().__init__(scheme + path)
         self._url, self._options = url, options
 
+    def __truediv__(self, name: str) -> Self:
+        # A name from a manifest or an index is a file's, so none of its characters has a meaning in the URL.
+        return super().__truediv__(quote(name, safe="/!$&'()*+,;=:@", errors="surrogateescape"))
+
     def _like(self, text: str) -> Self:
-        # A name from a manifest is a file's, whatever it holds.
-        scheme, _, path = text.replace("?", "%3F").replace("#", "%23").partition("://")
+        scheme, _, path = text.partition("://")
         return type(self)(f"{scheme}://{self._login}{path}{self._query}", self._options)
 
     @property

@@ -1,6 +1,5 @@
 """The services whose reads take one request, since the reply or the request names the version."""
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,7 +9,7 @@ from bale.storage.remote import MOST_REQUESTS
 from bale.storage.retrying import retried
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
-from bale.storage.stores.store import Facts, Store
+from bale.storage.stores.store import Facts, Store, check_range
 from bale.storage.stores.uploads import S3Upload
 
 HUB_REPOSITORY = re.compile(
@@ -58,15 +57,9 @@ async def _next_pieces(body: Any) -> list[bytes]:
 class _Gcs(Store):
     copies_at_once = True
 
-    @cached_property
-    def _knows_generations(self) -> bool:
-        """Older releases of gcsfs take the argument, and ignore it."""
-        return "generation" in inspect.signature(self.files.url).parameters
-
     def read(self, text: str, facts: Facts, start: int, end: int) -> Iterator[bytes]:
         data = self.files.cat_file(self.path_of(text), start=start, end=end, generation=facts.version)
-        if not self._knows_generations:
-            self.confirm(text, facts)
+        check_range(data, start, end)
         yield data
 
 

@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
+from bale._core import Handle
 from bale.runtime.extras import require
 from bale.runtime.locks import Lock
 from bale.storage.remote import RemoteFile, changed_error
 from bale.storage.retrying import retried
+from bale.storage.scratch import Copy
 from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.storage.source import Source, Stream
 from bale.storage.stores.uploads import Upload
 from bale.storage.urls import digest_of_choices, public
 
@@ -23,18 +25,33 @@ _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs")
 _VERSIONS = ("generation", "ETag", "etag", "blob_id", "sha", "CRC", "mtime", "last_modified", "modify", "created")
 # A copy that shows no sign of life gets these seconds, and one more for each of so many bytes.
 _COPY_PATIENCE, _SLOWEST_COPY = 10, 5e6
+# Enough of a file's start to identify its format.
+_HEAD_SIZE = 64 << 10
 
 
 class Facts(NamedTuple):
     is_directory: bool
     size: int
     version: str | None
+    # Set for an object that GCS stores with a Content-Encoding. Its client decodes it, so `size` is not what arrives.
+    is_encoded: bool = False
 
     @classmethod
     def of(cls, info: Mapping[str, Any]) -> "Facts":
         version = next((info[key] for key in _VERSIONS if info.get(key) not in (None, "")), None)
         version = version.timestamp() if isinstance(version, datetime.datetime) else version
-        return cls(info["type"] == "directory", int(info.get("size") or 0), None if version is None else str(version))
+        is_encoded = (info.get("contentEncoding") or "identity").lower() != "identity"
+        size = int(info.get("size") or 0)
+        return cls(info["type"] == "directory", size, None if version is None else str(version), is_encoded)
+
+
+def check_range(data: bytes, start: int, end: int) -> None:
+    """Raise unless `data` can be the bytes from `start` to `end`. A store that decodes an object ignores ranges."""
+    if len(data) != end - start:
+        raise OSError(
+            f"the store sent {len(data)} bytes for a range of {end - start}. "
+            "If the object has a Content-Encoding, store it without one"
+        )
 
 
 class Store:
@@ -147,7 +164,7 @@ class Store:
         return facts.version and f"{text}:{chain}:{digest_of_choices(self._url, self._options)}:{facts}"
 
     def source(self, text: str, facts: Facts) -> Source:
-        return StoredFile(text, self, facts)
+        return _EncodedFile(text, self, facts) if facts.is_encoded else StoredFile(text, self, facts)
 
     def confirm(self, text: str, facts: Facts) -> None:
         if self.look_up(text) != facts:
@@ -162,7 +179,9 @@ class Store:
     def _read_latest(self, text: str, facts: Facts, start: int, end: int) -> Any:
         files, path = self.files, self.path_of(text)
         if self.is_concurrent:
-            return files.cat_file(path, start=start, end=end)
+            data = files.cat_file(path, start=start, end=end)
+            check_range(data, start, end)
+            return data
         with self.alone():
             # Opening an archive's member anew would mean reading it from its start.
             (key, file), self._open_file = self._open_file, (None, None)
@@ -239,3 +258,68 @@ class StoredFile(RemoteFile):
         except OSError:
             self._store.confirm(self.name, self._facts)
             raise
+
+
+class _EncodedFile(Source):
+    """An object with a Content-Encoding. It can only be downloaded whole, so it is read from a temporary file.
+
+    Random access keeps that file. A pass from the start lets go of it, so that many shards do not fill the disk.
+    """
+
+    is_remote = True
+
+    def __init__(self, text: str, store: Store, facts: Facts) -> None:
+        self.name, self._store, self._facts, self._lock = text, store, facts, Lock()
+        self._copy: Source | None = None
+        self._size: int | None = None
+        self._head = b""
+        self._keeps_copy = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_copy": None}
+
+    def _download(self) -> Source:
+        import tempfile  # Slow to import.
+
+        with tempfile.TemporaryDirectory() as folder:
+            local = os.path.join(folder, "object")
+            # With more connections, gcsfs would ask for ranges.
+            self._store.call(self.name, lambda files, path: files.get_file(path, local, concurrency=1))
+            self._store.confirm(self.name, self._facts)
+            return Copy(self.name, Handle(os.open(local, os.O_RDONLY)), 0, os.path.getsize(local))
+
+    def _downloaded(self) -> Source:
+        with self._lock:
+            copy = self._copy
+            if copy is None:
+                copy = self._copy = self._download()
+                self._head, self._size = copy.peek(_HEAD_SIZE), copy.size
+            return copy
+
+    @property
+    def size(self) -> int:
+        return self._downloaded().size if self._size is None else self._size
+
+    @property
+    def known_size(self) -> int | None:
+        return self._size
+
+    @property
+    def identity(self) -> str | None:
+        return self._store.identity(self.name, self._facts)
+
+    def close(self) -> None:
+        self._copy = None
+
+    def peek(self, size: int) -> bytes:
+        return self._head[:size] if min(size, self.size) <= _HEAD_SIZE else self._downloaded().peek(size)
+
+    def read_into(self, buffer: memoryview, offset: int) -> int:
+        self._keeps_copy = True
+        return self._downloaded().read_into(buffer[: max(0, self.size - offset)], offset)
+
+    def stream(self, offset: int = 0) -> Stream:
+        copy = self._downloaded()
+        if not offset and not self._keeps_copy:
+            self._copy = None
+        return copy.stream(offset)
