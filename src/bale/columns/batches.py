@@ -7,7 +7,7 @@ import numpy as np
 
 from bale.aliases import MAX_DEPTH
 from bale.columns.model import Arrays, Column, Lists, Numbers, Objects, Strings, Struct, Union
-from bale.columns.ragged import Ragged, to_tensors
+from bale.columns.ragged import Ragged, named_tuple_class, to_tensors
 from bale.columns.shaping import with_empty_gaps
 from bale.columns.sorting import typed
 from bale.errors import LimitError
@@ -19,7 +19,7 @@ _SPARE_CELLS = 1 << 24
 
 
 def collate(records: Iterable[Any]) -> Any:
-    """Turn records into a batch: their dicts and tuples, with a column at each leaf.
+    """Turn records into a batch: their dicts, tuples and named tuples, with a column at each leaf.
 
     A column is an array with the batch as its first axis, a `Ragged` if lengths differ, or a list for text, bytes,
     media and values of mixed types. A field that a record lacks is None in its row.
@@ -54,6 +54,8 @@ def batch_of(column: Column, depth: int = 0) -> Any:
     if type(found) is Struct and (found.fields or not (depth or found.is_tuple)):
         fields = _without_gaps(found) if found.gaps_are_empty else found.fields
         columns = [batch_of(field, depth + 1) for field in fields.values()]
+        if found.named_tuple:
+            return found.named_tuple._make(columns)
         return tuple(columns) if found.is_tuple else dict(zip(fields, columns, strict=True))
     stacked = _stacked(found, depth)
     return column.to_list() if stacked is None else stacked
@@ -117,7 +119,8 @@ def _lengths(column: Any, path: str) -> Iterator[tuple[str, int]]:
 def _column_of(batch: Any, count: int) -> Column:
     if isinstance(batch, Mapping | tuple):
         named = batch.items() if isinstance(batch, Mapping) else enumerate(batch)
-        return Struct(count, {name: _column_of(inner, count) for name, inner in named}, isinstance(batch, tuple))
+        fields = {name: _column_of(inner, count) for name, inner in named}
+        return Struct(count, fields, isinstance(batch, tuple), named_tuple=named_tuple_class(batch))
     values, offsets, shapes = batch, None, None
     if isinstance(batch, Ragged):
         values, offsets = batch.values, np.ascontiguousarray(batch.offsets, np.int64)

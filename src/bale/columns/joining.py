@@ -89,7 +89,7 @@ def _kind_of(part: Column) -> Hashable:
         case Strings(_, cls):
             return Strings, cls
         case Struct(_, fields, True):
-            return tuple, len(fields)
+            return part.named_tuple or tuple, len(fields)
     return type(part)
 
 
@@ -179,4 +179,4 @@ def _joined_structs(parts: list[Struct], depth: int) -> Column:
     if depth > MAX_DEPTH or not (is_in_order or gaps_are_empty):
         return _as_objects(parts)
     fields = {name: _merged(count, own, depth + 1) for name, own in placed.items()}
-    return Struct(count, fields, parts[0].is_tuple, None, gaps_are_empty)
+    return Struct(count, fields, parts[0].is_tuple, None, gaps_are_empty, parts[0].named_tuple)

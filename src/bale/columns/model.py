@@ -2,7 +2,7 @@
 
 Values and offsets are as in Arrow. In place of validity, a `Union` lists the rows of each type, so that what is absent
 takes no room and mixed types stay exact. Whoever gets a column owns it, and may change it. The core makes these classes
-by the order of their fields.
+by the order of their fields, without applying defaults, so a new field needs a value in `python/columns.cpp` too.
 """
 
 from abc import ABC, abstractmethod
@@ -165,6 +165,7 @@ class Struct(Column):
 
     If some dicts have their keys in another order than `fields`, `key_order` has for each dict the positions of its
     keys there, and then -1. `gaps_are_empty` in a format that does not tell an absent field from an empty one.
+    `named_tuple` is the class of the tuples, if they are named ones.
     """
 
     count: int
@@ -172,13 +173,15 @@ class Struct(Column):
     is_tuple: bool = False
     key_order: Int64s | None = None
     gaps_are_empty: bool = False
+    named_tuple: Any = None
 
     def __len__(self) -> int:
         return self.count
 
     def to_list(self) -> list[Any]:
         if self.is_tuple:
-            return list(zip(*(field.to_list() for field in self.fields.values()), strict=True)) or [()] * self.count
+            rows = list(zip(*(field.to_list() for field in self.fields.values()), strict=True)) or [()] * self.count
+            return list(map(self.named_tuple._make, rows)) if self.named_tuple else rows
         present = [(name, *_present_values(field)) for name, field in self.fields.items()]
         return _core.join_dicts(self.count, present, self.key_order)
 

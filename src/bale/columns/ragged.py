@@ -90,6 +90,11 @@ def offsets_of(lengths: Sequence[int] | Int64s) -> Int64s:
     return offsets
 
 
+def named_tuple_class(value: object) -> Any:
+    """The class of `value` if it is a named tuple, or else None."""
+    return type(value) if isinstance(value, tuple) and hasattr(value, "_make") else None
+
+
 def to_tensors(value: Any) -> Any:
     """A record or a batch with torch tensors in place of its arrays."""
     kind = type(value)
@@ -101,4 +106,6 @@ def to_tensors(value: Any) -> Any:
         return kind([item if type(item) in (str, bytes) else to_tensors(item) for item in value])
     if kind is Ragged:
         return Ragged(to_tensors(value.values), to_tensors(value.offsets), to_tensors(value.shapes))
+    if named := named_tuple_class(value):
+        return named._make(map(to_tensors, value))
     return value

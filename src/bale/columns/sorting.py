@@ -10,7 +10,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array, Int64s
 from bale.columns.model import Arrays, Column, Deferred, Nones, Numbers, Objects, Struct, Union
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import named_tuple_class, offsets_of
 from bale.columns.shaping import arrays_of_shapes, lists_of
 from bale.values.tensors import is_tensor, tensor_to_array
 
@@ -72,8 +72,8 @@ def _column_of(values: list[Any], kind: type) -> Column | None:
     if kind is list:
         return lists_of(Objects(list(chain.from_iterable(values))), offsets_of(list(map(len, values))))
     if issubclass(kind, tuple) and len(set(map(len, values))) == 1:
-        positions = zip(*values, strict=True)
-        return Struct(len(values), dict(enumerate(Objects(list(part)) for part in positions)), is_tuple=True)
+        fields: dict[Any, Column] = dict(enumerate(Objects(list(part)) for part in zip(*values, strict=True)))
+        return Struct(len(values), fields, is_tuple=True, named_tuple=named_tuple_class(first))
     if kind in (np.ndarray, np.memmap):
         return joined_arrays(values if kind is np.ndarray else list(map(np.asarray, values)))
     if is_tensor(first) and all(str(value.layout) == "torch.strided" for value in values):

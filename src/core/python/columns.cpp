@@ -144,7 +144,7 @@ class Exporter {
     // The indices count the fields that were left out too.
     const bool keeps_order = column.has_other_key_orders && nb::len(fields) == all.size();
     const nb::object key_order = keeps_order ? int64s_over(std::move(column.words)) : nb::none();
-    return model_.structs(nb::int_(column.rows.count()), fields, nb::bool_(is_tuple), key_order, Py_False);
+    return model_.structs(nb::int_(column.rows.count()), fields, nb::bool_(is_tuple), key_order, Py_False, Py_None);
   }
 
   const Model& model_ = model();
