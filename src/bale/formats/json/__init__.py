@@ -1,4 +1,4 @@
-"""One JSON array, whose items are the records. It is read, not written."""
+"""One JSON array, whose items are the records, or objects that are records themselves. It is read, not written."""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from bale import _core
 from bale.errors import FormatError
 from bale.shards.blocks import ByteBlock, RawDecoder
 from bale.shards.format import Format
+from bale.shards.json_objects import scan_objects
 from bale.shards.json_values import JsonDecoder
 from bale.shards.lines import TextShard
 from bale.shards.losses import IN_JSON
@@ -32,12 +33,17 @@ def _skip_spaces(window: Window) -> int:
     return lines
 
 
-class _ArrayShard(TextShard):
+class _JsonShard(TextShard):
     def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
-        line, first = 1 + _skip_spaces(window), window.take(1)
+        line = 1 + _skip_spaces(window)
+        if window.data[:1].tobytes() == b"{":
+            yield from scan_objects(self, window, number, line)
+            return
+        first = window.take(1)
         if first not in (b"[", b""):
-            found = "one object" if first == b"{" else "something else"
-            raise FormatError(f"expected a JSON array of records, but the file holds {found}", path=self.source.name)
+            raise FormatError(
+                "expected a JSON array or object, but the file holds something else", path=self.source.name
+            )
         is_closed = not first
         for data, _ in growing_pieces(window):
             extents, end, is_closed = _core.json_find_items(data)
@@ -74,7 +80,7 @@ class Json(Format):
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_ArrayShard(source, options, decoder) for source in sources])
+        return Contents([_JsonShard(source, options, decoder) for source in sources])
 
 
 FORMAT = Json()

@@ -1,15 +1,17 @@
-"""JSON Lines: one JSON value on each line, perhaps compressed as a whole."""
+"""JSON Lines: one JSON value on each line, perhaps compressed as a whole. Indented objects are read too."""
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from bale.columns.model import Column, Deferred
 from bale.compression.streams import compressing
 from bale.errors import BaleError
-from bale.shards.blocks import RawDecoder
+from bale.shards.blocks import ByteBlock, RawDecoder
 from bale.shards.format import Writable
-from bale.shards.json_values import JsonDecoder, write_line, write_lines
+from bale.shards.json_objects import begins_with_multiline_object, scan_objects
+from bale.shards.json_values import JsonDecoder, read_line, write_line, write_lines
 from bale.shards.lines import LinesShard
 from bale.shards.losses import IN_JSON
 from bale.shards.probe import Probe
@@ -17,6 +19,23 @@ from bale.shards.reading import Contents, ReadOptions
 from bale.shards.writing import Encoder, JoiningWriter, ShardWriter, WriteOptions
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
+from bale.storage.window import Window
+
+
+class _Shard(LinesShard):
+    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+        if begins_with_multiline_object(window):
+            return scan_objects(self, window, number)
+        return super()._scan(window, number)
+
+
+def _on_one_line(payload: bytes) -> bytes:
+    """In valid JSON a line break is never inside a string, so it can go, together with the indentation."""
+    try:
+        read_line(payload)
+    except BaleError:
+        raise ValueError("a raw record of JSON Lines cannot hold a line break") from None
+    return b"".join(line.strip() for line in payload.split(b"\n"))
 
 
 class _Encoder(Encoder):
@@ -24,9 +43,10 @@ class _Encoder(Encoder):
         self._is_raw = is_raw
 
     def record(self, record: Any) -> bytes:
-        if self._is_raw and b"\n" in record:
-            raise ValueError("a raw record of JSON Lines cannot hold a line break")
-        return bytes(record) + b"\n" if self._is_raw else write_line(record)
+        if not self._is_raw:
+            return write_line(record)
+        payload = bytes(record)
+        return (_on_one_line(payload) if b"\n" in payload else payload) + b"\n"
 
     def column(self, column: Column) -> list[Any]:
         if not self._is_raw:
@@ -49,11 +69,11 @@ class JsonLines(Writable):
     losses = IN_JSON
 
     def sniff(self, probe: Probe) -> bool:
-        return re.match(r'\s*\{[ \t]*["}]', probe.text or "") is not None
+        return re.match(r'\s*\{\s*["}]', probe.text or "") is not None
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([LinesShard(source, options, decoder) for source in sources])
+        return Contents([_Shard(source, options, decoder) for source in sources])
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return _Encoder(options.raw)
