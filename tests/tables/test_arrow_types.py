@@ -18,8 +18,6 @@ import bale
 PNG, ID = picture_file("png"), uuid.UUID(int=7)
 FILE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 GRID = pa.fixed_shape_tensor(pa.int8(), (2, 3), permutation=(1, 0))
-# It reads a required field of a null struct as null, and then refuses to write that.
-IS_OLD_PYARROW = pa.cpp_version_info.major < 27
 COLUMNS = {
     **{f"{kind}{bits}": pa.array([1, None, 3], f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 32, 64)},
     "huge": pa.array([2**64 - 1, 0, None], pa.uint64()),
@@ -47,7 +45,7 @@ COLUMNS = {
     "tensor": pa.ExtensionArray.from_storage(GRID, pa.array([list(range(6))] * 3, GRID.storage_type)),
     "struct": pa.array(
         [{"n": 1, "at": [0]}, None, {"n": 2, "at": None}],
-        pa.struct([pa.field("n", pa.int8(), IS_OLD_PYARROW), ("at", pa.list_(pa.timestamp("ms", "UTC")))]),
+        pa.struct([pa.field("n", pa.int8(), False), ("at", pa.list_(pa.timestamp("ms", "UTC")))]),
     ),
     "image": pa.array([{"bytes": PNG, "path": "a.png"}, None, {"bytes": None, "path": "elsewhere"}], FILE),
     "image_path": pa.array(["its", "own", "column"]),
@@ -174,13 +172,31 @@ def test_dictionaries_may_change_between_batches(name):
     assert bale.open(name)[4] == {"k": "c"}
 
 
-def test_a_cut_arrow_stream_is_noticed():
-    bale.write("a.arrows", [{"n": n} for n in range(4)], row_group_size=2)
+@pytest.mark.parametrize("rows", [[{"n": n} for n in range(4)], pa.table({"n": range(4)})], ids=["records", "table"])
+def test_a_stream_that_bale_wrote_is_damaged_wherever_it_is_cut(rows):
+    bale.write("a.arrows", rows, row_group_size=2)
     data = Path("a.arrows").read_bytes()
-    Path("a.arrows").write_bytes(data[:-8])
-    with pytest.warns(bale.DataWarning, match="cut off"):
-        assert len(bale.open("a.arrows")) == 4
-    Path("a.arrows").write_bytes(data[:-12])
-    with pytest.raises(bale.CorruptError, match="cut off"):
-        bale.open("a.arrows")
-    assert bale.repair("a.arrows", "b.arrows").records == 2
+    for size in range(8, len(data), 4):
+        Path("cut.arrows").write_bytes(data[:size])
+        assert not bale.verify("cut.arrows").ok
+        with pytest.raises(bale.CorruptError, match="cut off"):
+            list(bale.open("cut.arrows"))
+    for missing, saved in [(8, 4), (12, 2)]:
+        Path("cut.arrows").write_bytes(data[:-missing])
+        assert bale.repair("cut.arrows", f"{saved}.arrows").records == saved
+
+
+def test_the_stream_of_another_writer_needs_no_end_mark():
+    batch = pa.record_batch({"n": [1, 2]})
+    Path("a.arrows").write_bytes(batch.schema.serialize().to_pybytes() + batch.serialize().to_pybytes())
+    assert list(bale.open("a.arrows")) == batch.to_pylist()
+    assert bale.verify("a.arrows").ok
+
+
+@pytest.mark.parametrize("width", [1, 3000])
+def test_a_stream_from_before_arrow_0_15_is_recognised_by_its_bytes(width):
+    table = pa.table({f"column {number}": [1, 2] for number in range(width)})
+    options = pa.ipc.IpcWriteOptions(use_legacy_format=True, metadata_version=pa.ipc.MetadataVersion.V4)
+    with pa.ipc.new_stream("data", table.schema, options=options) as writer:
+        writer.write(table)
+    assert list(bale.open("data")) == table.to_pylist()

@@ -70,13 +70,14 @@ def test_only_the_irregular_member_of_a_struct_becomes_messages():
     assert list(bale.open("a.parquet")) == records
 
 
-def test_the_notes_have_the_first_version_that_can_hold_them():
-    for version, records in [
-        (1, [{"a": [1], "m": {"b": None}}, {"m": {"b": 1}}]),
-        (2, [{"m": {"a": 1}}, {"m": {"b": 1}}]),
-    ]:
-        bale.write("a.parquet", records, overwrite=True)
-        assert json.loads(pq.read_metadata("a.parquet").metadata[b"bale"])["version"] == version
+def test_notes_are_written_in_version_2_and_read_in_version_1_too():
+    records = [{"a": [1], "m": {"b": None}}, {"m": {"b": 1}}]
+    bale.write("a.parquet", records)
+    table = pq.read_table("a.parquet")
+    notes = json.loads(table.schema.metadata[b"bale"])
+    assert notes["version"] == 2
+    pq.write_table(table.replace_schema_metadata({"bale": json.dumps(notes | {"version": 1})}), "b.parquet")
+    assert list(bale.open("b.parquet")) == records
 
 
 LATE = [{"x": 1, "box": [0, 1], "m": {"y": 2}}] * 40_000 + [{"x": 2.5, "box": [0.5, 1], "m": {"y": 0.5}}]

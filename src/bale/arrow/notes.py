@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from bale import _core
 from bale.arrow import features, types
-from bale.arrow.specs import NONES, Entry, Layout, Spec, as_stored, members, version_of, with_members
+from bale.arrow.specs import NONES, Entry, Layout, Spec, as_stored, members, with_members
 from bale.errors import FormatError
 
 KEY = b"bale"
+_VERSION = 2
 
 
 class Notes(NamedTuple):
@@ -24,7 +25,7 @@ class Notes(NamedTuple):
 def read_notes(schema: Any, stored: Mapping[bytes, bytes]) -> Notes:
     """Bad notes raise `ValueError`, `LookupError`, `TypeError` or `AttributeError`."""
     notes = json.loads(stored.get(KEY, b"{}"))
-    if notes.get("version", 1) not in (1, 2):
+    if notes.get("version", 1) not in (1, _VERSION):
         raise FormatError("a newer bale wrote the file. Upgrade bale")
     classes = features.classes_in(dict(stored))
     classes = {
@@ -66,8 +67,10 @@ def _outline(arrow_type: Any) -> Any:
     return "text" if arrow_type in types.TEXT else "bytes" if arrow_type in types.BINARY else arrow_type
 
 
-def with_notes(inherited: dict[bytes, bytes], layout: Layout, metadata: Mapping[str, Any]) -> dict[bytes, bytes]:
-    """All of a table's metadata. A table that other programs could have written gets no notes."""
+def with_notes(
+    inherited: dict[bytes, bytes], layout: Layout, metadata: Mapping[str, Any], *, always: bool = False
+) -> dict[bytes, bytes]:
+    """All of a table's metadata. A table that other programs could have written gets no notes, unless `always`."""
     stored = features.with_names(inherited, {name: name for name, (spec, _) in layout.items() if spec[0] == "arrow"})
     stored = features.with_features(stored, layout, metadata.get("classes"))
     noted = {
@@ -75,8 +78,8 @@ def with_notes(inherited: dict[bytes, bytes], layout: Layout, metadata: Mapping[
         for name, (spec, nulls) in as_stored(layout).items()
         if spec[0] != "arrow" or nulls != "none"
     }
-    notes: dict[str, Any] = {"version": version_of(noted), "layout": noted}
+    notes: dict[str, Any] = {"version": _VERSION, "layout": noted}
     classes = features.classes_in(stored)
     if _core.dumps(dict(metadata)) != _core.dumps({"classes": classes} if classes else {}) or (noted and metadata):
         notes["metadata"] = base64.b64encode(_core.dumps(dict(metadata))).decode()
-    return stored | {KEY: json.dumps(notes).encode()} if noted or "metadata" in notes else stored
+    return stored | {KEY: json.dumps(notes).encode()} if always or noted or "metadata" in notes else stored

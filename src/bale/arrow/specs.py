@@ -44,7 +44,6 @@ RESERVED = (PLACEHOLDER, REST, NONES)
 # Every row has a cell in every column, so records that each bring new keys would cost the square of their number.
 MANY_COLUMNS = 1000
 _MOST_LEVELS = 16
-_FIRST_TIMES = ("datetime64[ms]", "datetime64[us]", "datetime64[ns]")
 _TIMES = {"datetime64[D]"} | {
     f"{kind}64[{unit}]" for kind in ("datetime", "timedelta") for unit in ["s", "ms", "us", "ns"]
 }
@@ -204,16 +203,3 @@ def entries_in(layout: Layout, path: tuple[str, ...] = ()) -> Iterator[tuple[tup
             yield from entries_in(members(entry[0]), (*path, name))
         elif entry[0][0] == "list":
             yield from entries_in({name: [entry[0][1], None]}, path)
-
-
-def version_of(layout: Layout) -> int:
-    """The first version of the notes that can describe `layout`."""
-    for path, (spec, nulls) in entries_in(layout):
-        kind, is_inner = spec[0], len(path) > 1
-        if kind in ("tuple", "uuid", "arrow") or nulls == "both" or path == (REST,) or spec[1:2] == [{}]:
-            return 2
-        if (is_inner and (nulls == "absent" or spec == MESSAGE)) or (kind == "array" and None in spec[2]):
-            return 2
-        if kind in ("scalar", "array") and spec[1] in _TIMES and (kind == "array" or spec[1] not in _FIRST_TIMES):
-            return 2
-    return 1

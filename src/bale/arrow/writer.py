@@ -94,7 +94,9 @@ class TableWriter(ShardWriter):
             inherited = self._waiting[0].rows.schema.metadata
         inherited = {key: value for key, value in (inherited or {}).items() if key != KEY}
         metadata = {key: value for key, value in (self.options.metadata or {}).items() if key != DECLARED_TYPES}
-        return types.schema_of(self._layout).with_metadata(with_notes(inherited, self._layout, metadata))
+        # A stream needs its notes in any case, since they tell a reader to expect the end mark.
+        stored = with_notes(inherited, self._layout, metadata, always=bool(self.options.extra.get("stream")))
+        return types.schema_of(self._layout).with_metadata(stored)
 
     def _hand_over(self) -> None:
         self._schema = self._schema or self._schema_with_notes()

@@ -107,9 +107,7 @@ class Piece(NamedTuple):
 
     @property
     def size(self) -> int:
-        # Before 25, pyarrow refuses to measure views of strings exactly, or crashes on them.
-        has_views = any("_view" in str(column) for column in self.rows.schema.types)
-        return int(self.rows.get_total_buffer_size() if has_views else self.rows.nbytes)
+        return int(self.rows.nbytes)
 
     def cut(self, start: int, stop: int) -> "Piece":
         return Piece(self.rows[start:stop], self.layout)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bale.arrow.format import TableFormat
+from bale.formats.arrow.framing import is_stream
 from bale.shards.probe import Probe
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.writing import ShardWriter, WriteOptions
@@ -19,9 +20,7 @@ class Arrow(TableFormat):
     compressions = ("lz4", "zstd")
 
     def sniff(self, probe: Probe) -> bool:
-        start = probe.start
-        is_stream = start.startswith(b"\xff" * 4) and 8 <= int.from_bytes(start[4:8], "little") < 1 << 28
-        return start.startswith(b"ARROW1\0\0") or is_stream
+        return probe.start.startswith(b"ARROW1\0\0") or is_stream(probe)
 
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         if isinstance(sources[0], ArrowSource):

@@ -1,7 +1,8 @@
 """Where the messages of an Arrow file or stream lie, and their rows. pyarrow tells that only by reading them.
 
 A message is a marker, the size of its header, the header, which is a FlatBuffer, and a body. A stream is a schema, then
-dictionaries and batches, then a size of 0. A file ends in a footer that lists them. Bad bytes raise `ValueError`.
+dictionaries and batches, then a size of 0. A file ends in a footer that lists them. Before Arrow 0.15, messages had no
+marker. Bad bytes raise `ValueError`.
 """
 
 import struct
@@ -10,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from bale.runtime.executor import ordered_map
+from bale.shards.probe import Probe
 from bale.storage.overlays import ReadInOrder
 from bale.storage.source import Source
 
@@ -19,6 +21,8 @@ _MARKER = b"\xff" * 4
 _BLOCK = struct.Struct("<qi4xq")
 _WORTH_A_REQUEST = 4 << 20
 _CODECS = ("lz4", "zstd")
+# V5 of the format, which counts from 0.
+_LATEST_VERSION = 4
 
 
 class _Table:
@@ -42,6 +46,9 @@ class _Table:
         slot = 4 + 2 * field
         distance = self._number("<H", self._slots + slot) if slot < self._number("<H", self._slots) else 0
         return distance and self._start + distance
+
+    def has(self, field: int) -> bool:
+        return self._place(field) != 0
 
     def number(self, field: int, code: str) -> int:
         return (place := self._place(field)) and self._number(code, place)
@@ -70,6 +77,25 @@ class Message(NamedTuple):
     # Of a dictionary: which one it is, and whether this adds to it.
     identity: int = 0
     is_delta: bool = False
+
+
+def is_stream(probe: Probe) -> bool:
+    has_marker = probe.start.startswith(_MARKER)
+    size = int.from_bytes(probe.start[4:8] if has_marker else probe.start[:4], "little")
+    if not 8 <= size < 1 << 28:
+        return False
+    if has_marker:
+        return True
+    # Without a marker there is no signature, so the header has to be that of a schema, with a list of fields.
+    root = int.from_bytes(probe.start[4:8], "little")
+    if size % 4 or root % 4 or not 0 < root < min(size, 256):
+        return False
+    try:
+        header = _Table(probe.head[4 : 4 + size])
+        schema = header.table(2) if header.number(1, "<B") == SCHEMA and not header.number(3, "<q") else None
+        return header.number(0, "<H") <= _LATEST_VERSION and schema is not None and schema.has(1)
+    except ValueError:
+        return False
 
 
 def message_at(source: Source, start: int) -> Message:

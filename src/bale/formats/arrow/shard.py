@@ -1,15 +1,14 @@
 """Reading one Arrow file or stream. For each group of batches, pyarrow gets a small file or stream in memory."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from bale.arrow import notes
 from bale.arrow.shard import TableShard
 from bale.arrow.types import is_list
-from bale.errors import DataWarning
 from bale.formats.arrow.framing import BATCH, DICTIONARY, END, MAGIC, SCHEMA, Footer, Message, stream_messages
 from bale.storage.read_ahead import Ranges
 from bale.storage.source import Source
@@ -35,10 +34,11 @@ class ArrowShard(TableShard):
             raise ValueError("it does not begin with a schema")
         schema, self._messages = self._reader(self.source, head).schema, []
         with self.reporting():
-            self._group(head, messages)
+            self._group(head, messages, needs_end_mark=not self._footer and notes.KEY in (schema.metadata or {}))
         return schema, schema.metadata or {}, [sum(message.rows for message in group) for group in self._messages]
 
-    def _group(self, head: list[Message], messages: Iterator[Message]) -> None:
+    def _group(self, head: list[Message], messages: Iterator[Message], *, needs_end_mark: bool) -> None:
+        """The format lets a stream stop after any message, and some writers do so. bale always writes the end mark."""
         dictionaries: list[Message] = []
         size, message = _GROUP_SIZE, None
         for message in messages:
@@ -53,8 +53,8 @@ class ArrowShard(TableShard):
                 size += message.end - message.start
             elif message.kind == SCHEMA:
                 raise ValueError("it has a second schema")
-        if not self._footer and (message is None or message.kind != END):
-            warnings.warn(f"{self.source.name}: the stream has no end mark, so it may be cut off", DataWarning, 2)
+        if needs_end_mark and (message is None or message.kind != END):
+            raise ValueError("it lacks the end mark that bale writes after the last batch")
 
     def _reader(self, source: Source, messages: list[Message], names: list[str] | None = None) -> Any:
         extents = np.array([(message.start, message.end) for message in messages], np.int64).reshape(-1, 2)

@@ -54,8 +54,7 @@ def _repeats(values: Any) -> bool:
     """Whether a dictionary pays. Trying one on every column, as pyarrow does, takes most of the time of writing."""
     if isinstance(values.type, pa.DictionaryType):
         return True
-    size = values.nbytes if types.without_views(values.type) == values.type else values.get_total_buffer_size()
-    count = min(_SAMPLE_ROWS, max(16, _SAMPLE_SIZE * len(values) // max(size, 1)))
+    count = min(_SAMPLE_ROWS, max(16, _SAMPLE_SIZE * len(values) // max(values.nbytes, 1)))
     try:
         sample = values[:count].drop_null()
         return 4 * len(sample.unique()) <= 3 * len(sample)
