@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import GOLDEN, assert_same
+from support import GOLDEN, assert_same, run_bale
 
 import bale
 
@@ -67,8 +67,14 @@ def test_without_features_json_there_are_still_splits(has_lengths):
         split["numShards"] = len(split.pop("shardLengths"))
     (folder / "dataset_info.json").write_text(json.dumps(info))
     assert [record["text"] for record in bale.open(folder, split="test")] == [["é0".encode()], ["é1".encode()]]
-    with pytest.warns(bale.DataWarning, match="train, test, which are read as one"):
-        assert len(bale.open(folder)) == 12
+    with pytest.raises(ValueError, match=r"has the splits train, test.*split="):
+        bale.open(folder)
+    assert len(bale.open(folder, split="all")) == 12
+
+
+def test_inspecting_reads_every_split_and_names_them():
+    assert bale.verify(ROBOT).records == 12
+    assert "train, test" in run_bale("info", ROBOT).stdout
 
 
 def test_a_length_that_the_shard_cannot_hold_is_not_believed():

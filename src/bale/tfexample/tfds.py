@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
 from bale.damage import Damage
-from bale.errors import BaleError, CorruptError, DataWarning, FormatError
+from bale.errors import BaleError, CorruptError, FormatError
 from bale.shards.blocks import Block, Decoder, RawDecoder
 from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.storage.confinement import Confinement
@@ -174,21 +173,21 @@ def discover(directory: Place, options: ReadOptions, file_format: str, make_shar
     if not options.raw:
         decoder = ExampleDecoder(options.fields) if features is None else _Decoder(features, options)
     metadata = {"name": folder.name, "version": folder.info.get("version"), "classes": folder.classes()}
-    wanted = options.extra.get("split") or (splits[0] if len(splits) == 1 else "")
-    if not wanted and features is None:
-        cause = f"{place} has the splits {', '.join(splits)}, which are read as one. Choose one with split="
-        warnings.warn(cause, DataWarning, stacklevel=5)
-        wanted = "all"
-    shards = list(_chosen_shards(folder, wanted, options, lambda source: make_shard(source, options, decoder)))
+    wanted = options.extra.get("split") or ("all" if len(splits) == 1 or options.reads_every_split else "")
+    chosen = _chosen_splits(folder, wanted, options, lambda source: make_shard(source, options, decoder))
+    shards = [shard for _, portions in chosen for shard in portions]
+    names = list(dict.fromkeys(split for split, _ in chosen))
     if features is None:
-        return Contents(shards, metadata)
+        return Contents(shards, metadata, splits=names)
     schema = partial(stored_schema, features if isinstance(features, dict) else {})
-    return Contents(shards, metadata, is_typed=True, stored_schema=schema)
+    return Contents(shards, metadata, is_typed=True, stored_schema=schema, splits=names)
 
 
-def _chosen_shards(
+def _chosen_splits(
     folder: _Folder, wanted: str, options: ReadOptions, shard_of: Callable[[Source], Shard]
-) -> Iterator[Shard]:
+) -> list[tuple[str, list[Shard]]]:
+    """For each term of `wanted`, the name of its split and its shards."""
+
     def shard_at(path: str, lost: int | None) -> Shard | None:
         if file := folder.find(path):
             return shard_of(options.source_at(file))
@@ -207,10 +206,13 @@ def _chosen_shards(
             f"{folder.place} has the splits {', '.join(shard_lengths)}. "
             'Choose one with split=, or "all", or a slice such as "train[:95%]"'
         ) from None
-    for split, rows in chosen:
+
+    def portions(split: str, rows: range) -> Iterator[Shard]:
         lengths, first = shard_lengths[split], 0
         for number, length in enumerate(lengths):
             own = range(max(rows.start - first, 0), min(rows.stop - first, length))
             first += length
             if own and (shard := shard_at(folder.shard_path(split, number, len(lengths)), len(own))):
                 yield _Portion(shard, own, length)
+
+    return [(split, list(portions(split, rows))) for split, rows in chosen]
