@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import pickle
@@ -67,6 +68,39 @@ def test_joined_archives_are_read_whole():
     Path("a.tar").write_bytes(archive([("1.cls", b"1")]) + archive([("2.cls", b"2")]))
     with pytest.warns(bale.DataWarning, match="another archive"):
         assert [record["cls"] for record in bale.open("a.tar")] == [1, 2]
+
+
+@pytest.mark.parametrize("count", [2, 3000])
+def test_members_of_one_key_that_lie_apart_are_refused(count):
+    captions, labels = ([(f"{i}.{field}", b"1") for i in range(count)] for field in ("txt", "cls"))
+    Path("joined.tar").write_bytes(archive(captions) + archive(labels))
+    Path("a.tar.gz").write_bytes(gzip.compress(archive(captions + labels)))
+    for read in (len, lambda dataset: dataset[0], lambda dataset: list(dataset.batches(9))):
+        with pytest.raises(bale.FormatError, match=r"a\.tar.*'0\.cls' lies apart.*sorted by name"):
+            read(bale.open(stored(captions + labels)))
+    with pytest.raises(bale.FormatError, match="lies apart"):
+        list(iter(bale.open("a.tar.gz")))
+    with pytest.raises(bale.FormatError, match="lies apart"), pytest.warns(bale.DataWarning, match="another archive"):
+        list(iter(bale.open("joined.tar")))
+
+
+def test_members_that_lie_apart_are_found_among_more_keys_than_are_remembered():
+    def header(name):
+        return tarfile.TarInfo(name).tobuf(tarfile.USTAR_FORMAT)
+
+    with gzip.open("a.tar.gz", "wb", 1) as file:
+        file.writelines(header(f"{i}.txt") for i in range(140_000))
+        file.writelines([*(header(f"{i}.bin") for i in range(100)), bytes(1024)])
+    with pytest.raises(bale.FormatError, match="lies apart"):
+        len(bale.open("a.tar.gz"))
+
+
+def test_whole_records_may_share_a_key():
+    members = [("1.cls", b"1"), ("1.txt", b"a"), ("2.bin", b""), ("1.txt", b"b"), ("1.cls", b"2")]
+    assert [record.get("cls") for record in bale.open(stored(members))] == [1, None, 2]
+    records = [{"__key__": "1", "cls": 1}, {"__key__": "2", "cls": 2}, {"__key__": "1", "txt": "a"}]
+    bale.write("b.tar", records)
+    assert list(bale.open("b.tar")) == records
 
 
 def test_a_bad_member_is_named_and_can_be_left_out():

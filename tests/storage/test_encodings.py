@@ -45,7 +45,8 @@ def test_gcs_objects_with_a_content_encoding_are_read_whole():
         for name in ("a.txt", "a.parquet"):
             dataset = pickle.loads(pickle.dumps(bale.open(f"gs://b/{name}", cache_dir="cache", **options)))
             assert list(dataset) == records and dataset[29_000] == records[29_000]
-        assert list(bale.open("simplecache::gs://b/a.txt", storage_options={"gs": options["storage_options"]})) == records
+        chained = bale.open("simplecache::gs://b/a.txt", storage_options={"gs": options["storage_options"]})
+        assert list(chained) == records
     """
     with gcs_with(objects) as server:
         # With this on, gcsfs asks Google's own servers what kind of bucket it is.

@@ -95,9 +95,11 @@ void bind_tar_members(nb::module_& module) {
   nb::class_<tar::Scanner>(module, "TarScanner")
       .def("__init__", [](tar::Scanner* self, uint64_t position) { (new (self) tar::Scanner())->position = position; })
       .def("scan", scan)
+      .def("continue_at", &tar::Scanner::continue_at)
       .def_ro("position", &tar::Scanner::position)
       .def_ro("wanted", &tar::Scanner::wanted)
       .def_prop_ro("open_record", open_record)
+      .def_prop_ro("stray", [](const tar::Scanner& scanner) { return text_of(scanner.stray); })
       .def_prop_ro("link", [](const tar::Scanner& scanner) { return text_of(scanner.link); })
       .def_prop_ro("without_extension", [](const tar::Scanner& scanner) { return text_of(scanner.without_extension); });
   module.def("tar_record_members", record_members);

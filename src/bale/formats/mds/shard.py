@@ -30,8 +30,8 @@ class MdsShard(OffsetTableShard[Header]):
     """A hash covers the whole shard, so checking it means reading all of that.
 
     A pass from the start checks first. Under random access, several ranks or workers may each read a small share, and
-    none knows what the others read. So the reader of the middle record checks for all of them, which costs one more read
-    of the shard in total. A reader that has read as many records as the shard holds checks too.
+    none knows what the others read. So the reader of the middle record checks for all of them, which costs one more
+    read of the shard in total. A reader that has read as many records as the shard holds checks too.
     """
 
     block_class = SampleBlock

@@ -57,6 +57,7 @@ class TarShard(ScannedShard):
                 records, stop = scanner.scan(self.source.read(start, min(size, start + max(step, scanner.wanted))))
             except FormatError:
                 return None
+            self.refuse_stray_member(scanner)
             found.append(records)
             # Hopping from header to header beats reading large members.
             step = 16 * BLOCK_SIZE if scanner.position - start > (32 << 10) * max(len(records), 1) else CHUNK_SIZE
@@ -66,6 +67,14 @@ class TarShard(ScannedShard):
         extents = np.concatenate([*found, *([np.array([scanner.open_record])] if scanner.open_record else [])])
         self.warn_of_passed_over(scanner)
         return extents if np.diff(extents).max(initial=0) <= self.options.max_record_size else None
+
+    def refuse_stray_member(self, scanner: _core.TarScanner) -> None:
+        if scanner.stray:
+            raise FormatError(
+                f"the member {scanner.stray!r:.200} lies apart from the others of its key, so records would be "
+                "incomplete. Unpack the archive, and pack its files again sorted by name",
+                path=self.source.name,
+            )
 
     def warn_of_passed_over(self, scanner: _core.TarScanner) -> None:
         for name, what in ((scanner.link, "links"), (scanner.without_extension, "files without an extension")):
@@ -100,6 +109,7 @@ class _Scan:
                 goes_on = self._pass_damage(window.breakage or "the archive is cut off")
                 continue
             records, found = scanner.scan(window.data[scanner.position - window.offset :])
+            self._shard.refuse_stray_member(scanner)
             self._shard.warn_of_passed_over(scanner)
             yield from self._blocks_of(records)
             if found == _DAMAGED:
@@ -161,7 +171,8 @@ class _Scan:
         yield from last
         if has_more:
             self._shard.warn("another archive follows the end of the first. bale reads on, but webdataset does not")
-        self._scanner, self._archive_start = _core.TarScanner(window.offset), window.offset
+        scanner.continue_at(window.offset)
+        self._archive_start = window.offset
         if not has_more and (window.breakage or size % BLOCK_SIZE):
             return self._pass_damage(window.breakage or "the archive is cut off after its last record")
         return has_more

@@ -151,6 +151,8 @@ Found read_member(Bytes bytes, Member& member) {
       member.name += notes.name.value_or(text_in(header, kName));
       const std::string_view user = text_in(header, kUserName);
       member.remark = user.starts_with(kRemarkPrefix) ? user.substr(kRemarkPrefix.size()) : "";
+      member.is_from_bale = is_posix && (user.empty() || !member.remark.empty()) &&
+                            text_in(header, kMode) == "0000444" && text_in(header, kTime) == "00000000000";
       const bool has_data = type < '1' || type > '6';
       member.data.end = member.data.start + (has_data ? notes.size.value_or(*size) : 0);
       assign_role(member, type);
@@ -191,7 +193,11 @@ Found Scanner::scan(Bytes bytes, std::vector<Extent>& records) {
     if (member.role == Role::kLink && link.empty()) link = member.name;
     if (member.role == Role::kNoExtension && without_extension.empty()) without_extension = member.name;
     if (member.role != Role::kField) continue;
-    if (!open || member.key() != key) {
+    const bool begins_record = !open || member.key() != key;
+    // bale writes each record whole, but lets a key come again, as when two datasets are joined.
+    if (keys.add(member.key(), member.field(), begins_record) && !member.is_from_bale && stray.empty())
+      stray = member.name;
+    if (begins_record) {
       if (open) records.push_back(*open);
       open = {position, position};
       key = member.key();

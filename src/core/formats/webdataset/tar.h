@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "formats/webdataset/key_log.h"
 
 namespace bale::tar {
 
@@ -23,6 +24,8 @@ struct Member {
   size_t dot = 0;
   // What bale wrote in place of the user's name.
   std::string_view remark;
+  // Whether the header is one that `write_member` makes.
+  bool is_from_bale = false;
   // From the start of its first header.
   Extent data = {};
 
@@ -57,6 +60,16 @@ struct Scanner {
   std::string key;
   // The first member of each kind that was passed over.
   std::string link, without_extension;
+  // The first member that lies apart from the others of its key.
+  std::string stray;
+  KeyLog keys;
+
+  // Goes on with another archive that begins at `start`, whose keys may continue those of this one.
+  void continue_at(uint64_t start) {
+    position = start;
+    wanted = kBlockSize;
+    open.reset();
+  }
 
   // `bytes` begins at `position`. Adds the records that another follows, and returns what stopped it.
   Found scan(Bytes bytes, std::vector<Extent>& records);
