@@ -62,6 +62,10 @@ class _Simplifier:
     def __init__(self, title: str) -> None:
         self._title = title
         self.narrowed = PrecisionLog(f"the only floating type in {title}")
+        self._advice_on_large = (
+            f"{title} has no doubles, so store it as an integer. To accept the rounding, "
+            'give the field the type "float32" with schema= when you convert, or write np.float32 values'
+        )
 
     def __call__(self, value: Any, path: str) -> Any:
         try:
@@ -81,7 +85,7 @@ class _Simplifier:
         if isinstance(value, Media) or is_pil_image(value):
             return _file_of(value)
         if isinstance(value, float):
-            return float(value)
+            return self.numbers(np.array([value]), path)
         if isinstance(value, list | tuple | range):
             return self._from_list(value, path)
         if (fields := _as_dict(value)) is not None:
@@ -100,7 +104,8 @@ class _Simplifier:
         if not is_number_dtype(array.dtype) or array.dtype.kind == "c":
             raise SchemaError(f"{self._title} cannot hold {array.dtype.name} values. {_WAY_OUT}")
         dtype = np.dtype(np.int64 if array.dtype.kind in "biu" else np.float32)
-        return np.require(cast_exactly(array, dtype, partial(self.narrowed, path)), requirements=["C", "A"])
+        cast = cast_exactly(array, dtype, partial(self.narrowed, path), advice_on_large=self._advice_on_large)
+        return np.require(cast, requirements=["C", "A"])
 
     def _from_list(self, items: Any, path: str) -> Any:
         flat = list(items)

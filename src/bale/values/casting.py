@@ -28,13 +28,24 @@ class PrecisionLog:
             warnings.warn(f"field {field}: doubles were rounded to float32, {self._reason}", PrecisionWarning, 3)
 
 
-def cast_exactly(array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None]) -> Array:
-    """`array` as `dtype`, or `SchemaError` if a value would change. Rounding to float32 only calls `narrowed`."""
+def needs_double(values: Array) -> Any:
+    """Where a number is so large that doubles tell neighbouring integers apart but float32 does not, as with times."""
+    sizes = np.abs(values.astype(np.promote_types(values.dtype, np.float64), copy=False))
+    return (sizes > 2.0**24) & (sizes < 2.0**53)
+
+
+def cast_exactly(
+    array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None], *, advice_on_large: str | None = None
+) -> Array:
+    """`array` as `dtype`, or `SchemaError` if a value would change. Rounding to float32 only calls `narrowed`.
+
+    With `advice_on_large`, rounding a number that `needs_double` is an error too, whose message ends in that advice.
+    """
     if array.dtype == dtype:
         return array
     if array.dtype == np.float64 and dtype == np.float32:
-        floats, is_rounded, overflows = _core.narrow_doubles(np.require(array, requirements=["C", "A"]))
-        if not overflows:
+        floats, is_rounded, is_large = _core.narrow_doubles(np.require(array, requirements=["C", "A"]))
+        if not is_large:
             if is_rounded:
                 narrowed()
             return floats
@@ -59,6 +70,9 @@ def cast_exactly(array: Array, dtype: np.dtype[Any], narrowed: Callable[[], None
     if not changed.any():
         return cast
     if dtype == np.float32 and array.dtype.kind == "f":
+        if advice_on_large and (large := changed & needs_double(array)).any():
+            before, after = float(array[large].flat[0]), float(cast[large].flat[0])
+            raise SchemaError(f"float32 would turn {before} into {after}. {advice_on_large}")
         changed &= np.isinf(cast)
         if not changed.any():
             narrowed()

@@ -110,8 +110,8 @@ nb::object spread_numbers(size_t count, nb::handle rows, nb::handle values, nb::
   return spread;
 }
 
-// Doubles as float32, whether any was rounded, and whether any overflowed. Unlike NumPy, it keeps the GIL for a small
-// column.
+// Doubles as float32, whether any was rounded, and whether any of those is 2^24 or more in size, which includes all
+// that overflow. Unlike NumPy, it keeps the GIL for a small column.
 nb::tuple narrow_doubles(nb::handle doubles) {
   PyArrayObject* const array = as_array(doubles);
   if (!PyArray_Check(doubles.ptr()) || !PyArray_ISCARRAY_RO(array) || PyArray_TYPE(array) != NPY_DOUBLE)
@@ -121,17 +121,17 @@ nb::tuple narrow_doubles(nb::handle doubles) {
       new_array(reinterpret_cast<PyArray_Descr*>(dtype.ptr()), {PyArray_DIMS(array), size_t(PyArray_NDIM(array))});
   const std::span from(reinterpret_cast<const double*>(array_data(doubles)), size_t(PyArray_SIZE(array)));
   auto* const to = reinterpret_cast<float*>(array_data(floats));
-  bool is_rounded = false, overflows = false;
+  bool is_rounded = false, is_large = false;
   {
     const ReleaseGilFor work(from.size_bytes() / 8);
     for (size_t index = 0; index < from.size(); ++index) to[index] = float(from[index]);
     for (size_t index = 0; index < from.size(); ++index) {
       const bool differs = std::islessgreater(double(to[index]), from[index]);
       is_rounded |= differs;
-      overflows |= differs && std::isinf(to[index]);
+      is_large |= differs && std::abs(to[index]) >= 0x1p24F;
     }
   }
-  return nb::make_tuple(floats, is_rounded, overflows);
+  return nb::make_tuple(floats, is_rounded, is_large);
 }
 
 }  // namespace

@@ -20,6 +20,11 @@ Kind kind_of_array(nb::handle value) {
   return PyArray_ISSIGNED(array) && PyArray_ITEMSIZE(array) == 8 ? Kind::Int64 : Kind::None;
 }
 
+// Whether float32 would change a double in the range where only doubles tell all integers apart. `simplify` refuses it.
+bool loses_whole_digits(double value) {
+  return std::abs(value) > 0x1p24 && std::abs(value) < 0x1p53 && float(value) != value;
+}
+
 Bytes string_of(PyObject* value) {
   if (PyBytes_Check(value)) return bytes_of(value);
   Py_ssize_t size;
@@ -300,7 +305,7 @@ class ExampleEncoder {
       const int64_t integer = integer_of(value);
       begin();
       builder_.add_int64s({&integer, 1});
-    } else if (PyFloat_CheckExact(value)) {
+    } else if (PyFloat_CheckExact(value) && !loses_whole_digits(PyFloat_AS_DOUBLE(value))) {
       begin();
       builder_.add_float(float_of(value, key));
     } else if (const Kind kind = kind_of_array(handle); kind != Kind::None) {

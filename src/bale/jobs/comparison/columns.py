@@ -1,5 +1,6 @@
 """Two columns of equally many rows, side by side. In a path, `[]` stands for the items of a list."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, S
 from bale.columns.paths import is_dicts
 from bale.columns.plain import is_tuples, plain_parts, unnested
 from bale.jobs.comparison import values
+from bale.jobs.comparison.shapes import ShapeSummary
 from bale.shards.format import Format
 from bale.shards.losses import Loss
 from bale.values.media import Media
@@ -147,6 +149,8 @@ class Comparer:
         # On each side, the paths that some record has, and those at which it has a float.
         self.seen: tuple[set[str], set[str]] = set(), set()
         self.floats: tuple[set[str], set[str]] = set(), set()
+        # For each path and side, the shapes that are compared with flat values.
+        self.shapes: dict[tuple[str, int], ShapeSummary] = defaultdict(ShapeSummary)
 
     def _excuses(self, loss: Loss, path: str) -> bool:
         if loss in self._leeway.losses:
@@ -159,9 +163,18 @@ class Comparer:
         for seen, parts in zip(self.seen, (firsts, seconds), strict=True):
             seen.update([path] if parts else [])
         for rows, first, second in _paired(firsts, seconds):
+            if self._is_added(first, second, path):
+                continue
             is_nothing = first is None or second is None or Nones in (type(first), type(second))
             findings = self._with_nothing(first, second, path) if is_nothing else self._parts(first, second, path)  # type: ignore[arg-type]
             yield from (finding if rows is None else finding.among(rows) for finding in findings)
+
+    def _is_added(self, a: Column | None, b: Column | None, path: str) -> bool:
+        """Whether only one side has the field in these rows, and its format adds that to records which lack it."""
+        if a is not None and b is not None:
+            return False
+        format = self._leeway.formats[a is None]
+        return path in format.added_fields and self._excuses(Loss.ADDED_FIELDS, path)
 
     def _with_nothing(self, a: Column | None, b: Column | None, path: str) -> Iterator[Finding]:
         present = [column for column in (a, b) if column is not None and type(column) is not Nones]
@@ -177,6 +190,9 @@ class Comparer:
         yield from _finding(a, b, path, rows)
 
     def _parts(self, a: Column, b: Column, path: str) -> Iterator[Finding]:
+        if Loss.SHAPES in self._leeway.losses and not is_dicts(a) and min(_depth_of(a), _depth_of(b)) <= 1:
+            for side, column in enumerate((a, b)):
+                self.shapes[path, side].add_column(column)
         if type(a) is Numbers and type(b) is Numbers:
             return self._numbers(a, b, path)
         if type(a) is Strings and type(b) is Strings:
@@ -203,9 +219,6 @@ class Comparer:
         """The fields under the names that they would have if neither format had changed any."""
         for own, format in enumerate(() if prefix else self._leeway.formats):
             other, spare = sides[1 - own], format.spare_dict
-            added = [name for name in format.added_fields if name in sides[own] and name not in other]
-            added = [name for name in added if self._excuses(Loss.ADDED_FIELDS, name)]
-            sides[own] = {name: field for name, field in sides[own].items() if name not in added}
             if spare in sides[own] and Loss.MOVED_FIELDS in self._leeway.losses:
                 before = sides[own].keys()
                 sides = [_lifted(side, count, spare, "") if spare in side else side for side in sides]
