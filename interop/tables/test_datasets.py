@@ -2,10 +2,15 @@
 
 import io
 import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import PIL.Image
 import pytest
+from support import assert_same
 
 import bale
 
@@ -82,6 +87,61 @@ def test_features_and_rows_come_back(between):
     found = loaded("parquet", data_files="c.parquet", split="train")
     assert found.features == FEATURES
     assert found.data.table.to_pylist() == theirs(4).data.table.to_pylist()
+
+
+DECODED_FEATURES = datasets.Features(
+    {
+        "meta": datasets.Json(),
+        "turns": datasets.List({"role": datasets.Value("string"), "content": datasets.Json()}),
+        "grid": datasets.Array2D((2, 2), "int8"),
+        "clip": datasets.Array3D((None, 1, 2), "float32"),
+        "inner": {"masks": datasets.List(datasets.Array4D((1, 1, 1, 2), "bool"))},
+        "deep": datasets.Array5D((1, 2, 1, 1, 1), "uint16"),
+    }
+)
+DECODED = [
+    {
+        "meta": [{"a": 1, "b": [2.5, None]}, "plain text", None][row],
+        "turns": [{"role": "user", "content": "é/"}, {"role": "tool", "content": [{"n": row}]}],
+        "grid": None if row == 1 else np.full((2, 2), row, "i1"),
+        "clip": np.ones((row + 1, 1, 2), "f4"),
+        "inner": {"masks": [np.ones((1, 1, 1, 2), bool)] * (row + 1)},
+        "deep": np.full((1, 2, 1, 1, 1), row, "u2"),
+    }
+    for row in range(3)
+]
+
+
+def without_datasets(expression):
+    """Evaluate it in a process in which pyarrow does not know datasets' types."""
+    code = f"import bale, pickle, sys; value = {expression}; assert 'datasets' not in sys.modules"
+    code += "; sys.stdout.buffer.write(pickle.dumps(value))"
+    return pickle.loads(subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "saved"])
+def test_json_and_arrays_are_read_as_their_values(name):
+    dataset = datasets.Dataset.from_list(DECODED, DECODED_FEATURES)
+    dataset.save_to_disk(name, num_shards=2) if name == "saved" else dataset.to_parquet(name)
+    assert_same(list(bale.open(name)), DECODED)
+    assert_same(next(bale.open(name).batches(3)), bale.collate(DECODED))
+    assert_same(without_datasets(f"list(bale.open({name!r}))"), DECODED)
+    bale.write("table.bale", dataset.data.table)
+    assert_same(list(bale.open("table.bale")), DECODED)
+
+
+@pytest.mark.parametrize("is_imported", [True, False])
+@pytest.mark.parametrize("between", ["b.bale", "b.parquet", "b.arrows"])
+def test_json_and_arrays_come_back_as_features(between, is_imported):
+    dataset = datasets.Dataset.from_list(DECODED, DECODED_FEATURES)
+    dataset.save_to_disk("saved", num_shards=2)
+    for source, dest in [("saved", between), (between, "c.parquet")]:
+        if is_imported:
+            bale.convert(source, dest, check=True)
+        else:
+            without_datasets(f"bale.convert({source!r}, {dest!r}, check=True)")
+    found = loaded("parquet", data_files="c.parquet", split="train")
+    assert (found.features, list(found)) == (DECODED_FEATURES, list(dataset))
 
 
 def test_it_reads_an_arrow_stream():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from media_samples import picture_file
@@ -200,3 +201,41 @@ def test_a_stream_from_before_arrow_0_15_is_recognised_by_its_bytes(width):
     with pa.ipc.new_stream("data", table.schema, options=options) as writer:
         writer.write(table)
     assert list(bale.open("data")) == table.to_pylist()
+
+
+RUNS = pc.run_end_encode(pa.array(["a", "a", None, "b"]))
+WITH_NULL = pa.array(["a", "a", None, "b"]).dictionary_encode(null_encoding="encode")
+
+
+def saved_stream(table, name="a.arrows"):
+    with pa.ipc.new_stream(name, table.schema) as writer:
+        for start in (0, 1):
+            writer.write(table[start : start * len(table) + 1])
+    return name
+
+
+@pytest.mark.parametrize("column", [RUNS, WITH_NULL], ids=["run ends", "null in a dictionary"])
+@pytest.mark.parametrize("between", ["b.parquet", "b.bale", "b.arrow"])
+def test_encoded_columns_are_their_values(column, between):
+    inner = pa.StructArray.from_arrays([column], ["x"], mask=pa.array([False, True, False, False]))
+    lists = pa.ListArray.from_arrays([0, 1, 1, 1, 4], column)
+    table = pa.table({"top": column, "struct": inner, "list": lists})
+    records, dataset = table.to_pylist(), bale.open(saved_stream(table))
+    assert list(dataset) == dataset.take([3, 2, 1, 0])[::-1] == records
+    bale.convert("a.arrows", between, check=True, shard_size=3)
+    bale.convert(between, "c.parquet", check=True)
+    bale.write("d.parquet", table[1:])
+    assert read("c.parquet").to_pylist() == records[:1] + read("d.parquet").to_pylist() == records
+    if between != "b.parquet":
+        bale.convert(between, "e.arrows")
+        assert read("e.arrows").schema == table.schema
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.bale", "a.jsonl"])
+def test_units_that_parquet_lacks_pass_the_check(name):
+    clock, moment = pa.array([3723, None], pa.time32("s")), pa.array([1, None], pa.timestamp("s"))
+    both = pa.StructArray.from_arrays([clock, moment], ["clock", "moment"])
+    columns = {"clock": clock, "clocks": pa.ListArray.from_arrays([0, 2, 2], clock), "both": both}
+    columns |= {"day": pa.array([86_400_000, None], pa.date64()), "took": pa.array([1, None], pa.duration("s"))}
+    bale.convert(saved_stream(pa.table(columns)), name, check=True)
+    assert bale.open(name)[0]["clock"] == "01:02:03"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import generated
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +15,7 @@ from support import assert_same, pipe_of, run_bale
 
 import bale
 from bale.arrow import encoder, writer
+from bale.writer import packing
 from bale.writer.table_part import TablePartWriter
 
 
@@ -156,3 +158,52 @@ def test_a_dash_is_standard_output():
         bale.convert("a.jsonl", file := io.BytesIO(), format="arrow", stream=True)
     assert pa.ipc.open_stream(file.getvalue()).read_all().to_pylist() == [{"i": 1}]
     assert not Path("-").exists()
+
+
+@pytest.mark.parametrize("source", ["records", "jsonl", "csv"])
+@pytest.mark.parametrize("ids", [[2**64 - 1, 7, None], [*range(500), 2**63], [2**63, *range(500)]], ids=len)
+def test_integers_that_need_64_bits_without_a_sign_are_uint64(source, ids, in_small_pieces):
+    records = [{"id": number, "n": 1} for number in ids]
+    if source == "records":
+        bale.write("a.parquet", records)
+    elif source == "jsonl":
+        bale.convert(json_lines(records), "a.parquet", check=True)
+    else:
+        Path("a.csv").write_text("id,n\n" + "".join(f"{'' if number is None else number},1\n" for number in ids))
+        bale.convert("a.csv", "a.parquet", check=True)
+    assert pq.read_schema("a.parquet").types == [pa.uint64(), pa.int64()]
+    assert pq.read_table("a.parquet").to_pylist() == list(bale.open("a.parquet")) == records
+
+
+def test_uint64_is_found_inside_lists_and_dicts_and_across_files():
+    records = [{"hashes": [1], "m": {"id": 1}}, {"hashes": [2**63, 0], "m": {"id": 2**63}}]
+    bale.convert([json_lines([record], f"{number}.jsonl") for number, record in enumerate(records)], "a.parquet")
+    assert pq.read_table("a.parquet").to_pylist() == list(bale.open("a.parquet")) == records
+
+
+@pytest.mark.parametrize("ids", [[2**63, -1], [-1, 2**63], [2**64]])
+def test_integers_that_no_arrow_type_holds_stay_exact(ids, in_small_pieces):
+    with pytest.warns(bale.DataWarning, match="'id'"):
+        bale.write("a.parquet", [{"id": number, "padding": bytes(700)} for number in ids])
+    assert [record["id"] for record in bale.open("a.parquet")] == ids
+
+
+def test_a_late_negative_number_has_no_earlier_shard_written_again(monkeypatch):
+    monkeypatch.setattr(packing, "copy_staged", None)
+    bale.write("a.parquet", [{"n": n} for n in (1, 2, 3, -1)], shard_size=2)
+    assert len(bale.open("a.parquet")) == 4
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "I;16", "F"])
+def test_bare_pixels_become_image_files(mode):
+    picture = PIL.Image.linear_gradient("L").resize((4, 3)).convert(mode)
+    bale.write("a.mds", [{"image": picture}], columns={"image": "pil"})
+    bale.convert("a.mds", "a.parquet", check=True)
+    [record] = bale.open("a.mds")
+    bale.write("b.parquet", [{"image": record["image"]}, {"image": bale.Image.from_pil(picture)}])
+    for name in ("a.parquet", "b.parquet"):
+        assert (
+            json.loads(pq.read_schema(name).metadata[b"huggingface"])["info"]["features"]["image"]["_type"] == "Image"
+        )
+        for cell in pq.read_table(name)["image"].to_pylist():
+            assert PIL.Image.open(io.BytesIO(cell["bytes"])).tobytes() == picture.tobytes()

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from bale.aliases import Array, Int64s
-from bale.arrow import types
+from bale.arrow import features, recoding, types
+from bale.arrow.extensions import extended_fields, extensions_in
 from bale.arrow.reading import Reader, python_dtype
 from bale.arrow.specs import NONES, PLACEHOLDER, Layout
 from bale.columns.model import Arrays, Column, Numbers
@@ -29,9 +30,18 @@ class Heading:
     def __init__(self, schema: Any, layout: Layout, options: ReadOptions) -> None:
         if repeated := [name for name in set(schema.names) if len(schema.get_all_field_indices(name)) > 1]:
             raise FormatError(f"the table has two columns named {repeated[0]!r:.100}")
-        self.schema, self.layout = schema, layout
-        self.reader = Reader(options.arrays == "stored", options.allow_pickle)
-        self.has_views = any(types.without_views(column) != column for column in schema.types)
+        self.schema, self.layout = features.with_json_marks(schema), layout
+        extended = extended_fields(self.schema)
+        self.reader = Reader(options.arrays == "stored", options.allow_pickle, extended=extended)
+        self.extensions = {name: extensions_in(column) for name, column in extended.items()}
+        self._encoded = {column.name for column in schema if recoding.may_need_decoding(column.type)}
+
+    def decoded(self, batch: Any) -> Any:
+        """With only such encodings as pyarrow can pick rows from and join."""
+        if not self._encoded:
+            return batch
+        positions = [position for position, name in enumerate(batch.schema.names) if name in self._encoded]
+        return recoding.recoded_table(batch, positions, recoding.decoded_type)
 
     @cached_property
     def specs(self) -> Layout:
@@ -40,7 +50,7 @@ class Heading:
         for column in self.schema:
             spec, nulls = self.layout.get(column.name, (["arrow"], None))
             if column.name != PLACEHOLDER and not (column.name == NONES and self.layout):
-                plain = column.with_type(types.without_views(column.type))
+                plain = column.with_type(recoding.decoded_type(column.type))
                 layout[column.name] = [types.declared_spec(plain) if spec[0] == "arrow" else spec, nulls]
         return layout
 
@@ -49,7 +59,7 @@ class Rows:
     """A batch, which blocks share."""
 
     def __init__(self, batch: Any, heading: Heading) -> None:
-        batch = types.retyped(batch, types.without_views) if heading.has_views else batch
+        batch = heading.decoded(batch)
         self.batch, self.heading = batch, heading
         # The exact size is slow to find, and the quick one counts all of what a batch was sliced from.
         self.size = int(batch.get_total_buffer_size())
@@ -64,7 +74,7 @@ class Rows:
         found = {}
         for name, array in zip(self.batch.schema.names, self.batch.columns, strict=True):
             spec = self.heading.layout.get(name, [["arrow"]])[0]
-            if array.null_count or not len(array):
+            if array.null_count or not len(array) or name in self.heading.extensions:
                 continue
             if types.is_number(array.type):
                 values = array.to_numpy(zero_copy_only=False)
@@ -126,7 +136,9 @@ class TableBlock(Block):
         if not isinstance(other, TableBlock):
             return False
         ours, theirs = self._rows, other._rows
-        is_alike = ours.heading is theirs.heading or ours.heading.layout == theirs.heading.layout
+        is_alike = ours.heading is theirs.heading or (
+            ours.heading.layout == theirs.heading.layout and ours.heading.extensions == theirs.heading.extensions
+        )
         return ours is theirs or (is_alike and ours.batch.schema.equals(theirs.batch.schema))
 
     def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:

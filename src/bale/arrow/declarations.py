@@ -6,7 +6,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from bale.arrow import features, notes, types
+from bale.arrow import features, notes, recoding, types
+from bale.arrow.extensions import extensions_in
+from bale.arrow.pickled_shapes import with_json_shapes
+from bale.arrow.tensors import common_tensor_field
 from bale.errors import CorruptError
 
 # The order of a larger one's values is of no interest.
@@ -23,13 +26,17 @@ class Declaration:
     def of_tables(cls, schemas: list[Any], first_rows: Any) -> Self:
         """A column on whose type the tables cannot agree is left out."""
         variants: dict[str, list[Any]] = {}
-        for schema in schemas[:1] + [other for other in schemas[1:] if not other.equals(schemas[0])]:
+        for schema in schemas[:1] + [
+            other for other in schemas[1:] if not other.equals(schemas[0], check_metadata=True)
+        ]:
             for column in schema:
-                variants.setdefault(column.name, []).append(pa.schema([column]))
+                known = variants.setdefault(column.name, [])
+                if not known or not column.equals(known[0], check_metadata=True):
+                    known.append(column)
         columns = [column for column in map(_common_field, variants.values()) if column is not None]
         metadata = {key: value for key, value in (schemas[0].metadata or {}).items() if key != notes.KEY}
         dictionaries = {
-            column.name: array.dictionary
+            column.name: array.dictionary.drop_null() if array.dictionary.null_count else array.dictionary
             for column in columns
             if isinstance(column.type, pa.DictionaryType) and first_rows is not None and column in first_rows.schema
             if (array := first_rows.column(column.name)).dictionary.nbytes <= _LARGEST_DICTIONARY
@@ -39,6 +46,8 @@ class Declaration:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         try:
+            schema_end = 8 + int.from_bytes(data[4:8], "little")
+            data = with_json_shapes(data[:schema_end]) + data[schema_end:]
             [batch] = pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
             batch.validate(full=True)
         except (pa.ArrowException, ValueError, TypeError, OSError) as error:
@@ -51,7 +60,7 @@ class Declaration:
                 pa.array([], column.type.index_type), self.dictionaries[column.name], ordered=column.type.ordered
             )
             if column.name in self.dictionaries
-            else pa.nulls(0, column.type)
+            else _empty_array(column.type)
             for column in self.schema
         ]
         sink = pa.BufferOutputStream()
@@ -72,9 +81,21 @@ class Declaration:
         return {path for path, leaf in _leaves(self.schema, ()) if is_wanted(leaf)}
 
 
-def _common_field(schemas: list[Any]) -> Any:
+def _empty_array(arrow_type: Any) -> Any:
+    """`pa.nulls` makes an invalid array if there is a run-end encoded one inside."""
+    return recoding.as_type(pa.nulls(0, recoding.without_run_ends(arrow_type)), arrow_type)
+
+
+def _common_field(columns: list[Any]) -> Any:
+    if len(columns) == 1:
+        return columns[0]
+    # The first column gives the result its metadata, which may be all that marks an extension.
+    columns = sorted(columns, key=lambda column: column.type == pa.null())
+    typed = [column for column in columns if column.type != pa.null()]
+    if any(extensions_in(column) != extensions_in(typed[0]) for column in typed):
+        return common_tensor_field(columns)
     try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+        return pa.unify_schemas([pa.schema([column]) for column in columns], promote_options="permissive").field(0)
     except pa.ArrowException:
         return None
 
@@ -90,6 +111,8 @@ def _leaves_of(arrow_type: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[A
     elif isinstance(arrow_type, pa.MapType):
         for position, side in enumerate((arrow_type.key_type, arrow_type.item_type)):
             yield from _leaves_of(side, (*path, None, position))
+    elif isinstance(arrow_type, pa.RunEndEncodedType):
+        yield from _leaves_of(arrow_type.value_type, path)
     elif types.is_list(arrow_type):
         yield from _leaves_of(arrow_type.value_type, (*path, None))
     else:

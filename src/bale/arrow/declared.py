@@ -1,5 +1,6 @@
 """Values back into the Arrow types that they were read from. This is the reverse of `reading`, and never rounds."""
 
+import json
 import uuid
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bale.arrow import types
+from bale.arrow import recoding, tensors, types
+from bale.arrow.extensions import child_of, decodes_json
 from bale.arrow.settling import settled
 from bale.arrow.specs import nulls_of
 from bale.arrow.writing import numbers_of, spread, strings_of
@@ -22,12 +24,12 @@ class MisfitError(Exception):
 
 def restored(records: Struct, name: str, field: Any, siblings: list[str], dictionary: Any = None) -> Any:
     """The field `name` as an array of the type of `field`. A `dictionary` keeps its values and their order."""
-    plain_type = types.without_views(field.type)
+    plain_type = recoding.decoded_type(field.type)
     try:
-        array = _member(records, name, plain_type, siblings)
+        array = _member(records, name, field.with_type(plain_type), siblings)
         if dictionary is not None and plain_type == field.type:
             array = recoded(array, dictionary)
-        return array if plain_type == field.type else array.cast(field.type)
+        return array if plain_type == field.type else recoding.as_type(array, field.type)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, ValueError, TypeError) as error:
         raise MisfitError from error
 
@@ -46,17 +48,17 @@ def recoded(array: Any, known: Any) -> Any:
     return pa.DictionaryArray.from_arrays(indices, merged, ordered=array.type.ordered)
 
 
-def _member(struct: Struct, name: str, arrow_type: Any, siblings: list[str]) -> Any:
+def _member(struct: Struct, name: str, field: Any, siblings: list[str]) -> Any:
     column = struct.fields.get(name, Union(len(struct), []))
-    if holds_files(arrow_type):
+    if holds_files(field.type):
         paths = struct.fields.get(types.path_name(name, siblings), Union(len(struct), [])).to_list()
         column = settled(Objects(list(map(_with_paths, column.to_list(), paths))), False)
-    return _array(column, arrow_type)
+    return _array(column, field)
 
 
 def _with_paths(value: Any, path: Any) -> Any:
     if isinstance(value, Media):
-        return {"bytes": value.data, "path": path}
+        return {"bytes": value._as_file(), "path": path}
     if isinstance(value, list):
         return [_with_paths(item, own) for item, own in zip(value, path or [None] * len(value), strict=True)]
     if path is not None:
@@ -64,17 +66,22 @@ def _with_paths(value: Any, path: Any) -> Any:
     return value
 
 
-def _array(column: Column, arrow_type: Any) -> Any:
+def _array(column: Column, field: Any) -> Any:
+    arrow_type = field.type
     if isinstance(arrow_type, pa.DictionaryType):
-        coded = _array(column, arrow_type.value_type).dictionary_encode()
+        coded = _array(column, field.with_type(arrow_type.value_type)).dictionary_encode()
         indices = coded.indices.cast(arrow_type.index_type)
         return pa.DictionaryArray.from_arrays(indices, coded.dictionary, ordered=arrow_type.ordered)
-    return spread(column, arrow_type, lambda _, part: _dense(part, arrow_type))
+    return spread(column, arrow_type, lambda _, part: _dense(part, field))
 
 
-def _dense(part: Column, arrow_type: Any) -> Any:
+def _dense(part: Column, field: Any) -> Any:
+    arrow_type, tensor = field.type, tensors.tensor_type(field)
     if isinstance(arrow_type, pa.BaseExtensionType):
-        return pa.ExtensionArray.from_storage(arrow_type, _storage(part, arrow_type))
+        storage = _tensors(part, tensor, arrow_type.storage_type) if tensor else _storage(part, field)
+        return pa.ExtensionArray.from_storage(arrow_type, storage)
+    if tensor:
+        return _tensors(part, tensor, arrow_type)
     if type(part) is Numbers:
         return _numbers(part.values, arrow_type)
     if type(part) is Strings:
@@ -82,17 +89,44 @@ def _dense(part: Column, arrow_type: Any) -> Any:
     if type(part) is Arrays and part.shape and part.shapes is None and not part.is_tensor:
         joined = with_offsets(part)
         items = Arrays(joined.values) if joined.values.ndim > 1 else Numbers(joined.values, is_python=False)
-        return _lists(Lists(len(part), items, joined.offsets), arrow_type)
+        return _lists(Lists(len(part), items, joined.offsets), field)
     if type(part) is Lists:
-        return _lists(part, arrow_type)
+        return _lists(part, field)
     if type(part) is Struct and isinstance(arrow_type, pa.StructType):
-        return _struct(part, arrow_type)
+        return _struct(part, field)
     if arrow_type == pa.uint64() and all(type(value) is int and 0 <= value < 2**64 for value in part.to_list()):
         return pa.array(part.to_list(), arrow_type)
     raise MisfitError
 
 
-def _storage(part: Column, arrow_type: Any) -> Any:
+def _tensors(part: Column, tensor: tensors.TensorType, arrow_type: Any) -> Any:
+    if type(part) is Lists and tensor.storage == "nested":  # Rows with a null inside were read as lists.
+        storage = _lists(part, pa.field("", arrow_type))
+        if len(whole := storage.filter(~tensors.rows_with_nulls(storage, tensor))):
+            tensors.arrays_in(whole, tensor)  # This refuses lists of another shape.
+        return storage
+    if type(part) is not Arrays or part.is_tensor:
+        raise MisfitError
+    values, shapes = tensors.flattened(part, tensor)
+    if tensor.dtype.kind != "U":
+        return tensors.storage_of(_numbers(values, tensor.value_type), shapes, tensor, arrow_type)
+    if values.dtype != tensor.dtype:
+        raise MisfitError
+    texts = pa.Array.from_buffers(tensor.value_type, len(values), [None, pa.py_buffer(values.tobytes())])
+    return tensors.storage_of(texts, shapes, tensor, arrow_type)
+
+
+def _json_text(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    if json.loads(text) != value:  # Tuples, and keys that are not text.
+        raise MisfitError
+    return text
+
+
+def _storage(part: Column, field: Any) -> Any:
+    arrow_type = field.type
+    if isinstance(arrow_type, pa.JsonType) and decodes_json(field):
+        return pa.array(list(map(_json_text, part.to_list())), arrow_type.storage_type)
     if isinstance(arrow_type, pa.UuidType):
         texts = list(map(str, part.to_list()))
         uuids = list(map(uuid.UUID, texts))
@@ -100,7 +134,7 @@ def _storage(part: Column, arrow_type: Any) -> Any:
             raise MisfitError
         return pa.array([value.bytes for value in uuids], arrow_type.storage_type)
     if isinstance(arrow_type, pa.Bool8Type):
-        return _dense(part, pa.bool_()).cast(arrow_type.storage_type)
+        return _dense(part, pa.field("", pa.bool_())).cast(arrow_type.storage_type)
     if isinstance(arrow_type, pa.FixedShapeTensorType):
         if type(part) is not Arrays or part.offsets is not None:
             raise MisfitError
@@ -109,7 +143,7 @@ def _storage(part: Column, arrow_type: Any) -> Any:
         if list(values.shape[1:]) != arrow_type.shape:
             raise MisfitError
         part = Arrays(values.reshape(len(part), -1))
-    return _dense(part, arrow_type.storage_type)
+    return _dense(part, pa.field("", arrow_type.storage_type))
 
 
 def _numbers(values: Any, arrow_type: Any) -> Any:
@@ -152,16 +186,15 @@ def _strings(part: Strings, arrow_type: Any) -> Any:
     raise MisfitError
 
 
-def _lists(lists: Lists, arrow_type: Any) -> Any:
-    offsets = lists.bounds()
+def _lists(lists: Lists, field: Any) -> Any:
+    arrow_type, offsets = field.type, lists.bounds()
     if isinstance(arrow_type, pa.MapType):
-        pairs = _array(
-            lists.items, pa.struct([arrow_type.key_field.with_name("key"), arrow_type.item_field.with_name("value")])
-        )
+        sides = [arrow_type.key_field.with_name("key"), arrow_type.item_field.with_name("value")]
+        pairs = _array(lists.items, child_of(field, pa.field("", pa.struct(sides))))
         return pa.MapArray.from_arrays(pa.array(offsets, pa.int32()), *pairs.flatten(), type=arrow_type)
     if not types.is_list(arrow_type):
         raise MisfitError
-    items = _checked(_array(lists.items, arrow_type.value_type), arrow_type.value_field)
+    items = _checked(_array(lists.items, child_of(field, arrow_type.value_field)), arrow_type.value_field)
     if isinstance(arrow_type, pa.FixedSizeListType):
         if (np.diff(offsets) != arrow_type.list_size).any():
             raise MisfitError
@@ -172,8 +205,8 @@ def _lists(lists: Lists, arrow_type: Any) -> Any:
     return pa.Array.from_buffers(arrow_type, len(lists), [None, *buffers], children=[items])
 
 
-def _struct(struct: Struct, arrow_type: Any) -> Any:
-    names = arrow_type.names
+def _struct(struct: Struct, parent: Any) -> Any:
+    arrow_type, names = parent.type, parent.type.names
     if struct.is_tuple and names == ["key", "value"] and len(struct.fields) == 2:
         struct = Struct(struct.count, dict(zip(names, struct.fields.values(), strict=True)))
     paths = [types.path_name(field.name, names) for field in arrow_type if holds_files(field.type)]
@@ -181,7 +214,7 @@ def _struct(struct: Struct, arrow_type: Any) -> Any:
         raise MisfitError
     if any(name not in struct.fields or nulls_of(struct.fields[name]) in ("absent", "both") for name in names):
         raise MisfitError
-    arrays = [_checked(_member(struct, field.name, field.type, names), field) for field in arrow_type]
+    arrays = [_checked(_member(struct, field.name, child_of(parent, field), names), field) for field in arrow_type]
     return pa.Array.from_buffers(arrow_type, len(struct), [None], children=arrays)
 
 

@@ -11,6 +11,7 @@ from bale import _core
 from bale.arrow import specs, types
 from bale.arrow.declarations import Declaration
 from bale.arrow.declared import MisfitError, holds_files, restored
+from bale.arrow.extensions import extended_fields
 from bale.arrow.reading import Reader
 from bale.arrow.settling import column_of_messages, settled
 from bale.arrow.specs import ABSENT, NULL, RESERVED, REST, REST_ENTRY, Layout
@@ -195,7 +196,8 @@ class ArrowEncoder(TableEncoder):
         if piece.layout is layout or specs.are_alike(piece.layout, layout):
             return piece.rows
         arrays = dict(zip(piece.rows.schema.names, piece.rows.columns, strict=True))
-        column = Reader(True, self._allow_pickle).records(len(piece.rows), arrays, piece.layout)
+        reader = Reader(True, self._allow_pickle, extended=extended_fields(types.schema_of(piece.layout)))
+        column = reader.records(len(piece.rows), arrays, piece.layout)
         records = typed(settled(column, self._allow_pickle))
         assert type(records) is Struct
         for name in (

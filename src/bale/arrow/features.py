@@ -1,4 +1,4 @@
-"""Hugging Face's features, under the key `huggingface` of a table's metadata. They mark media and name classes."""
+"""Hugging Face's features, under the key `huggingface` of a table's metadata. They mark media, JSON and classes."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from bale.aliases import MAX_DEPTH
-from bale.arrow import types
+from bale.arrow import extensions, types
 from bale.arrow.specs import MEDIA, Layout, Spec
 
 KEY = b"huggingface"
@@ -45,6 +45,43 @@ def _classes(feature: Any, path: tuple[str, ...], depth: int = 0) -> Iterator[tu
 
 def _are_names(names: Any) -> bool:
     return isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+
+
+def _has_json(feature: Any, depth: int = 0) -> bool:
+    if isinstance(feature, dict) and feature.get("_type") == "Json":
+        return bool(feature.get("decode", True))
+    inners = feature.values() if isinstance(feature, dict) else feature if isinstance(feature, list) else ()
+    return depth < MAX_DEPTH and any(_has_json(inner, depth + 1) for inner in inners)
+
+
+def _json_columns(schema: Any) -> dict[int, bytes]:
+    """By the position of each column that holds Arrow's JSON type, whether the features ask for values or for text."""
+    positions = [position for position, arrow_type in enumerate(schema.types) if "arrow.json" in str(arrow_type)]
+    features = _document(schema.metadata or {})["info"]["features"] if positions else {}
+    return {
+        position: extensions.JSON_VALUES
+        if _has_json(features.get(schema.field(position).name))
+        else extensions.JSON_TEXT
+        for position in positions
+    }
+
+
+def with_json_marks(schema: Any) -> Any:
+    """Each column whose JSON is to be decoded says so itself, and so goes on saying it wherever its field is passed."""
+    for position, implied in _json_columns(schema).items():
+        column = schema.field(position)
+        is_decoded = (column.metadata or {}).get(extensions.JSON_KEY, implied) == extensions.JSON_VALUES
+        schema = schema.set(position, extensions.with_json_mark(column, extensions.JSON_VALUES if is_decoded else None))
+    return schema
+
+
+def without_json_marks(schema: Any) -> Any:
+    """The reverse of `with_json_marks`, for a file. A mark stays only where the features would say otherwise."""
+    for position, implied in _json_columns(schema).items():
+        column = schema.field(position)
+        mark = extensions.JSON_VALUES if extensions.decodes_json(column) else extensions.JSON_TEXT
+        schema = schema.set(position, extensions.with_json_mark(column, None if mark == implied else mark))
+    return schema
 
 
 def with_names(metadata: dict[bytes, bytes], names: dict[str, str]) -> dict[bytes, bytes]:

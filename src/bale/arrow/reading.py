@@ -1,5 +1,6 @@
 """Arrow arrays into columns. Numbers are copied, so that what is handed out is writable and aliases no cache."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,15 +9,20 @@ import pyarrow as pa
 
 from bale import _core
 from bale.aliases import Array, Int64s
-from bale.arrow import types
+from bale.arrow import tensors, types
+from bale.arrow.extensions import child_of, decodes_json, fields_in
 from bale.arrow.specs import MEDIA, NONES, PLACEHOLDER, REST, Layout, Spec, members
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
 from bale.columns.ragged import offsets_of
 from bale.columns.shaping import arrays_of, arrays_of_shapes, lists_of
 from bale.columns.sorting import typed_parts
+from bale.errors import BaleError, CorruptError, FormatError
+from bale.shards.json_values import JsonDecoder
 from bale.values.tensors import array_to_tensor
 
 Path = tuple[str, ...]
+
+_JSON = JsonDecoder(has_tags=False)
 
 
 def python_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
@@ -59,6 +65,8 @@ class Reader:
     allow_pickle: bool = False
     # Whether each row's array owns its memory, as that of a record should.
     copies_rows: bool = False
+    # The `extended_fields` of the table. For any other column, the methods' `field` is None.
+    extended: Mapping[str, Any] | None = None
     # Inside a map, lists of numbers stay lists.
     _makes_arrays: bool = True
     _nones: Any = None
@@ -66,7 +74,7 @@ class Reader:
     def records(self, count: int, arrays: dict[str, Any], layout: Layout) -> Column:
         """`layout` has the columns that bale wrote. Among the `arrays` may be columns, which need no reading."""
         reader = replace(self, _nones=arrays.pop(NONES)) if NONES in arrays and layout else self
-        struct = Struct(count, reader._fields(arrays, layout, ()))
+        struct = Struct(count, reader._fields(arrays, layout, (), self.extended or {}))
         if REST not in layout or REST not in struct.fields:
             return struct
         records = struct.to_list()
@@ -74,7 +82,9 @@ class Reader:
             record.update(record.pop(REST, ()))
         return Objects(records)
 
-    def _fields(self, arrays: dict[str, Any], layout: Layout, path: Path) -> dict[Any, Column]:
+    def _fields(
+        self, arrays: dict[str, Any], layout: Layout, path: Path, extended: Mapping[str, Any]
+    ) -> dict[Any, Column]:
         fields: dict[Any, Column] = {}
         for name, array in arrays.items():
             if isinstance(array, Column):
@@ -84,31 +94,33 @@ class Reader:
             if name == PLACEHOLDER and array.null_count == len(array):
                 continue
             spec = None if spec is None or spec[0] == "arrow" else spec
-            column = self._column(array, spec, nulls, (*path, name))
+            column = self._column(array, spec, nulls, (*path, name), extended.get(name))
             if type(column) is not Union or column.parts:
                 fields[name] = column
                 if spec is None and (paths := _paths_of_media(array, column)):
                     fields[types.path_name(name, list(arrays))] = paths
         return fields
 
-    def _column(self, array: Any, spec: Spec | None, nulls: str | None, path: Path) -> Column:
+    def _column(self, array: Any, spec: Spec | None, nulls: str | None, path: Path, field: Any = None) -> Column:
         count = len(array)
         if not count:
             return Nones(0)
         if isinstance(array.type, pa.DictionaryType):
             array = array.dictionary_decode()
         if not array.null_count:
-            return self._dense(array, spec, path)
+            return self._dense(array, spec, path, field)
         is_valid = array.is_valid()
         rows = np.flatnonzero(mask := _mask(is_valid))
         gaps = np.flatnonzero(~mask)
         if nulls in ("absent", "both"):
             gaps = gaps[_mask(self._nones.field(types.site_name(path)).flatten())] if nulls == "both" else gaps[:0]
-        values = self._dense(array.filter(is_valid), spec, path) if len(rows) else Nones(0)
+        values = self._dense(array.filter(is_valid), spec, path, field) if len(rows) else Nones(0)
         return _union(count, [(rows, values), (gaps, Nones(len(gaps)))])
 
-    def _dense(self, array: Any, spec: Spec | None, path: Path) -> Column:
+    def _dense(self, array: Any, spec: Spec | None, path: Path, field: Any) -> Column:
         arrow_type, kind = array.type, spec and spec[0]
+        if field is not None and not spec and (column := self._extension(array, path, field)) is not None:
+            return column
         if kind == "message":
             values = array.to_pylist()
             return Objects([_core.load_message(data, True, self.makes_tensors, self.allow_pickle) for data in values])
@@ -126,25 +138,55 @@ class Reader:
             return Strings(spans_of(array), str if arrow_type in types.TEXT else bytes)
         if types.is_list(arrow_type):
             arrays = self._number_lists(array, path) if not spec and self._makes_arrays else None
-            return self._lists(array, spec and spec[1], path) if arrays is None else arrays
+            return self._lists(array, spec and spec[1], path, field) if arrays is None else arrays
         if isinstance(arrow_type, pa.StructType):
             if not spec and types.is_file(arrow_type):
-                return Objects(list(map(_media_of, array.to_pylist())))
+                return Objects(list(map(_media_of, _python_values(array))))
             children = dict(zip(arrow_type.names, array.flatten(), strict=True))
-            fields = self._fields(children, members(spec) if spec else {}, path)
+            extended = {} if field is None else {child.name: child_of(field, child) for child in arrow_type}
+            fields = self._fields(children, members(spec) if spec else {}, path, extended)
             return (
                 Struct(len(array), dict(enumerate(fields.values())), True)
                 if kind == "tuple"
                 else Struct(len(array), fields)
             )
-        return self._unusual(array, path)
+        return self._unusual(array, path, field)
 
-    def _unusual(self, array: Any, path: Path) -> Column:
+    def _extension(self, array: Any, path: Path, field: Any) -> Column | None:
+        """Tensors, and JSON that is to be decoded. None for anything else."""
+        storage = array.storage if isinstance(array, pa.ExtensionArray) else array
+        try:
+            if isinstance(array.type, pa.JsonType) and decodes_json(field):
+                texts = storage.cast(pa.large_binary()).to_pylist()
+                return Objects([_JSON.record(text, 0, len(text)) for text in texts])
+            tensor = tensors.tensor_type(field)
+            return tensor and self._tensors(storage, tensor, path)
+        except BaleError as error:
+            raise error._within("/".join(path)) from None
+        except ValueError as error:
+            raise CorruptError(str(error), field="/".join(path)) from None
+
+    def _tensors(self, storage: Any, tensor: tensors.TensorType, path: Path) -> Column:
+        """Each row is an array, unless there is a null inside it. Such a row is read as it is stored."""
+        has_null = tensors.rows_with_nulls(storage, tensor)
+        if not has_null.any():
+            return self._owned(tensors.arrays_in(storage, tensor))
+        whole = Nones(0) if has_null.all() else self._tensors(storage.filter(~has_null), tensor, path)
+        if tensor.storage == "flat with shape":  # To Ray, a row without its data or its shape is None.
+            is_none = np.logical_or(*(_mask(member.is_null()) for member in storage.flatten()))
+        else:
+            is_none = np.zeros(len(storage), bool)
+        holed = replace(self, _makes_arrays=False)._column(storage.filter(has_null & ~is_none), None, "none", path)
+        parts = [(~has_null, whole), (has_null & ~is_none, holed), (is_none, Nones(int(is_none.sum())))]
+        return _union(len(storage), [(np.flatnonzero(rows), part) for rows, part in parts])
+
+    def _unusual(self, array: Any, path: Path, field: Any) -> Column:
         arrow_type = array.type
         if isinstance(arrow_type, pa.MapType):
             start, stop = array.offsets[0].as_py(), array.offsets[-1].as_py()
             plain = replace(self, _makes_arrays=False)
-            sides = [plain._column(side, None, "none", path) for side in array.values[start:stop].flatten()]
+            pairs = zip(array.values[start:stop].flatten(), (arrow_type.key_field, arrow_type.item_field), strict=True)
+            sides = [plain._column(side, None, "none", path, field and child_of(field, own)) for side, own in pairs]
             return lists_of(Struct(stop - start, dict(enumerate(sides)), is_tuple=True), _offsets(array))
         if isinstance(arrow_type, pa.FixedShapeTensorType):
             return self._owned(Arrays(np.array(array.to_numpy_ndarray(), order="C")))
@@ -154,10 +196,11 @@ class Reader:
             return Strings(spans_of(array.cast(pa.large_string())), str)
         if pa.types.is_temporal(arrow_type) and not pa.types.is_interval(arrow_type):
             return Numbers(np.array(array.to_numpy(zero_copy_only=False)), is_python=False)
-        return Objects(array.to_pylist())
+        return Objects(_python_values(array))
 
-    def _lists(self, array: Any, items: Spec | None, path: Path) -> Lists:
-        return lists_of(self._column(array.flatten(), items, "none", path), _offsets(array))
+    def _lists(self, array: Any, items: Spec | None, path: Path, field: Any = None) -> Lists:
+        field = field and child_of(field, array.type.value_field)
+        return lists_of(self._column(array.flatten(), items, "none", path, field), _offsets(array))
 
     def _number_lists(self, array: Any, path: Path) -> Column | None:
         """Each row is an array, unless there is a null inside it. None if these are not numbers of one shape."""
@@ -204,6 +247,15 @@ class Reader:
             return arrays
         copies = map(np.ndarray.copy, replace(arrays, is_tensor=False).to_list())
         return Objects(list(map(array_to_tensor, copies) if arrays.is_tensor else copies))
+
+
+def _python_values(array: Any) -> list[Any]:
+    """pyarrow would have another library's type make its own values, and one of Ray's does that by unpickling."""
+    for field in fields_in(pa.field("", array.type)):
+        if isinstance(field.type, pa.ExtensionType):
+            name = field.type.extension_name
+            raise FormatError(f"bale does not read the type {name} inside a union or in place of a file's bytes")
+    return array.to_pylist()  # type: ignore[no-any-return]
 
 
 def _media_of(file: dict[str, Any]) -> Any:

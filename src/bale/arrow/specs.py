@@ -2,8 +2,9 @@
 
 Nulls mean `"none"`, `"absent"` or `"both"`, or None while there are none. A spec is a list:
 
-- `[kind]` for null, bool, int, float, str, bytes, uuid, Image, Video, Audio and message;
-- `["int", "json"]` for integers that become floats if a fraction joins them;
+- `[kind]` for null, bool, int, uint, float, str, bytes, uuid, Image, Video, Audio and message;
+- `["int", *hints]`, with `"json"` if they become floats when a fraction joins them, and `"unsigned"` if none is
+  negative, so that they become uint when one of 2**63 or more joins them;
 - `["scalar", dtype]`;
 - `["array", dtype, shape after the first axis, is_tensor]`, and then `"full"` if no array is empty;
 - `["list", spec]`;
@@ -31,7 +32,7 @@ Entry = list[Any]
 Layout = dict[str, Entry]
 
 MEDIA: dict[str, Any] = {"Image": Image, "Video": Video, "Audio": Audio}
-NULL, MESSAGE, _JSON_INT = ["null"], ["message"], ["int", "json"]
+NULL, MESSAGE = ["null"], ["message"]
 ABSENT: Entry = [NULL, "absent"]
 # Parquet cannot count rows, or structs, that have no columns.
 PLACEHOLDER = "__bale_empty__"
@@ -85,9 +86,10 @@ def nulls_of(column: Column) -> str | None:
 
 def _spec_of(part: Column, merges_numbers: bool, depth: int) -> Spec:
     if type(part) is Numbers and part.is_python:
-        if part.values.dtype.kind == "i" and merges_numbers and are_exact_as_floats(part.values):
-            return _JSON_INT
-        return [{"b": "bool", "i": "int", "f": "float"}[part.values.dtype.kind]]
+        if part.values.dtype.kind != "i":
+            return [{"b": "bool", "f": "float"}[part.values.dtype.kind]]
+        hints = {"json": merges_numbers and are_exact_as_floats(part.values), "unsigned": part.values.min() >= 0}
+        return ["int", *(hint for hint, holds in hints.items() if holds)]
     if type(part) is Numbers and _has_arrow_type(part.values):
         return ["scalar", part.values.dtype.name]
     if type(part) is Strings:
@@ -101,6 +103,14 @@ def _spec_of(part: Column, merges_numbers: bool, depth: int) -> Spec:
     if type(part) is Struct and depth < _MOST_LEVELS and (part.is_tuple or all(map(_is_name, part.fields))):
         layout = {str(name): entry_of(field, merges_numbers, depth + 1) for name, field in part.fields.items()}
         return with_members("tuple" if part.is_tuple else "struct", layout)
+    return _spec_of_objects(part) if type(part) is Objects else MESSAGE
+
+
+def _spec_of_objects(part: Objects) -> Spec:
+    if all(type(value) is int and 0 <= value < 2**64 for value in part.values):
+        return ["uint"]
+    if all(type(value) is Image and value._has_file_form() for value in part.values):
+        return ["Image"]
     return ["uuid"] if holds_uuids(part) else MESSAGE
 
 
@@ -141,9 +151,12 @@ def _unify_specs(left: Spec, right: Spec) -> Spec:
         return right if left == NULL else left
     if "arrow" in (left[0], right[0]):
         return _unify_specs(*(spec[2] if spec[0] == "arrow" else spec for spec in (left, right)))
-    if _JSON_INT in (left, right):
-        other = right if left == _JSON_INT else left
-        return other if other in (["int"], ["float"]) else MESSAGE
+    if "int" in (left[0], right[0]):
+        (_, *hints), other = (left, right) if left[0] == "int" else (right, left)
+        if other[0] == "int":
+            return ["int", *(hint for hint in hints if hint in other)]
+        fits = (other == ["float"] and "json" in hints) or (other == ["uint"] and "unsigned" in hints)
+        return other if fits else MESSAGE
     kind = left[0] if left[0] == right[0] else None
     if kind == "list":
         return _list_of(_unify_specs(left[1], right[1]))

@@ -5,8 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from bale.arrow.recoding import without_run_ends
 from bale.arrow.shard import TableShard, read_outlines
 from bale.arrow.specs import MEDIA, RESERVED, Spec
+from bale.arrow.tensors import tensor_type
 from bale.arrow.types import BINARY, TEXT, is_file, is_list, is_number, numpy_dtype
 from bale.schema.field import Field, Schema
 
@@ -36,10 +38,19 @@ def _schema_of(shard: TableShard, nulls: Counter[str]) -> Schema:
 def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) -> Field | Schema | None:
     """`noted` is what bale wrote of the column."""
     shape: list[int | None] = []
-    arrow_type, types = column.type, pa.types
-    while is_list(arrow_type):
-        shape.append(getattr(arrow_type, "list_size", None))
-        arrow_type, noted = arrow_type.value_type, noted[1] if noted and noted[0] == "list" else noted
+    items, types = column.with_type(without_run_ends(column.type)), pa.types
+    try:
+        while not (tensor := tensor_type(items)) and is_list(items.type):
+            shape.append(getattr(items.type, "list_size", None))
+            items, noted = items.type.value_field, noted[1] if noted and noted[0] == "list" else noted
+    except ValueError:  # Reading the column reports it.
+        return None
+    arrow_type = items.type
+    if tensor:
+        # A schema would make an empty array of a null, and does not describe text of a fixed width.
+        if None in tensor.shape or not is_number(tensor.value_type):
+            return None
+        shape, arrow_type = shape + list(tensor.shape), tensor.value_type
     if isinstance(arrow_type, pa.FixedShapeTensorType):
         shape, arrow_type = shape + list(arrow_type.shape), arrow_type.value_type
     arrow_type = arrow_type.value_type if types.is_dictionary(arrow_type) else arrow_type

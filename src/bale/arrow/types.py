@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bale.arrow.pickled_shapes import with_json_shapes
 from bale.arrow.specs import MEDIA, MESSAGE, NONES, PLACEHOLDER, Layout, Spec, entries_in
 
 # Hugging Face's encoding for media.
@@ -17,6 +18,7 @@ _SIMPLE = {
     "null": pa.null(),
     "bool": pa.bool_(),
     "int": pa.int64(),
+    "uint": pa.uint64(),
     "float": pa.float64(),
     "str": pa.string(),
     "bytes": pa.binary(),
@@ -92,7 +94,7 @@ def _plain_spec(arrow_type: Any) -> Spec:
 
 @functools.lru_cache(4096)
 def declared_field(text: str) -> Any:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))).field(0)
+    return pa.ipc.read_schema(pa.py_buffer(with_json_shapes(base64.b64decode(text)))).field(0)
 
 
 def site_name(path: tuple[str, ...]) -> str:
@@ -122,6 +124,9 @@ def with_leaf_types(arrow_type: Any, change: Callable[[Any], Any]) -> Any:
         return pa.list_(changed(arrow_type.value_field), getattr(arrow_type, "list_size", -1))
     if isinstance(arrow_type, pa.LargeListType):
         return pa.large_list(changed(arrow_type.value_field))
+    if isinstance(arrow_type, pa.ListViewType | pa.LargeListViewType):
+        view_of = pa.list_view if isinstance(arrow_type, pa.ListViewType) else pa.large_list_view
+        return view_of(changed(arrow_type.value_field))
     return change(arrow_type)
 
 
@@ -132,7 +137,6 @@ def _without_view(leaf: Any) -> Any:
 
 
 def without_views(arrow_type: Any) -> Any:
-    """pyarrow cannot pick rows from views of strings."""
     return with_leaf_types(arrow_type, _without_view) if "_view" in str(arrow_type) else arrow_type
 
 

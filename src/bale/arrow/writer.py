@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.arrow import specs, types
+from bale.arrow import features, specs, types
 from bale.arrow.encoder import ArrowEncoder, declaration_in
 from bale.arrow.notes import KEY, with_notes
 from bale.arrow.specs import MESSAGE, REST, Layout
@@ -96,7 +96,7 @@ class TableWriter(ShardWriter):
         metadata = {key: value for key, value in (self.options.metadata or {}).items() if key != DECLARED_TYPES}
         # A stream needs its notes in any case, since they tell a reader to expect the end mark.
         stored = with_notes(inherited, self._layout, metadata, always=bool(self.options.extra.get("stream")))
-        return types.schema_of(self._layout).with_metadata(stored)
+        return features.without_json_marks(types.schema_of(self._layout).with_metadata(stored))
 
     def _hand_over(self) -> None:
         self._schema = self._schema or self._schema_with_notes()

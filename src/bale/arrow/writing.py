@@ -125,6 +125,10 @@ class TableMaker:
         if kind == "message":
             messages = [_core.dumps(value, allow_pickle=self._allow_pickle) for value in part.to_list()]
             return strings_of(_core.Spans(messages), pa.binary())
+        if kind == "uint":
+            return pa.array(part.values if type(part) is Numbers else part.to_list(), pa.uint64())
+        if kind in MEDIA and type(part) is not Strings:  # Bare pixels, which other programs could not open.
+            part = Strings(_core.Spans([image._as_file() for image in part.to_list()]), MEDIA[kind])
         if type(part) is Numbers:
             return numbers_of(part.values.astype(np.float64, copy=False) if kind == "float" else part.values)
         if type(part) is Strings and kind in MEDIA:

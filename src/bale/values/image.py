@@ -24,6 +24,10 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _TIFF_MODES = ("CMYK", "F", "I", "LAB", "PA", "I;16B", "YCbCr")
 
 
+def _fits_a_file(mode: str, width: int, height: int) -> bool:
+    return mode in _PNG_MODES + _TIFF_MODES and width > 0 and height > 0
+
+
 def is_pil_image(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
@@ -47,6 +51,8 @@ def check_pixels(count: int, max_pixels: int) -> None:
 
 class Image(Media):
     """A picture as it is stored. Nothing is decoded or re-encoded unasked."""
+
+    __module__ = "bale"
 
     __slots__ = ("_layout",)  # Pickled pictures hold this name, so it cannot change.
 
@@ -77,7 +83,7 @@ class Image(Media):
         """The picture's file if it is untouched since it was opened, or else a lossless encoding of it."""
         if original := original_file(picture):
             return cls(original)
-        if picture.mode not in _PNG_MODES + _TIFF_MODES or 0 in picture.size:
+        if not _fits_a_file(picture.mode, *picture.size):
             return cls._of_pixels(picture.tobytes(), picture.mode, *picture.size)
         file = io.BytesIO()
         if picture.mode in _PNG_MODES:
@@ -93,6 +99,10 @@ class Image(Media):
 
     def _state(self) -> Any:
         return [self._data, *self._layout] if self._layout else self._data
+
+    def _has_file_form(self) -> bool:
+        """False for bare pixels that no image format holds."""
+        return not self._layout or _fits_a_file(*self._layout)
 
     def _as_file(self) -> bytes:
         if not self._layout:

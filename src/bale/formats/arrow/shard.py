@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bale.arrow import notes
+from bale.arrow.pickled_shapes import with_json_shapes
 from bale.arrow.shard import TableShard
 from bale.arrow.types import is_list
 from bale.formats.arrow.framing import BATCH, DICTIONARY, END, MAGIC, SCHEMA, Footer, Message, stream_messages
@@ -58,11 +59,16 @@ class ArrowShard(TableShard):
 
     def _reader(self, source: Source, messages: list[Message], names: list[str] | None = None) -> Any:
         extents = np.array([(message.start, message.end) for message in messages], np.int64).reshape(-1, 2)
-        head, tail = (MAGIC + bytes(2), self._footer.for_part(messages)) if self._footer else (b"", b"")
+        head, tail = (
+            (MAGIC + bytes(2), with_json_shapes(self._footer.for_part(messages))) if self._footer else (b"", b"")
+        )
         data = pa.allocate_buffer(len(head) + int(np.diff(extents).sum()) + len(tail))
         room = memoryview(data).cast("B")
         room[: len(head)], room[len(room) - len(tail) :] = head, tail
         source.read_extents_into(room[len(head) :], extents)
+        if not self._footer:
+            schema = room[: messages[0].end - messages[0].start]
+            schema[:] = with_json_shapes(schema.tobytes())
         wanted = None if names is None else [self.heading.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
         return (pa.ipc.open_file if self._footer else pa.ipc.open_stream)(data, options=options)
@@ -78,6 +84,7 @@ class ArrowShard(TableShard):
         batches = list(map(reader.get_batch, range(reader.num_record_batches)) if self._footer else reader)
         for batch in batches:
             batch.validate(full=True)
+        batches = list(map(self.heading.decoded, batches))
         whole = pa.concat_batches(batches) if batches[1:] else batches[0]
         return (whole.slice(start, most_rows) for start in range(0, max(len(whole), 1), most_rows))
 

@@ -27,11 +27,15 @@ class ColumnChunk(NamedTuple):
     end: int
 
 
-def column_chunks(source: Source) -> Iterator[ColumnChunk]:
-    """Bad bytes raise `ValueError`, `LookupError`, `TypeError` or `AttributeError`."""
+def read_footer(source: Source) -> bytes:
     end = source.size - 8
     start = max(0, end - int.from_bytes(source.read(end, end + 4).tobytes(), "little"))
-    reader = _Reader(source.read(start, end).tobytes())
+    return source.read(start, end).tobytes()
+
+
+def column_chunks(source: Source) -> Iterator[ColumnChunk]:
+    """Bad bytes raise `ValueError`, `LookupError`, `TypeError` or `AttributeError`."""
+    reader = _Reader(read_footer(source))
     for number, kind in reader.fields():
         if number != _ROW_GROUPS:
             reader.value(kind)

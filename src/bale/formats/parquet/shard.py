@@ -10,7 +10,9 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from bale.arrow.recoding import as_type
 from bale.arrow.shard import TableShard
+from bale.formats.parquet.arrow_schema import metadata_with_json_shapes, times_in_seconds
 from bale.formats.parquet.footer import column_chunks
 from bale.runtime.locks import cached_property
 from bale.storage.file_objects import SourceFile
@@ -24,6 +26,8 @@ _LARGEST_WHOLE_READ = 64 << 20
 class ParquetShard(TableShard):
     file_kind = "Parquet"
     _footer: Any = None
+    # The types of the columns that pyarrow does not read as they were written.
+    _retyped: Mapping[str, Any] = {}
 
     @property
     def compression(self) -> str | None:
@@ -38,13 +42,23 @@ class ParquetShard(TableShard):
         )
 
     def read_outline(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
-        file = self._file(self.source)
+        try:
+            file = self._file(self.source)
+        except ValueError:
+            if (footer := metadata_with_json_shapes(self.source)) is None:
+                raise
+            self._footer = footer
+            file = self._file(self.source)
         footer = self._footer = file.metadata
         counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
         # Some early writers left the total at 0.
         if min(counts, default=0) < 0 or footer.num_rows not in (0, sum(counts)):
             raise ValueError("its counts of rows disagree")
-        return file.schema_arrow, footer.metadata or {}, counts
+        schema, metadata = file.schema_arrow, footer.metadata or {}
+        self._retyped = times_in_seconds(schema, metadata)
+        for name, arrow_type in self._retyped.items():
+            schema = schema.set(schema.get_field_index(name), schema.field(name).with_type(arrow_type))
+        return schema, metadata, counts
 
     def stored_size(self, group: int) -> int:
         return int(self._footer.row_group(group).total_byte_size)
@@ -69,7 +83,12 @@ class ParquetShard(TableShard):
         file = self._file(source, max(64 << 10, room // self._footer.num_columns) if is_large else 0)
         # pyarrow takes a name with a dot for a path too.
         for batch in file.iter_batches(most_rows, [group], names, use_threads=False):
-            yield batch if names is None else batch.select(names)
+            batch = batch if names is None else batch.select(names)
+            for name, arrow_type in self._retyped.items():
+                if (position := batch.schema.get_field_index(name)) >= 0:
+                    field = batch.schema.field(position).with_type(arrow_type)
+                    batch = batch.set_column(position, field, as_type(batch.column(position), arrow_type))
+            yield batch
 
     def null_counts(self) -> dict[str, float]:
         counts: dict[str, float] = {}

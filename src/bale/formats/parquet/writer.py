@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bale.arrow import types
+from bale.arrow import recoding, types
 from bale.arrow.writer import TableWriter
 
 _SAMPLE_ROWS, _SAMPLE_SIZE = 8192, 256 << 10
@@ -14,7 +14,7 @@ _SAMPLE_ROWS, _SAMPLE_SIZE = 8192, 256 << 10
 
 class ParquetWriter(TableWriter):
     def begin(self, file: Any, first: Any) -> Any:
-        options = self.options
+        options, first = self.options, _storable(first)
         repetitive = [
             path
             for name, column in zip(first.column_names, first.columns, strict=True)
@@ -34,7 +34,13 @@ class ParquetWriter(TableWriter):
         )
 
     def write_group(self, writer: Any, table: Any) -> None:
-        writer.write_table(table, len(table))
+        writer.write_table(_storable(table), len(table))
+
+
+def _storable(table: Any) -> Any:
+    """Parquet has no type for run-end encoded values, and finds the runs itself."""
+    positions = [at for at, own in enumerate(table.schema.types) if recoding.without_run_ends(own) != own]
+    return recoding.recoded_table(table, positions, recoding.without_run_ends)
 
 
 def _leaves(path: str, array: Any) -> Iterator[tuple[str, Any]]:
