@@ -2,29 +2,31 @@
 
 import os
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from bale.arrow.notes import with_notes
+from bale.arrow.types import declared_spec
 from bale.columns.batches import column_of_batch
 from bale.columns.ragged import to_tensors
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset, view_of
 from bale.errors import BaleError
+from bale.integrations.ray_sink import Sink
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
-from bale.shards.writing import StagedShard
+from bale.schema.classes import classes_in
 from bale.storage.locating import place_of
-from bale.storage.places import Place
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.shard_list import ShardList
 from bale.views.view import View
 from bale.writer.output import Output
-from bale.writer.table_part import part_in
-from bale.writer.target import Target, target_of
+from bale.writer.target import target_of
 
 __all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "wrap", "write"]
 
@@ -36,16 +38,21 @@ _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
 def _tables(view: View) -> Iterator[Any]:
+    classes = classes_in(view.metadata)
     for batch, _, _ in view.built(view.pipeline.batch):
         batch = to_tensors(batch) if view.pipeline.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
-        yield _table_of(columns)
+        yield _with_classes(_table_of(columns), classes) if classes else _table_of(columns)
+
+
+def _with_classes(table: Any, classes: dict[str, list[Any]]) -> Any:
+    """In the schema's metadata, as a Parquet file has them. Ray drops that when a function makes new blocks."""
+    layout = {column.name: [declared_spec(column), None] for column in table.schema}
+    return table.replace_schema_metadata(with_notes({}, layout, {"classes": classes}))
 
 
 def _table_of(columns: dict[Any, Any]) -> Any:
     """Left to itself, Ray makes lists of the arrays that it has no tensor type for. Those go as Python objects."""
-    import pyarrow as pa
-
     arrays = {}
     for name, column in columns.items():
         rows = column if type(column) is list or _is_arrow_array(column) else column_of_batch(column).to_list()
@@ -115,42 +122,24 @@ def read(source: Any, **options: Any) -> Any:
     return _data.read_datasource(_Source(view_of(dataset)))
 
 
-class _Sink(_data.Datasink):  # type: ignore[misc,name-defined]
-    def __init__(self, folder: Place, target: Target) -> None:
-        self._folder, self._target = folder, target
-        self.shards: list[StagedShard] = []
-
-    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[StagedShard]]:
-        # A retried task writes under other names, and only the attempt that returns is committed.
-        part = part_in(self._folder, self._target, f"{ctx.task_idx}x{os.urandom(4).hex()}")
-        try:
-            for block in blocks:
-                for row in _block.BlockAccessor.for_block(block).iter_rows(public_row_format=True):
-                    part.write(row)
-            return ctx.task_idx, part.finish()
-        finally:
-            part.abandon()
-
-    def on_write_complete(self, write_result: Any) -> None:
-        self.shards = [
-            shard for _, shards in sorted(write_result.write_returns, key=lambda pair: pair[0]) for shard in shards
-        ]
-
-
 def write(
     dataset: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Any = None, **options: Any
 ) -> int:
-    """Store a Ray Dataset atomically, and return the number of records. `options` are those of `bale.Writer`."""
+    """Store a Ray Dataset atomically, and return the number of records. `options` are those of `bale.Writer`.
+
+    Its blocks are written as `bale.write` writes a table, so columns keep their Arrow types.
+    """
     place = place_of(dest, storage_options)
     output = Output.begin(place, target_of(place.name, **options), overwrite)
     try:
-        sink = _Sink(output.staging.folder, output.target)
+        sink = Sink(output.staging.folder, output.target)
         dataset.write_datasink(sink)
-        output.commit(sink.shards)
+        output.target, shards = sink.finish()
+        output.commit(shards)
     except BaseException:
         output.abandon()
         raise
-    return sum(shard.records for shard in sink.shards)
+    return sum(shard.records for shard in shards)
 
 
 class _Wrapped:
