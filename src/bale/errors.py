@@ -9,6 +9,8 @@ class BaleError(Exception):
     `path`, `record`, `offset` and `field` say where, as far as that is known. `record` counts from 0 within the file.
     """
 
+    __module__ = "bale"
+
     def __init__(
         self,
         cause: str,
@@ -49,25 +51,35 @@ class BaleError(Exception):
 class FormatError(BaleError):
     """The bytes are not in the expected format, or use a part of it that bale does not read."""
 
+    __module__ = "bale"
+
 
 class CorruptError(BaleError):
     """The bytes are damaged, cut off or missing."""
+
+    __module__ = "bale"
 
 
 class SchemaError(BaleError):
     """A value does not fit the schema, or the format that it is written to."""
 
+    __module__ = "bale"
+
 
 class UnsafeError(BaleError):
     """Going on would take running code that the data names."""
+
+    __module__ = "bale"
 
 
 class LimitError(BaleError):
     """The data exceeds a limit on size, nesting or pixels."""
 
+    __module__ = "bale"
 
-class UnknownOptionError(TypeError, ValueError):
-    """An option of reading that this source has no use for. Callers know it by either of its bases."""
+
+class UnknownOptionError(TypeError):
+    """An option of reading that this source has no use for."""
 
     def __init__(self, cause: str, option: str = "") -> None:
         super().__init__(cause)
@@ -77,13 +89,19 @@ class UnknownOptionError(TypeError, ValueError):
 class PrecisionWarning(UserWarning):
     """Doubles were rounded to float32, because the format or the schema has no wider type."""
 
+    __module__ = "bale"
+
 
 class DataWarning(UserWarning):
     """Something was guessed, left out, or stored in a way that other programs cannot read."""
 
+    __module__ = "bale"
+
 
 class DamageWarning(UserWarning):
     """Damage was skipped, as `on_damage="skip"` asks."""
+
+    __module__ = "bale"
 
 
 def add_context(error: Exception, place: str) -> None:
@@ -100,3 +118,8 @@ def describe_place(path: str | None, record: int | None, offset: int | None, fie
         f"{word} {number}" for word, number in (("record", record), ("byte", offset)) if number is not None
     )
     return ", ".join(part for part in (path, position, field and f"field {field}") if part)
+
+
+def escape_controls(text: str) -> str:
+    """Make text from the data safe to print on a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -36,6 +36,11 @@ def names(source="set", **options):
         ("en/train/a.parquet", "en/validation/a.parquet"),
         ("data/train-00000-of-00001.parquet", "data/validation-00000-of-00001.parquet"),
         ("train.litdata", "val.litdata"),
+        ("training_data/train.jsonl", "training_data/val.jsonl"),
+        ("split=train/0.bale", "split=dev/0.bale"),
+        ("trainset.jsonl", "devset.jsonl"),
+        ("digitsTrain.jsonl", "digitsVal.jsonl"),
+        ("train-train.jsonl", "train-val.jsonl"),
     ],
 )
 def test_names_tell_the_splits(train, other):
@@ -46,16 +51,39 @@ def test_names_tell_the_splits(train, other):
         [other],
         [other, train],
     )
-    with pytest.warns(bale.DataWarning, match="splits train, validation"):
-        assert sorted(names()) == sorted(names(split="all")) == sorted([train, other])
+    with pytest.raises(ValueError, match=r"splits train, (validation|dev)\. Choose one with split="):
+        names()
+    assert sorted(names(split="all")) == sorted([train, other])
     with pytest.raises(ValueError, match="no split 'test'"):
         names(split="test")
 
 
-def test_a_folder_without_splits_is_train():
+def test_only_a_hub_repository_without_splits_is_train():
     put_records("a.jsonl", "contest.jsonl")
-    assert names() == names(split="train") == ["a.jsonl", "contest.jsonl"]
+    assert names() == ["a.jsonl", "contest.jsonl"]
     assert names(split="contest") == ["contest.jsonl"]
+    with pytest.raises(ValueError, match="none of its files or folders names a split"):
+        names(split="train")
+    put("README.md", "---\nlicense: mit\n---\n")
+    assert names(split="train") == ["a.jsonl", "contest.jsonl"]
+
+
+def test_a_folder_that_is_named_for_a_split_is_that_split():
+    put_records("test/a.jsonl")
+    assert names("set/test", split="test") == ["test/a.jsonl"]
+    with pytest.raises(ValueError, match="no split 'train'"):
+        names("set/test", split="train")
+
+
+def test_commands_that_inspect_read_every_split_and_the_others_refuse():
+    put_records("train.jsonl", "test.jsonl")
+    facts = json.loads(run_bale("info", "set", "--json").stdout)
+    assert (facts["records"], facts["splits"]) == (2, ["train", "test"])
+    assert "splits train, test" in run_bale("show", "set").stderr
+    report = bale.verify("set")
+    assert (report.records, report.notes[0]) == (2, "read the splits train, test")
+    for command in (["stats", "set"], ["convert", "set", "a.bale"], ["repair", "set", "a.bale"]):
+        assert "splits train, test" in run_bale(*command, status=2).stderr
 
 
 README = """---
@@ -79,9 +107,32 @@ def test_a_readme_lists_configs_and_splits():
     for options in ({}, {"config": "other"}):
         with pytest.raises(ValueError, match="small, big"):
             names(**options)
+    report = bale.verify("set", config="big")
+    assert (report.records, report.notes[0]) == (2, "read the splits train, test")
     Path("set/s/more.csv").unlink()
     with pytest.raises(bale.CorruptError, match=r"no file matches s/more\.csv"):
         names(config="small", split="extra")
+
+
+CARD = "---\nconfigs:\n- config_name: en\n  data_files: a.jsonl\n- config_name: de\n  data_files: b.jsonl\n---\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_several_configs_need_a_choice_however_the_card_was_saved(encoding, line_end):
+    put_records("a.jsonl", "b.jsonl")
+    put("README.md", CARD.replace("\n", line_end).encode(encoding))
+    assert names(config="de") == ["b.jsonl"]
+    with pytest.raises(ValueError, match="configs en, de"):
+        names()
+    assert bale.verify("set").notes[0] == "read the splits en/train, de/train"
+
+
+def test_an_unreadable_card_is_an_error():
+    put_records("a.jsonl", "b.jsonl")
+    put("README.md", CARD.replace("configs:", "title: a: b\nconfigs:"))
+    with pytest.raises(bale.FormatError, match=r"README\.md: The YAML header.*line 2"):
+        names(split="train")
 
 
 def test_a_saved_dataset_cannot_leave_its_folder_or_lose_a_shard():
@@ -191,3 +242,29 @@ def test_one_manifest_may_list_all_splits():
         put(path, PNG)
     put("metadata.csv", "file_name,name\ntrain/1.png,a\ntest/1.png,b\n")
     assert names(split="test") == ["b"]
+
+
+@pytest.mark.parametrize("folder", ["", "train/"])
+def test_a_manifests_split_column_decides(folder):
+    for name in "ab":
+        put(f"{folder}{name}.png", PNG)
+    put(f"{folder}metadata.csv", "file_name,name,Split\na.png,a,train\nb.png,b,val\n")
+    assert (names(split="train"), names(split="validation")) == (["a"], ["b"])
+    with pytest.raises(ValueError, match="splits train, validation"):
+        names()
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["seg_train/cat/1.png", "seg_test/cat/2.png", "seg_pred/3.png"],
+        ["train/train/cat/1.png", "train/test/cat/2.png"],
+        ["cat/train_1.png", "cat/test_2.png"],
+    ],
+)
+def test_splits_of_images_do_not_become_classes(paths):
+    for path in paths:
+        put(path, PNG)
+    assert [(record["path"], record["class"]) for record in bale.open("set", split="train")] == [(paths[0], "cat")]
+    with pytest.raises(ValueError, match="splits train, test"):
+        bale.open("set")

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from functools import partial
 from typing import Any
 
-from bale.arrow.specs import unify
+from bale.arrow.specs import are_alike, unify
 from bale.shards.format import HoldsTables
 from bale.shards.reading import Contents, ReadOptions
 from bale.shards.writing import Encoder, WriteOptions
@@ -23,7 +23,7 @@ class TableFormat(HoldsTables):
         self._refuse_raw(options.raw)
         shards = [self.shard(options.scratch.seekable(source), options) for source in sources]
         stored, declared = partial(stored_schema, shards), partial(declared_types, shards)
-        return Contents(shards.copy(), shards[0].metadata, stored_schema=stored, declared_types=declared)
+        return Contents(shards.copy(), shards[0].own_metadata(), stored_schema=stored, declared_types=declared)
 
     def encoder(self, options: WriteOptions) -> Encoder:
         from bale.arrow.encoder import ArrowEncoder
@@ -39,6 +39,9 @@ class TableFormat(HoldsTables):
 
     def unify(self, schemas: list[Any]) -> Any:
         return unify(schemas)
+
+    def are_alike(self, left: Any, right: Any) -> bool:
+        return left is right if left is None or right is None else are_alike(left, right)
 
     def remark_on(self, schema: Any) -> None:
         from bale.arrow.writer import warn_of_messages

@@ -98,8 +98,7 @@ class TableShard(Shard):
     def heading(self) -> Heading:
         return self._outline[0]
 
-    @property
-    def metadata(self) -> dict[str, Any]:
+    def own_metadata(self) -> dict[str, Any]:
         return self._outline[1].metadata
 
     @property
@@ -107,7 +106,8 @@ class TableShard(Shard):
         return self._outline[2]
 
     def group_starts(self) -> list[int]:
-        return [] if self.options.damage.skips else self._firsts[:-1].tolist()
+        firsts = self._firsts[:-1]
+        return (self._good_rows.searchsorted(firsts) if self.options.damage.skips else firsts).tolist()  # type: ignore[no-any-return]
 
     @cached_property
     def wanted_names(self) -> list[str] | None:

@@ -12,6 +12,8 @@ from bale.views.view import View
 class Mix(Dataset):
     """What `mix` returns."""
 
+    __module__ = "bale"
+
     def counts(self, n: int) -> list[int]:
         """How far each source has come after the first `n` records, `start` included. `start=` takes this."""
         view = view_of(self)

@@ -1,7 +1,6 @@
 """What a folder holds, once `config=` and `split=` have chosen."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ from bale.dataset import hub
 from bale.dataset.discovery import check_sets
 from bale.dataset.listing import WHOLE_DATASET, holds_media, is_candidate, kind_of, record_files, walk, warn_of_left_out
 from bale.dataset.partitions import Partition, partition_of
-from bale.errors import DataWarning
 from bale.registry import all_formats, format_by_suffix, format_named
 from bale.shards.format import Format, ReadsDirectories, ReadsListings
 from bale.shards.reading import Contents, ReadOptions
@@ -19,7 +17,7 @@ from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.shard_names import MANIFEST_NAMES, is_media, natural_order
 from bale.storage.source import Source
-from bale.storage.split_names import PUSHED_SHARD, Splits, chosen_paths, splits_of_files
+from bale.storage.split_names import PUSHED_SHARD, SplitChoice, Splits, split_in, splits_of_files
 
 FOLDER_OPTIONS = ("split", "config")
 # A folder's own files are its records. This much of what lies deeper is looked at, for a warning.
@@ -32,6 +30,8 @@ class File(NamedTuple):
     place: Place | Source
     partition: Partition = {}  # noqa: RUF012
     options: dict[str, Any] | None = None
+    # The splits that were chosen in its folder.
+    splits: tuple[str, ...] = ()
 
 
 class Opened(NamedTuple):
@@ -45,51 +45,82 @@ def without_folder_options(options: ReadOptions) -> ReadOptions:
 
 def members_of(directory: Place, format: Format | None, options: ReadOptions) -> Iterator[File | Opened]:
     names, split, config = directory.names(), options.extra.get("split"), options.extra.get("config")
-    configs, default = hub.configs_in(directory / hub.README) if hub.README in names else ({}, None)
+    card = hub.read_card(directory / hub.README) if hub.README in names else None
+    configs, default = card or ({}, None)
     if config is not None and config not in (configs or ["default"]):
         raise ValueError(
             f"{directory} has no config {config!r}. Choose one of {', '.join(configs or ['default'])} with config="
         )
-    if opened := _in_own_layout(directory, format, options):
+    # On the Hugging Face Hub, a repository that names no split is all training data.
+    is_repository = card is not None or str(directory).startswith("hf://")
+    implied = split_in(directory.name) or ("train" if is_repository else None)
+
+    def new_choice() -> SplitChoice:
+        return SplitChoice(directory, split, implied, options.reads_every_split)
+
+    choice = new_choice()
+    if opened := _in_own_layout(directory, format, options, choice):
         yield opened
-    elif hub.DATASET_DICT in names and (folders := hub.saved_split(directory, split)):
-        for folder in folders:
-            yield from members_of(folder, format, without_folder_options(options))
+    elif hub.DATASET_DICT in names and (saved := hub.saved_splits(directory)):
+        yield from _named(_saved_splits(directory, saved, format, options, choice), choice.names)
     elif hub.STATE in names and (files := hub.saved_files(directory)):
-        chosen_paths(directory, [directory.name], splits_of_files([directory.name]), split)
+        choice.select([directory.name], {})
         for file in files:
             if file.exists():
                 yield File(file, {}, {})
             else:
                 options.damage.report(Damage(str(file), None, None, None, "this shard is missing"))
+    elif len(configs) > 1 and options.reads_every_split and not (config or split):
+        seen: set[str] = set()
+        for name in configs:
+            choice = new_choice()
+            members = list(_configured(directory, configs, name, format, options, choice))
+            for member in _named(members, [f"{name}/{split}" for split in choice.names] or [name]):
+                # Configs may share files.
+                if isinstance(member, Opened) or str(member.place) not in seen:
+                    yield member
+            seen.update(str(member.place) for member in members if isinstance(member, File))
     elif config or default:
-        if not config and len(configs) > 1:
-            cause = f"has the configs {', '.join(configs):.200}, of which {default} is read. Choose one with config="
-            warnings.warn(f"{directory} {cause}", DataWarning, stacklevel=4)
-        yield from _configured(directory, configs, config or default, format, options)
+        yield from _named(_configured(directory, configs, config or default, format, options, choice), choice.names)
+    elif configs:
+        raise ValueError(f"{directory} has the configs {', '.join(configs):.500}. Choose one with config=")
     else:
-        own = [name for name in names if is_candidate(name) and not (directory / name).is_directory()]
-        if configs and not own:
-            raise ValueError(f"{directory} has the configs {', '.join(configs):.200}. Choose one with config=")
-        if configs:
-            cause = f"has the configs {', '.join(configs):.200}, which are read as one. Choose one with config="
-            warnings.warn(f"{directory} {cause}", DataWarning, stacklevel=4)
-        yield from _unconfigured(directory, names, sorted(own, key=natural_order), format, options)
+        own = sorted(
+            (name for name in names if is_candidate(name) and not (directory / name).is_directory()), key=natural_order
+        )
+        yield from _named(_unconfigured(directory, names, own, format, options, choice), choice.names)
 
 
-def _in_own_layout(directory: Place, format: Format | None, options: ReadOptions) -> Opened | None:
+def _named(members: Iterable[File | Opened], splits: list[str]) -> Iterator[File | Opened]:
+    """Record the chosen splits on each member. `splits` may grow until the first member is made."""
+    for member in members:
+        if isinstance(member, Opened):
+            member.contents.splits = [*splits] or member.contents.splits
+        yield member._replace(splits=tuple(splits)) if isinstance(member, File) else member
+
+
+def _saved_splits(
+    directory: Place, saved: list[str], format: Format | None, options: ReadOptions, choice: SplitChoice
+) -> Iterator[File | Opened]:
+    for name in choice.select(saved, {name: [name] for name in saved}):
+        yield from members_of(Confinement(directory / hub.DATASET_DICT) / name, format, without_folder_options(options))
+
+
+def _in_own_layout(directory: Place, format: Format | None, options: ReadOptions, choice: SplitChoice) -> Opened | None:
     for candidate in [format] if format else all_formats():
         if isinstance(candidate, ReadsDirectories) and (contents := candidate.discover(directory, options)):
             if "split" not in candidate.read_options:
-                chosen_paths(directory, [directory.name], splits_of_files([directory.name]), options.extra.get("split"))
+                choice.select([directory.name], {})
             return Opened(candidate, contents)
     return None
 
 
-def _media(directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions) -> Opened:
+def _media(
+    directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions, choice: SplitChoice
+) -> Opened:
     format = format_named("images")
     assert isinstance(format, ReadsListings)
-    return Opened(format, format.open_listing(directory, paths, splits, options))
+    return Opened(format, format.open_listing(directory, paths, splits, choice, options))
 
 
 def _wants_media(paths: list[str], format: Format | None) -> bool:
@@ -97,12 +128,17 @@ def _wants_media(paths: list[str], format: Format | None) -> bool:
 
 
 def _configured(
-    directory: Place, configs: dict[str, hub.Config], name: Any, format: Format | None, options: ReadOptions
+    directory: Place,
+    configs: dict[str, hub.Config],
+    name: Any,
+    format: Format | None,
+    options: ReadOptions,
+    choice: SplitChoice,
 ) -> Iterator[File | Opened]:
     config, readme = configs[name], Confinement(directory / hub.README)
     if not config.patterns:
         base = directory if config.base == "." else readme / config.base
-        yield from _found_by_name(base, list(walk(base)), format, options, config.options)
+        yield from _found_by_name(base, list(walk(base)), format, options, config.options, choice)
         return
     paths = sorted(walk(directory), key=natural_order)
     splits = config.splits_among(paths)
@@ -112,7 +148,7 @@ def _configured(
         cause = f"no file matches {', '.join(config.patterns[split]):.200}, which are the split {split}"
         options.damage.report(Damage(str(directory / hub.README), None, None, None, cause))
     if _wants_media(listed, format):
-        yield _media(directory, listed, splits, options)
+        yield _media(directory, listed, splits, options, choice)
         return
     used = {path for other in configs.values() for own in other.splits_among(paths).values() for path in own}
     bases = tuple(f"{other.base}/" for other in configs.values() if not other.patterns)
@@ -120,7 +156,7 @@ def _configured(
     left_out = (path for path in paths if path not in used and not is_media(path) and not path.startswith(bases))
     warn_of_left_out(directory, [*left_out, *(path for path in listed if path not in kept)])
     splits = {split: [path for path in own if path in kept] for split, own in splits.items()}
-    chosen = chosen_paths(directory, [path for path in listed if path in kept], splits, wanted)
+    chosen = choice.select([path for path in listed if path in kept], splits)
     yield from (
         File(readme / path, partition_of(path), config.options) for path in _checked(directory, chosen, options)
     )
@@ -131,11 +167,11 @@ def _suffix(path: str) -> str:
 
 
 def _unconfigured(
-    directory: Place, names: list[str], own: list[str], format: Format | None, options: ReadOptions
+    directory: Place, names: list[str], own: list[str], format: Format | None, options: ReadOptions, choice: SplitChoice
 ) -> Iterator[File | Opened]:
     manifests = [name for name in own if name.lower() in MANIFEST_NAMES[:2]]
     if manifests and (format is None or isinstance(format, ReadsListings)):
-        yield _media(directory, manifests, None, options)
+        yield _media(directory, manifests, None, options, choice)
         return
     split, deeper = options.extra.get("split"), []
     has_archives = any(format_by_suffix(name) and not kind_of(name) for name in own)
@@ -152,18 +188,23 @@ def _unconfigured(
         split not in (None, "all") and split not in splits_of_files(own) and any("/" in path for path in deeper)
     )
     if not deeper or not is_named or has_archives or has_tree or lacks_split or MANIFEST_NAMES[2] in own:
-        yield from _found_by_name(directory, list(walk(directory)), format, options, {})
+        yield from _found_by_name(directory, list(walk(directory)), format, options, {}, choice)
         return
     warn_of_left_out(directory, sorted(set(deeper).difference(own)))
-    chosen = chosen_paths(directory, own, splits_of_files(own), split)
+    chosen = choice.select(own, splits_of_files(own))
     yield from (File(directory / name, {}, {}) for name in _checked(directory, chosen, options))
 
 
 def _found_by_name(
-    directory: Place, paths: list[str], format: Format | None, options: ReadOptions, given: dict[str, Any]
+    directory: Place,
+    paths: list[str],
+    format: Format | None,
+    options: ReadOptions,
+    given: dict[str, Any],
+    choice: SplitChoice,
 ) -> Iterator[File | Opened]:
     if _wants_media(paths, format):
-        yield _media(directory, paths, None, options)
+        yield _media(directory, paths, None, options, choice)
         return
     files, datasets = record_files(paths, format), [path for path in paths if path.endswith(WHOLE_DATASET)]
     if datasets and not any(map(kind_of, files)):
@@ -175,9 +216,7 @@ def _found_by_name(
         raise FileNotFoundError(f"{directory}: the directory holds no files of records.{advice}")
     files.sort(key=natural_order)
     warn_of_left_out(directory, sorted(set(paths).difference(files)))
-    for path in _checked(
-        directory, chosen_paths(directory, files, splits_of_files(files), options.extra.get("split")), options
-    ):
+    for path in _checked(directory, choice.select(files, splits_of_files(files)), options):
         if path.endswith(WHOLE_DATASET):
             yield from members_of(directory / path.removesuffix(WHOLE_DATASET), format, without_folder_options(options))
         else:

@@ -3,10 +3,9 @@
 import json
 import posixpath
 import re
-import warnings
 from typing import Any, NamedTuple
 
-from bale.errors import DataWarning, FormatError
+from bale.errors import FormatError
 from bale.storage.confinement import Confinement
 from bale.storage.places import Place
 from bale.storage.split_names import Splits
@@ -23,16 +22,9 @@ def _listed_in(file: Place, key: str) -> list[Any] | None:
     return listed if isinstance(listed, list) else None
 
 
-def saved_split(directory: Place, wanted: str | None) -> list[Place] | None:
-    """The folders of a saved DatasetDict that `split=` asks for."""
-    splits = _listed_in(directory / DATASET_DICT, "splits")
-    if not splits:
-        return None
-    names = list(map(str, splits))
-    chosen = names if wanted == "all" or (not wanted and len(names) == 1) else (wanted or "").split("+")
-    if not set(chosen) <= set(names):
-        raise ValueError(f'{directory} has the splits {", ".join(names)}. Choose one with split=, or "all"')
-    return [Confinement(directory / DATASET_DICT) / name for name in chosen]
+def saved_splits(directory: Place) -> list[str]:
+    """The splits of a saved DatasetDict. Each is in the folder of its name."""
+    return list(map(str, _listed_in(directory / DATASET_DICT, "splits") or ()))
 
 
 def saved_files(directory: Place) -> list[Place] | None:
@@ -72,23 +64,29 @@ class Config(NamedTuple):
             raise FormatError(f"the pattern {glob!r:.100} is malformed", path=README) from None
 
 
-def configs_in(readme: Place) -> tuple[dict[str, Config], str | None]:
-    """By name, and the name of the default one."""
-    found = re.match(r"\s*---[ \t]*\r?\n(.*?\n)---", readme.read_bytes().decode("utf-8-sig", "replace"), re.DOTALL)
-    if not found or "configs" not in found[1]:
+def read_card(readme: Place) -> tuple[dict[str, Config], str | None] | None:
+    """The configs in a README's YAML header, and the name of the default one. None if it has no such header."""
+    data = readme.read_bytes()
+    lines = data.decode(json.detect_encoding(data), "replace").strip().splitlines()
+    if not lines or lines[0].strip() != "---":
+        return None
+    end = next((number for number, line in enumerate(lines) if number and line.rstrip() == "---"), None)
+    header = "\n".join(lines[:end])
+    if "configs" not in header:
         return {}, None
     import yaml  # Slow to import.
 
     try:
         listed = {
-            str(config.get("config_name", "default")): config
-            for config in yaml.safe_load(found[1]).get("configs") or []
+            str(config.get("config_name", "default")): config for config in yaml.safe_load(header).get("configs") or []
         }
         configs = {name: _config_of(config) for name, config in listed.items()}
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"its configs are not followed, since they cannot be read: {' '.join(str(error).split()):.200}"
-        warnings.warn(f"{readme}: {cause}", DataWarning, stacklevel=2)
-        return {}, None
+        raise FormatError(
+            f"The YAML header, which says what the splits are, cannot be read: {' '.join(str(error).split()):.300}. "
+            "Correct it, or open the data files by name",
+            path=str(readme),
+        ) from None
     defaults = [
         name for name, config in listed.items() if name == "default" or config.get("default") or len(listed) == 1
     ]

@@ -1,5 +1,6 @@
 """The files under a folder, and which of them hold its records."""
 
+import json
 import re
 import warnings
 from collections import Counter
@@ -11,7 +12,7 @@ from bale.shards.format import Format
 from bale.storage.places import Place
 from bale.storage.remote import warm_up
 from bale.storage.shard_names import is_manifest, is_media, is_sidecar, last_suffix, parse_shard_name, plain_suffix
-from bale.storage.split_names import PUSHED_SHARD, splits_in
+from bale.storage.split_names import PUSHED_SHARD, split_in
 
 _MOST_LEVELS = 8
 # A folder with one of these is a dataset of its own.
@@ -70,7 +71,7 @@ def holds_media(paths: list[str]) -> bool:
         return True
     tables = [path for path in others if path.endswith(WHOLE_DATASET) or (is_candidate(path) and kind_of(path))]
     return media >= max(len(tables), 1) and not any(
-        path.startswith("data/") or splits_in(path) for path in tables if kind_of(path) != "csv"
+        path.startswith("data/") or split_in(path) for path in tables if kind_of(path) != "csv"
     )
 
 
@@ -116,8 +117,9 @@ def warn_of_left_out(directory: Place, paths: Iterable[str]) -> None:
 
 def _looks_like_records(place: Place) -> bool:
     source = place.source()
-    head = b"" if source.is_pipe else source.peek(1 << 16).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    data = b"" if source.is_pipe else source.peek(1 << 16)
     source.close()
+    head = data.decode(json.detect_encoding(data), "replace")
     if plain_suffix(place.name) == "txt":
-        return head.count(b"\n") > 1 or bool(splits_in(place.name))
-    return re.match(rb"\s*(\[\s*\{|\{.*\}\s*\n\s*\{|\{[^\n]{60000})", head) is not None
+        return head.count("\n") > 1 or bool(split_in(place.name))
+    return re.match(r"\s*(\[\s*\{|\{.*\}\s*\n\s*\{|\{[^\n]{15000})", head) is not None

@@ -14,12 +14,14 @@ from bale.dataset.discovery import expand, without_braces
 from bale.dataset.folders import FOLDER_OPTIONS, File, Opened, members_of, without_folder_options
 from bale.dataset.partitions import partition_of, with_partitions
 from bale.dataset.sequence import Dataset
-from bale.errors import FormatError, UnknownOptionError
+from bale.errors import BaleError, FormatError, UnknownOptionError
 from bale.registry import format_named, identify
 from bale.runtime.progress import Progress
+from bale.schema.classes import Classes, classes_in, merge_classes
 from bale.schema.field import schema_of
+from bale.shards.edited import EditedShard
 from bale.shards.format import Format, HoldsTables
-from bale.shards.reading import Contents, ReadOptions
+from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.sizes import parse_size
 from bale.storage.cache import Cache
 from bale.storage.file_objects import source_of_file
@@ -35,8 +37,10 @@ from bale.views.view import View
 SOURCE_OPTIONS = (
     *FOLDER_OPTIONS,
     *("delimiter", "quote", "header", "keep_empty_rows", "encoding", "path_column", "classes", "block_size"),
-    *("cache_dir", "cache_size", "read_ahead", "on_damage"),
+    *("skip_lines", "cache_dir", "cache_size", "read_ahead", "on_damage"),
 )
+# How the commands that only inspect data set `ReadOptions.reads_every_split`. It is no name that a caller could give.
+READS_EVERY_SPLIT = "reads every split"
 
 
 def open(
@@ -70,6 +74,7 @@ def open(
         raise ValueError("raw=True gives undecoded bytes, so it takes neither schema= nor fields=")
     if operator.index(max_record_size) < 0:
         raise ValueError("max_record_size cannot be negative")
+    reads_every_split = format_options.pop(READS_EVERY_SPLIT, False)
     given = None if schema in (None, "infer", "stored") else schema_of(schema)
     options = ReadOptions(
         fields=_checked_fields(fields),
@@ -82,6 +87,7 @@ def open(
         scratch=Scratch(None if cache_dir is None else Cache(os.path.expanduser(cache_dir), _bytes_in(cache_size))),
         read_ahead=_bytes_in(read_ahead),
         storage_options=storage_options,
+        reads_every_split=reads_every_split,
         extra=format_options
         | {name: value for name, value in (("split", split), ("config", config)) if value is not None},
     )
@@ -183,19 +189,26 @@ def _opened(files: list[File], format: Format | None, options: ReadOptions) -> O
         options = without_folder_options(dataclasses.replace(options, extra=given | dict(options.extra)))
     _check_options(format, options)
     contents, partitions = format.open(sources, options), [file.partition for file in files]
+    contents.splits = list(dict.fromkeys(split for file in files for split in file.splits))
     is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw
     return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
 
 
+def _run_of(member: File | Opened) -> tuple[type, Any]:
+    """Files are opened together, unless a dataset card gives them different options."""
+    return type(member), isinstance(member, File) and (member.options or None)
+
+
 def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
     found: list[Opened] = []
-    for kind, run in groupby(_members(source, format, options, {}), type):
+    for (kind, _), run in groupby(_members(source, format, options, {}), _run_of):
         members: list[Any] = list(run)
         for opened in members if kind is Opened else ():
             _check_options(opened.format, without_folder_options(options))
         found += members if kind is Opened else [_opened(members, format, options)]
     if not found:
         raise ValueError("the list of sources is empty")
+    classes = [own for _, contents in found for own in _classes_of_shards(contents)]
     (first, contents), *others = found
     for other, more in others:
         if other is not first:
@@ -204,8 +217,40 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
                 path=more.shards[0].source.name if more.shards else None,
             )
         contents.shards += more.shards
+        contents.splits += [split for split in more.splits if split not in contents.splits]
         contents.has_checksums &= more.has_checksums
-    return first, contents
+        contents.is_edited |= more.is_edited
+    return first, _with_merged_classes(contents, classes, options)
+
+
+def _classes_of_shards(contents: Contents) -> list[Classes]:
+    """Reading each shard's metadata takes time, so that is done only if the first one names classes."""
+    first = classes_in(contents.metadata)
+    if not first or len(contents.shards) < 2:
+        return [first] * len(contents.shards)
+
+    def classes_of(shard: Shard) -> Classes:
+        try:
+            metadata = shard.own_metadata()
+        except BaleError:  # Reading the shard reports it, after the records ahead of it.
+            return first
+        return first if metadata is None else classes_in(metadata)
+
+    is_remote = contents.shards[0].source.is_remote and not contents.shards[0].options.damage.skips
+    return concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))
+
+
+def _with_merged_classes(contents: Contents, classes: list[Classes], options: ReadOptions) -> Contents:
+    if all(own == classes[0] for own in classes):
+        return contents
+    merged, relabelings = merge_classes(classes)
+    contents = dataclasses.replace(contents, metadata=contents.metadata | {"classes": merged})
+    if not any(relabelings):
+        return contents
+    if options.raw:
+        raise ValueError("These shards have different class lists, and raw=True cannot remap their labels")
+    shards: list[Shard] = list(map(EditedShard, contents.shards, relabelings))
+    return dataclasses.replace(contents, shards=shards, is_edited=True)
 
 
 def _check_options(format: Format, options: ReadOptions) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, overload
 
 from bale.damage import Damage
+from bale.errors import escape_controls
 from bale.schema.field import Schema, schema_of
 from bale.views.handing_on import arrow_stream, exporter_of
 from bale.views.shard_list import ShardList
@@ -19,6 +20,8 @@ class Dataset:
     Threads may share it. It pickles, with any index it has built. Slices, `map`, `select` and the like give views,
     which copy no data and close with it.
     """
+
+    __module__ = "bale"
 
     def __init__(self, view: View) -> None:
         self._view, self._backing, self._finish = view, view.backing, view.pipeline.finish
@@ -47,7 +50,8 @@ class Dataset:
         shards = self._backing.shards
         more = f" and {len(shards) - 1} more" if shards[1:] else ""
         more += "" if isinstance(self._backing, ShardList) else f", {self._view.description()}"
-        return f"<bale.Dataset {self.format} {shards[0].source.name if shards else ''}{more}>"
+        name = escape_controls(shards[0].source.name) if shards else ""
+        return f"<bale.Dataset {self.format} {name}{more}>"
 
     def _repr_html_(self) -> str | None:
         """The first records, for a notebook. Showing a pipe would use it up."""

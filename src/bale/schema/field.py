@@ -35,6 +35,8 @@ class Field:
     (`"raw"`, 1-D unless `shape` says otherwise) or a `tf.io.serialize_tensor` (`"tensor"`, of any shape unless given).
     """
 
+    __module__ = "bale"
+
     __slots__ = ("default", "dtype", "encoding", "shape")
 
     def __init__(

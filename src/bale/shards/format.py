@@ -10,7 +10,7 @@ from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, 
 from bale.storage.places import Place
 from bale.storage.sinks import Sink
 from bale.storage.source import Source
-from bale.storage.split_names import Splits
+from bale.storage.split_names import SplitChoice, Splits
 
 
 class Format(ABC):
@@ -68,7 +68,9 @@ class ReadsListings(Format):
     """A format whose records are the media files of a folder."""
 
     @abstractmethod
-    def open_listing(self, directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions) -> Contents:
+    def open_listing(
+        self, directory: Place, paths: list[str], splits: Splits | None, choice: SplitChoice, options: ReadOptions
+    ) -> Contents:
         """`paths` are relative, and those of empty folders end in a slash. `splits` is given if a README has them."""
 
 
@@ -107,6 +109,10 @@ class HasSchemas(Writable):
     @abstractmethod
     def unify(self, schemas: list[Any]) -> Any:
         """The narrowest schema that covers all of `schemas`, or `SchemaError`."""
+
+    def are_alike(self, left: Any, right: Any) -> bool:
+        """Whether the two schemas give the same file."""
+        return bool(left == right)
 
     def remark_on(self, schema: Any) -> None:
         """Warn of what other programs will not understand in a dataset of this schema."""

@@ -57,6 +57,8 @@ class Shard(ABC):
 
     # If not, counting its records takes a pass.
     stores_count = True
+    # Whether its source only lists other files, which hold the data.
+    lists_files = False
 
     def __init__(self, source: Source, options: ReadOptions) -> None:
         self.source, self.options = source, options
@@ -69,6 +71,10 @@ class Shard(ABC):
     def is_sequential(self) -> bool:
         """Whether reading one record costs about as much as reading many of its neighbours."""
         return self.source.is_slow_to_seek
+
+    def own_metadata(self) -> dict[str, Any] | None:
+        """None unless each shard of the format stores its own."""
+        return None
 
     def group_starts(self) -> list[int]:
         """The first record of each group that is stored as a whole, if those are large."""
@@ -124,8 +130,8 @@ class Contents:
     stored_schema: Callable[[], Schema] | None = None
     # Gives the Arrow schema of tables, in the form that `DECLARED_TYPES` holds.
     declared_types: Callable[[], bytes | None] | None = None
-    # Whether the records have fields that their payloads lack.
-    adds_fields: bool = False
+    # Whether the records differ from their payloads, which therefore cannot be copied undecoded.
+    is_edited: bool = False
     # Set where the files have checksums although the format need not.
     has_checksums: bool = False
     # The names of the splits that were read, if the source has any.

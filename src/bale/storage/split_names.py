@@ -1,12 +1,14 @@
-"""Which split a file belongs to, by its path in a folder. The rules are those of Hugging Face's repositories."""
+"""Which split a file belongs to, judged by its path inside a folder, and which files `split=` selects."""
 
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from bale.errors import DataWarning
 
-# Each split's paths.
+Item = TypeVar("Item", bound=Hashable)
+# The paths of each split.
 Splits = dict[str, list[str]]
 
 _KEYWORDS = {
@@ -14,63 +16,100 @@ _KEYWORDS = {
     "validation": ("validation", "valid", "dev", "val"),
     "test": ("test", "testing", "eval", "evaluation"),
 }
+USUAL_SPLITS = tuple(_KEYWORDS)
 _SPLIT_OF = {keyword: split for split, keywords in _KEYWORDS.items() for keyword in keywords}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_GLUED_NOUN = re.compile(r"(dataset|data|set|split)s?$")
+# The names that Hugging Face's `push_to_hub` gives to shards.
 PUSHED_SHARD = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 
 
-def splits_in(name: str) -> list[str]:
-    """Those whose keyword stands in `name` as a word."""
-    words = re.split(r"[-._ /0-9]+", name.lower())
-    return list(dict.fromkeys(_SPLIT_OF[word] for word in words if word in _SPLIT_OF))
+def usual_name(name: str) -> str:
+    """The usual spelling of a split's name, such as `validation` for `dev`. Other names stay as they are."""
+    return _SPLIT_OF.get(name.lower(), name)
 
 
 def is_keyword(name: str) -> bool:
     return name.lower() in _SPLIT_OF
 
 
-def grouped(paths: Iterable[str], splits_of: Callable[[str], Iterable[str]]) -> Splits:
-    splits: Splits = {}
-    for path in paths:
-        for split in splits_of(path):
-            splits.setdefault(split, []).append(path)
-    return {name: splits[name] for name in _KEYWORDS if name in splits} | splits
+def split_in(path: str) -> str | None:
+    """The innermost split that a path names: `test` for `training_data/testset.csv` and for `train-test.jsonl`."""
+    for name in reversed(path.split("/")):
+        if name.lower().startswith("split="):
+            return name.partition("=")[2]
+        for word in reversed(_WORD.findall(name)):
+            if split := _SPLIT_OF.get(_GLUED_NOUN.sub("", word.lower())):
+                return split
+    return None
+
+
+def grouped(items: Iterable[Item], split_of: Callable[[Item], str | None]) -> dict[str, list[Item]]:
+    """The items of each split, with train, validation and test first."""
+    splits: dict[str, list[Item]] = {}
+    for item in items:
+        if split := split_of(item):
+            splits.setdefault(split, []).append(item)
+    return {name: splits[name] for name in USUAL_SPLITS if name in splits} | splits
 
 
 def splits_of_files(paths: list[str]) -> Splits:
-    """The first rule that finds a file decides. Empty if none does."""
-    return (
-        grouped(paths, lambda path: [found[1]] if (found := PUSHED_SHARD.fullmatch(path)) else [])
-        or grouped(paths, lambda path: splits_in(path.rpartition("/")[0]))
-        or grouped(paths, lambda path: splits_in(path.rpartition("/")[2]))
-    )
+    pushed = grouped(paths, lambda path: found[1] if (found := PUSHED_SHARD.fullmatch(path)) else None)
+    return pushed or grouped(paths, split_in)
 
 
-def chosen_paths(folder: object, paths: list[str], splits: Splits, wanted: str | None) -> list[str]:
-    """Those of `paths` that `split=` asks for, in their order."""
-    in_splits = {path for own in splits.values() for path in own}
-    if not wanted or wanted == "all":
-        if not wanted and splits and (len(splits) > 1 or len(in_splits) < len(paths)):
-            names = ", ".join(splits) + (" and other files" if len(in_splits) < len(paths) else "")
-            cause = f"{folder} has the splits {names}, which are read as one. Choose one with split="
-            warnings.warn(f'{cause}, or say "all"', DataWarning, stacklevel=6)
-        return paths
-    strays = [path for path in paths if path not in in_splits]
-    chosen = [path for name in wanted.split("+") for path in _split_named(name.strip(), folder, splits, strays)]
-    if splits and (left := sorted(set(strays).difference(chosen))):
-        cause = f"left out {len(left)} files that belong to no split, such as {left[0]!r}"
-        warnings.warn(f"{folder}: {cause}", DataWarning, stacklevel=6)
-    return chosen
+class SplitChoice:
+    """Applies `split=` to the contents of one folder.
 
+    `implied` is the split of a folder whose contents name none. With `reads_all`, leaving `split=` out selects
+    everything. Otherwise that is refused if there are several splits. `names` collects the splits that were selected.
+    """
 
-def _split_named(name: str, folder: object, splits: Splits, strays: list[str]) -> list[str]:
-    for split, paths in splits.items():
-        if split == name:
-            return paths
-    for split, paths in splits.items():
-        if _SPLIT_OF.get(split, split) == _SPLIT_OF.get(name):
-            return paths
-    # Any other name works too, if a folder or a file has it.
-    named = [path for path in strays if re.search(rf"(^|/){re.escape(name)}($|[/.]|-\d)", path)]
-    if found := named or (strays if name == "train" and not splits else []):
-        return found
-    raise ValueError(f"{folder} has no split {name!r}. Choose one of {', '.join(splits or ['train'])} with split=")
+    def __init__(self, folder: object, wanted: str | None, implied: str | None = None, reads_all: bool = False) -> None:
+        self._folder, self._implied = folder, implied
+        self.wanted = wanted or ("all" if reads_all else None)
+        self.names: list[str] = []
+
+    def select(
+        self, items: Sequence[Item], splits: Mapping[str, list[Item]], path_of: Callable[[Item], str] = str
+    ) -> list[Item]:
+        assigned = {item for members in splits.values() for item in members}
+        unassigned = [item for item in items if item not in assigned]
+        if self.wanted is None and len(splits) + bool(unassigned) > 1:
+            others = f", and files in no split such as {path_of(unassigned[0])!r}" if unassigned else ""
+            raise ValueError(
+                f'{self._folder} has the splits {", ".join(splits)}{others}. Choose one with split=, or say "all"'
+            )
+        if self.wanted in (None, "all"):
+            self.names += splits
+            return list(items)
+
+        selected: list[Item] = []
+        for name in map(str.strip, str(self.wanted).split("+")):
+            selected += self._members(name, splits, unassigned, path_of)
+            self.names.append(name)
+        if splits and (left_out := sorted(map(path_of, set(unassigned).difference(selected)))):
+            cause = f"left out {len(left_out)} files that belong to no split, such as {left_out[0]!r}"
+            warnings.warn(f"{self._folder}: {cause}", DataWarning, stacklevel=6)
+        return selected
+
+    def _members(
+        self, name: str, splits: Mapping[str, list[Item]], unassigned: list[Item], path_of: Callable[[Item], str]
+    ) -> list[Item]:
+        if name in splits:
+            return splits[name]
+        for split, members in splits.items():
+            if usual_name(split) == usual_name(name):
+                return members
+        # Any other name works too, if a folder or a file has it.
+        pattern = re.compile(rf"(^|/){re.escape(name)}($|[/.]|-\d)")
+        if not is_keyword(name) and (named := [item for item in unassigned if pattern.search(path_of(item))]):
+            return named
+        if splits:
+            raise ValueError(f"{self._folder} has no split {name!r}. Choose one of {', '.join(splits)} with split=")
+        if self._implied is None or usual_name(self._implied) != usual_name(name):
+            raise ValueError(
+                f"{self._folder} has no split {name!r}, since none of its files or folders names a split. "
+                "Leave split= out to read all of it"
+            )
+        return unassigned

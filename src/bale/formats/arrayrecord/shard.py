@@ -65,8 +65,8 @@ class ArrayRecordShard(NumberedShard):
         return super().is_sequential or self._chunk_size() > _LARGE_CHUNK
 
     def group_starts(self) -> list[int]:
-        is_grouped = self._chunk_size() > 2 * _RUN_SIZE and not self.options.damage.skips
-        return self._layout.firsts[:-1].tolist() if is_grouped else []
+        firsts = self._layout.firsts[: -1 if self._chunk_size() > 2 * _RUN_SIZE else 0]
+        return list(self._good_numbers().searchsorted(firsts) if self.options.damage.skips else firsts)
 
     def _stated_count(self, up_to: int | None) -> int:
         total = int(self._layout.firsts[-1])

@@ -37,7 +37,7 @@ class BaleFile(Appendable):
     def open(self, sources: list[Source], options: ReadOptions) -> Contents:
         decoder: Decoder = RawDecoder() if options.raw else MessageDecoder(options)
         shards = [BaleShard(source, options, decoder) for source in sources]
-        return Contents(list[Shard](shards), shards[0].metadata())
+        return Contents(list[Shard](shards), shards[0].own_metadata())
 
     def encoder(self, options: WriteOptions) -> Encoder:
         encode_metadata(options.metadata)  # So that bad metadata fails before any work is done.
@@ -57,7 +57,7 @@ class BaleFile(Appendable):
                 f"the file is unfinished or damaged. Run `bale repair {existing.name}` first", path=existing.name
             )
         shard = BaleShard(existing, ReadOptions(arrays="stored"), RawDecoder())
-        metadata = encode_metadata(options.metadata) and encode_metadata({**shard.metadata(), **options.metadata})
+        metadata = encode_metadata(options.metadata) and encode_metadata({**shard.own_metadata(), **options.metadata})
         codec = options.compression if options.is_compression_chosen else shard.compression
         return FrameWriter(sink, codec, metadata, trailer)
 

@@ -68,7 +68,7 @@ class BaleShard(Shard):
         trailer = self._ending[0]
         return encoding.CODECS[trailer.codec] if trailer and trailer.codec < len(encoding.CODECS) else None
 
-    def metadata(self) -> dict[str, Any]:
+    def own_metadata(self) -> dict[str, Any]:
         trailer, source, offset = self._ending[0], self.source, encoding.FILE_HEADER_SIZE
         if trailer is None:  # The first frame is where a writer puts it.
             header = _core.bale_read_header(source.peek(offset + encoding.FRAME_HEADER_SIZE)[offset:], offset)

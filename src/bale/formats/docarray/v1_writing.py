@@ -152,7 +152,9 @@ class DocumentWriter:
         return field(number, value if number == names.BLOB else self._float32s(value, name))
 
     def _float32s(self, values: Any, name: str) -> bytes:
-        return cast_exactly(np.array(values, np.float64), np.dtype("<f4"), partial(self._narrowed, name)).tobytes()
+        advice = "DocArray stores this field as float32. Keep the number in tags, or round it first"
+        doubles = np.array(values, np.float64)
+        return cast_exactly(doubles, np.dtype("<f4"), partial(self._narrowed, name), advice_on_large=advice).tobytes()
 
     def _score(self, score: Mapping[str, Any], name: str) -> bytes:
         texts = [field(number, utf8(score[key])) for number, key in names.SCORE_TEXTS.items() if key in score]

@@ -2,9 +2,11 @@
 
 import posixpath
 import warnings
+from itertools import groupby
+from typing import NamedTuple
 
 from bale.errors import DataWarning
-from bale.formats.images.classes import ClassFolders
+from bale.formats.images.classes import ClassFolders, split_finder
 from bale.formats.images.manifests import Manifest
 from bale.formats.images.rows import RowLoader
 from bale.formats.images.shard import shards_of
@@ -17,9 +19,18 @@ from bale.storage.locating import place_behind
 from bale.storage.places import Place
 from bale.storage.shard_names import MANIFEST_NAMES, is_manifest
 from bale.storage.source import Source
-from bale.storage.split_names import Splits, chosen_paths
+from bale.storage.split_names import SplitChoice, Splits, grouped
 
 _WAY_OUT = ". If that is meant, open the manifest with format= images"
+
+
+class _Entry(NamedTuple):
+    """A media file of a folder. It has a `manifest` if one lists it, and then `row` is its index there."""
+
+    path: str
+    manifest: Manifest | None = None
+    row: int = 0
+    split: str | None = None
 
 
 class Images(ReadsListings):
@@ -34,31 +45,46 @@ class Images(ReadsListings):
         manifests = [Manifest(source, place_behind(source).parent, options) for source in sources]
         return Contents([shard for manifest in manifests for shard in manifest.shards(manifest.rows)])
 
-    def open_listing(self, directory: Place, paths: list[str], splits: Splits | None, options: ReadOptions) -> Contents:
-        manifests, wanted = _one_in_each_folder(directory, paths), options.extra.get("split")
-
-        def manifest_at(path: str) -> Manifest:
-            return Manifest((directory / path).source(), Confinement(directory / path, _WAY_OUT), options)
-
-        if "" in manifests:
-            manifest = manifest_at(manifests[""])
-            return Contents(manifest.shards(manifest.rows_of_split(directory, splits, wanted)))
+    def open_listing(
+        self, directory: Place, paths: list[str], splits: Splits | None, choice: SplitChoice, options: ReadOptions
+    ) -> Contents:
+        manifests = _one_in_each_folder(directory, paths)
+        if "" in manifests:  # The folder's own manifest lists everything.
+            manifests, paths = {"": manifests[""]}, []
         covered = tuple(f"{folder}/" for folder in manifests)
-        folders = ClassFolders(
-            directory, [path for path in paths if not path.startswith(covered)], [*manifests.values()], options
-        )
-        members = [*manifests.values(), *folders.media]
-        if not members:
+        unlisted = [path for path in paths if not path.startswith(covered)]
+        folders = ClassFolders(directory, unlisted, [*manifests.values()], options)
+        if not manifests and not folders.media:
             raise FileNotFoundError(f"{directory}: the directory holds no pictures, sound or manifest")
-        known = set(members)
-        splits = {name: [path for path in own if path in known] for name, own in splits.items()} if splits else None
-        chosen = chosen_paths(directory, members, splits or folders.splits_among(members), wanted)
+
+        entries = []
+        for folder, name in manifests.items():
+            manifest = Manifest((directory / name).source(), Confinement(directory / name, _WAY_OUT), options)
+            for row, (path, split) in enumerate(map(manifest.path_and_split, manifest.rows)):
+                entries.append(_Entry(posixpath.join(folder, path), manifest, row, split))
+        entries += map(_Entry, folders.media)
+
+        chosen = choice.select(entries, _splits_of(entries, splits), lambda entry: entry.path)
+        if "" in manifests:  # Its rows keep their order, also in "test+train".
+            chosen = sorted(set(chosen), key=lambda entry: entry.row)
         shards: list[Shard] = []
-        for manifest in map(manifest_at, filter(is_manifest, chosen)):
-            shards += manifest.shards(manifest.rows)
-        rows = (folders.row(path) for path in chosen if not is_manifest(path))
+        for listing, own in groupby((entry for entry in chosen if entry.manifest), lambda entry: entry.manifest):
+            assert listing
+            shards += listing.shards([listing.rows[entry.row] for entry in own])
+        rows = (folders.row(entry.path) for entry in chosen if not entry.manifest)
         shards += shards_of(str(directory), rows, RowLoader(directory, options, "path"), options)
-        return Contents(shards, {"classes": {"label": folders.classes}} if folders.classes else {})
+        label = "image/class/label" if options.extra.get("layout") == "imagenet" else "label"
+        return Contents(shards, {"classes": {label: folders.classes}} if folders.classes else {})
+
+
+def _splits_of(entries: list[_Entry], declared: Splits | None) -> dict[str, list[_Entry]]:
+    """A manifest's `split` column decides first, then the dataset card, and then the path."""
+    by_path = split_finder([entry.path for entry in entries])
+    splits = grouped(entries, lambda entry: entry.split or (None if declared else by_path(entry.path)))
+    for name, paths in (declared or {}).items():
+        known = set(paths)
+        splits.setdefault(name, []).extend(entry for entry in entries if not entry.split and entry.path in known)
+    return splits
 
 
 def _one_in_each_folder(directory: Place, paths: list[str]) -> dict[str, str]:

@@ -2,37 +2,54 @@
 
 import posixpath
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from bale.errors import DataWarning
 from bale.shards.reading import ReadOptions
 from bale.storage.places import Place
 from bale.storage.shard_names import PICTURE_SUFFIXES, SOUND_SUFFIXES, is_sidecar, plain_suffix
-from bale.storage.split_names import Splits, grouped, is_keyword, splits_in
+from bale.storage.split_names import is_keyword, split_in
 
 _CAPTION_SUFFIXES = ("txt", "caption")
 
 
 def split_level(folders: set[tuple[str, ...]]) -> int | None:
-    """How many folders lie above those that are splits, if there are such. `train` may also be a class of vehicles."""
+    """How many folders lie above the innermost ones that are splits, if there are any."""
+    found = None
     for level in range(3):
         names = {parts[level] for parts in folders if len(parts) > level}
-        exact = {split for name in names if is_keyword(name) for split in splits_in(name)}
-        if names and (
-            len(exact) > 1 or (all(map(splits_in, names)) and (exact or len(set(map(str, map(splits_in, names)))) > 1))
-        ):
-            return level
+        if _are_splits(names):
+            found = level
         if len(names) != 1:
             break
-    return None
+    return found
 
 
-def splits_at(level: int | None, paths: list[str]) -> Splits:
-    def splits_of(path: str) -> list[str]:
+def _are_splits(names: set[str]) -> bool:
+    """`train` may also be a class of vehicles, and `test tube` one of many classes."""
+    named = [split for name in names if (split := split_in(name))]
+    exact = {split_in(name) for name in names if is_keyword(name)}
+    if len(set(named)) > 1:
+        return len(exact) > 1 or 2 * len(named) >= len(names)
+    return bool(exact) and len(named) == len(names)
+
+
+def split_finder(paths: list[str]) -> Callable[[str], str | None]:
+    """A function that gives the split of each of these media files."""
+    level = split_level(folders_of(paths))
+
+    def by_folder(path: str) -> str | None:
         folders = path.split("/")[:-1]
-        return [] if level is None or len(folders) <= level else splits_in(folders[level]) or [folders[level]]
+        return None if level is None or len(folders) <= level else split_in(folders[level]) or folders[level]
 
-    return grouped(paths, splits_of)
+    def by_name(path: str) -> str | None:
+        return split_in(posixpath.basename(path))
+
+    # The names of single files count only if all of them follow the scheme, as in train_001.jpg and test_001.jpg.
+    if level is None and all(map(by_name, paths)) and len(set(map(by_name, paths))) > 1:
+        return by_name
+    return by_folder
 
 
 def folders_of(paths: list[str]) -> set[tuple[str, ...]]:
@@ -57,8 +74,8 @@ class ClassFolders:
             noun = "sound" if self.media and plain_suffix(self.media[0]) in SOUND_SUFFIXES else "pictures"
             cause = f"left out {len(left)} files that are not {noun}, such as {left[0]!r}"
             warnings.warn(f"{directory}: {cause}", DataWarning, stacklevel=2)
-        self._split_level = split_level(folders_of(self.media + manifests))
-        self._level = 0 if self._split_level is None else self._split_level + 1
+        level = split_level(folders_of(self.media + manifests))
+        self._level = 0 if level is None else level + 1
         filled, unfilled = (self._classes_in(own) for own in (self.media, empty))
         # The order of torchvision's ImageFolder, so that labels mean the same.
         self.classes = sorted(filled | unfilled) if filled else []
@@ -70,9 +87,6 @@ class ClassFolders:
 
     def _classes_in(self, paths: list[str]) -> set[str]:
         return {parts[self._level] for parts in folders_of(paths) if len(parts) > self._level}
-
-    def splits_among(self, paths: list[str]) -> Splits:
-        return splits_at(self._split_level, paths)
 
     def row(self, path: str) -> dict[str, Any]:
         folders = path.split("/")[self._level : -1]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, cast
 
 from bale.errors import CorruptError, FormatError
-from bale.formats.images.classes import folders_of, split_level, splits_at
 from bale.formats.images.rows import RowLoader, is_path_column
 from bale.formats.images.shard import shards_of
 from bale.schema.field import Field
@@ -19,7 +18,7 @@ from bale.storage.confinement import Confinement
 from bale.storage.file_objects import SourceFile
 from bale.storage.places import Place
 from bale.storage.source import Source
-from bale.storage.split_names import Splits, chosen_paths
+from bale.storage.split_names import usual_name
 
 _PATH_COLUMNS = ("file_name", "image_path", "path", "filename", "filepath", "file", "image")
 
@@ -54,20 +53,20 @@ class Manifest:
         [shard] = csv_shards([source], replace(options, schema=dict.fromkeys(texts, Field(str))))
         return [write_line(row) for block in shard.blocks() for row in block.records()]
 
-    def rows_of_split(self, directory: Place, splits: Splits | None, wanted: str | None) -> list[bytes]:
-        paths = [self._path_in(row) for row in self.rows]
-        known = list(dict.fromkeys(paths))
-        splits = splits or splits_at(split_level(folders_of(known)), known)
-        chosen = set(chosen_paths(directory, known, splits, wanted))
-        return [row for row, path in zip(self.rows, paths, strict=True) if path in chosen]
-
-    def _path_in(self, line: bytes) -> str:
+    def path_and_split(self, line: bytes) -> tuple[str, str | None]:
+        """The path in a row, and the value of its `split` column."""
         try:
             row = read_line(line)
         except CorruptError:  # Reading the record reports it.
-            return ""
-        path = row.get(self._column) if isinstance(row, dict) else None
-        return posixpath.normpath(path.replace("\\", "/")) if isinstance(path, str) else ""
+            return "", None
+        if not isinstance(row, dict):
+            return "", None
+        path = row.get(self._column)
+        split = next((value for name, value in row.items() if name.lower() == "split"), None)
+        return (
+            posixpath.normpath(path.replace("\\", "/")) if isinstance(path, str) else "",
+            None if split is None else usual_name(str(split).strip()),
+        )
 
     def shards(self, rows: list[bytes]) -> list[Shard]:
         return shards_of(self._name, rows, RowLoader(self._root, self._options, self._column), self._options)

@@ -25,6 +25,8 @@ class _RemoteRows(ValueBlock):
 class _Shard(Shard):
     """Some rows of the listing. Its source is those rows, as lines of JSON."""
 
+    lists_files = True
+
     def __init__(self, name: str, lines: list[bytes], first: int, loader: RowLoader, options: ReadOptions) -> None:
         super().__init__(Memory(b"".join(lines), name), options)
         self._lines, self._first, self._loader = lines, first, loader
