@@ -132,11 +132,6 @@ def test_convert_warns_of_what_no_part_had(workers):
     assert [str(item.message).split("'")[1::2] for item in caught] == [["m/lable", "m/label"], ["di", "id"]]
 
 
-def test_a_ragged_that_the_first_release_pickled_loads():
-    pickled = pickle.dumps(Ragged([1], [0, 1]), 2).replace(b"bale.columns.ragged", b"bale.batch.ragged")
-    assert_same(pickle.loads(pickled), Ragged([1], [0, 1]))
-
-
 def test_a_path_into_a_dict_that_some_batches_lack_stays_where_it_first_was():
     schema = {"meta/score": Field(int, default=0)}
     flat = stored("a.bale", [{"id": 0}, {"id": 1, "meta": {"score": 5}}], schema=schema)

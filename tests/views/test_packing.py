@@ -104,3 +104,27 @@ def test_the_lengths_are_kept_in_the_cache_for_every_seed(monkeypatch):
         2,
         3,
     ]
+
+
+def test_several_fields_need_an_eos_for_each():
+    bale.write("chat.bale", [{"tokens": np.array([5, 6]), "mask": np.array([0, 1])}])
+    with pytest.raises(ValueError, match=r"eos=\{'tokens': 9\}"):
+        bale.open("chat.bale").pack(["tokens", "mask"], 4, eos=9)
+
+
+@pytest.mark.parametrize("method", ["concat", "fit"])
+def test_packed_rows_can_be_read_with_a_step(method):
+    bale.write("steps.bale", [{"t": np.arange(i, i + 5)} for i in range(40)])
+    packed = bale.open("steps.bale").pack("t", 8, method=method)
+    assert [row["t"].tolist() for row in packed[1::2]] == [row["t"].tolist() for row in list(packed)[1::2]]
+
+
+def test_tokens_of_different_widths_mix_into_arrays():
+    bale.write("narrow.bale", [{"t": np.arange(8, dtype=np.uint16)}] * 6)
+    bale.write("wide.jsonl", [{"t": list(range(70_000, 70_008))}] * 2)
+    sources = [bale.open("narrow.bale"), bale.open("wide.jsonl")]
+    packed = bale.mix([source.pack("t", 8) for source in sources], [3, 1])
+    assert {batch["t"].dtype.name for batch in bale.Loader(packed, 2)} == {packed[0]["t"].dtype.name} == {"int64"}
+    for view in (bale.mix(sources, [3, 1]), bale.mix([source.pack("t", 8).map(dict) for source in sources], [3, 1])):
+        [batch] = bale.Loader(view, 8)
+        assert (batch["t"].shape, batch["t"].max()) == ((8, 8), 70_007)

@@ -91,3 +91,13 @@ def test_episodes_that_do_not_fit_are_named():
         bale.write("x.bale", [good, bad], overwrite=True)
         with pytest.raises(bale.SchemaError, match=f"record 1.*{cause}"):
             bale.open("x.bale").windows("steps", {"a": [0], "b": [0]}, keep=["k"])
+
+
+def test_a_window_has_the_type_of_its_own_episode_however_it_is_read():
+    bale.write("arrays.bale", [{"steps": {"x": np.arange(3, dtype=np.int16)}}])
+    bale.write("lists.jsonl", [{"steps": {"x": [7, 8, 9]}}])
+    windows = bale.concat([bale.open("arrays.bale"), bale.open("lists.jsonl")]).windows("steps", {"x": [0, 1]})
+    assert [(row["x"].dtype.name, row["x"].tolist()) for row in windows.take([3, 1])] == [
+        ("int64", [7, 8]),
+        ("int16", [1, 2]),
+    ]

@@ -1,7 +1,7 @@
 """What a view reads its records from: a list of shards, or other views."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -43,6 +43,8 @@ class Backing(ABC):
     is_mapped = False
     # Whether it may lack records that its shards have.
     is_subset = False
+    # The dtype of each packed field.
+    token_dtypes: Mapping[str, np.dtype[Any]] = {}
 
     @property
     @abstractmethod

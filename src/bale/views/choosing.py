@@ -4,7 +4,7 @@ import math
 import operator
 from array import array
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +13,10 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.paths import Selection, find
 from bale.errors import SchemaError, add_context
+from bale.storage.split_names import USUAL_SPLITS, usual_name
 from bale.values.tensors import is_tensor, tensor_to_array
+from bale.views.backing import Backing
+from bale.views.derived import Derived
 from bale.views.order import SPLIT, Shuffle, key_of
 from bale.views.reordering import Selected
 from bale.views.view import View
@@ -107,11 +110,16 @@ def _groups(view: View, by: Any) -> Int64s:
 def split(view: View, shares: Mapping[str, float], seed: int, by: Any) -> dict[str, View]:
     if not isinstance(shares, Mapping):
         raise TypeError('split takes the share of each part by its name, as in {"train": 0.9, "test": 0.1}')
-    total, are_whole = sum(shares.values()), all(isinstance(share, Integral) for share in shares.values())
+    names = sorted(shares, key=lambda name: _share_order(name, shares[name]))
+    total, are_whole = (
+        sum(shares[name] for name in names),
+        all(isinstance(share, Integral) for share in shares.values()),
+    )
     if not (total > 0 and min(shares.values()) >= 0 and (are_whole or math.isclose(total, 1, abs_tol=1e-6))):
         raise ValueError(f"the shares must add up to 1, or be whole numbers, and none may be negative: {dict(shares)}")
     count, key = len(view), key_of(operator.index(seed), SPLIT)
     if by is None:
+        _refuse_shared_data(view)
         ranks = Shuffle(count, key)(np.arange(count))
     else:
         # The groups stand in a row, and each goes to the part in which its middle lies.
@@ -120,8 +128,46 @@ def split(view: View, shares: Mapping[str, float], seed: int, by: Any) -> dict[s
         order, middles = Shuffle(len(sizes), key)(np.arange(len(sizes))), np.empty_like(sizes)
         middles[order] = sizes[order].cumsum() - 1 - sizes[order] // 2
         ranks = middles[groups]
-    bounds = [0, *(round(count * (reached / total)) for reached in accumulate(shares.values()))]
-    return {
-        name: Selected(view, np.flatnonzero((low <= ranks) & (ranks < high))).view
-        for name, low, high in zip(shares, bounds, bounds[1:], strict=False)
+    bounds = [0, *(round(count * (reached / total)) for reached in accumulate(shares[name] for name in names))]
+    parts = {
+        name: np.flatnonzero((low <= ranks) & (ranks < high))
+        for name, (low, high) in zip(names, pairwise(bounds), strict=True)
     }
+    for name in names:
+        if shares[name] and not len(parts[name]):
+            cause = f"{count} records" if by is None else f"{len(sizes)} groups of records with equal keys"
+            raise ValueError(f"The part {name!r} would be empty, since there are only {cause}. Give it a larger share")
+    return {name: Selected(view, parts[name]).view for name in shares}
+
+
+def _share_order(name: str, share: float) -> tuple[float, int, str]:
+    """Which records a part gets must not depend on the order of the caller's dict."""
+    usual = usual_name(str(name))
+    return -share, USUAL_SPLITS.index(usual) if usual in USUAL_SPLITS else len(USUAL_SPLITS), str(name)
+
+
+def _refuse_shared_data(view: View) -> None:
+    """Raise if two records of the view hold the same data, which a split could put on both sides."""
+    used: dict[Backing, list[Int64s]] = {}
+
+    def trace(view: View, positions: Int64s) -> None:
+        backing, numbers = view.backing, view.numbers_at(positions)
+        used.setdefault(backing, []).append(numbers)
+        if not isinstance(backing, Derived):
+            return
+        if backing.has_overlapping_records:
+            raise ValueError(
+                "Windows of one episode overlap, so splitting them would put test steps into training. "
+                "Split the episodes first, and then take the windows of each part"
+            )
+        for parent, inner, _ in backing.origins(numbers):
+            trace(parent, np.unique(inner) if backing.cuts_records else inner)
+
+    trace(view, np.arange(len(view)))
+    for parts in used.values():
+        numbers = np.sort(np.concatenate(parts))
+        if (numbers[1:] == numbers[:-1]).any():
+            raise ValueError(
+                "This dataset repeats records, so splitting it would put test records into training. "
+                "Split its sources first, and then mix or select from each part"
+            )

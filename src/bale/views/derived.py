@@ -32,6 +32,11 @@ class Origin(NamedTuple):
 
 
 class Derived(Backing):
+    # Whether neighbouring records share data, as windows do.
+    has_overlapping_records = False
+    # Whether several records may each hold a different piece of one input record, as packed rows do.
+    cuts_records = False
+
     def __init__(self, parents: Sequence[View]) -> None:
         self.parents = parents
         self.shards = [shard for parent in parents for shard in parent.backing.shards]

@@ -92,7 +92,7 @@ class MadeBlock(Block):
         return int(self._record_size * len(self))
 
     def _decode(self) -> Iterator[Any]:
-        return self._maker.records(self.numbers)
+        return self._maker.records(np.ascontiguousarray(self.numbers))
 
     def _joins(self, other: Block) -> bool:
         return isinstance(other, MadeBlock)

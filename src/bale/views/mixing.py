@@ -80,7 +80,7 @@ class Mixed(Joined):
             raise ValueError("at least one weight must be positive, and neither length nor start negative")
         # A retired source keeps its index, which the others' orders depend on.
         self._active = [index for index, share in enumerate(shares) if share]
-        super().__init__([sources[index] for index in self._active])
+        super().__init__([sources[index] for index in self._active], sources)
         self._shares = [shares[index] / sum(shares) for index in self._active]
         self._parts, self._wholes = np.ones((2, len(self._active) - 1), np.int64)
         self._cut(0, len(self._active))

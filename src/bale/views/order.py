@@ -1,5 +1,6 @@
 """Orders that are pure functions of seed, epoch and position. Saved states name them, so they must never change."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from bale import _core
 from bale.aliases import Int64s
 
-VERSION = 1
 RUN_SIZE, RUNS_PER_WINDOW = 4 << 20, 8
 # Keep the orders of views apart from one another, and from those of the Loader.
 SHUFFLE, SPLIT, MIX = -1, -2, -3
@@ -84,3 +84,35 @@ class Lanes:
     def places(self, positions: Int64s) -> Int64s:
         """Where in the uncut order these positions are."""
         return positions if self.number == 1 else self.bounds[positions % self.number] + positions // self.number
+
+
+class DealtShuffle:
+    """A shuffle of blocks in which each lane has its own blocks.
+
+    The blocks are put in random order and cut into the lanes. Then each lane shuffles windows of its own blocks. Two
+    lanes that share a block each get a random part of its records.
+    """
+
+    def __init__(self, runs: Runs, key: int, lanes: Lanes) -> None:
+        order = Shuffle(len(runs.bounds) - 1, key)(np.arange(len(runs.bounds) - 1))
+        self._key, self._firsts = key, runs.bounds[order]
+        self._starts: Int64s = np.append(0, np.diff(runs.bounds)[order].cumsum())
+        shared = np.setdiff1d(lanes.bounds, self._starts)
+        self._shared_blocks = np.unique(self._starts.searchsorted(shared) - 1)
+        windows = [0]
+        for start, stop in pairwise(lanes.bounds.tolist()):
+            inner = self._starts[self._starts.searchsorted(start, "right") : self._starts.searchsorted(stop)]
+            ends = np.append(inner, stop)
+            # Windows of equal size, so that the last one is not left with a single block.
+            count = -(-len(ends) // runs.per_window)
+            windows += ends[np.arange(1, count + 1) * len(ends) // count - 1].tolist()
+        self._windows = np.array(windows)
+
+    def __call__(self, places: Int64s) -> Int64s:
+        places = _core.shuffled_in_windows(places, self._windows, self._windows[:-1], 1, self._key)
+        blocks = self._starts.searchsorted(places, "right") - 1
+        rows = places - self._starts[blocks]
+        for block in np.intersect1d(blocks, self._shared_blocks).tolist():
+            size = int(self._starts[block + 1] - self._starts[block])
+            rows[blocks == block] = Shuffle(size, key_of(self._key, block, 2))(rows[blocks == block])
+        return self._firsts[blocks] + rows

@@ -108,6 +108,8 @@ class _Field:
 
 
 class Packed(Derived):
+    cuts_records = True
+
     def __init__(self, parent: View, fields: str | Sequence[str], length: int, method: str, eos: Any, pad: Any) -> None:
         super().__init__([parent])
         self._paths, self._length, self._method = paths_of(fields, "fields"), operator.index(length), method
@@ -118,10 +120,16 @@ class Packed(Derived):
         for given in (eos, pad):
             if isinstance(given, Mapping) and (unknown := given.keys() - self._paths):
                 raise ValueError(f"eos or pad names {min(unknown)!r}, which is not among the packed fields")
+        if eos is not None and not isinstance(eos, Mapping) and len(self._paths) > 1:
+            raise ValueError(
+                f"With several fields, eos must say what ends each one, as in eos={{{self._paths[0]!r}: {eos!r}}}. "
+                "A field that the dict leaves out ends with its pad value"
+            )
         lengths, types = scan_lengths(parent, self._paths, partial(_measure, self._paths), f"pack {self._paths}")
         self._fields = [
             _Field(path, [found[index] for found in types if found], eos, pad) for index, path in enumerate(self._paths)
         ]
+        self.token_dtypes = {field.path: field.dtype for field in self._fields}
         self._added = int(any(one is not None for one in eos.values()) if isinstance(eos, Mapping) else eos is not None)
         self._plan(lengths + self._added)
 

@@ -21,6 +21,7 @@ from bale.shards.format import Format, HoldsTables
 from bale.shards.reading import ReadOptions
 from bale.views.known_columns import KnownColumns
 from bale.views.unseen import UnseenFields
+from bale.views.widening import with_common_integers
 
 Built = TypeVar("Built")
 Work = Callable[[list[Any]], Iterable[Any]]
@@ -49,6 +50,10 @@ def _public_batch(column: Column) -> Batch:
     return Batch(batch_of(column), len(column), type(column) is Struct and column.gaps_are_empty)
 
 
+def _joined_batch(column: Column) -> Batch:
+    return _public_batch(with_common_integers(_decoded(column)))
+
+
 def _chain(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
     for step in steps:
         value = step(value)
@@ -75,6 +80,9 @@ class Pipeline:
 
     `finish` takes one decoded record through the first three.
     """
+
+    # Whether the records come from several sources, whose arrays of integers may differ in width.
+    joins_sources = False
 
     def __init__(self, format: Format, options: ReadOptions, schema: Schema | None, *, selects: bool = False) -> None:
         """It `selects` the fields even if the format does."""
@@ -182,7 +190,7 @@ class Pipeline:
 
     def batch(self, blocks: Sequence[Block], order: Int64s | None = None, work: Work | None = None) -> Batch:
         """`work` takes the place of `results`, for a caller that adds to the functions."""
-        return self._built(_public_batch, blocks, order, work)
+        return self._built(_joined_batch if self.joins_sources else _public_batch, blocks, order, work)
 
     def columns(self, blocks: Sequence[Block]) -> Column:
         """Of the finished records, before `arrays=`. Those of a table stay `Deferred`, so that it can be copied."""
@@ -218,8 +226,8 @@ class Pipeline:
                 block.place(error, row)
                 raise error from None
 
-    def known_columns(self) -> KnownColumns:
-        return KnownColumns(() if self.is_mapped else self._options.fields or ())
+    def known_columns(self, state: Any = None) -> KnownColumns:
+        return KnownColumns(() if self.is_mapped else self._options.fields or (), state)
 
     def warn_of_unseen_fields(self) -> None:
         """For the end of a pass over all records."""

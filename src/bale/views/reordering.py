@@ -27,7 +27,7 @@ class Reordered(Derived):
 
     def __init__(self, parent: View) -> None:
         super().__init__([parent])
-        self.is_mapped = parent.backing.is_mapped
+        self.is_mapped, self.token_dtypes = parent.backing.is_mapped, parent.backing.token_dtypes
         self.is_subset = parent.backing.is_subset or not parent.is_whole
 
     @abstractmethod

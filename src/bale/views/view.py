@@ -1,9 +1,10 @@
 """A view: a span of a backing's records, and their pipeline. `Dataset`, the jobs and the Loader all work through it."""
 
+import copy
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -27,6 +28,7 @@ from bale.views.derived_blocks import in_one_block
 from bale.views.order import Runs
 from bale.views.pipeline import Pipeline
 from bale.views.shard_list import ShardList
+from bale.views.time_zones import zoned_columns
 
 Built = TypeVar("Built")
 
@@ -49,11 +51,12 @@ class View:
     write_hints: dict[str, Any]
     is_typed: bool
     declared_types: Callable[[], bytes | None] | None = None
-    adds_fields: bool = False
+    is_edited: bool = False
     has_checksums: bool = False
     # Whether the schema is the one that the format declares.
     has_stored_schema: bool = False
     span: range = EVERY_RECORD
+    splits: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, format: Format, contents: Contents, options: ReadOptions) -> Self:
@@ -68,8 +71,9 @@ class View:
             contents.write_hints,
             format.is_typed or contents.is_typed,
             partial(bytes, carried) if isinstance(carried, bytes) else contents.declared_types,
-            contents.adds_fields,
+            contents.is_edited,
             format.has_checksums or contents.has_checksums,
+            splits=tuple(contents.splits),
         )
 
     def __enter__(self) -> Self:
@@ -100,6 +104,10 @@ class View:
     def is_mapped(self) -> bool:
         """Whether its records pass through the caller's functions, which must then run in the caller's thread."""
         return self.pipeline.is_mapped or self.backing.is_mapped
+
+    @property
+    def token_dtypes(self) -> Mapping[str, np.dtype[Any]]:
+        return {} if self.pipeline.is_mapped else self.backing.token_dtypes
 
     def description(self) -> str:
         """See `Backing.description`."""
@@ -140,7 +148,10 @@ class View:
         return replace(self, pipeline=Pipeline(self.format, self.options, schema), has_stored_schema=is_stored)
 
     def mapped(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> Self:
-        return replace(self, pipeline=self.pipeline.then(function, schema), declared_types=None)
+        """A function may return values of any type, but a time is still in the zone that it was read in."""
+        zones = self.declared_types and partial(_zones_of, self.declared_types)
+        pipeline = self.pipeline.then(function, schema)
+        return replace(self, pipeline=pipeline, metadata=copy.deepcopy(self.metadata), declared_types=zones)
 
     def narrowed(self, paths: Sequence[str], *, warns: bool = True) -> Self:
         """For a scan that looks only at these fields. Its records may have more."""
@@ -194,7 +205,8 @@ class View:
         elif 1 < span.step <= 16:
             skipped = 0
             for block in self.backing.blocks(span.start, self._stop):
-                yield block.pick(slice(skipped, None, span.step))
+                if skipped < len(block):
+                    yield block.pick(slice(skipped, None, span.step))
                 skipped = (skipped - len(block)) % span.step
         else:
             span = span[: len(self)]
@@ -298,6 +310,10 @@ class View:
         ):
             survey.add(records)
         return survey.schema()
+
+
+def _zones_of(declared_types: Callable[[], bytes | None]) -> bytes | None:
+    return zoned_columns([declared_types()])
 
 
 def _streamed(shards: list[Shard]) -> int:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.joining import taken
-from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct
+from bale.columns.joining import items_of, taken
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct, Union
 from bale.columns.paths import field_at, is_dicts
 from bale.columns.ragged import offsets_of
 from bale.columns.shaping import with_offsets
-from bale.columns.sorting import typed
+from bale.columns.sorting import typed, typed_parts
 from bale.errors import CorruptError, SchemaError
 from bale.values.tensors import is_tensor
 from bale.views.backing import Demand, Step, Taken
@@ -31,7 +31,15 @@ _Steps = tuple[Column, Int64s]
 
 
 def _steps_in(sequences: Column, path: str) -> _Steps:
-    found = typed(sequences)
+    found = sequences if type(sequences) is Union else typed(sequences)
+    if type(found) is Union and not found.has_gaps:
+        # Episodes from different sources keep their own types.
+        parts = [(rows, _steps_in(part, path)) for rows, part in typed_parts(found) if rows is not None]
+        lengths = np.zeros(len(found), np.int64)
+        for rows, (_, own) in parts:
+            lengths[rows] = np.diff(own)
+        bounds = offsets_of(lengths)
+        return Union(int(bounds[-1]), [(items_of(bounds, rows)[0], items) for rows, (items, _) in parts]), bounds
     if type(found) is Lists:
         return typed(found.items), found.bounds()
     if type(found) is Arrays and found.shapes is None and found.shape:
@@ -85,10 +93,21 @@ def _windows_of(items: Column, places: Int64s) -> Column:
             return replace(items, values=values[places])
         case Struct(_, fields) if is_dicts(items):
             return Struct(len(places), {name: _windows_of(typed(field_at(items, name)), places) for name in fields})
+        case Union(_, parts) if not items.has_gaps:
+            groups = [(np.flatnonzero(np.isin(places, rows).all(axis=1)), rows, part) for rows, part in parts]
+            if sum(len(own) for own, _, _ in groups) == len(places):
+                windows = [
+                    (own, _windows_of(typed(part), rows.searchsorted(places[own])))
+                    for own, rows, part in groups
+                    if len(own)
+                ]
+                return windows[0][1] if len(windows) == 1 else Union(len(places), windows)
     return Lists(len(places), taken(items, places.ravel()))
 
 
 class Windowed(Derived):
+    has_overlapping_records = True
+
     def __init__(
         self, parent: View, steps: str, offsets: Mapping[str, Iterable[int]], stride: int, keep: Sequence[str]
     ) -> None:
