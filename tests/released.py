@@ -38,7 +38,9 @@ def _state(dataset):
     loader.set_epoch(4)
     list(islice(loader, 5))
     # Later releases have more keys, and a state without them still loads.
-    return {key: value for key, value in loader.state_dict().items() if key != "sample"}
+    return {key: value for key, value in loader.state_dict().items() if key not in ("sample", "columns")} | {
+        "version": 1
+    }
 
 
 def _resumed(dataset, **changes):

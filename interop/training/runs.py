@@ -59,12 +59,19 @@ def with_accelerate():
 
     loader = bale.Loader(bale.open("x.bale", fields=["id"])[:23], 2, shuffle=True, mask="valid", arrays="torch")
     accelerator = Accelerator(cpu=True)
-    accelerator.register_for_checkpointing(loader)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    model, optimizer = accelerator.prepare(model, optimizer)
+    scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, total_iters=len(loader))
+    accelerator.register_for_checkpointing(loader, scheduler)
     if PHASE == "resumed":
         accelerator.load_state("checkpoint")
     for step, batch in enumerate(loader, 1):
         everyones = accelerator.gather(batch)
         seen["trained"] += everyones["id"][everyones["valid"]].tolist()
+        optimizer.step()
+        scheduler.step()
+        seen.setdefault("rates", []).append(scheduler.get_last_lr()[0])
         if PHASE == "stopped" and step == 2:
             accelerator.save_state("checkpoint")
             break
@@ -72,6 +79,28 @@ def with_accelerate():
     accelerator.wait_for_everyone()
     accelerator.end_training()
     return rank
+
+
+def with_tensor_parallelism():
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    replicas = mesh["dp"]
+    loader = bale.Loader(
+        bale.open("x.bale"), 2, shuffle=True, rank=replicas.get_local_rank(), world_size=replicas.size()
+    )
+    seen["trained"] = [number for batch in loader for number in batch["id"].tolist()]
+    rank = torch.distributed.get_rank()
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    return rank
+
+
+def with_jax():
+    import jax
+
+    loader = bale.Loader(bale.open("x.bale"), 2, shuffle=True)
+    jax.distributed.initialize("127.0.0.1:29519", 2, int(os.environ["PROCESS"]))
+    seen["trained"] = [number for batch in loader for number in batch["id"].tolist()]
+    return jax.process_index()
 
 
 def with_the_trainer():
@@ -99,5 +128,5 @@ def with_the_trainer():
 
 
 if __name__ == "__main__":
-    rank = {"lightning": with_lightning, "accelerate": with_accelerate, "trainer": with_the_trainer}[sys.argv[1]]()
+    rank = globals()[f"with_{sys.argv[1]}"]()
     Path(f"{PHASE}-{rank}.json").write_text(json.dumps(seen))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -41,13 +42,37 @@ def test_lightning_on_two_processes_stops_and_resumes(stop):
     assert trained == epochs(bale.open("x.bale"), 3)
 
 
-def test_accelerate_gathers_and_resumes():
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29517"]
-    stopped, resumed = (run("accelerate", phase, 2, launcher)[1]["trained"] for phase in ("stopped", "resumed"))
-    assert (len(stopped), stopped + resumed) == (8, epochs(bale.open("x.bale")[:23], 1))
+def torchrun(ranks):
+    return [
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        "--master-port=29517",
+    ]
+
+
+def test_accelerate_gathers_and_resumes_and_its_schedule_ends_with_the_epoch():
+    stopped, resumed = (run("accelerate", phase, 2, torchrun(2))[1] for phase in ("stopped", "resumed"))
+    assert len(stopped["trained"]) == 8
+    assert stopped["trained"] + resumed["trained"] == epochs(bale.open("x.bale")[:23], 1)
+    assert stopped["rates"] + resumed["rates"] == pytest.approx([5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6, 0])
+
+
+def test_the_ranks_of_one_tensor_parallel_group_get_the_same_batches():
+    seen = [own["trained"] for own in run("tensor_parallelism", "whole", 4, torchrun(4))]
+    assert (seen[0], seen[2]) == (seen[1], seen[3])
+    assert sorted(seen[0] + seen[2]) == list(range(24))
+
+
+def test_the_processes_of_jax_share_the_data():
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda process: run("jax", "whole", 0, PROCESS=process, JAX_PLATFORMS="cpu"), "01"))
+    first, second = (json.loads(Path(f"whole-{rank}.json").read_text())["trained"] for rank in range(2))
+    assert (len(first), sorted(first + second)) == (12, list(range(24)))
 
 
 def test_the_trainer_trains_on_packed_rows_and_resumes():
-    [whole], [resumed] = run("trainer", "whole"), run("trainer", "resumed")
+    [whole], [resumed] = run("the_trainer", "whole"), run("the_trainer", "resumed")
     assert (len(whole["trained"]), resumed["trained"]) == (6, whole["trained"][3:])
     assert 0 < whole["loss"] < 5

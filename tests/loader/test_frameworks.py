@@ -35,24 +35,25 @@ def test_the_rank_is_found_when_iteration_begins(monkeypatch, variable):
     assert (len(loader), ids(loader)) == (2, [2, 3, 6, 7])
 
 
-@pytest.mark.parametrize("variable", ["SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"])
-def test_tasks_that_the_loader_does_not_see_are_warned_of(monkeypatch, variable):
+@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+def test_several_tasks_without_a_process_group_are_refused(monkeypatch, variable):
+    monkeypatch.setenv("SLURM_NTASKS", "4")  # sbatch alone runs one task.
+    loader = bale.Loader(numbered(4), 2)
+    assert (len(list(loader)), loader.batch_size, loader.batch_sampler) == (2, 2, None)
     monkeypatch.setenv(variable, "4")
-    with pytest.warns(bale.DataWarning, match="shows 4 tasks"):
-        list(bale.Loader(numbered(4), 2))
+    with pytest.raises(ValueError, match=r"4 tasks.*pass rank= and world_size="):
+        next(iter(loader))
     assert len(list(bale.Loader(numbered(4), 2, world_size=1))) == 2
 
 
-def test_the_sampler_starts_anew_unless_a_state_was_just_loaded():
-    loader = bale.Loader(numbered(8), 2)
-    next(iter(loader))
-    state = loader.state_dict()
-    for loads, epoch, first in [(False, 0, 0), (True, 0, 2), (True, 1, 0), (False, 1, 0)]:
-        if loads:
-            loader.load_state_dict(state)
-        loader.sampler.set_epoch(epoch)
-        assert (ids(islice(loader, 1))[0], loader.state_dict()["epoch"]) == (first, epoch)
-    assert loader.batch_sampler is None
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_loader_refuses_to_run_in_a_data_loaders_worker():
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(bale.Loader(range(4), 2))
+
+    with pytest.raises(RuntimeError, match="Iterate the Loader directly"):
+        list(torch.utils.data.DataLoader(Batches(), None, num_workers=1, multiprocessing_context="fork"))
 
 
 @pytest.mark.parametrize("lanes", [None, 6])
@@ -127,8 +128,7 @@ def test_workers_repeat_every_generator_and_return_large_arrays():
     dataset = numbered(16)
     here, one, two = epoch(0), epoch(1), epoch(2)
     for name in ("chances", "large"):
-        assert_same([batch[name] for batch in one], [batch[name] for batch in two])
-    assert_same([batch["chances"][:, 0] for batch in here], [batch["chances"][:, 0] for batch in two])
+        assert_same([[batch[name] for batch in own] for own in (here, one)], [[batch[name] for batch in two]] * 2)
     assert len(np.unique([batch["chances"] for batch in two])) == 64
     assert os.getpid() not in two[0]["pid"]
     assert two[3]["large"][:, -1].tolist() == [12, 13, 14, 15]

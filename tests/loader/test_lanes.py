@@ -27,7 +27,10 @@ def interleaved(parts):
 def test_lanes_interleave_the_order_and_resume_on_any_number_of_ranks(name, shuffle, lanes):
     dataset = numbered(name)
     plain = ids(bale.Loader(dataset, 10, shuffle=shuffle))
-    expected = interleaved(part.tolist() for part in np.array_split(plain, lanes))
+    expected = ids(bale.Loader(dataset, 10, shuffle=shuffle, lanes=lanes))
+    assert sorted(expected) == list(range(103))
+    if name == "x.bale" or not shuffle:
+        assert expected == interleaved(part.tolist() for part in np.array_split(plain, lanes))
 
     def ranks(count, size):
         return [
@@ -41,13 +44,26 @@ def test_lanes_interleave_the_order_and_resume_on_any_number_of_ranks(name, shuf
     assert [ids(loader) for loader in after] == [expected[40 + rank :: 3] for rank in range(3)]
 
 
-def test_a_state_with_other_lanes_is_refused():
-    dataset = numbered("x.bale")
-    for saved, own in ((None, 4), (4, None), (4, 8)):
-        with pytest.raises(ValueError, match=f"lanes={saved}"):
-            bale.Loader(dataset, 2, lanes=own).load_state_dict(bale.Loader(dataset, 2, lanes=saved).state_dict())
+@pytest.mark.parametrize(("saved", "own"), [(None, 4), (4, None), (4, 8)])
+def test_a_state_brings_its_lanes_and_chosen_ones_take_over_in_the_next_epoch(saved, own):
+    dataset = numbered("x.parquet")
+    before, after, chosen = (bale.Loader(dataset, 2, shuffle=True, lanes=n) for n in (saved, own, own or saved))
+    batches = iter(before)
+    next(batches)
+    after.load_state_dict(before.state_dict())
+    assert ids(after) == ids(batches)
+    chosen.set_epoch(1)
+    assert ids(after) == ids(chosen)
     with pytest.raises(ValueError, match="lanes must be positive"):
         bale.Loader(dataset, 2, lanes=0)
+
+
+def test_a_released_state_with_lanes_keeps_its_order():
+    loader = bale.Loader(numbered("x.tfrecord.gz"), 4, shuffle=True, seed=3)
+    state = loader.state_dict() | {"version": 1, "lanes": 3, "consumed": 8}
+    loader.load_state_dict(state)
+    assert ids(islice(loader, 2)) == [61, 4, 10, 52, 80, 97, 87, 89]
+    assert loader.state_dict()["version"] == 1
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -57,12 +73,23 @@ def test_a_rank_downloads_about_its_share(shuffle):
     with web_server("data") as server:
         dataset = bale.open(f"{server.url}/x@128.bale")
         len(dataset), server.forget()
-        assert len(ids(bale.Loader(dataset, 16, shuffle=shuffle, lanes=8, rank=1, world_size=4))) == 1600
+        assert (
+            len(ids(bale.Loader(dataset, 16, shuffle=shuffle, lanes=None if shuffle else 8, rank=1, world_size=4)))
+            == 1600
+        )
     assert server.sent < 0.3 * size
 
 
-def test_many_ranks_that_shuffle_blocks_are_told_of_lanes():
-    dataset = numbered("x.parquet")
-    with pytest.warns(bale.DataWarning, match="lanes=4"):
-        list(bale.Loader(dataset, 2, shuffle=True, rank=0, world_size=4))
-    assert len(list(bale.Loader(dataset, 2, shuffle=True, rank=0, world_size=3))) == 18
+def test_ranks_get_their_own_blocks_by_default():
+    dataset = numbered("x.parquet", 320)
+    for rank in range(8):
+        loader = bale.Loader(dataset, 2, shuffle=True, rank=rank, world_size=8)
+        assert loader.state_dict()["lanes"] == 8
+        assert len({number // 4 for number in ids(loader)}) == 10
+
+
+def test_ranks_that_share_a_block_get_random_parts_of_it():
+    bale.write("x.parquet", [{"id": i} for i in range(400)])
+    parts = [ids(bale.Loader(bale.open("x.parquet"), 8, shuffle=True, rank=r, world_size=4)) for r in range(4)]
+    assert sorted(number for part in parts for number in part) == list(range(400))
+    assert all({number // 100 for number in part} == {0, 1, 2, 3} for part in parts)

@@ -3,10 +3,13 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from bale import _core
+from bale.errors import BaleError
+from bale.shards.reading import Shard
 from bale.storage.remote import concurrently
 from bale.storage.source import Source
 from bale.views.shard_list import ShardList
@@ -14,6 +17,7 @@ from bale.views.view import View
 
 _END_SIZE = 4096
 _SAMPLES, _SAMPLE_SIZE = 64, 16 << 10
+_SAMPLED_RECORDS = 32
 _BLOCKS = re.compile(r"blocks=(\w+)")
 
 _Piece = tuple[Source, int, int]
@@ -27,6 +31,20 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
     for data in concurrently(read, pieces) if is_remote else map(read, pieces):
         crc = _core.crc32c(data, crc)
     return f"{crc:08x}"
+
+
+def _listed_files_checksum(listings: list[Shard]) -> str:
+    """Of a few evenly spaced records, since two folders may have the same names and other contents."""
+    files = ShardList([shard.narrowed(replace(shard.options, fields=None)) for shard in listings])
+    rows = range(0, files.count(), -(-files.count() // _SAMPLED_RECORDS) or 1)
+
+    def checksum(row: int) -> int:
+        try:
+            return _core.crc32c(_core.dumps(files.record(row, None)))
+        except BaleError:  # Reading the record for a batch reports it.
+            return 0
+
+    return f"{_core.crc32c(repr(concurrently(checksum, rows, 4)).encode()):08x}"
 
 
 def fingerprint(view: View) -> dict[str, str]:
@@ -44,11 +62,13 @@ def fingerprint(view: View) -> dict[str, str]:
     span = _core.crc32c(repr(view.span[: len(view)]).encode())
     facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(ends, span, is_remote)}"}
     facts["sample"] = _checksum(samples, 0, is_remote)
+    if listings := [shard for shard in view.backing.shards if shard.lists_files]:
+        facts["files"] = _listed_files_checksum(listings)
     return facts if isinstance(view.backing, ShardList) else facts | {"views": view.description()}
 
 
 def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """States of the first release have no sample."""
+    """States of earlier releases lack some of the checksums."""
     saved, views = str(state.get("views", "data")), own.get("views", "data")
     if saved != views and _BLOCKS.sub("", saved) == _BLOCKS.sub("", views):
         pairs = zip(_BLOCKS.findall(saved), _BLOCKS.findall(views), strict=True)
@@ -58,5 +78,8 @@ def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         )
     if saved != views:
         raise ValueError(f"the state is from another dataset: its views are {saved}, and these are {views}")
-    if state["dataset"] != own["dataset"] or state.get("sample", own["sample"]) != own["sample"]:
+    counts = str(state["dataset"]).partition(":")[0], own["dataset"].partition(":")[0]
+    if counts[0] != counts[1]:
+        raise ValueError(f"the state is from another dataset: it had {counts[0]} records, and this one has {counts[1]}")
+    if any(state.get(key, own.get(key)) != own.get(key) for key in ("dataset", "sample", "files")):
         raise ValueError("the state is from another dataset")

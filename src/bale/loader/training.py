@@ -5,22 +5,24 @@ import operator
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from bale import _core
 from bale.aliases import Array, Int64s
 from bale.columns.ragged import to_tensors
 from bale.dataset.sequence import Dataset, view_of
 from bale.errors import BaleError, DataWarning
 from bale.loader.fingerprints import check_fingerprint, fingerprint
+from bale.loader.global_generators import GeneratorRaceError, GlobalGenerators
 from bale.loader.schedule import Schedule
 from bale.loader.sequences import view_of_sequence
 from bale.loader.transforming import Transform, Transforms, Workers
-from bale.loader.world import World
+from bale.loader.world import World, refuse_data_loader_worker
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.schema.field import schema_of
@@ -32,19 +34,37 @@ from bale.views.pipeline import Batch
 from bale.views.planning import Pass
 
 _RECORDS_IN_TASK, _TASK_SIZE = 256, 256 << 10
+_STATE_VERSION = 2
+
+
+class _Position(NamedTuple):
+    epoch: int
+    consumed: int = 0
+    # The columns that the epoch's batches have had so far, as `KnownColumns.state` gives them.
+    columns: Any = None
+
+
+class _Ordering(NamedTuple):
+    """With the seed and the epoch, all that decides the order. Version 1 mixed blocks before it dealt them to lanes."""
+
+    kind: str
+    lanes: int | None
+    version: int = _STATE_VERSION
 
 
 class Loader:
     """Batches for training, in an order that depends only on `seed` and the epoch.
 
     `ds` is a `Dataset` or any other sequence. Each step, the ranks share the next `batch_size * world_size` records of
-    that order. `rank` and `world_size` come from torch.distributed or its environment variables if not given. With
-    `lanes`, a multiple of every `world_size` that the run may have, each rank reads only its own part of the data.
+    that order. `rank` and `world_size` come from torch.distributed, JAX or the environment if they are not given.
+    A shuffle of blocks is cut into `lanes`, by default one for each rank, so that each rank reads only its own blocks.
 
     `threads` read ahead, and make a batch in these steps: `transform(record, rng)`, in `workers` processes if there are
     any; `schema` or `collate(records)`; `mask`, which pads the last step and names a column that marks the real
-    records; `batch_transform(batch, rng)`; and `arrays`. A loop that is left early goes on from there next time.
+    records; `batch_transform(batch, rng)`; and `arrays`. Each loop starts a new epoch, unless a state was just loaded.
     """
+
+    __module__ = "bale"
 
     # Frameworks look for a sampler in here too.
     batch_sampler = None
@@ -81,7 +101,7 @@ class Loader:
         if shuffle and isinstance(view.backing, Mixed):
             cause = "a mix is shuffled already. With shuffle=True its weights hold only over a whole epoch"
             warnings.warn(f"{cause}, and counts() does not describe the order", DataWarning, stacklevel=2)
-        self._count, self._batch_size, self._drop_last = len(view), int(batch_size), drop_last
+        self._count, self.batch_size, self._drop_last = len(view), int(batch_size), drop_last
         self._wants_tensors = arrays == "torch" or (view.pipeline.wants_tensors and not transform)
         if transform or schema is not None:
             # The transform is not among the pipeline's functions, since it takes more than the record.
@@ -95,69 +115,86 @@ class Loader:
         self._threads, self._seed, self._lanes = threads, operator.index(seed), None if lanes is None else int(lanes)
         is_sequential = view.backing.is_sequential or (lanes is not None and view.backing.is_remote)
         self._kind = "none" if not shuffle else "blocks" if is_sequential else "global"
-        self._epoch = self._consumed = 0
-        self._is_epoch_chosen = self._is_just_loaded = self._has_advised_lanes = False
+        # Workers seed their own generators, so only the functions that run in this process count.
+        has_functions = view.backing.is_mapped or collate or batch_transform or (view.is_mapped and not self._workers)
+        self._generators = GlobalGenerators() if has_functions else None
+        self._loaded_ordering: tuple[int, _Ordering] | None = None
+        # Where the next loop starts, and how far the latest one has come.
+        self._start = self._position = _Position(0)
+        self._is_resuming = self._is_epoch_chosen = False
         self._fingerprint: dict[str, str] = {}
         self._world = World(rank, world_size)
-        self._advise_lanes()
-
-    def _advise_lanes(self) -> None:
-        is_wasteful = self._kind == "blocks" and self._lanes is None and not self._has_advised_lanes
-        if is_wasteful and (ranks := self._world.size) >= 4:
-            self._has_advised_lanes = True
-            advice = f"Pass lanes={ranks}, or a multiple of it, so that each reads only its share"
-            warnings.warn(f"each of the {ranks} ranks will read all the data. {advice}", DataWarning, stacklevel=3)
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same on every rank."""
-        return len(self._schedule(0))
+        return len(self._schedule(0, None))
 
-    def _schedule(self, consumed: int) -> Schedule:
-        options = {"drops_last": self._drop_last, "pads": self._mask is not None, "deals": self._lanes is not None}
-        return Schedule(self._count, consumed, self._batch_size, self._world.size, **options)
+    def _ordering(self, epoch: int) -> _Ordering:
+        if self._loaded_ordering:
+            loaded_epoch, loaded = self._loaded_ordering
+            # Lanes that the caller chose take over once the interrupted epoch is finished.
+            if epoch == loaded_epoch or self._lanes in (None, loaded.lanes):
+                return loaded
+        ranks = self._world.known_size or 1
+        return _Ordering(self._kind, self._lanes or (ranks if self._kind == "blocks" and ranks > 1 else None))
+
+    def _schedule(self, consumed: int, lanes: int | None) -> Schedule:
+        options = {"drops_last": self._drop_last, "pads": self._mask is not None, "round_robin": lanes is not None}
+        return Schedule(self._count, consumed, self.batch_size, self._world.size, **options)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, unless the loader is in it already."""
-        if operator.index(epoch) != self._epoch:
-            self._epoch, self._consumed = int(epoch), 0
+        """Make the next loop start `epoch` from its beginning, or from a state in that epoch which was just loaded."""
+        if not (self._is_resuming and operator.index(epoch) == self._start.epoch):
+            self._start = self._position = _Position(operator.index(epoch))
+            self._is_resuming = False
         self._is_epoch_chosen = True
 
     @property
     def sampler(self) -> "_Sampler":
-        """Frameworks call its `set_epoch(n)`, which starts epoch n anew unless a state in it was just loaded."""
-        return _Sampler(self)
+        """For frameworks, which call `loader.sampler.set_epoch(n)`."""
+        return _Sampler(self.set_epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """What has been handed out so far. JSON can hold it, and it is the same on every rank."""
+        """What has been handed out so far. JSON can hold it, and the state of any rank resumes all of them."""
         self._fingerprint = self._fingerprint or fingerprint(self._view)
-        state = {"seed": self._seed, "epoch": self._epoch, "consumed": self._consumed}
-        state |= {"lanes": self._lanes} if self._lanes else {}
-        return {**state, "shuffle": self._kind, "version": order.VERSION, **self._fingerprint}
+        epoch, consumed, columns = self._position
+        kind, lanes, version = self._ordering(epoch)
+        state = {"seed": self._seed, "epoch": epoch, "consumed": consumed, "shuffle": kind, "version": version}
+        state |= {"lanes": lanes} if lanes else {}
+        state |= {"columns": columns} if columns else {}
+        return state | self._fingerprint
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume exactly, with any batch size and number of ranks."""
         if {"seed", "epoch", "consumed", "shuffle", "version", "dataset"} - state.keys():
             raise ValueError("this is not the state of a bale.Loader")
+        if state["version"] not in (1, _STATE_VERSION):
+            raise ValueError("This state was saved by a newer version of bale. Upgrade bale")
         check_fingerprint(state, self.state_dict())
-        if state.get("lanes") != self._lanes:
-            raise ValueError(f"the state is from a Loader with lanes={state.get('lanes')}. Pass the same")
-        if state["version"] != order.VERSION:
-            raise ValueError("the state is from a newer shuffle. Upgrade bale")
-        kinds = ("none",) if self._kind == "none" else ("global", "blocks")
-        if state["shuffle"] not in kinds or not 0 <= state["consumed"] <= self._count:
-            raise ValueError(
-                f"the state has the shuffle {state['shuffle']!r} at {state['consumed']}, which does not fit"
-            )
-        self._seed, self._epoch, self._consumed = int(state["seed"]), int(state["epoch"]), int(state["consumed"])
-        self._kind, self._is_epoch_chosen, self._is_just_loaded = state["shuffle"], False, True
+        if (state["shuffle"] == "none") != (self._kind == "none"):
+            saved, own = state["shuffle"] != "none", self._kind != "none"
+            raise ValueError(f"This state was saved with shuffle={saved}, but the Loader has shuffle={own}")
+        lanes = state.get("lanes")
+        is_sound = state["shuffle"] in ("none", "global", "blocks") and (lanes is None or lanes > 0)
+        if not is_sound or not 0 <= state["consumed"] <= self._count:
+            raise ValueError("This state is damaged: its shuffle, lanes or position are impossible")
+        self._seed, epoch = int(state["seed"]), int(state["epoch"])
+        self._loaded_ordering = epoch, _Ordering(state["shuffle"], lanes, state["version"])
+        self._start = self._position = _Position(epoch, int(state["consumed"]), state.get("columns"))
+        self._is_resuming, self._is_epoch_chosen = True, False
 
-    def _order(self, key: int) -> Callable[[Int64s], Int64s]:
+    def _order(self, key: int, ordering: _Ordering) -> Callable[[Int64s], Int64s]:
         """From the epoch's positions to the view's."""
-        lanes = order.Lanes(self._count, self._lanes or 1)
-        if self._kind == "none":
+        lanes = order.Lanes(self._count, ordering.lanes or 1)
+        shuffle: Callable[[Int64s], Int64s]
+        if ordering.kind == "none":
             return lanes.places
-        is_global = self._kind == "global"
-        shuffle = order.Shuffle(self._count, key) if is_global else order.BlockShuffle(self._view.runs(), key)
+        if ordering.kind == "global":
+            shuffle = order.Shuffle(self._count, key)
+        elif ordering.version == 1 or lanes.number == 1:
+            shuffle = order.BlockShuffle(self._view.runs(), key)
+        else:
+            shuffle = order.DealtShuffle(self._view.runs(), key, lanes)
         return lambda positions: shuffle(lanes.places(positions))
 
     def _steps_in_task(self) -> int:
@@ -165,41 +202,61 @@ class Loader:
         if self._view.is_mapped or self._collate or self._batch_transform:
             return 1
         records = min(_RECORDS_IN_TASK, _TASK_SIZE / max(self._view.backing.record_size, 1))
-        return max(1, int(records // self._batch_size))
+        return max(1, int(records // self.batch_size))
 
-    def _loaded(self, schedule: Schedule, rank: int, key: int) -> Generator[Batch, None, None]:
-        view, stop, rows_at = self._view, threading.Event(), self._order(key)
-        steps, each = range(len(schedule)), self._steps_in_task()
-        tasks, is_planned = range(-(-len(steps) // each)), view.backing.is_sequential and self._kind != "global"
+    def _loaded(
+        self, schedule: Schedule, steps: range, rank: int, key: int, ordering: _Ordering
+    ) -> Generator[Batch, None, None]:
+        view, stop, rows_at = self._view, threading.Event(), self._order(key, ordering)
+        each, generators = self._steps_in_task(), self._generators
+        tasks, is_planned = range(-(-len(steps) // each)), view.backing.is_sequential and ordering.kind != "global"
 
         def numbers_in(stage: range) -> tuple[Int64s, Int64s]:
             positions, own = schedule.all_positions(steps[each * stage.start : each * stage.stop], rank)
-            return view.numbers_at(rows_at(positions)), own // each
+            return view.numbers_at(rows_at(positions)), (own - steps.start) // each
 
-        def batches(task: int, own: range) -> Iterator[Batch]:
+        def check_wanted(_: Array) -> None:
+            if stop.is_set():
+                raise InterruptedError("no one is waiting for this batch")
+
+        def batches(task: int, own: range, before_each: Callable[[Array], None]) -> Iterator[Batch]:
             shares = [schedule.positions(step, rank) for step in own]
             rows = rows_at(np.concatenate([positions for positions, _ in shares]))
+            if generators:
+                before_each(_core.seed_words(order.key_of(key, 1), shares[0][0][:1])[0])
             blocks, places = view.fetch(rows, plan.step(task) if is_planned else None)
-            for first, (positions, real) in zip(range(0, len(rows), self._batch_size), shares, strict=True):
-                cut = slice(first, first + self._batch_size)
+            first = 0
+            for positions, real in shares:
+                cut, first = slice(first, first + len(positions)), first + len(positions)
                 taken = picked(blocks, places[cut]) if shares[1:] else (blocks, places)
-                yield self._batch(taken, rows[cut], positions, real, key, stop)
+                yield self._batch(taken, rows[cut], positions, real, key, before_each)
 
         def load(task: int) -> Iterable[Batch]:
             own = steps[each * task :][:each]
             try:
-                return list(batches(task, own))
+                with generators.watched() if generators else nullcontext():
+                    return list(batches(task, own, check_wanted))
             except BaleError:
                 if len(own) == 1:
                     raise
                 # The batches ahead of the fault still come.
-                return chain.from_iterable(batches(task, own[at : at + 1]) for at in range(len(own)))
+                return chain.from_iterable(batches(task, own[at : at + 1], check_wanted) for at in range(len(own)))
 
-        own_lanes = (self._lanes or 1) // math.gcd(self._lanes or 1, self._world.size)
-        plan = Pass(view.backing, len(tasks), each * self._batch_size, numbers_in, own_lanes)
-        loaded = ordered_map(load, tasks, self._threads, caller_works=not view.is_mapped)
+        def all_loaded() -> Generator[Iterable[Batch], None, None]:
+            done = 0
+            while generators and generators.need_seeding and done < len(tasks):
+                with generators.seeded():
+                    own = list(batches(done, steps[done : done + 1], generators.seed))
+                yield own
+                done += 1
+            yield from ordered_map(load, tasks[done:], self._threads, caller_works=not view.is_mapped)
+
+        lanes = ordering.lanes or 1
+        plan = Pass(
+            view.backing, len(tasks), each * self.batch_size, numbers_in, lanes // math.gcd(lanes, self._world.size)
+        )
         try:
-            with closing(plan), closing(loaded):
+            with closing(plan), closing(all_loaded()) as loaded:
                 for task, own in enumerate(loaded):
                     yield from own
                     plan.release(task)
@@ -207,35 +264,46 @@ class Loader:
             stop.set()
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_data_loader_worker()
         rank, _ = self._world.place()
-        self._advise_lanes()
-        if self._consumed and not self._schedule(self._consumed) and not self._is_epoch_chosen:
-            self._epoch, self._consumed = self._epoch + 1, 0
-        self._is_epoch_chosen = self._is_just_loaded = False
-        schedule, is_whole_pass = self._schedule(self._consumed), not self._consumed
-        known = None if self._collate or self._batch_transform else self._view.pipeline.known_columns()
-        with closing(self._loaded(schedule, rank, order.key_of(self._seed, self._epoch))) as loaded:
-            for step, batch in enumerate(loaded):
-                self._consumed = schedule.consumed_after(step)
-                columns = batch.completed(known) if known else batch.columns
-                yield to_tensors(columns) if self._wants_tensors else columns
-        self._epoch, self._consumed = self._epoch + 1, 0
-        if is_whole_pass:
+        start = self._start
+        if start.consumed and not self._schedule(start.consumed, None) and not self._is_epoch_chosen:
+            start = self._start = _Position(start.epoch + 1)
+        ordering, key = self._ordering(start.epoch), order.key_of(self._seed, start.epoch)
+        schedule = self._schedule(start.consumed, ordering.lanes)
+        known = None if self._collate or self._batch_transform else self._view.pipeline.known_columns(start.columns)
+        next_start = _Position(start.epoch + 1)
+
+        def use_up_epoch() -> None:
+            # The caller may have chosen another start since this loop began.
+            if self._start is start:
+                self._start, self._is_resuming, self._is_epoch_chosen = next_start, False, False
+
+        step = 0
+        while step < len(schedule):
+            try:
+                with closing(self._loaded(schedule, range(step, len(schedule)), rank, key, ordering)) as loaded:
+                    for batch in loaded:
+                        if step == 1:
+                            use_up_epoch()
+                        columns = batch.completed(known) if known else batch.columns
+                        self._position = _Position(start.epoch, schedule.consumed_after(step), known and known.state())
+                        step += 1
+                        yield to_tensors(columns) if self._wants_tensors else columns
+            except GeneratorRaceError as race:
+                assert self._generators
+                self._generators.probe_again(race, 2 * self._threads + 1)
+        use_up_epoch()
+        self._position = self._start
+        if not start.consumed:
             self._view.end_pass()
 
     def _batch(
-        self, taken: Taken, rows: Int64s, positions: Int64s, real: int, key: int, stop: threading.Event
+        self, taken: Taken, rows: Int64s, positions: Int64s, real: int, key: int, before_each: Callable[[Array], None]
     ) -> Batch:
         """Of the records at `rows`, of which the first `real` are no repeats."""
-
-        def check_wanted(_: Array) -> None:
-            if stop.is_set():
-                raise InterruptedError("no one is waiting for this batch")
-
         pipeline, (blocks, places) = self._view.pipeline, taken
-        results = (
-            self._workers.results if self._workers else partial(self._transforms.results, before_each=check_wanted)
-        )
+        results = self._workers.results if self._workers else partial(self._transforms.results, before_each=before_each)
         work = partial(results, rows=rows, positions=positions, key=key) if pipeline.is_mapped else None
         if self._collate:
             records = pipeline.gathered(blocks, places)
@@ -259,11 +327,5 @@ def _add_mask(batch: Any, name: str, is_real: Array) -> None:
     batch[name] = is_real
 
 
-class _Sampler:
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-
-    def set_epoch(self, epoch: int) -> None:
-        loader = self._loader
-        loader.set_epoch(epoch)
-        loader._consumed = loader._consumed if loader._is_just_loaded else 0
+class _Sampler(NamedTuple):
+    set_epoch: Callable[[int], None]

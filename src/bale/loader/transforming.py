@@ -14,6 +14,7 @@ from bale import _core
 from bale.aliases import Array, Int64s
 from bale.errors import add_context
 from bale.jobs.workers import Pool, installed
+from bale.loader.global_generators import seed_global_generators
 from bale.runtime.locks import Lock
 from bale.views.pipeline import Pipeline
 
@@ -49,16 +50,6 @@ def _generator_classes() -> tuple[Any, Any]:
     return Generator, PCG64
 
 
-def _seed_global_generators(words: Array) -> None:
-    import random
-
-    first, second, third, _ = words.tolist()
-    random.seed(first)
-    np.random.seed(second % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(third)
-
-
 class Transforms:
     """The functions of a pipeline, and then `transform`."""
 
@@ -91,7 +82,7 @@ def _begin_worker(transforms: Transforms, uses_torch: bool) -> Transforms:
 
 
 def _in_worker(*arguments: Any) -> list[Any]:
-    return list(installed().results(*arguments, before_each=_seed_global_generators))
+    return list(installed().results(*arguments, before_each=seed_global_generators))
 
 
 class Workers:
