@@ -64,4 +64,4 @@ def test_processes_download_a_shard_once_between_them():
     with web_server(".", delay=0.2) as server, ThreadPoolExecutor() as pool:
         list(pool.map(run_python, [code] * 3, [f"{server.url}/x.bale"] * 3))
     assert server.sent < 1.1 * os.path.getsize("x.bale")
-    assert {path.stat().st_mode & 0o777 for path in Path("cache").iterdir()} == {0o666}
+    assert {path.stat().st_mode & 0o777 for path in Path("cache").glob("*.lock")} == {0o666}

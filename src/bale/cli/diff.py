@@ -11,6 +11,7 @@ from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, emit_table, progr
 from bale.display.rendering import counted
 from bale.jobs.comparison import compare_sources
 from bale.jobs.comparison.report import Diff
+from bale.storage.urls import public
 
 _MOST_NAMES = 12
 
@@ -37,7 +38,7 @@ def diff(
         found = compare_sources(
             common.source_of(a), common.source_of(b), common.names_in(fields), tolerance, options, progress
         )
-    emit_json(diff_as_json(found)) if as_json else print_diff(found, a, b)
+    emit_json(diff_as_json(found)) if as_json else print_diff(found, public(a), public(b))
     return CLEAN if found.same else DAMAGED
 
 
@@ -62,6 +63,11 @@ def print_diff(found: Diff, a: str, b: str) -> None:
             emit(f"only in {side}: {_listed(names)}")
     for name, (before, after) in found.changed_types.items():
         emit(f"changed type: {name or '(the record)'}, from {before} to {after}")
+    for name, sides in found.changed_classes.items():
+        emit(f"changed class names: {name}")
+        emit_table(
+            zip((a, b), (_listed(list(map(str, names))) if names else "none" for names in sides), strict=True), "  "
+        )
     for example in found.examples:
         emit(f"record {example['record']}" + (f", field {example['field']}" if example["field"] else ""))
         emit_table([(a, example["a"]), (b, example["b"])], "  ")
@@ -74,4 +80,5 @@ def print_diff(found: Diff, a: str, b: str) -> None:
         found.differing
     )
     causes += [f"types differ in {counted(len(found.changed_types), 'field')}"] * bool(found.changed_types)
+    causes += [f"class names differ in {counted(len(found.changed_classes), 'field')}"] * bool(found.changed_classes)
     emit(f"different: {'; '.join(causes)}")

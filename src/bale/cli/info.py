@@ -9,7 +9,7 @@ from bale.cli.reading_options import Reading
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
 from bale.display.rendering import jsonable, shape_text, summary
 from bale.jobs.summary import Summary, summarize
-from bale.jobs.verifying import open_tolerantly
+from bale.jobs.verifying import open_to_inspect
 from bale.schema.field import schema_to_json
 from bale.schema.survey import is_text
 from bale.sizes import describe_size
@@ -29,7 +29,7 @@ def info(
 ) -> int:
     """Describe a dataset: its format, size and fields."""
     options = {"format": format, **reading}
-    with open_tolerantly(common.source_of(sources), **options) as view:
+    with open_to_inspect(common.source_of(sources), **options) as view:
         with progress_bar() as progress:
             found = summarize(view.limited(0, limit), count or [], progress)
         if found.undecodable and schema:
@@ -62,6 +62,7 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
     return {
         "format": view.format.name,
         "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
+        "splits": list(view.splits),
         "shards": len(shards),
         "bytes": None if view.backing.pipe else sum(shard.source.size for shard in shards),
         "records": found.records,
@@ -77,6 +78,7 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
 
 def _print(facts: dict[str, Any], found: Summary, is_partial: bool) -> None:
     rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
+    rows += [("splits", ", ".join(facts["splits"]))] if facts["splits"] else []
     rows += [("shards", f"{facts['shards']:,}")]
     rows += [] if facts["bytes"] is None else [("size", describe_size(facts["bytes"]))]
     rows += [("records", f"{found.records:,}{' or more' * is_partial}")]

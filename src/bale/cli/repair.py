@@ -9,6 +9,7 @@ from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar, remark_on
 from bale.jobs.repairing import repair_with_progress
+from bale.storage.urls import public
 
 
 def repair(
@@ -27,4 +28,4 @@ def repair(
         report = repair_with_progress(common.source_of(source), common.dest_of(dest, as_json), options, progress)
     if dest == "-":
         return remark_on(report.damage)
-    return print_report(report, f"saved to {dest or source}", as_json)
+    return print_report(report, f"saved to {public(dest or source)}", as_json)

@@ -6,16 +6,17 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
-from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
+from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark, remark_on
 from bale.columns.model import Objects
 from bale.display.charts import charts_of
 from bale.display.page import page_of
 from bale.display.rendering import counted, fields_in, jsonable, summary
 from bale.jobs.statistics import Statistics
-from bale.jobs.verifying import open_tolerantly
+from bale.jobs.verifying import open_to_inspect, splits_note
 from bale.runtime.progress import Progress
 from bale.storage.locating import place_of
 from bale.storage.places import Place
+from bale.storage.urls import public
 from bale.views.view import View
 
 # The charts describe no more than this, so that a page of a huge dataset comes soon too.
@@ -38,13 +39,15 @@ def show(
     ] = None,
 ) -> int:
     """Print records."""
-    with open_tolerantly(
+    with open_to_inspect(
         common.source_of(sources),
         format=format,
         fields=common.names_in(fields),
         schema=common.schema_from(schema),
         **reading,
     ) as view:
+        for note in splits_note(view):
+            remark(note)
         guesses_text, chosen = (
             not view.is_typed and "raw" not in reading,
             view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
@@ -53,7 +56,7 @@ def show(
             place = _place_for_page(html)
             if guesses_text and schema is None and not view.backing.pipe:
                 chosen = chosen.with_schema(chosen.inferred_schema(Progress()))
-            place.write_bytes(_page(" ".join(sources), view, list(chosen.records()), start).encode())
+            place.write_bytes(_page(" ".join(map(public, sources)), view, list(chosen.records()), start).encode())
             emit(str(place))
             return remark_on(view.damage)
         for number, record in enumerate(chosen.records(), start):
@@ -81,10 +84,10 @@ def _page(title: str, view: View, records: list[Any], start: int) -> str:
     if view.backing.pipe:
         (found := Statistics(is_typed=view.is_typed)).add(Objects(records))
         view.pipeline.warn_of_unseen_fields()
-        count, remark = f"{len(records):,} from a pipe", "Of the records below."
+        count, scope = f"{len(records):,} from a pipe", "Of the records below."
     else:
         with progress_bar() as progress:
             found = Statistics.of(view, progress, _MOST_DESCRIBED)
         count = f"{len(records):,} of {'' if found.is_complete else 'more than '}{found.records:,}"
-        remark = f"Of {'all' if found.is_complete else 'the first'} {counted(found.records, 'record')}."
-    return page_of(title, enumerate(records, start), count, charts_of(found.figures(), remark))
+        scope = f"Of {'all' if found.is_complete else 'the first'} {counted(found.records, 'record')}."
+    return page_of(title, enumerate(records, start), count, charts_of(found.figures(), scope))

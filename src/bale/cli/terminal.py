@@ -9,11 +9,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from bale.damage import Damage
+from bale.errors import escape_controls
 from bale.runtime.progress import Progress
 
 CLEAN, DAMAGED, FAILED = 0, 1, 2
 
 _ARGUMENT = re.compile(
+    r"(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|(?<!\w)\"(?:[^\"\\]|\\.)*\"|"  # Quoted data stays as it is.
     r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
     r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size"
     r"|split_into|check|skip_lines)"
@@ -21,10 +23,6 @@ _ARGUMENT = re.compile(
 )
 # Advice whose flag has another name than the argument.
 _RENAMED = {"header=True": "--has-header", "header=False": "--no-header", "keep_empty_rows=False": "--drop-empty-rows"}
-
-
-def escaped(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def stop_printing(stream: TextIO) -> None:
@@ -35,7 +33,7 @@ def stop_printing(stream: TextIO) -> None:
 def _print(text: str, stream: TextIO) -> bool:
     encoding = stream.encoding or "utf-8"
     try:
-        print(escaped(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(escape_controls(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except BrokenPipeError:
         stop_printing(stream)
         return False
@@ -52,7 +50,7 @@ def emit_json(value: Any, indent: int | None = 2) -> bool:
 
 
 def emit_table(rows: Iterable[Sequence[str]], indent: str = "") -> bool:
-    cells = [[escaped(cell) for cell in row] for row in rows]
+    cells = [[escape_controls(cell) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 48) for column in zip(*cells, strict=True)]
     return all(emit(indent + "  ".join(map(str.ljust, row, widths)).rstrip()) for row in cells)
 
@@ -68,7 +66,9 @@ def explain(error: object) -> str:
     text = str(error) or type(error).__name__
     for argument, flag in _RENAMED.items():
         text = text.replace(f" {argument}", f" {flag}")
-    return _ARGUMENT.sub(lambda found: "--" + found[1].replace("_", "-") + (found[2] or ""), text)
+    return _ARGUMENT.sub(
+        lambda found: "--" + found[1].replace("_", "-") + (found[2] or "") if found[1] else found[0], text
+    )
 
 
 def remark_on(damage: list[Damage]) -> int:

@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from bale.dataset.sequence import Dataset, view_of
 from bale.errors import BaleError, add_context
+from bale.jobs.code_fingerprints import code_fingerprint
 from bale.jobs.fingerprints import fingerprint
-from bale.jobs.parts import Part, write_parts
+from bale.jobs.parts import CODE, Part, write_parts
 from bale.jobs.workers import in_processes
 from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
+from bale.shards.writing import DECLARED_TYPES
 from bale.storage.locating import place_of
+from bale.storage.urls import public
+from bale.views.handing_on import metadata_of
+from bale.views.time_zones import zoned_columns
+from bale.writer.adjusting import Adjustments
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
 
@@ -27,6 +34,7 @@ def build(
     resume: bool = False,
     *,
     overwrite: bool = False,
+    ignore_code_changes: bool = False,
     progress: bool = False,
     storage_options: dict[str, Any] | None = None,
     **options: Any,
@@ -34,24 +42,39 @@ def build(
     """Write what `fn` makes of each input, in the order of `inputs`, and return the number of records.
 
     `fn` returns one record or None, or yields any number. It runs in `workers` processes, one for each core by default.
-    To resume, it must give the same records again for an input; a change to its code is not noticed. `options` are
+    To resume, it must give the same records again for an input. Resuming is refused if its code has changed, unless
+    `ignore_code_changes` is set. If `inputs` is a dataset, its class names and time zones carry over. `options` are
     those of `Writer`.
     """
     if workers is not None and workers < 1:
         raise ValueError("workers must be at least 1")
     place, items = place_of(dest, storage_options), list(inputs)
     target, step = target_of(place.name, **options), -(-len(items) // _MAX_PARTS) or 1
+    inherited = _inherited_from(inputs) if isinstance(inputs, Dataset) else {}
+    target = target.inheriting(inherited) if inherited else target
+    adjusted = Adjustments.for_types(inherited.get(DECLARED_TYPES), target.format)
     parts = [
-        Part(partial(_write_inputs, fn, items[start : start + step], start)) for start in range(0, len(items), step)
+        Part(partial(_write_inputs, fn, adjusted, items[start : start + step], start))
+        for start in range(0, len(items), step)
     ]
-    job = {"inputs": fingerprint(items), "function": getattr(fn, "__qualname__", type(fn).__name__)}
+    job = {"inputs": fingerprint(items), CODE: code_fingerprint(fn)}
     count = workers or core_count()
     with Progress("building", is_shown=progress) as bar:
         runner = in_processes(count) if parts[1:] else None
-        return write_parts(place, target, parts, job, runner, bar, overwrite=overwrite, resume=resume)[0]
+        how = {"overwrite": overwrite, "resume": resume, "ignore_code_changes": ignore_code_changes}
+        return write_parts(place, target, parts, job, runner, bar, **how)[0]
 
 
-def _write_inputs(fn: Callable[[Any], Any], items: list[Any], first: int, writer: PartWriter, skipped: int) -> None:
+def _inherited_from(dataset: Dataset) -> dict[str, Any]:
+    """The function may return anything, so of the source's types only the time zones are kept."""
+    metadata = metadata_of(view_of(dataset))
+    kept = {"classes": metadata.get("classes"), DECLARED_TYPES: zoned_columns([metadata.get(DECLARED_TYPES)])}
+    return {key: value for key, value in kept.items() if value}
+
+
+def _write_inputs(
+    fn: Callable[[Any], Any], adjusted: Adjustments, items: list[Any], first: int, writer: PartWriter, skipped: int
+) -> None:
     for number, item in enumerate(items, first):
         before, size = writer.count, writer.size
         try:
@@ -60,11 +83,11 @@ def _write_inputs(fn: Callable[[Any], Any], items: list[Any], first: int, writer
                 if skipped:
                     skipped -= 1
                 else:
-                    writer.write(record)
+                    writer.write(adjusted.record(record))
         except Exception as error:
             if isinstance(error, BaleError) and error.path is None:
                 error.record = None  # It would count within this part only.
-            add_context(error, f"input {number} ({item!r:.200})")
+            add_context(error, f"input {number} ({public(repr(item)):.200})")
             raise
         if writer.progress:
             writer.progress.advance(writer.count - before, writer.size - size)

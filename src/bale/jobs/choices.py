@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from bale.registry import format_by_suffix
 from bale.shards.format import Format
 from bale.storage.places import Place
 from bale.storage.shard_names import split_at_suffix
+from bale.storage.split_names import is_keyword, split_in
 from bale.views.choosing import split
 from bale.views.reordering import Selected, Shuffled
 from bale.views.view import View
@@ -58,7 +59,27 @@ class Choice:
         """`out.jsonl` gives `out-train.jsonl`, and a name that tells no format is that of a folder."""
         if self.split_into is None:
             return [dest]
-        if (named := format_by_suffix(dest.name)) is None:
-            return [dest / f"{name}.{format.suffixes[0]}" for name in self.split_into]
-        stem, suffix = split_at_suffix(dest.name, named.suffixes)
-        return [dest.parent / f"{stem}-{name}{suffix}" for name in self.split_into]
+        if named := format_by_suffix(dest.name):
+            stem, suffix = split_at_suffix(dest.name, named.suffixes)
+            folder, prefix = dest.parent, f"{stem}-"
+        else:
+            folder, prefix, suffix = dest, "", f".{format.suffixes[0]}"
+        places = [folder / f"{prefix}{name}{suffix}" for name in self.split_into]
+        for name, place in zip(self.split_into, places, strict=True):
+            if (taken_for := split_in(place.name)) != split_in(name):
+                raise ValueError(
+                    f"{place} would be read as the split {taken_for}. Choose a destination that names no split"
+                )
+        _refuse_stale_splits(folder, prefix, suffix, self.split_into)
+        return places
+
+
+def _refuse_stale_splits(folder: Place, prefix: str, suffix: str, names: Iterable[str]) -> None:
+    """A part of an earlier split overlaps the parts of the new one."""
+    pattern = re.compile(rf"{re.escape(prefix)}(\w+)(-\d+-of-\d+)?{re.escape(suffix)}")
+    for sibling in sorted(folder.names()):
+        if (found := pattern.fullmatch(sibling)) and is_keyword(found[1]) and found[1] not in names:
+            raise FileExistsError(
+                f"{folder / sibling} would stay beside the new splits, and may share records with them. "
+                "Remove it, or choose another destination"
+            )

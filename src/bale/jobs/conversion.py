@@ -18,7 +18,7 @@ from bale.jobs.comparison import compare
 from bale.jobs.comparison.report import Diff
 from bale.jobs.copying import Copier
 from bale.jobs.fingerprints import fingerprint
-from bale.jobs.parts import Part, write_parts
+from bale.jobs.parts import Part, stage_parts, write_parts
 from bale.jobs.sources import is_list, open_each, runs_of_one_kind, view_as_opened, viewing
 from bale.jobs.workers import Runner, in_processes
 from bale.runtime.cores import core_count
@@ -26,6 +26,7 @@ from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.shards.format import Writable
 from bale.shards.reading import Shard
+from bale.shards.writing import StagedShard
 from bale.storage.file_objects import ArrowSource
 from bale.storage.locating import place_behind, place_of
 from bale.storage.places import LocalPlace, Place
@@ -36,7 +37,7 @@ from bale.views.shard_list import ShardList
 from bale.views.unseen import warn_of_unseen
 from bale.views.view import View
 from bale.writer.adjusting import Adjustments, number_kinds
-from bale.writer.output import Output, real_files_under
+from bale.writer.output import Output, commit_together, real_files_under
 from bale.writer.part import PartWriter
 from bale.writer.target import format_to_write, target_of
 from bale.writer.writing import write_stream
@@ -120,6 +121,7 @@ class Conversion:
         self._dest = None if hasattr(dest, "write") else place_of(dest, storage_options)
         self._given_dest, self._rename, self._choice, self._checks = dest, dict(rename or {}), choice, checks
         self._rereading = {name: given[name] for name in _REREADING if name in given}
+        self._has_own_metadata = "metadata" in writing
         name = self._dest.name if self._dest else ""
         format = format_to_write(name, writing.get("format"), writing.get("protocol"))
         is_changed = bool(self._rename or reading.keys() & {"schema", "fields"})
@@ -150,7 +152,7 @@ class Conversion:
             view = opened(source, serializers=serializers)
         is_changed |= view.pipeline.is_mapped or view.pipeline.schema is not None or view.options.fields is not None
         is_same = format is view.format and format.has_portable_payloads
-        is_plain = not is_changed and not view.adds_fields and view.is_typed == format.is_typed
+        is_plain = not is_changed and not view.is_edited and view.is_typed == format.is_typed
         self._is_raw = is_same and (wants_raw or is_plain)
         takes_payloads = wants_raw and format.has_portable_payloads and not format.holds_bytes
         if wants_raw and not (takes_payloads and view.format.holds_bytes) and not view.options.raw:
@@ -215,14 +217,45 @@ class Conversion:
             if is_stream:
                 copier = Copier(parts[0], self._rename, self._is_raw, adjusted)
                 return [Result("-", self._stream(copier, parts[0].announce(progress, "converting")))]
-            for place, part in zip(self._places, parts, strict=True):
-                count = self._write(part, adjusted, place, workers, progress, overwrite=overwrite, resume=resume)
+            if is_split:
+                counts = self._write_splits(parts, adjusted, workers, progress, overwrite)
+            else:
+                counts = [
+                    self._write(
+                        parts[0], adjusted, self._places[0], workers, progress, overwrite=overwrite, resume=resume
+                    )
+                ]
+            for place, part, count in zip(self._places, parts, counts, strict=True):
                 # The check is against what the source holds, and not against what was inferred of it.
                 original = replace(part, pipeline=records.pipeline)
                 results.append(
                     Result(str(place), count, self._check(original, place, progress) if self._checks else None)
                 )
         return results
+
+    def _write_splits(
+        self,
+        views: list[View],
+        adjusted: Adjustments,
+        workers: int | Runner | None,
+        progress: Progress,
+        overwrite: bool,
+    ) -> list[int]:
+        """All of them, or none."""
+        staged: list[tuple[Output, list[StagedShard]]] = []
+        with contextlib.ExitStack() as on_failure:
+            for place, view in zip(self._places, views, strict=True):
+                output = Output.begin(place, self.target, overwrite)
+                on_failure.callback(output.abandon)
+                view.announce(progress, "converting")
+                parts = [Part(Copier(view, self._rename, self._is_raw, adjusted))]
+                runner = workers if callable(workers) else None
+                shards, remarks = stage_parts(output, parts, output.staging.token, runner, progress)
+                _warn_of_fields_that_no_part_had(remarks)
+                staged.append((output, shards))
+            commit_together(staged)
+            on_failure.pop_all()
+        return [sum(shard.records for shard in shards) for _, shards in staged]
 
     def _write(
         self,
@@ -257,7 +290,7 @@ class Conversion:
         # Payloads that were copied as they are can still be compared as records.
         is_raw = self.target.options.raw and (original.options.raw or not self._is_raw)
         with viewing(dest, raw=is_raw, **options) as result:
-            return compare(original, result, progress, rename=self._rename)
+            return compare(original, result, progress, rename=self._rename, compares_classes=not self._has_own_metadata)
 
     def _stream(self, copier: Copier, progress: Progress) -> int:
         def fill(part: PartWriter) -> None:

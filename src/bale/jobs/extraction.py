@@ -9,6 +9,7 @@ from bale.errors import BaleError
 from bale.runtime.progress import Progress
 from bale.shards.json_values import write_line
 from bale.storage.places import LocalPlace
+from bale.storage.urls import public
 from bale.values.image import Image
 from bale.values.media import Media
 from bale.views.view import View
@@ -57,7 +58,7 @@ class _Extractor:
 def extract(view: View, directory: str, progress: Progress) -> int:
     folder = LocalPlace(directory)
     if "://" in directory or folder.names() or (folder.exists() and not folder.is_directory()):
-        raise FileExistsError(f"{directory} must be a new or empty local directory")
+        raise FileExistsError(f"{public(directory)} must be a new or empty local directory")
     # Until it is whole, the folder has a hidden name.
     draft = (
         LocalPlace(os.path.dirname(folder.canonical)) / f".{os.path.basename(folder.canonical)}.{os.urandom(4).hex()}"

@@ -48,6 +48,7 @@ def repair_with_progress(source: Any, dest: Any, options: dict[str, Any], progre
     )
     if place and not str(place).startswith("http") and staging_place(place).exists():
         staging = Staging(place)
+        staging.take_over()
         try:
             if staging.finish_commit():
                 if dest is None:
@@ -173,7 +174,7 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
         format = format_to_write("", (named or view.format).name, None)
         if isinstance(dest, str | os.PathLike):
             _refuse_to_replace_siblings(view, place_of(dest, writing.get("storage_options")))
-        is_raw = format is view.format and format.has_portable_payloads and not view.adds_fields
+        is_raw = format is view.format and format.has_portable_payloads and not view.is_edited
         hints = view.write_hints if format is view.format else {}
         in_name = format.options_in_name(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else {}
         writing = {name: value for name, value in hints.items() if name not in in_name} | writing

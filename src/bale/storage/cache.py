@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import os
 import re
+import stat
 import time
 from collections.abc import Callable, Iterator
 
@@ -18,6 +19,18 @@ from bale.storage.source import Source
 
 # Files are stamped by a clock that lags by up to this many seconds.
 _CLOCK_TICK = 0.02
+
+
+def _is_public(source: Source) -> bool:
+    """Whether every user may read a local file, so that only the umask need limit who reads its copy."""
+    if not isinstance(source, LocalFile):
+        return False
+    path, needed = os.path.realpath(source.path), stat.S_IROTH | stat.S_IRGRP
+    while os.stat(path).st_mode & needed == needed:
+        if path == os.path.dirname(path):
+            return True
+        path, needed = os.path.dirname(path), stat.S_IXOTH | stat.S_IXGRP
+    return False
 
 
 class Cache:
@@ -36,18 +49,17 @@ class Cache:
         assert source.identity is not None
         return os.path.join(self._folder, f"{hashlib.sha256(os.fsencode(source.identity)).hexdigest()[:32]}.{kind}")
 
-    def _create(self, path: str) -> int:
-        """Whoever may use the folder may use the file."""
+    def _create(self, path: str, mode: int) -> int:
         os.makedirs(self._folder, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        with contextlib.suppress(OSError):
-            os.fchmod(descriptor, os.stat(self._folder).st_mode & 0o666)
-        return descriptor
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
 
     @contextlib.contextmanager
     def _holding(self, path: str) -> Iterator[None]:
         try:
-            descriptor = self._create(path)
+            descriptor = self._create(path, 0o600)
+            # A lock holds no data, and whoever may use the folder must be able to take it.
+            with contextlib.suppress(OSError):
+                os.fchmod(descriptor, os.stat(self._folder).st_mode & 0o666)
         except FileExistsError:
             descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
         try:
@@ -63,7 +75,7 @@ class Cache:
     def draft(self, source: Source, kind: str) -> Iterator[tuple[str, int]]:
         """The path and the descriptor of a new file, which is removed unless it has been renamed."""
         path = self._path(source, f"{kind}.{os.urandom(4).hex()}.draft")
-        descriptor = self._create(path)
+        descriptor = self._create(path, 0o666 if source.is_remote or _is_public(source) else 0o600)
         try:
             yield path, descriptor
         finally:

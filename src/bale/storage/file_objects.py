@@ -180,7 +180,7 @@ class ArrowSource(Pipe):
     @classmethod
     def of(cls, table: Any) -> "ArrowSource | None":
         """None for what is no table, which a single column is not. bale's own datasets are more exact as records."""
-        if not hasattr(type(table), "__arrow_c_stream__") or type(table).__module__.startswith("bale."):
+        if not hasattr(type(table), "__arrow_c_stream__") or type(table).__module__ == "bale":
             return None
         import pyarrow as pa
 

@@ -4,6 +4,9 @@ It holds the shards so far and some notes. `lock` admits one writer and describe
 shards must outlive a failure. `plan` lists the renames of a commit, so that an interrupted one can be finished, and
 `clearing` stands beside it until the old files are gone.
 
+Object stores have no locks. There the latest writer puts its token into `lock`, and an earlier one fails when it finds
+that its own is gone. Each stages its shards under names of its own.
+
 One that is found on disk may have come with a download, so nothing in it is trusted.
 """
 
@@ -75,7 +78,14 @@ class Staging:
         self.folder = staging_place(dest)
         self._descriptor: int | None = None
         self._owner = os.getpid()
+        # Sets this writer's files apart where there is no real lock.
+        self.token = os.urandom(8).hex() if dest.is_remote else ""
         self._lock()
+
+    def take_over(self) -> None:
+        """In an object store, where a dead writer cannot be told from a living one, become the current writer."""
+        if self.token:
+            self.write_note("lock", {"token": self.token})
 
     def _lock(self) -> None:
         while isinstance(self.folder, LocalPlace) and self._descriptor is None:
@@ -102,6 +112,8 @@ class Staging:
     @property
     def _was_removed(self) -> bool:
         """If so, what stands there now may be another writer's."""
+        if self.token:
+            return bool(self.read_note("lock") != {"token": self.token})
         return self._descriptor is not None and not self._is_lock(self._descriptor)
 
     def release(self) -> None:
@@ -130,7 +142,7 @@ class Staging:
 
     @property
     def description(self) -> Any:
-        return self.read_note("keep") or self.read_note("lock")
+        return self.read_note("keep") or (None if self.token else self.read_note("lock"))
 
     @property
     def was_flushed(self) -> bool:
@@ -154,6 +166,8 @@ class Staging:
         if self._owner != os.getpid():
             return
         if self._was_removed:
+            if self.token and self.read_note("lock"):
+                return  # The other writer clears the folder when it finishes.
             self.release()
             try:
                 self._lock()
@@ -171,23 +185,33 @@ class Staging:
 
     def check_holds(self, names: list[str]) -> None:
         missing = set(names).difference(self.folder.names())
-        if missing or self._was_removed:
+        was_removed = self._was_removed
+        if was_removed and self.token:
+            raise FileExistsError(f"{self.dest} was not written, because another writer to that name started later")
+        if missing or was_removed:
             raise FileNotFoundError(
                 f"{self.dest} was not written, because {self.folder / min(missing, default='lock')} has vanished"
             )
 
-    def commit(self, removals: list[str], moves: list[tuple[str, str]]) -> None:
-        """Remove old files, then give staged ones their final names. All are relative to the parent of `dest`.
+    def prepare(self, removals: list[str], moves: list[tuple[str, str]], *, always_plans: bool = False) -> None:
+        """Record a commit, which removes old files and then gives staged ones their final names.
 
-        The caller orders both so that the dataset cannot be opened between the first removal and the last move. Unless
-        there is just one move, all that they replace is among the `removals`. So a file under a final name is new.
+        All names are relative to the parent of `dest`. The caller orders both lists so that the dataset cannot be
+        opened between the first removal and the last move. Unless there is just one move, all that they replace is
+        among the `removals`. So a file under a final name is new.
         """
         self.check_holds([staged for staged, _ in moves])
         if removals:
             self.write_note("clearing", True)
-        if removals or len(moves) > 1:
+        if removals or len(moves) > 1 or always_plans:
             self.write_note("plan", [removals, moves])
-        self._carry_out(removals, moves)
+            # A writer that starts after this check sees the plan, and refuses.
+            if self.token and self._was_removed:
+                self.remove_plan()
+                self.check_holds([])
+
+    def remove_plan(self) -> None:
+        (self.folder / "plan").remove()
 
     def finish_commit(self) -> bool:
         """Finish a commit that was interrupted, if there is one."""
@@ -200,7 +224,8 @@ class Staging:
             if staged not in present and not (position < done and (self.dest.parent / final).exists()):
                 cause = f"the commit cannot be finished, because this file has vanished. It was to become {final}"
                 raise CorruptError(cause, path=str(self.folder / staged))
-        self._carry_out([] if done else removals, moves[done:])
+        self.remove_old([] if done else removals)
+        self.move_new(moves[done:])
         return True
 
     def _checked_plan(self) -> tuple[list[str], list[tuple[str, str]]]:
@@ -220,19 +245,21 @@ class Staging:
         folder, _, inner = name.partition("/")
         return folder == self.dest.name and inner not in ("", ".", "..") and "/" not in inner
 
-    def _carry_out(self, removals: list[str], moves: list[tuple[str, str]]) -> None:
-        parent = self.dest.parent
+    def remove_old(self, removals: list[str]) -> None:
+        for name in removals:
+            (self.dest.parent / name).remove()
+        if removals:
+            (self.dest.parent / removals[-1]).parent.sync()
+            (self.folder / "clearing").remove()
+            self.folder.sync()
+
+    def move_new(self, moves: list[tuple[str, str]]) -> None:
         if moves:
-            directory = (parent / moves[-1][1]).parent
-            for name in removals:
-                (parent / name).remove()
-            if removals:
-                directory.sync()
-                (self.folder / "clearing").remove()
-                self.folder.sync()
+            directory = (self.dest.parent / moves[-1][1]).parent
             for position, (staged, final) in enumerate(moves):
                 if 0 < position == len(moves) - 1:
                     directory.sync()
-                (self.folder / staged).move_to(parent / final)
+                (self.folder / staged).move_to(self.dest.parent / final)
             directory.sync()
+        self.remove_plan()
         self.discard()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,9 +51,15 @@ class Adjustments:
     def merging(self, kinds: set[tuple[Path, str]]) -> Self:
         return replace(self, floats=frozenset(path for path, kind in kinds if kind == "i" and (path, "f") in kinds))
 
+    @property
+    def _is_needed(self) -> bool:
+        return bool(self.zoned_times or self.uuids or self.floats or self.spells_decimals)
+
     def __call__(self, column: Column) -> Column:
-        is_needed = self.zoned_times or self.uuids or self.floats or self.spells_decimals
-        return with_leaves(column, self._leaf) if is_needed else column
+        return with_leaves(column, self._leaf) if self._is_needed else column
+
+    def record(self, record: Any) -> Any:
+        return self(Objects([record])).to_list()[0] if self._is_needed else record
 
     def _leaf(self, path: Path, leaf: Column) -> Column:
         if type(leaf) is Objects and (path in self.uuids or (self.spells_decimals and type(leaf.values[0]) is Decimal)):

@@ -10,7 +10,7 @@ from bale.shards.format import WritesDirectories
 from bale.shards.writing import StagedShard
 from bale.storage.places import LocalPlace, Place
 from bale.storage.shard_names import ShardName, names_whole_set, split_at_suffix, written_members
-from bale.storage.staging import Staging
+from bale.storage.staging import Staging, staged_name
 from bale.writer.packing import pack
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
@@ -66,11 +66,14 @@ class Output:
         try:
             output = cls(staging, target, overwrite, append)
             output._hide_from_strangers(output.check_vacancy())
+            if staging.token:
+                staging.take_over()
+                refuse_if_flushed(staging)  # Another writer may have begun to commit meanwhile.
             if not keeps_parts:
                 staging.clear()
             staging.describe(output.description())
         except BaseException:
-            staging.release() if (staging.folder / "job").exists() else staging.discard()
+            staging.release() if (staging.folder / "job").exists() or staging.was_flushed else staging.discard()
             raise
         return output
 
@@ -111,7 +114,7 @@ class Output:
                 os.chmod(folder.path, os.stat(folder.path).st_mode & ~barred)
 
     def part(self, key: int | str = 0) -> PartWriter:
-        return part_in(self.staging.folder, self.target, key)
+        return part_in(self.staging.folder, self.target, f"{key}{self.staging.token}")
 
     def keep(self, part: PartWriter) -> None:
         if self.target.format.writes_whole_shards:
@@ -121,6 +124,10 @@ class Output:
             self._shards_kept = part.shards_begun
 
     def commit(self, shards: list[StagedShard]) -> None:
+        commit_together([(self, shards)])
+
+    def _plan(self, shards: list[StagedShard], is_alone: bool) -> tuple[list[str], list[tuple[str, str]]]:
+        """The old files to remove, and the staged files to move."""
         self.staging.check_holds([shard.name for shard in shards])
         shards = pack(shards, self.staging.folder, self.target)
         existing = self.check_vacancy()
@@ -130,14 +137,12 @@ class Output:
         else:
             moves = self._moves(shards)
             # One file in place of another is replaced at a stroke.
-            removals = [] if existing == [final for _, final in moves] and len(moves) == 1 else existing
+            removals = [] if is_alone and existing == [final for _, final in moves] and len(moves) == 1 else existing
         old = {name: self.dest.parent / name for name in existing}
         for staged, final in moves:
             model = old.get(final) or (old[existing[-1]] if existing else self.dest.parent / final)
             (self.staging.folder / staged).take_permissions_of(model)
-        self.staging.commit(removals, moves)
-        if self.target.is_directory:
-            self.dest.parent.sync()
+        return removals, moves
 
     def _moves(self, shards: list[StagedShard]) -> list[tuple[str, str]]:
         names = [self.dest.name]
@@ -153,8 +158,9 @@ class Output:
         limits = self.target.max_records, self.target.max_bytes
         options = replace(self.target.options, extra={**self.target.options.extra, "limits": limits})
         plan = format.arrange(self.dest, shards, options, self._appends)
-        (self.staging.folder / "index").write_bytes(plan.index)
-        moves = [*zip((shard.name for shard in shards), plan.names, strict=True), ("index", plan.index_name)]
+        index = staged_name(f"index{self.staging.token}", 0)
+        (self.staging.folder / index).write_bytes(plan.index)
+        moves = [*zip((shard.name for shard in shards), plan.names, strict=True), (index, plan.index_name)]
         inside = f"{self.dest.name}/"
         return [(staged, inside + name) for staged, name in moves], [inside + name for name in plan.in_the_way]
 
@@ -163,3 +169,26 @@ class Output:
             self.staging.release()
         else:
             self.staging.discard()
+
+
+def commit_together(outputs: list[tuple[Output, list[StagedShard]]]) -> None:
+    """Commit several datasets, so that no new one ever stands beside an old one.
+
+    Whatever can fail for a reason in the data happens first. Then all old files go, and then the new ones arrive. After
+    a crash in between, `bale repair` finishes each dataset.
+    """
+    is_alone = len(outputs) == 1
+    plans = [(output, *output._plan(shards, is_alone)) for output, shards in outputs]
+    for done, (output, removals, moves) in enumerate(plans):
+        try:
+            output.staging.prepare(removals, moves, always_plans=not is_alone)
+        except BaseException:
+            for earlier, _, _ in plans[:done]:
+                earlier.staging.remove_plan()
+            raise
+    for output, removals, _ in plans:
+        output.staging.remove_old(removals)
+    for output, _, moves in plans:
+        output.staging.move_new(moves)
+        if output.target.is_directory:
+            output.dest.parent.sync()

@@ -25,6 +25,8 @@ def pack(shards: list[StagedShard], folder: Place, target: Target) -> list[Stage
     schema = target.format.unify(schemas) if isinstance(target.format, HasSchemas) else None
     if isinstance(target.format, HasSchemas):
         target.format.remark_on(schema)
+        are_alike = target.format.are_alike
+        shards = [replace(shard, schema=schema) if are_alike(shard.schema, schema) else shard for shard in shards]
     is_raw = target.format.has_portable_payloads
     rewritten = replace(target, options=replace(target.options, schema=schema, raw=is_raw))
     packed: list[StagedShard] = []
@@ -40,7 +42,7 @@ def pack(shards: list[StagedShard], folder: Place, target: Target) -> list[Stage
             packed += part.finish()
         finally:
             part.abandon()
-    return packed or part_in(folder, target, "empty").finish()
+    return packed or part_in(folder, target, f"empty{os.urandom(4).hex()}").finish()
 
 
 def copy_staged(shard: StagedShard, folder: Place, target: Target, part: PartWriter, *, is_raw: bool) -> None:

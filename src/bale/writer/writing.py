@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from bale.columns.batches import column_of_batch
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import Dataset, view_of
 from bale.registry import format_named
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
+from bale.schema.classes import classes_in
 from bale.shards.blocks import deferred
 from bale.shards.format import HasSchemas
 from bale.shards.reading import Contents, ReadOptions
@@ -18,6 +21,7 @@ from bale.storage.file_objects import ArrowSource
 from bale.storage.locating import place_of
 from bale.storage.places import LocalPlace, Place
 from bale.storage.sinks import INHERITED, FileObjectSink, FileSink
+from bale.views.handing_on import metadata_of
 from bale.writer.adjusting import Adjustments
 from bale.writer.appending import AppendSession, check_appendable
 from bale.writer.copying import copy_blocks
@@ -38,6 +42,8 @@ class Writer:
     writer usable, and no reference to a record is kept. One thread at a time may use a writer, and a forked process
     may not. After a Ctrl-C that is caught, it can go on or be closed.
     """
+
+    __module__ = "bale"
 
     def __init__(
         self,
@@ -74,8 +80,11 @@ class Writer:
             allow_pickle=allow_pickle,
             **format_options,
         )
+        is_continued = append and place is not None and place.exists()
+        if inherited and is_continued and metadata is None and target.format.holds_metadata:
+            _refuse_other_classes(place, inherited)
         self._begin(
-            dest, place, target.inheriting(inherited) if inherited and not append else target, append, overwrite
+            dest, place, target.inheriting(inherited) if inherited and not is_continued else target, append, overwrite
         )
 
     def _begin(self, dest: Any, place: Place | None, target: Target, append: bool, overwrite: bool) -> None:
@@ -102,8 +111,8 @@ class Writer:
             except BaseException:
                 self._output.abandon()
                 raise
-        self._is_closed, self._owner, self._name = False, os.getpid(), str(dest)
-        self._finalizer = weakref.finalize(self, _give_up_forgotten, self._part, self._output, str(dest), os.getpid())
+        self._is_closed, self._owner, self._name = False, os.getpid(), str(place or dest)
+        self._finalizer = weakref.finalize(self, _give_up_forgotten, self._part, self._output, self._name, os.getpid())
 
     def __enter__(self) -> Self:
         return self
@@ -169,6 +178,19 @@ class Writer:
         return self._finalizer.detach() is not None
 
 
+def _refuse_other_classes(existing: Any, appended: Mapping[str, Any]) -> None:
+    if not (new := classes_in(appended)):
+        return
+    with open_dataset(existing) as dataset:
+        old = classes_in(dataset.metadata)
+    for path in old.keys() & new.keys():
+        if old[path][: len(new[path])] != new[path]:
+            raise ValueError(
+                f"{existing} has other class names for {path!r} than the records to append, so their labels would "
+                "mean other things. Convert both into a new dataset, which merges the lists"
+            )
+
+
 def _give_up(part: PartWriter, output: Output | AppendSession | FileObjectOutput | None) -> None:
     part.abandon()
     if output:
@@ -213,14 +235,17 @@ def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **option
     if table := _table_in(records):
         declared = table.declared_types and table.declared_types()
         options[_INHERITED] = table.metadata | ({DECLARED_TYPES: declared} if declared else {})
+    elif isinstance(records, Dataset):
+        options[_INHERITED] = metadata_of(view_of(records))
+    declared = options.get(_INHERITED, {}).get(DECLARED_TYPES)
     with Writer(dest, **options) as writer, Progress("writing", is_shown=progress) as bar:
-        part = writer._part
+        part, adjusted = writer._part, Adjustments.for_types(declared, writer._part.target.format)
         if table:
-            part.progress, adjusted = bar, _adjustments(table, part)
+            part.progress = bar
             copy_blocks(table.shards[0].blocks(), part, lambda blocks: adjusted(deferred(blocks)))
         for record in () if table else records:
             size = part.size
-            part.write(record)
+            part.write(adjusted.record(record))
             if progress:
                 bar.advance(1, part.size - size)
     return part.count

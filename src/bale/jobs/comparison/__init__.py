@@ -14,6 +14,7 @@ from bale.jobs.sources import open_each, viewing
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
+from bale.schema.classes import classes_in
 from bale.shards.blocks import Block
 from bale.views.view import View
 
@@ -100,6 +101,7 @@ def compare(
     tolerance: float = 0,
     is_converted: bool = True,
     rename: Mapping[str, str] | None = None,
+    compares_classes: bool = True,
 ) -> Diff:
     """`rename` is for the fields of `a`."""
     losses = a.format.losses | b.format.losses if is_converted else frozenset()
@@ -118,4 +120,14 @@ def compare(
     threads = 0 if a.is_mapped or b.is_mapped else reading_threads()
     for result in ordered_map(compared, steps(), threads, caller_works=True):
         tally.add(*result)
-    return tally.result((tally.compared + first.count_rest(), tally.compared + second.count_rest()))
+    found = tally.result((tally.compared + first.count_rest(), tally.compared + second.count_rest()))
+    if compares_classes:
+        renamed_classes = {(rename or {}).get(path, path): names for path, names in classes_in(a.metadata).items()}
+        classes = renamed_classes, classes_in(b.metadata)
+        for path in filter(tally.is_in_both, classes[0] | classes[1]):
+            names = classes[0].get(path), classes[1].get(path)
+            if None in names and not getattr((a, b)[names.index(None)].format, "holds_metadata", False):
+                found.forced.setdefault(path, []).append("class names are not stored")
+            elif names[0] != names[1]:
+                found.changed_classes[path] = names
+    return found

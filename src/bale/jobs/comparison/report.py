@@ -9,6 +9,7 @@ import numpy as np
 
 from bale.display.rendering import summary
 from bale.jobs.comparison.columns import ABSENT, Comparer, Finding, field_of
+from bale.jobs.comparison.shapes import ShapeSummary
 from bale.shards.losses import Loss
 
 _MOST_EXAMPLES = 10
@@ -25,6 +26,8 @@ class Diff:
     `record`, a `field`, and the start of the values `a` and `b` as text. It is true if there are differences.
     """
 
+    __module__ = "bale"
+
     records: tuple[int, int]
     differing: int = 0
     only_in_a: list[str] = field(default_factory=list)
@@ -32,10 +35,11 @@ class Diff:
     changed_types: dict[str, tuple[str, str]] = field(default_factory=dict)
     forced: dict[str, list[str]] = field(default_factory=dict)
     examples: list[dict[str, Any]] = field(default_factory=list)
+    changed_classes: dict[str, tuple[list[Any] | None, list[Any] | None]] = field(default_factory=dict)
 
     @property
     def same(self) -> bool:
-        return self.records[0] == self.records[1] and not self.differing and not self.changed_types
+        return self.records[0] == self.records[1] and not (self.differing or self.changed_types or self.changed_classes)
 
     def __bool__(self) -> bool:
         return not self.same
@@ -60,6 +64,7 @@ class Tally:
         self._seen: tuple[set[str], set[str]] = set(), set()
         self._floats: tuple[set[str], set[str]] = set(), set()
         self._forced: dict[tuple[str, Loss], None] = {}
+        self._shapes: dict[tuple[str, int], ShapeSummary] = {}
         self._examples: dict[str, list[dict[str, Any]]] = {}
         # With the first example of each, unless the values differ too.
         self._changes: dict[tuple[str, tuple[str, str]], list[dict[str, Any]]] = {}
@@ -68,6 +73,9 @@ class Tally:
         for known, new in zip((*self._seen, *self._floats), (*comparer.seen, *comparer.floats), strict=True):
             known.update(new if len(known) < _MOST_NAMES else ())
         self._forced |= comparer.forced if len(self._forced) < _MOST_FIELDS else {}
+        for key, shapes in comparer.shapes.items():
+            if key in self._shapes or len(self._shapes) < _MOST_NAMES:
+                self._shapes.setdefault(key, ShapeSummary()).merge(shapes)
         differs = np.zeros(size, bool)
         for finding in findings:
             if finding.types and len(self._changes) < _MOST_FIELDS:
@@ -86,6 +94,9 @@ class Tally:
             if len(examples) < _MOST_EXAMPLES or examples[-1]["record"] >= self.compared:
                 examples += [_example(finding, row, self.compared) for row in finding.rows[:_MOST_EXAMPLES].tolist()]
                 examples[:] = sorted(examples, key=lambda example: example["record"])[:_MOST_EXAMPLES]
+
+    def is_in_both(self, field: str) -> bool:
+        return all(field in {path.replace("[]", "") for path in seen} for seen in self._seen)
 
     def _is_mixing(self, name: str, types: tuple[str, str]) -> bool:
         """Whether integers became floats in a field that had both, which only the whole of it tells."""
@@ -107,6 +118,11 @@ class Tally:
             else:
                 diff.changed_types.setdefault(name, types)
                 diff.examples += [own for own in examples if (own["record"], own["field"]) not in shown]
+        for (path, side), shapes in self._shapes.items():
+            if (path, Loss.SHAPES) in forced and not shapes.can_be_restored:
+                del forced[path, Loss.SHAPES]
+                types = str(shapes), "a flat list, which no schema can reshape"
+                diff.changed_types.setdefault(field_of(path), (types[side], types[1 - side]))
         for path, loss in forced:
             causes = diff.forced.setdefault(field_of(path), [])
             causes += [loss.value] if loss.value not in causes else []
