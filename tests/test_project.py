@@ -18,7 +18,7 @@ LAYERS = [
     "storage compression",
     "values",
     "columns",
-    "schema batch",
+    "schema",
     "message unpickle",
     "shards",
     "arrow tfexample",

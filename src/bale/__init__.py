@@ -27,7 +27,7 @@ from bale.values.registered import register
 from bale.values.sparse import Sparse
 
 if TYPE_CHECKING:
-    from bale.dataset.combining import concat, mix
+    from bale.dataset.combining import Mix, concat, mix
     from bale.jobs.building import build
     from bale.jobs.comparison import diff
     from bale.jobs.comparison.report import Diff
@@ -54,6 +54,7 @@ __all__ = [
     "Image",
     "LimitError",
     "Loader",
+    "Mix",
     "PrecisionWarning",
     "Ragged",
     "Report",
@@ -85,6 +86,7 @@ _MODULE_OF = {
     "Writer": "writer.writing",
     "write": "writer.writing",
     "concat": "dataset.combining",
+    "Mix": "dataset.combining",
     "mix": "dataset.combining",
     "build": "jobs.building",
     "convert": "jobs.conversion",

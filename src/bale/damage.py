@@ -14,6 +14,8 @@ class Damage:
     within the file, of the first record affected. `lost` is how many records are gone, or None if nothing tells.
     """
 
+    __module__ = "bale"
+
     path: str
     offset: int | None
     end: int | None

@@ -43,3 +43,6 @@ __all__ = [
     "TensorSerializer",
     "VideoSerializer",
 ]
+
+for _name in __all__[1:]:
+    globals()[_name].__module__ = __name__

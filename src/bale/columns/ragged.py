@@ -17,6 +17,8 @@ class Ragged:
     and `shapes` holds each row's shape. Rows are views.
     """
 
+    __module__ = "bale"
+
     __slots__ = ("offsets", "shapes", "values")
 
     def __init__(self, values: Any, offsets: Any, shapes: Any = None) -> None:

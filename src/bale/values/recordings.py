@@ -54,7 +54,7 @@ class _Recording(Media):
     @contextlib.contextmanager
     def _container(self) -> Iterator[Any]:
         av = require("av", "media", f"Decoding {type(self).__name__.lower()}")
-        # Before release 19, which has no such option, PyAV refuses tags that are not UTF-8.
+        # PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 without this option. PyAV 19 lacks it.
         leniency = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
         with (
             reported_as_damage(type(self).__name__.lower()),
@@ -107,6 +107,8 @@ class _Recording(Media):
 class Video(_Recording):
     """A video as it is stored. Decoding needs the `media` extra."""
 
+    __module__ = "bale"
+
     __slots__ = ()
 
     _signatures: ClassVar[dict[str, bytes]] = {
@@ -145,6 +147,8 @@ class Video(_Recording):
 
 class Audio(_Recording):
     """Sound as it is stored. Decoding needs the `media` extra."""
+
+    __module__ = "bale"
 
     __slots__ = ()
 

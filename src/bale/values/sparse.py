@@ -15,6 +15,8 @@ from bale.values.tensors import is_tensor, tensor_to_array
 class Sparse:
     """An array that is zero except for `values[i]` at `indices[i]`, a position on each axis. Repeats add up."""
 
+    __module__ = "bale"
+
     __slots__ = ("indices", "shape", "values")
 
     def __init__(self, indices: Any, values: Any, shape: Iterable[int]) -> None:

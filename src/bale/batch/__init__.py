@@ -1,1 +1,0 @@
-"""Where pickles from the first release look for `Ragged`."""

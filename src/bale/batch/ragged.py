@@ -1,3 +1,0 @@
-from bale.columns.ragged import Ragged
-
-__all__ = ["Ragged"]
