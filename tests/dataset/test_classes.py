@@ -43,7 +43,7 @@ def test_joined_sources_get_one_list_and_remapped_labels(join, suffix):
     assert joined.metadata["classes"] == {"label": MERGED, "box/kinds": MERGED}
     for record in [*joined, joined[3]]:
         assert (MERGED[record["label"]], record["box"]["kinds"].tolist()) == (record["name"], [record["label"], -1])
-    for batch in [*joined.batches(3), *bale.Loader(joined, 4, shuffle=True)]:
+    for batch in [*joined.batches(3), *bale.Loader(joined.shuffle(), 4)]:
         assert [MERGED[label] for label in batch["label"]] == batch["name"]
         assert batch["box"]["kinds"][:, 0].tolist() == batch["label"].tolist()
 
