@@ -26,7 +26,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import bale
-from bale.unpickle.standard import read_pickle
+from bale.message.unpickle.standard import read_pickle
 
 GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}

@@ -12,9 +12,9 @@ import pytest
 from support import run_python
 
 import bale
-from bale.compression.codecs import compress
 from bale.docarray import to_bytes
-from bale.shards import json_values
+from bale.io.compression.codecs import compress
+from bale.message import json_text as json_text
 
 CAPPED = """
 import os, resource, sys
@@ -87,10 +87,10 @@ def test_a_large_record_has_the_same_json_as_a_small_one(monkeypatch):
         "grid": np.arange(30, dtype=np.float32).reshape(2, 15) / 3,
         "odd": [np.array([np.nan] * 9), np.ones((2, 0)), {}, [], (1, 2.5), b"x" * 9, None, np.float32(1), 2**70],
     }
-    line = json_values.write_line(record)
-    monkeypatch.setattr(json_values, "_LARGE", 0)
-    monkeypatch.setattr(json_values, "_PIECE", 4)
-    assert json.loads(json_values.write_line(record)) == json.loads(line)
+    line = json_text.write_line(record)
+    monkeypatch.setattr(json_text, "_LARGE", 0)
+    monkeypatch.setattr(json_text, "_PIECE", 4)
+    assert json.loads(json_text.write_line(record)) == json.loads(line)
 
 
 def test_zeros_after_a_zstd_chunk_are_not_copied():

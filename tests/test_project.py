@@ -15,39 +15,21 @@ PACKAGE = ROOT / "src" / "bale"
 LAYERS = [
     "errors aliases _core sizes damage",
     "runtime",
-    "storage compression",
-    "values",
-    "columns",
-    "schema",
-    "message unpickle",
-    "shards",
-    "arrow tfexample",
+    "io",
+    "values columns schema message display",
     "formats",
-    "views display",
-    "dataset writer registry",
-    "jobs loader",
+    "catalog",
+    "views",
+    "engine",
+    "dataset writer",
+    "ops loader",
     "rpc dam litdata docarray",
     "integrations __init__",
     "cli __main__",
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
-FORMATS = {
-    "tfrecord",
-    "balefile",
-    "dam",
-    "litdata",
-    "docarray",
-    "parquet",
-    "arrow",
-    "jsonl",
-    "json",
-    "text",
-    "csv",
-    "images",
-    "webdataset",
-    "mds",
-    "arrayrecord",
-}
+# What all families of formats may import.
+SHARED_BY_FORMATS = ("base", "registry")
 
 
 def imports_of(path):
@@ -65,9 +47,8 @@ def test_imports_point_down_and_no_format_imports_another():
         own = path.relative_to(PACKAGE).with_suffix("").parts
         for imported in imports_of(path):
             assert HEIGHTS[imported[0]] <= HEIGHTS[own[0]], (own, imported)
-            assert (
-                imported[0] != "formats" or imported[1] not in FORMATS or own[0] != "formats" or own[1] == imported[1]
-            ), (own, imported)
+            if imported[0] == own[0] == "formats" and own[1] != "media_folder":
+                assert imported[1] in (own[1], *SHARED_BY_FORMATS), (own, imported)
 
 
 def test_imports_make_no_circle():

@@ -28,15 +28,15 @@ from bale.values.sparse import Sparse
 
 if TYPE_CHECKING:
     from bale.dataset.combining import Mix, concat, mix
-    from bale.jobs.building import build
-    from bale.jobs.comparison import diff
-    from bale.jobs.comparison.report import Diff
-    from bale.jobs.conversion import convert
-    from bale.jobs.repairing import repair
-    from bale.jobs.statistics import stats
-    from bale.jobs.verifying import Report, verify
-    from bale.loader.training import Loader
-    from bale.writer.writing import Writer, write
+    from bale.loader.loader import Loader
+    from bale.ops.build import build
+    from bale.ops.convert import convert
+    from bale.ops.diff import diff
+    from bale.ops.diff.report import Diff
+    from bale.ops.repair import repair
+    from bale.ops.stats import stats
+    from bale.ops.verify import Report, verify
+    from bale.writer.writer import Writer, write
 
 __version__ = "0.1.0"
 
@@ -83,20 +83,20 @@ __all__ = [
 _FACES = ("dam", "docarray", "litdata", "rpc")
 # These are imported when they are first used, so that programs which only read start sooner.
 _MODULE_OF = {
-    "Writer": "writer.writing",
-    "write": "writer.writing",
+    "Writer": "writer.writer",
+    "write": "writer.writer",
     "concat": "dataset.combining",
     "Mix": "dataset.combining",
     "mix": "dataset.combining",
-    "build": "jobs.building",
-    "convert": "jobs.conversion",
-    "Diff": "jobs.comparison.report",
-    "diff": "jobs.comparison",
-    "stats": "jobs.statistics",
-    "repair": "jobs.repairing",
-    "Report": "jobs.verifying",
-    "verify": "jobs.verifying",
-    "Loader": "loader.training",
+    "build": "ops.build",
+    "convert": "ops.convert",
+    "Diff": "ops.diff.report",
+    "diff": "ops.diff",
+    "stats": "ops.stats",
+    "repair": "ops.repair",
+    "Report": "ops.verify",
+    "verify": "ops.verify",
+    "Loader": "loader.loader",
 }
 
 

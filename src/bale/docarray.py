@@ -12,10 +12,10 @@ from bale.errors import BaleError
 from bale.formats.docarray import FORMAT, v2
 from bale.formats.docarray.v1_writing import DocumentWriter
 from bale.formats.docarray.wire_common import field
+from bale.io.file_objects import MemoryFile
 from bale.runtime.progress import Progress
-from bale.storage.file_objects import Memory
 from bale.views.view import View
-from bale.writer.writing import write
+from bale.writer.writer import write
 
 __all__ = [
     "from_base64",
@@ -105,7 +105,7 @@ def load_binary(
     compress = options.pop("compression", compress)
     if compress not in (None, *FORMAT.compressions):
         raise ValueError(f"compress is one of {', '.join(FORMAT.compressions)}, not {compress!r}")
-    source = Memory(file) if isinstance(file, bytes | bytearray | memoryview) else file
+    source = MemoryFile(file) if isinstance(file, bytes | bytearray | memoryview) else file
     progress = _is_shown(progress, options)
     documents = _documents(view_of(open_dataset(source, format="docarray", protocol=protocol, **options)), progress)
     return documents if streaming else list(documents)
@@ -125,7 +125,7 @@ def from_bytes(
     **options: Any,
 ) -> list[Any]:
     """The documents in `data`. See `load_binary`."""
-    return list(load_binary(Memory(data), protocol, compress, progress, **options))
+    return list(load_binary(MemoryFile(data), protocol, compress, progress, **options))
 
 
 def from_base64(

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+NOT_UTF8 = "is not UTF-8. Save the file as UTF-8, or name its encoding with encoding="
+
 
 class BaleError(Exception):
     """Bytes that cannot be read, or a value that cannot be stored.

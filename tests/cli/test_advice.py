@@ -12,7 +12,7 @@ from support import pipe_of, run_bale
 import bale
 from bale.cli import app
 from bale.cli.terminal import explain
-from bale.registry import all_formats
+from bale.formats.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
 MARKUP = ("page.py", "charts.py", "embedding.py")

@@ -9,9 +9,9 @@ from support import GOLDEN, assert_same, delimited, floats, ints
 
 import bale
 from bale import Field, Ragged
+from bale.formats.base.blocks import PayloadBlock, RecordDecoder
+from bale.formats.example.tfds import columns as tfds_columns
 from bale.schema.converter import Converter
-from bale.shards.blocks import ByteBlock, RecordDecoder
-from bale.tfexample import tfds_columns
 from bale.views import batching, pipeline
 
 
@@ -23,7 +23,7 @@ def only_columns(monkeypatch):
         pytest.fail("a record or a value was handled alone")
 
     def forbid():
-        monkeypatch.setattr(ByteBlock, "_decode", refuse)
+        monkeypatch.setattr(PayloadBlock, "_decode", refuse)
         monkeypatch.setattr(RecordDecoder, "columns", refuse)
         monkeypatch.setattr(Converter, "value", refuse)
         monkeypatch.setattr(bale._core, "group_by_key", refuse)

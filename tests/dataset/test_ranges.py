@@ -8,7 +8,7 @@ import pytest
 from support import flipped, run_python
 
 import bale
-from bale.shards import ranges
+from bale.formats.base import ranges
 from bale.views import batching, shard_list
 
 NAMES = ["data.tfrecord", "data.bale"]
@@ -24,7 +24,7 @@ def two_cores(monkeypatch):
 @pytest.fixture
 def no_scan(monkeypatch):
     """The ordinary scan takes over only where ranges cannot be joined."""
-    monkeypatch.setattr(ranges, "Window", None)
+    monkeypatch.setattr(ranges, "BufferedStream", None)
 
 
 def blobs_in_batches(path, **options):

@@ -10,7 +10,7 @@ from sample_values import version_1
 from support import assert_same, flipped
 
 import bale
-from bale.unpickle.standard import read_pickle
+from bale.message.unpickle.standard import read_pickle
 
 
 @pytest.mark.parametrize("protocol", range(6))

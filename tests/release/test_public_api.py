@@ -11,7 +11,7 @@ import typer
 
 import bale
 from bale.cli import app
-from bale.registry import all_formats
+from bale.formats.registry import all_formats
 
 PACKAGE = Path(bale.__file__).parent
 LISTED = (Path(__file__).parent / "public_api.txt").read_text().splitlines()

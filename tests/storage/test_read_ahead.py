@@ -9,7 +9,7 @@ from servers import web_server
 from support import run_python
 
 import bale
-from bale.shards.blocks import ByteBlock
+from bale.formats.base.blocks import PayloadBlock
 
 RECORDS = [{"id": i, "blob": i.to_bytes(2) * 500} for i in range(1000)]
 NAMES = ["x.bale", "x.tfrecord", "x.tfrecord.gz", "x.jsonl", "x.parquet", "x.arrow", "x.litdata"]
@@ -130,6 +130,6 @@ def test_what_an_epoch_has_fetched_is_freed_without_the_collector():
         try:
             assert len(ids(bale.Loader(dataset, 100, shuffle=True))) == 8000
             # A thread may not have let go of its last one yet.
-            assert sum(type(item) is ByteBlock for item in gc.get_objects()) <= 4
+            assert sum(type(item) is PayloadBlock for item in gc.get_objects()) <= 4
         finally:
             gc.enable()

@@ -17,7 +17,7 @@ from servers import Hub, serving, web_server
 from support import run_python
 
 import bale
-from bale.storage.stores.uploads import part_size
+from bale.io.stores.uploads import part_size
 
 # The S3 client and server leave sockets to the collector, and use deprecated calls.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning")

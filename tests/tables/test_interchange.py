@@ -8,8 +8,9 @@ import pytest
 from support import assert_same, run_python
 
 import bale
-from bale.arrow import exporting, groups
-from bale.formats.parquet.shard import ParquetShard
+from bale.formats.table import export as exporting
+from bale.formats.table import groups
+from bale.formats.table.parquet.shard import ParquetShard
 
 ROWS = [{"n": n, "text": f"row {n}"} for n in range(10)]
 

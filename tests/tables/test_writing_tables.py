@@ -14,8 +14,8 @@ import pytest
 from support import assert_same, pipe_of, run_bale
 
 import bale
-from bale.arrow import encoder, writer
-from bale.writer import packing
+from bale.formats.table import encoder, writer
+from bale.writer import compaction as packing
 from bale.writer.table_part import TablePartWriter
 
 

@@ -7,7 +7,7 @@ import pytest
 from support import read_until_error
 
 import bale
-from bale.formats.tfrecord.shard import TFRecordShard
+from bale.formats.example.tfrecord.shard import TFRecordShard
 from bale.views import shard_list
 
 
@@ -24,18 +24,18 @@ def opened(count, shard_size, **options):
 
 def test_later_shards_begin_early_but_only_so_far(monkeypatch):
     monkeypatch.setattr(shard_list, "_INFLATED_AHEAD", 3 << 20)
-    dataset, blocks, has_begun = opened(48_000, 8000), TFRecordShard.blocks, threading.Event()
+    dataset, blocks, has_begun = opened(48_000, 8000), TFRecordShard.scan, threading.Event()
     inflated = []
 
     def watched(shard, start=0):
         for block in blocks(shard, start):
-            if "00000-of" in shard.source.name:
+            if "00000-of" in shard.file.name:
                 assert has_begun.wait(30)
             has_begun.set()
             inflated.append(len(block))
             yield block
 
-    monkeypatch.setattr(TFRecordShard, "blocks", watched)
+    monkeypatch.setattr(TFRecordShard, "scan", watched)
     for number, record in enumerate(dataset):
         assert record["id"] == number
         assert sum(inflated) - number < 6000

@@ -8,13 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from bale.jobs.cluster import on_ray
-from bale.jobs.workers import Runner
+from bale.engine.processes import Runner
+from bale.engine.ray_cluster import on_ray
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="Files, directories, globs or name@N. - reads standard input.")
 ]
-Source = Annotated[str, typer.Argument(help="A file, a directory, a quoted glob or name@N. - reads standard input.")]
+SourceArgument = Annotated[
+    str, typer.Argument(help="A file, a directory, a quoted glob or name@N. - reads standard input.")
+]
 FormatName = Annotated[str | None, typer.Option("--format", help="The source's format, if its bytes do not tell.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]

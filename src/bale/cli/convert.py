@@ -14,9 +14,9 @@ from bale.cli.diff import diff_as_json, print_diff
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, progress_bar, remark, remark_on
 from bale.display.rendering import counted
-from bale.jobs.choices import Choice
-from bale.jobs.conversion import Conversion, Result
-from bale.storage.urls import public
+from bale.io.urls import public
+from bale.ops.convert import Conversion, Result
+from bale.ops.sampling import Choice
 
 
 def convert(

@@ -9,9 +9,9 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, emit_table, progress_bar
 from bale.display.rendering import counted
-from bale.jobs.comparison import compare_sources
-from bale.jobs.comparison.report import Diff
-from bale.storage.urls import public
+from bale.io.urls import public
+from bale.ops.diff import compare_sources
+from bale.ops.diff.report import Diff
 
 _MOST_NAMES = 12
 

@@ -10,12 +10,12 @@ from bale.cli.terminal import CLEAN, emit, progress_bar
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import view_of
 from bale.display.rendering import counted
-from bale.jobs import extraction
+from bale.ops import extract as extraction
 
 
 def extract(
     reading: Reading,
-    source: common.Source,
+    source: common.SourceArgument,
     directory: Annotated[str, typer.Argument(help="A new or empty directory.")],
     fields: common.Fields = None,
     schema: common.SchemaText = None,

@@ -5,8 +5,8 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 
 from bale.cli.reading_options import READING_FLAGS
-from bale.registry import all_formats
-from bale.shards.format import Writable
+from bale.formats.base.format import Writable
+from bale.formats.registry import all_formats
 
 _EXAMPLES = {
     "convert": [

@@ -7,7 +7,7 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.terminal import CLEAN, emit, emit_json, progress_bar, remark
 from bale.display.rendering import counted
-from bale.jobs.index_files import write_index_files
+from bale.ops.index_files import write_index_files
 
 
 def index(

@@ -8,10 +8,10 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
 from bale.display.rendering import jsonable, shape_text, summary
-from bale.jobs.summary import Summary, summarize
-from bale.jobs.verifying import open_to_inspect
+from bale.ops.summary import Summary, summarize
+from bale.ops.verify import open_to_inspect
 from bale.schema.field import schema_to_json
-from bale.schema.survey import is_text
+from bale.schema.inference import is_text
 from bale.sizes import describe_size
 from bale.views.view import View
 
@@ -64,7 +64,7 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
         "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
         "splits": list(view.splits),
         "shards": len(shards),
-        "bytes": None if view.backing.pipe else sum(shard.source.size for shard in shards),
+        "bytes": None if view.backing.pipe else sum(shard.file.size for shard in shards),
         "records": found.records,
         "fields": None if found.undecodable else fields,
         "metadata": jsonable(view.metadata, False),

@@ -8,13 +8,13 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar, remark_on
-from bale.jobs.repairing import repair_with_progress
-from bale.storage.urls import public
+from bale.io.urls import public
+from bale.ops.repair import repair_with_progress
 
 
 def repair(
     reading: Reading,
-    source: common.Source,
+    source: common.SourceArgument,
     dest: Annotated[
         str | None, typer.Argument(help="Leave it out to finish what a dead writer of SOURCE left.")
     ] = None,

@@ -4,7 +4,7 @@ import dataclasses
 
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, remark
 from bale.display.rendering import counted
-from bale.jobs.verifying import Report
+from bale.ops.verify import Report
 
 
 def print_report(report: Report, outcome: str, as_json: bool) -> int:

@@ -11,12 +11,12 @@ from bale.columns.model import Objects
 from bale.display.charts import charts_of
 from bale.display.page import page_of
 from bale.display.rendering import counted, fields_in, jsonable, summary
-from bale.jobs.statistics import Statistics
-from bale.jobs.verifying import open_to_inspect, splits_note
+from bale.io.paths import Path
+from bale.io.resolve import resolve_path
+from bale.io.urls import public
+from bale.ops.stats import Statistics
+from bale.ops.verify import open_to_inspect, splits_note
 from bale.runtime.progress import Progress
-from bale.storage.locating import place_of
-from bale.storage.places import Place
-from bale.storage.urls import public
 from bale.views.view import View
 
 # The charts describe no more than this, so that a page of a huge dataset comes soon too.
@@ -72,10 +72,10 @@ def show(
         return remark_on(view.damage)
 
 
-def _place_for_page(name: str) -> Place:
-    place = place_of(name)
+def _place_for_page(name: str) -> Path:
+    place = resolve_path(name)
     # With a glob after the flag, the shell would make a shard the page's name.
-    if place.exists() and not place.source().peek(15).lower().startswith(b"<!doctype html"):
+    if place.exists() and not place.open().peek(15).lower().startswith(b"<!doctype html"):
         raise FileExistsError(f"{place} exists and is not a page. Choose another name")
     return place
 

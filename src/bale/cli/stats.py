@@ -8,8 +8,8 @@ from bale.cli.reading_options import Reading
 from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
 from bale.display import figures
 from bale.display.rendering import counted
-from bale.jobs.statistics import Statistics
-from bale.jobs.verifying import open_tolerantly
+from bale.ops.stats import Statistics
+from bale.ops.verify import open_tolerantly
 
 
 def stats(

@@ -4,7 +4,7 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
-from bale.jobs.verifying import check
+from bale.ops.verify import check
 
 
 def verify(

@@ -8,10 +8,10 @@ from bale.aliases import MAX_DEPTH
 from bale.columns.model import Column, Lists, Struct, Union
 from bale.columns.sorting import typed, typed_parts
 
-Path = tuple[Any, ...]
+FieldPath = tuple[Any, ...]
 
 
-def leaves(column: Column, path: Path = ()) -> Iterator[tuple[Path, Column]]:
+def leaves(column: Column, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Column]]:
     for _, part in typed_parts(column):
         if type(part) is Struct and len(path) < MAX_DEPTH:
             for name, field in part.fields.items():
@@ -22,7 +22,7 @@ def leaves(column: Column, path: Path = ()) -> Iterator[tuple[Path, Column]]:
             yield path, part
 
 
-def with_leaves(column: Column, change: Callable[[Path, Column], Column], path: Path = ()) -> Column:
+def with_leaves(column: Column, change: Callable[[FieldPath, Column], Column], path: FieldPath = ()) -> Column:
     """`change` keeps the number of rows."""
     column = column if type(column) is Union else typed(column)
     if type(column) is Union:

@@ -9,28 +9,28 @@ from itertools import groupby
 from typing import Any, Literal
 
 from bale.aliases import MAX_RECORD_SIZE
+from bale.catalog.folders import FOLDER_OPTIONS, FolderFile, Opened, members_of, without_folder_options
+from bale.catalog.partitions import partition_of, with_partitions
+from bale.catalog.patterns import expand, without_braces
 from bale.damage import Damage, DamageLog
-from bale.dataset.discovery import expand, without_braces
-from bale.dataset.folders import FOLDER_OPTIONS, File, Opened, members_of, without_folder_options
-from bale.dataset.partitions import partition_of, with_partitions
 from bale.dataset.sequence import Dataset
 from bale.errors import BaleError, FormatError, UnknownOptionError
-from bale.registry import format_named, identify
+from bale.formats.base.edited import EditedShard
+from bale.formats.base.format import Format, HoldsTables
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.registry import format_named, identify
+from bale.io.cache import Cache
+from bale.io.file import File
+from bale.io.file_objects import wrap_file_object
+from bale.io.paths import Path
+from bale.io.remote import concurrently, warm_up
+from bale.io.resolve import resolve_path
+from bale.io.scratch import Scratch
+from bale.io.shard_names import names_whole_set
 from bale.runtime.progress import Progress
 from bale.schema.classes import Classes, classes_in, merge_classes
 from bale.schema.field import schema_of
-from bale.shards.edited import EditedShard
-from bale.shards.format import Format, HoldsTables
-from bale.shards.reading import Contents, ReadOptions, Shard
 from bale.sizes import parse_size
-from bale.storage.cache import Cache
-from bale.storage.file_objects import source_of_file
-from bale.storage.locating import place_of
-from bale.storage.places import Place
-from bale.storage.remote import concurrently, warm_up
-from bale.storage.scratch import Scratch
-from bale.storage.shard_names import names_whole_set
-from bale.storage.source import Source
 from bale.views.view import View
 
 # The options that say what to read in a source, and how, for the jobs that also take those of writing.
@@ -118,20 +118,20 @@ def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
     return paths
 
 
-def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Place]:
-    return without_braces(os.fsdecode(path), lambda text: place_of(text, options.storage_options, stores))
+def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Path]:
+    return without_braces(os.fsdecode(path), lambda text: resolve_path(text, options.storage_options, stores))
 
 
 def _ask_for_remote(items: Iterable[Any]) -> None:
-    warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Place) and item.is_remote))
+    warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Path) and item.is_remote))
 
 
 def _members_of_set(
-    places: list[Place], format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[File | Opened]:
+    places: list[Path], format: Format | None, options: ReadOptions, stores: dict[str, Any]
+) -> Iterator[FolderFile | Opened]:
     """Of what one name stands for. If only some are missing, that is damage."""
     _ask_for_remote(places if places[1:] else ())
-    members: list[File | Opened] = []
+    members: list[FolderFile | Opened] = []
     missing = []
     for place in places:
         try:
@@ -147,25 +147,25 @@ def _members_of_set(
 
 def _members(
     source: Any, format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[File | Opened]:
-    if isinstance(source, Source):
-        yield File(source)
+) -> Iterator[FolderFile | Opened]:
+    if isinstance(source, File):
+        yield FolderFile(source)
     elif isinstance(source, str | os.PathLike):
         yield from _members_of_set(_places_for(source, options, stores), format, options, stores)
-    elif isinstance(named := source, Place):
+    elif isinstance(named := source, Path):
         # Only the folders that a pattern leaves open can be partitions.
         fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
         # The listing that a set needs anyway spares asking a store for its name.
         is_set = named.is_remote and names_whole_set(named.name) and named.name not in named.parent.names()
         for place in [named] if not is_set and named.exists() else expand(named, options.damage):
             if not place.is_directory():
-                yield File(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
+                yield FolderFile(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
                 continue
             above = {} if place is named else partition_of(f"{place}/".removeprefix(fixed))
             for member in members_of(place, format, options):
-                yield member._replace(partition=above | member.partition) if isinstance(member, File) else member
+                yield member._replace(partition=above | member.partition) if isinstance(member, FolderFile) else member
     elif hasattr(source, "read"):
-        yield File(source_of_file(source))
+        yield FolderFile(wrap_file_object(source))
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
         items = [(item, _places_for(item, options, stores) if isinstance(item, str) else []) for item in source]
         _ask_for_remote(place for item, places in items for place in places or [item])
@@ -178,9 +178,9 @@ def _members(
         raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
 
 
-def _opened(files: list[File], format: Format | None, options: ReadOptions) -> Opened:
-    def source_of(file: File) -> Source:
-        return file.place if isinstance(file.place, Source) else options.source_at(file.place)
+def _opened(files: list[FolderFile], format: Format | None, options: ReadOptions) -> Opened:
+    def source_of(file: FolderFile) -> File:
+        return file.place if isinstance(file.place, File) else options.open_file(file.place)
 
     sources = concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
     format = format or identify(sources)
@@ -194,9 +194,9 @@ def _opened(files: list[File], format: Format | None, options: ReadOptions) -> O
     return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
 
 
-def _run_of(member: File | Opened) -> tuple[type, Any]:
+def _run_of(member: FolderFile | Opened) -> tuple[type, Any]:
     """Files are opened together, unless a dataset card gives them different options."""
-    return type(member), isinstance(member, File) and (member.options or None)
+    return type(member), isinstance(member, FolderFile) and (member.options or None)
 
 
 def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
@@ -214,7 +214,7 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
         if other is not first:
             raise FormatError(
                 f"one dataset cannot mix {first.name} and {other.name}",
-                path=more.shards[0].source.name if more.shards else None,
+                path=more.shards[0].file.name if more.shards else None,
             )
         contents.shards += more.shards
         contents.splits += [split for split in more.splits if split not in contents.splits]
@@ -236,7 +236,7 @@ def _classes_of_shards(contents: Contents) -> list[Classes]:
             return first
         return first if metadata is None else classes_in(metadata)
 
-    is_remote = contents.shards[0].source.is_remote and not contents.shards[0].options.damage.skips
+    is_remote = contents.shards[0].file.is_remote and not contents.shards[0].options.damage.skips
     return concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))
 
 

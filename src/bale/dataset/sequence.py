@@ -50,7 +50,7 @@ class Dataset:
         shards = self._backing.shards
         more = f" and {len(shards) - 1} more" if shards[1:] else ""
         more += "" if isinstance(self._backing, ShardList) else f", {self._view.description()}"
-        name = escape_controls(shards[0].source.name) if shards else ""
+        name = escape_controls(shards[0].file.name) if shards else ""
         return f"<bale.Dataset {self.format} {name}{more}>"
 
     def _repr_html_(self) -> str | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bale.display.markup import text
 from bale.display.rendering import fields_in, summary
-from bale.schema.survey import is_text
+from bale.schema.inference import is_text
 from bale.values.image import Image
 from bale.values.media import Media
 from bale.values.recordings import Audio, Video

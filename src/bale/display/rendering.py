@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bale.schema.survey import is_text
+from bale.schema.inference import is_text
 from bale.sizes import describe_size
 from bale.values.casting import check_can_be_listed
 from bale.values.media import Media

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bale.arrow.notes import with_notes
-from bale.arrow.types import declared_spec
+from bale.columns.arrow.notes import with_notes
+from bale.columns.arrow.types import declared_spec
 from bale.columns.batches import column_of_batch
 from bale.columns.ragged import to_tensors
 from bale.dataset.opening import open as open_dataset
 from bale.dataset.sequence import Dataset, view_of
 from bale.errors import BaleError
 from bale.integrations.ray_sink import Sink
+from bale.io.resolve import resolve_path
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
 from bale.schema.classes import classes_in
-from bale.storage.locating import place_of
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.shard_list import ShardList
 from bale.views.view import View
@@ -92,7 +92,7 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         view = self._view
         if view.is_whole and isinstance(view.backing, ShardList):
             for shard in view.backing.shards:
-                yield view.of_shards([shard]), shard.source.known_size, [shard.source.name]
+                yield view.of_shards([shard]), shard.file.known_size, [shard.file.name]
             return
         bounds = view.runs().bounds if view.backing.is_sequential else range(len(view) + 1)
         count = max(1, min(parallelism, len(bounds) - 1))
@@ -129,7 +129,7 @@ def write(
 
     Its blocks are written as `bale.write` writes a table, so columns keep their Arrow types.
     """
-    place = place_of(dest, storage_options)
+    place = resolve_path(dest, storage_options)
     output = Output.begin(place, target_of(place.name, **options), overwrite)
     try:
         sink = Sink(output.staging.folder, output.target)

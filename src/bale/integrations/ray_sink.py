@@ -16,26 +16,26 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from bale.arrow import types
-from bale.arrow.declarations import Declaration
-from bale.arrow.extensions import fields_in
-from bale.arrow.importing import contents_of
+from bale.columns.arrow import types
+from bale.columns.arrow.declarations import Declaration
+from bale.columns.arrow.extensions import fields_in
 from bale.columns.model import Column, Objects, Struct
 from bale.columns.sorting import typed
 from bale.errors import SchemaError
+from bale.formats.base.blocks import Block, columns_of, deferred
+from bale.formats.base.format import HoldsTables
+from bale.formats.base.shard import ReadOptions
+from bale.formats.base.writer import DECLARED_TYPES, StagedShard
+from bale.formats.table.foreign import contents_of
+from bale.io.file_objects import ArrowStream
+from bale.io.paths import Path
 from bale.runtime.extras import require
 from bale.schema.classes import Classes, Relabeling, classes_in, merge_classes
-from bale.shards.blocks import Block, columns_of, deferred
-from bale.shards.format import HoldsTables
-from bale.shards.reading import ReadOptions
-from bale.shards.writing import DECLARED_TYPES, StagedShard
-from bale.storage.file_objects import ArrowSource
-from bale.storage.places import Place
-from bale.writer.adjusting import Adjustments
-from bale.writer.copying import copy_blocks
+from bale.writer.copy import copy_blocks
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
 from bale.writer.target import Target
+from bale.writer.target_casts import TargetCasts
 
 _data = require("ray.data", "ray", "bale.integrations.ray")
 _block = require("ray.data.block", "ray", "bale.integrations.ray")
@@ -80,7 +80,7 @@ class _RayBlock:
     def __init__(self, block: Any, keeps_classes: bool) -> None:
         self._table = _block.BlockAccessor.for_block(block).to_arrow()
         self._object_names = [column.name for column in self._table.schema if _holds_objects(column)]
-        source = ArrowSource(self._table.drop_columns(self._object_names).to_reader(), "<Ray Dataset>")
+        source = ArrowStream(self._table.drop_columns(self._object_names).to_reader(), "<Ray Dataset>")
         self._contents = contents_of(source, ReadOptions(arrays="stored"))
         names = self._table.column_names
         classes = {
@@ -92,9 +92,9 @@ class _RayBlock:
         self.description = _Description(declared, classes, names)
 
     def write(self, part: PartWriter) -> None:
-        adjusted = Adjustments.for_types(self.description.declared, part.target.format)
+        adjusted = TargetCasts.for_types(self.description.declared, part.target.format)
         column_of = self._with_objects if self._object_names else deferred
-        copy_blocks(self._contents.shards[0].blocks(), part, lambda blocks: adjusted(column_of(blocks)))
+        copy_blocks(self._contents.shards[0].scan(), part, lambda blocks: adjusted(column_of(blocks)))
 
     def _with_objects(self, blocks: Sequence[Block]) -> Column:
         """Ray unpickles its columns of Python objects, as it does for any other consumer of the dataset."""
@@ -109,7 +109,7 @@ def _holds_objects(column: Any) -> bool:
 
 
 class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
-    def __init__(self, folder: Place, target: Target) -> None:
+    def __init__(self, folder: Path, target: Target) -> None:
         self._folder, self._target = folder, target
         self._is_table = isinstance(target.format, HoldsTables)
         self._runs: list[_Run] = []
@@ -177,7 +177,7 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
         try:
             for run, relabeling in runs:
                 for shard in run.shards:
-                    with contextlib.closing((self._folder / shard.name).source()) as source:
+                    with contextlib.closing((self._folder / shard.name).open()) as source:
                         staged = target.format.open_staged(source, shard, target.options, options)
                         copy_blocks(staged.blocks(), part, partial(_relabeled, relabeling))
             return part.finish()

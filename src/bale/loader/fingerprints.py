@@ -9,9 +9,9 @@ from typing import Any
 
 from bale import _core
 from bale.errors import BaleError
-from bale.shards.reading import Shard
-from bale.storage.remote import concurrently
-from bale.storage.source import Source
+from bale.formats.base.shard import Shard
+from bale.io.file import File
+from bale.io.remote import concurrently
 from bale.views.shard_list import ShardList
 from bale.views.view import View
 
@@ -20,7 +20,7 @@ _SAMPLES, _SAMPLE_SIZE = 64, 16 << 10
 _SAMPLED_RECORDS = 32
 _BLOCKS = re.compile(r"blocks=(\w+)")
 
-_Piece = tuple[Source, int, int]
+_Piece = tuple[File, int, int]
 
 
 def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
@@ -35,7 +35,7 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
 
 def _listed_files_checksum(listings: list[Shard]) -> str:
     """Of a few evenly spaced records, since two folders may have the same names and other contents."""
-    files = ShardList([shard.narrowed(replace(shard.options, fields=None)) for shard in listings])
+    files = ShardList([shard.project(replace(shard.options, fields=None)) for shard in listings])
     rows = range(0, files.count(), -(-files.count() // _SAMPLED_RECORDS) or 1)
 
     def checksum(row: int) -> int:
@@ -48,7 +48,7 @@ def _listed_files_checksum(listings: list[Shard]) -> str:
 
 
 def fingerprint(view: View) -> dict[str, str]:
-    sources, is_remote = [shard.source for shard in view.backing.shards], view.backing.is_remote
+    sources, is_remote = [shard.file for shard in view.backing.shards], view.backing.is_remote
     starts = list(accumulate((source.size for source in sources), initial=0))
     ends = [
         piece

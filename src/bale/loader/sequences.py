@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.shards.blocks import ValueBlock
+from bale.formats.base.blocks import ValueBlock
 from bale.views.backing import Step, Taken
 from bale.views.derived import Derived, Origin, computed_view
 from bale.views.order import Runs

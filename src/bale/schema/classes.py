@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Array, Int64s
-from bale.columns.leaves import Path, with_leaves
+from bale.columns.leaves import FieldPath, with_leaves
 from bale.columns.model import Arrays, Column, Numbers, Objects
 from bale.errors import SchemaError
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
@@ -54,7 +54,7 @@ class Relabeling:
     def column(self, column: Column) -> Column:
         return with_leaves(column, self._leaf)
 
-    def _leaf(self, steps: Path, leaf: Column) -> Column:
+    def _leaf(self, steps: FieldPath, leaf: Column) -> Column:
         path = "/".join(str(step) for step in steps if step is not None)
         if path not in self.tables:
             return leaf

@@ -8,9 +8,9 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.damage import Damage
-from bale.shards.blocks import Block, PendingRead, RecordTransform
-from bale.shards.reading import ReadOptions, Shard
-from bale.storage.file_objects import Pipe
+from bale.formats.base.blocks import Block, RecordTransform, ScanTask
+from bale.formats.base.shard import ReadOptions, Shard
+from bale.io.file_objects import Pipe
 from bale.views.order import Runs
 
 # Blocks, and where among their records each of those is that were asked for.
@@ -103,8 +103,8 @@ class Backing(ABC):
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
         """The records from `start` to `stop`, in order and in bounded memory."""
 
-    def pending_reads(self) -> Iterator[PendingRead]:
-        return map(PendingRead, self.blocks())
+    def scan_tasks(self) -> Iterator[ScanTask]:
+        return map(ScanTask, self.blocks())
 
     def narrowed(self, options: ReadOptions) -> "Backing":
         """See `Shard.narrowed`."""

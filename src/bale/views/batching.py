@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from bale.errors import BaleError
+from bale.formats.base.blocks import Block, ScanTask
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
-from bale.shards.blocks import Block, PendingRead
 
 Built = TypeVar("Built")
 
@@ -42,10 +42,10 @@ class _Gatherer:
         self.group_size = self._size * abs(block.size) // max(len(block), 1)
         start = 0
         while len(block) - start >= self._room:
-            yield [*self._group, block.pick(slice(start, start + self._room))]
+            yield [*self._group, block.take(slice(start, start + self._room))]
             self._group, start, self._room = [], start + self._room, self._size
         if start < len(block):
-            self._group.append(block.pick(slice(start, None)) if start else block)
+            self._group.append(block.take(slice(start, None)) if start else block)
             self._room -= len(block) - start
 
     def rest(self) -> list[list[Block]]:
@@ -57,13 +57,13 @@ class _Task:
         # Each task's lock is held until it has had its turn.
         self.previous, self.turn = previous, threading.Lock()
         self.turn.acquire()
-        self.reads: list[PendingRead] = []
+        self.reads: list[ScanTask] = []
         self.size = 0
         self.is_last = False
         self.failure: Exception | None = None
 
 
-def _tasks(reads: Iterable[PendingRead], least_size: int) -> Iterator[_Task]:
+def _tasks(reads: Iterable[ScanTask], least_size: int) -> Iterator[_Task]:
     task = _Task(None)
     try:
         for read in reads:
@@ -107,7 +107,7 @@ def _gather(task: _Task, gatherer: _Gatherer) -> list[list[Block]]:
 
 
 def built_in_order(
-    reads: Iterable[PendingRead],
+    reads: Iterable[ScanTask],
     build: Callable[[list[Block]], Built],
     size: int | None,
     drop_last: bool,

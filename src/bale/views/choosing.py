@@ -13,7 +13,7 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.paths import Selection, find
 from bale.errors import SchemaError, add_context
-from bale.storage.split_names import USUAL_SPLITS, usual_name
+from bale.io.split_names import USUAL_SPLITS, usual_name
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.backing import Backing
 from bale.views.derived import Derived

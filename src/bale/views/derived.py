@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.shards.blocks import Block
-from bale.shards.format import Format
-from bale.shards.probe import Probe
-from bale.shards.reading import Contents, ReadOptions
-from bale.storage.source import Source
+from bale.formats.base.blocks import Block
+from bale.formats.base.format import Format
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions
+from bale.io.file import File
 from bale.views.backing import Backing, Demand
 from bale.views.derived_blocks import in_one_block
 from bale.views.pipeline import Pipeline
@@ -86,7 +86,7 @@ class Derived(Backing):
                 plan.release(number)
                 # A record that names other files is larger than it is stored.
                 fitting = max(1, 4 * _BLOCK_SIZE * len(block) // max(block.size, 1))
-                yield from (block.pick(slice(first, first + fitting)) for first in range(0, len(block), fitting))
+                yield from (block.take(slice(first, first + fitting)) for first in range(0, len(block), fitting))
 
     def end_pass(self) -> None:
         for parent in self.parents:
@@ -109,7 +109,7 @@ class _Computed(Format):
     def sniff(self, probe: Probe) -> bool:
         return False
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         raise TypeError("a view has no files of its own")
 
 

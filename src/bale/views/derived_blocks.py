@@ -10,7 +10,7 @@ from bale.aliases import Int64s
 from bale.columns.joining import concatenated, taken
 from bale.columns.model import Column
 from bale.errors import BaleError
-from bale.shards.blocks import Block, ByteBlock, columns_of, in_order, picked
+from bale.formats.base.blocks import Block, PayloadBlock, columns_of, in_order, picked
 from bale.views.backing import Taken
 
 _PATH = "<view>"
@@ -18,7 +18,7 @@ _PATH = "<view>"
 
 def in_one_block(blocks: list[Block], order: Int64s) -> Block:
     if len(blocks) == 1 and isinstance(blocks[0], MadeBlock):
-        return blocks[0].pick(order)
+        return blocks[0].take(order)
     return ReorderedBlock(blocks, order)
 
 
@@ -40,13 +40,13 @@ class ReorderedBlock(Block):
 
     def payloads(self) -> Iterator[bytes]:
         blocks, order = picked(self._blocks, self.numbers)
-        payloads = (block.payloads() for block in blocks if isinstance(block, ByteBlock))
+        payloads = (block.payloads() for block in blocks if isinstance(block, PayloadBlock))
         return iter(in_order(list(chain.from_iterable(payloads)), order))
 
-    def place(self, error: BaleError, row: int) -> None:
+    def locate(self, error: BaleError, row: int) -> None:
         if error.path is None:
             [block], _ = picked(self._blocks, self.numbers[row : row + 1])
-            block.place(error, 0)
+            block.locate(error, 0)
 
     def _joins(self, other: Block) -> bool:
         return True

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bale.shards.format import HoldsTables
-from bale.shards.writing import DECLARED_TYPES, WriteOptions
+from bale.formats.base.format import HoldsTables
+from bale.formats.base.writer import DECLARED_TYPES, WriteOptions
 from bale.views.view import View
 
 
@@ -16,7 +16,7 @@ def metadata_of(view: View, renames: Mapping[str, str] | None = None) -> dict[st
     declared = view.declared_types and view.declared_types()
     retyped = {} if view.has_stored_schema else view.pipeline.schema or {}
     if declared and (selection or retyped or renames):
-        from bale.arrow.declarations import Declaration
+        from bale.columns.arrow.declarations import Declaration
 
         def is_kept(name: str) -> bool:
             is_retyped = any(f"{path}/".startswith(f"{name}/") for path in retyped)
@@ -27,7 +27,7 @@ def metadata_of(view: View, renames: Mapping[str, str] | None = None) -> dict[st
 
 
 def exporter_of(view: View, size: int | None = None, drop_last: bool = False) -> Any:
-    from bale.arrow.exporting import Exporter
+    from bale.formats.table.export import Exporter
 
     options = WriteOptions(
         metadata=metadata_of(view),

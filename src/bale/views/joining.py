@@ -11,10 +11,10 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.model import Column
 from bale.columns.ragged import offsets_of
+from bale.formats.base.blocks import Block, picked
+from bale.formats.base.edited import Edit
+from bale.formats.base.writer import DECLARED_TYPES
 from bale.schema.classes import Classes, Relabeling, classes_in, merge_classes
-from bale.shards.blocks import Block, picked
-from bale.shards.edited import Edit
-from bale.shards.writing import DECLARED_TYPES
 from bale.views.backing import Step, Taken
 from bale.views.derived import Derived, Origin, computed_view
 from bale.views.derived_blocks import MadeBlock

@@ -10,8 +10,8 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.model import Column
 from bale.errors import BaleError
+from bale.formats.base.blocks import Block
 from bale.schema.field import schema_to_json
-from bale.shards.blocks import Block
 from bale.views.pipeline import Pipeline
 from bale.views.reordering import Shuffled
 from bale.views.view import View
@@ -28,9 +28,9 @@ def explained(pipeline: Pipeline, blocks: Sequence[Block], order: Int64s | None,
         for block in blocks if error.path is None else ():
             for row in range(len(block)):
                 try:
-                    read(pipeline.decoded_columns([block.pick(slice(row, row + 1))], None))
+                    read(pipeline.decoded_columns([block.take(slice(row, row + 1))], None))
                 except BaleError as placed:
-                    block.place(placed, row)
+                    block.locate(placed, row)
                     raise placed from None
         raise
 
@@ -44,9 +44,9 @@ def _cache_kind(view: View, purpose: str) -> str | None:
     facts: list[Any] = [purpose, view.description(), view.pipeline.schema and schema_to_json(view.pipeline.schema)]
     for shard in view.backing.shards:
         options = shard.options
-        if shard.source.identity is None or options.damage.skips:
+        if shard.file.identity is None or options.damage.skips:
             return None
-        facts += [shard.source.identity, shard.count(), options.fields, options.schema, options.raw, options.extra]
+        facts += [shard.file.identity, shard.count(), options.fields, options.schema, options.raw, options.extra]
     return f"lengths-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}"
 
 
@@ -57,7 +57,7 @@ def scan_lengths(view: View, paths: Sequence[str], measure: Measure, purpose: st
         lengths, types = scan_lengths(replace(shuffled.parents[0], pipeline=view.pipeline), paths, measure, purpose)
         return lengths[shuffled.positions_of(np.arange(len(lengths)))], types
     kind, scratch = _cache_kind(view, purpose), view.options.scratch
-    if kind and (stored := scratch.load(view.backing.shards[0].source, kind)):
+    if kind and (stored := scratch.load(view.backing.shards[0].file, kind)):
         head, _, rest = stored.partition(b"\n")
         return np.frombuffer(rest, np.int64), json.loads(head)
     narrow = view.narrowed(paths)
@@ -67,5 +67,5 @@ def scan_lengths(view: View, paths: Sequence[str], measure: Measure, purpose: st
         types += [] if found in types else [found]
     lengths = np.concatenate(parts)
     if kind:
-        scratch.store(view.backing.shards[0].source, kind, json.dumps(types).encode() + b"\n" + lengths.tobytes())
+        scratch.store(view.backing.shards[0].file, kind, json.dumps(types).encode() + b"\n" + lengths.tobytes())
     return lengths, types

@@ -14,11 +14,11 @@ from bale.columns.paths import Selection
 from bale.columns.ragged import to_tensors
 from bale.columns.sorting import typed
 from bale.errors import BaleError
-from bale.schema.conformer import Conformer
+from bale.formats.base.blocks import Block, RecordTransform, columns_of, deferred, in_order, unchanged
+from bale.formats.base.format import Format, HoldsTables
+from bale.formats.base.shard import ReadOptions
+from bale.schema.cast import SchemaCast
 from bale.schema.field import UNSET, Schema, fields_of
-from bale.shards.blocks import Block, RecordTransform, columns_of, deferred, in_order, unchanged
-from bale.shards.format import Format, HoldsTables
-from bale.shards.reading import ReadOptions
 from bale.views.known_columns import KnownColumns
 from bale.views.unseen import UnseenFields
 from bale.views.widening import with_common_integers
@@ -99,11 +99,11 @@ class Pipeline:
 
         self._functions: tuple[Callable[[Any], Any], ...] = ()
         self.is_mapped = False
-        self._result_conformer: Conformer | None = None
+        self._result_conformer: SchemaCast | None = None
         self._unseen_results = UnseenFields([])
 
-    def _conformer_of(self, schema: Schema | None, selection: Selection | None) -> Conformer | None:
-        return Conformer(schema, selection, self._float_dtype, self._options.max_record_size) if schema else None
+    def _conformer_of(self, schema: Schema | None, selection: Selection | None) -> SchemaCast | None:
+        return SchemaCast(schema, selection, self._float_dtype, self._options.max_record_size) if schema else None
 
     @property
     def is_plain(self) -> bool:
@@ -223,7 +223,7 @@ class Pipeline:
             try:
                 self._conformed_result(result)
             except BaleError as error:
-                block.place(error, row)
+                block.locate(error, row)
                 raise error from None
 
     def known_columns(self, state: Any = None) -> KnownColumns:

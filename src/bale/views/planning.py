@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.formats.base.blocks import Block, picked
+from bale.io.file import File
 from bale.runtime.executor import Background
 from bale.runtime.locks import Lock, Once
-from bale.shards.blocks import Block, picked
-from bale.storage.source import Source
 from bale.views.backing import Backing, Demand, Taken
 
 # So much is planned at a time. A run that lies across the border of two such stages is read twice.
@@ -58,7 +58,7 @@ class Pass:
         self._stage = max(1, min(int(lanes * _STAGE_SIZE / step_bytes), _MOST_RECORDS_IN_STAGE // step_size))
         self._longest_wait = max(1, int(lanes * _LONGEST_WAIT / step_bytes))
         self._budget = backing.shards[0].options.read_ahead // 2 if backing.is_remote else 0
-        self._lock, self._background = Lock(), Background(Source.requests_at_once)
+        self._lock, self._background = Lock(), Background(File.requests_at_once)
         self._bounds: dict[Backing, Int64s] = {}
         # Those that are needed later, the earliest first, and those that are in use or on their way.
         self._waiting: deque[_Load] = deque()
@@ -137,7 +137,7 @@ class Pass:
             if load.numbers.take(at, mode="clip").tobytes() != wanted.tobytes():
                 return None
             kept, kept_order = load.taken()
-            own, own_order = ([kept[0].pick(kept_order[at])], None) if len(kept) == 1 else picked(kept, kept_order[at])
+            own, own_order = ([kept[0].take(kept_order[at])], None) if len(kept) == 1 else picked(kept, kept_order[at])
             blocks += own
             places.append(np.arange(done, stop) if own_order is None else done + own_order)
             done = stop

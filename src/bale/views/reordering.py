@@ -11,8 +11,8 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Int64s
-from bale.shards.blocks import Block, RecordTransform
-from bale.shards.reading import ReadOptions
+from bale.formats.base.blocks import Block, RecordTransform
+from bale.formats.base.shard import ReadOptions
 from bale.views.backing import Backing, Step, Taken
 from bale.views.derived import Derived, Origin
 from bale.views.order import SHUFFLE, BlockShuffle, Runs, Shuffle, key_of
@@ -96,7 +96,7 @@ class Selected(Reordered):
         for block in self.parents[0].sliced(slice(first, int(wanted[-1]) + 1)).blocks():
             low, high = wanted.searchsorted([first, first + len(block)])
             if low < high:
-                yield block.pick(wanted[low:high] - first)
+                yield block.take(wanted[low:high] - first)
             first += len(block)
 
 

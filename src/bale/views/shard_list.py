@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.formats.base.blocks import Block, PayloadBlock, RecordTransform, ScanTask
+from bale.formats.base.shard import ReadOptions, Shard
+from bale.io.file_objects import Pipe
+from bale.io.remote import concurrently, warm_up
 from bale.runtime.cores import core_count, reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.locks import Lock, cached_property
-from bale.shards.blocks import Block, ByteBlock, PendingRead, RecordTransform
-from bale.shards.reading import ReadOptions, Shard
-from bale.storage.file_objects import Pipe
-from bale.storage.remote import concurrently, warm_up
 from bale.views.backing import Backing, Step, Taken
 from bale.views.order import RUN_SIZE, Runs
 from bale.views.passes import in_turn
@@ -34,7 +34,7 @@ class _Wanted(NamedTuple):
     rows: Int64s
 
     def take(self) -> list[Block]:
-        return self.shard.take(self.rows)
+        return self.shard.read(self.rows)
 
 
 def _take_in_parts(wanted: list[_Wanted], count: int) -> list[list[Block]]:
@@ -59,7 +59,7 @@ class ShardList(Backing):
     def __init__(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> None:
         """One that `is_fetched_ahead` is part of a longer pass, which the caller makes with `in_turn`."""
         self.shards, self._is_fetched_ahead = shards, is_fetched_ahead
-        self.is_remote = any(shard.source.is_remote for shard in shards)
+        self.is_remote = any(shard.file.is_remote for shard in shards)
         # Whether the last records that were taken had to come from the disk.
         self._is_cold = False
         # About how many bytes of each of them had to be copied from a local file.
@@ -67,7 +67,7 @@ class ShardList(Backing):
         # Where each shard begins, for all that follow a fully counted one.
         self._starts = [0]
         self._lock = Lock()
-        self.pipe = next((shard.source for shard in shards if isinstance(shard.source, Pipe)), None)
+        self.pipe = next((shard.file for shard in shards if isinstance(shard.file, Pipe)), None)
         if len(shards) == 1:  # This spares a call.
             self.record = shards[0].record  # type: ignore[method-assign,assignment]
 
@@ -77,14 +77,14 @@ class ShardList(Backing):
 
     @cached_property
     def record_size(self) -> float:
-        return sum(shard.source.size for shard in self.shards) / max(self.count(), 1)
+        return sum(shard.file.size for shard in self.shards) / max(self.count(), 1)
 
     def description(self) -> str:
         return "data"
 
     @property
     def known_size(self) -> int | None:
-        sizes = [shard.source.known_size for shard in self.shards]
+        sizes = [shard.file.known_size for shard in self.shards]
         return None if None in sizes else sum(filter(None, sizes))
 
     def _count_ahead(self, position: int, wants_all: bool) -> int:
@@ -117,12 +117,12 @@ class ShardList(Backing):
         bounds = [np.zeros(1, np.int64)]
         for shard, (first, stop) in zip(self.shards, pairwise(self._starts), strict=True):
             count = stop - first
-            step = max(1, RUN_SIZE * count // max(shard.source.size, 1))
-            bounds.append(first + np.append(shard.group_starts() or np.arange(0, count, step), count))
+            step = max(1, RUN_SIZE * count // max(shard.file.size, 1))
+            bounds.append(first + np.append(shard.block_starts() or np.arange(0, count, step), count))
         return Runs(np.unique(np.concatenate(bounds)))
 
     def narrowed(self, options: ReadOptions) -> Backing:
-        return ShardList([shard.narrowed(options) for shard in self.shards])
+        return ShardList([shard.project(options) for shard in self.shards])
 
     def record(self, number: int, finish: RecordTransform) -> Any:
         if number >= self._starts[-1] and self.count(number + 1) <= number:
@@ -159,7 +159,9 @@ class ShardList(Backing):
             # Each of these is 512 bytes. Less than a page for each shard is some other part of the program.
             self._is_cold = getrusage(RUSAGE_SELF).ru_inblock - before >= 4 * len(wanted)
         first = taken[0][0]
-        self._taken_size = abs(first.size) // len(first) if isinstance(first, ByteBlock) and not self.is_remote else 0
+        self._taken_size = (
+            abs(first.size) // len(first) if isinstance(first, PayloadBlock) and not self.is_remote else 0
+        )
         return [block for blocks in taken for block in blocks]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Block]:
@@ -177,7 +179,7 @@ class ShardList(Backing):
                 if self.is_closed:
                     raise ValueError("the dataset is closed")
                 if left is not None and len(block) >= left:
-                    yield block.pick(slice(left))
+                    yield block.take(slice(left))
                     return
                 left = None if left is None else left - len(block)
                 if len(block):
@@ -189,7 +191,7 @@ class ShardList(Backing):
 
     def _blocks_from(self, position: int, skipped: int) -> Iterator[Iterator[Block]]:
         for shard in self._in_turn(position, skipped):
-            yield shard.blocks(skipped)
+            yield shard.scan(skipped)
             skipped = 0
 
     def _passes(self) -> Iterator[Iterator[Block]]:
@@ -201,7 +203,7 @@ class ShardList(Backing):
 
         def begin(shard: Shard) -> Iterator[Block]:
             # The caller is waiting for the first shard.
-            return _read_ahead(shard.blocks(), 0 if shard is self.shards[0] else share)
+            return _read_ahead(shard.scan(), 0 if shard is self.shards[0] else share)
 
         return ordered_map(begin, self._in_turn(), threads, caller_works=True, weigh=lambda _: 1, budget=threads + 1)
 
@@ -209,17 +211,17 @@ class ShardList(Backing):
     def _inflates_ahead(self) -> bool:
         if len(self.shards) < 2 or core_count() == 1 or self.pipe:
             return False
-        if self.is_remote and any(shard.source.is_slow_to_seek for shard in self.shards):
+        if self.is_remote and any(shard.file.is_slow_to_seek for shard in self.shards):
             return False  # What is fetched ahead must be read in order.
         # Skipped damage is reported as it is found, which must be in order.
         return not self.shards[0].options.damage.skips and self.shards[0].compression is not None
 
-    def pending_reads(self) -> Iterator[PendingRead]:
+    def scan_tasks(self) -> Iterator[ScanTask]:
         if self._inflates_ahead:
-            yield from map(PendingRead, self.blocks())
+            yield from map(ScanTask, self.blocks())
             return
         for shard in self._in_turn(is_eager=True):
-            for read in shard.pending_reads():
+            for read in shard.scan_tasks():
                 if self.is_closed:
                     raise ValueError("the dataset is closed")
                 yield read

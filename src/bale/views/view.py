@@ -15,13 +15,13 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.ragged import to_tensors
 from bale.damage import Damage
+from bale.formats.base.blocks import Block, PayloadBlock, ScanTask
+from bale.formats.base.format import Format
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.writer import DECLARED_TYPES
 from bale.runtime.progress import Progress
 from bale.schema.field import Schema
-from bale.schema.survey import Survey
-from bale.shards.blocks import Block, ByteBlock, PendingRead
-from bale.shards.format import Format
-from bale.shards.reading import Contents, ReadOptions, Shard
-from bale.shards.writing import DECLARED_TYPES
+from bale.schema.inference import SchemaInference
 from bale.views.backing import Backing, Step, Taken
 from bale.views.batching import built_in_order
 from bale.views.derived_blocks import in_one_block
@@ -206,7 +206,7 @@ class View:
             skipped = 0
             for block in self.backing.blocks(span.start, self._stop):
                 if skipped < len(block):
-                    yield block.pick(slice(skipped, None, span.step))
+                    yield block.take(slice(skipped, None, span.step))
                 skipped = (skipped - len(block)) % span.step
         else:
             span = span[: len(self)]
@@ -219,7 +219,7 @@ class View:
         blocks, backing = self.blocks(), self.backing
         if (first := next(blocks, None)) is None:
             return
-        is_large = isinstance(first, ByteBlock) and first.size // max(len(first), 1) in _READ_AHEAD_SIZES
+        is_large = isinstance(first, PayloadBlock) and first.size // max(len(first), 1) in _READ_AHEAD_SIZES
         # This begins anew, which must be cheap, and must not report damage again.
         is_local = isinstance(backing, ShardList) and not (backing.pipe or backing.is_remote)
         if is_large and is_local and self.is_whole and not (backing.is_sequential or self.options.damage.skips):
@@ -251,7 +251,7 @@ class View:
         reads_ahead = not self.backing.pipe and not self.is_mapped
         while True:
             owner, rest = os.getpid(), self.limited(done, None)
-            reads = self.backing.pending_reads() if rest.is_whole else map(PendingRead, rest.blocks())
+            reads = self.backing.scan_tasks() if rest.is_whole else map(ScanTask, rest.blocks())
             for built, count in built_in_order(reads, build, size, drop_last, reads_ahead, progress or Progress()):
                 yield built
                 done += count
@@ -288,7 +288,7 @@ class View:
         elif any(shard.compression and not shard.stores_count for shard in shards[:1]):
             # Only the stored size is known, and how far each stream has come.
             for shard in shards:
-                shard.source.streamed = 0
+                shard.file.streamed = 0
             position = partial(_streamed, shards)
             progress.restart(
                 label, total_size=None if self.backing.is_remote else self.backing.known_size, position=position
@@ -304,7 +304,7 @@ class View:
             progress.advance(len(block), abs(block.size))
 
     def inferred_schema(self, progress: Progress) -> Schema:
-        survey = Survey(is_typed=self.is_typed)
+        survey = SchemaInference(is_typed=self.is_typed)
         for records in self.built(
             self.pipeline.typed_columns, progress=self.announce(progress, "inferring the schema")
         ):
@@ -317,4 +317,4 @@ def _zones_of(declared_types: Callable[[], bytes | None]) -> bytes | None:
 
 
 def _streamed(shards: list[Shard]) -> int:
-    return sum(shard.source.streamed for shard in shards)
+    return sum(shard.file.streamed for shard in shards)

@@ -2,11 +2,11 @@
 
 import shutil
 
-from bale.shards.writing import StagedShard
-from bale.storage.places import LocalPlace
-from bale.storage.sinks import Sink
-from bale.storage.window import pieces_of
-from bale.writer.packing import pack
+from bale.formats.base.writer import StagedShard
+from bale.io.buffered import pieces_of
+from bale.io.paths import LocalPath
+from bale.io.sinks import Sink
+from bale.writer.compaction import pack
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
 from bale.writer.target import Target
@@ -20,7 +20,7 @@ class FileObjectOutput:
 
         self._sink, self._target = sink, target
         # A TemporaryDirectory would be removed when a forked child exits.
-        self._folder = LocalPlace(tempfile.mkdtemp())
+        self._folder = LocalPath(tempfile.mkdtemp())
 
     def part(self) -> PartWriter:
         return part_in(self._folder, self._target)
@@ -30,7 +30,7 @@ class FileObjectOutput:
 
     def commit(self, shards: list[StagedShard]) -> None:
         [shard] = pack(shards, self._folder, self._target)
-        for _, piece in pieces_of((self._folder / shard.name).source().stream()):
+        for _, piece in pieces_of((self._folder / shard.name).open().stream()):
             self._sink.write(piece)
         self._sink.close()
         shutil.rmtree(self._folder.path, ignore_errors=True)

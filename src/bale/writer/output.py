@@ -6,30 +6,30 @@ import stat
 from dataclasses import replace
 from typing import Any
 
-from bale.shards.format import WritesDirectories
-from bale.shards.writing import StagedShard
-from bale.storage.places import LocalPlace, Place
-from bale.storage.shard_names import ShardName, names_whole_set, split_at_suffix, written_members
-from bale.storage.staging import Staging, staged_name
-from bale.writer.packing import pack
+from bale.formats.base.format import WritesDirectories
+from bale.formats.base.writer import StagedShard
+from bale.io.paths import LocalPath, Path
+from bale.io.shard_names import ShardName, names_whole_set, split_at_suffix, written_members
+from bale.io.staging import Staging, staged_name
+from bale.writer.compaction import pack
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
 from bale.writer.target import Target
 
 
-def followed(dest: Place) -> Place:
+def followed(dest: Path) -> Path:
     """What `dest` links to. Renaming onto a link would replace the link and leave the data behind it stale."""
-    if isinstance(dest, LocalPlace) and dest.name in (".", ".."):
-        return LocalPlace(dest.canonical)
-    return LocalPlace(dest.canonical) if isinstance(dest, LocalPlace) and os.path.islink(dest.path) else dest
+    if isinstance(dest, LocalPath) and dest.name in (".", ".."):
+        return LocalPath(dest.canonical)
+    return LocalPath(dest.canonical) if isinstance(dest, LocalPath) and os.path.islink(dest.path) else dest
 
 
-def files_under(dest: Place) -> list[str]:
+def files_under(dest: Path) -> list[str]:
     """The names in the parent of `dest` that make up the dataset there now, the first shard first."""
     return [dest.name] if dest.exists() else written_members(dest.name, dest.parent.names())
 
 
-def real_files_under(dest: Place) -> set[str]:
+def real_files_under(dest: Path) -> set[str]:
     return {(dest.parent / name).canonical for name in files_under(dest)}
 
 
@@ -55,7 +55,7 @@ class Output:
 
     @classmethod
     def begin(
-        cls, dest: Place, target: Target, overwrite: bool, append: bool = False, *, keeps_parts: bool = False
+        cls, dest: Path, target: Target, overwrite: bool, append: bool = False, *, keeps_parts: bool = False
     ) -> "Output":
         if names_whole_set(dest.name):
             raise ValueError(f"{dest}: to write shards, give a plain name and shard_size")
@@ -65,7 +65,7 @@ class Output:
         refuse_if_flushed(staging)
         try:
             output = cls(staging, target, overwrite, append)
-            output._hide_from_strangers(output.check_vacancy())
+            output._restrict_permissions(output.files_to_replace())
             if staging.token:
                 staging.take_over()
                 refuse_if_flushed(staging)  # Another writer may have begun to commit meanwhile.
@@ -80,7 +80,7 @@ class Output:
     def description(self) -> dict[str, Any]:
         return {"target": self.target.description(), "overwrite": self._overwrite, "append": self._appends}
 
-    def check_vacancy(self) -> list[str]:
+    def files_to_replace(self) -> list[str]:
         """The files that a commit would replace, from the parent of `dest`. Without the first, the rest do not open."""
         dest, format = self.dest, self.target.format
         if isinstance(format, WritesDirectories):
@@ -100,14 +100,14 @@ class Output:
             self._check_may_overwrite(dest.parent / existing[0])
         return existing
 
-    def _check_may_overwrite(self, place: Place) -> None:
+    def _check_may_overwrite(self, place: Path) -> None:
         if not self._overwrite:
             raise FileExistsError(f"{place} exists. Pass overwrite=True to replace it")
 
-    def _hide_from_strangers(self, existing: list[str]) -> None:
+    def _restrict_permissions(self, existing: list[str]) -> None:
         """Whoever may not read the old records may not read the staged ones."""
         folder = self.staging.folder
-        if existing and isinstance(folder, LocalPlace):
+        if existing and isinstance(folder, LocalPath):
             with contextlib.suppress(OSError):
                 old = os.stat((self.dest.parent / existing[0]).canonical).st_mode
                 barred = (0 if old & stat.S_IRGRP else stat.S_IRWXG) | (0 if old & stat.S_IROTH else stat.S_IRWXO)
@@ -130,7 +130,7 @@ class Output:
         """The old files to remove, and the staged files to move."""
         self.staging.check_holds([shard.name for shard in shards])
         shards = pack(shards, self.staging.folder, self.target)
-        existing = self.check_vacancy()
+        existing = self.files_to_replace()
         if isinstance(self.target.format, WritesDirectories):
             moves, in_the_way = self._moves_into_directory(self.target.format, shards)
             removals = existing + [name for name in in_the_way if name not in existing]

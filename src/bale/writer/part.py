@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from bale.columns.model import Column
 from bale.errors import BaleError, LimitError
+from bale.formats.base.writer import RUN_SIZE, ShardWriter, StagedShard
+from bale.io.staging import staged_name
 from bale.runtime.interrupts import uninterrupted
 from bale.runtime.progress import Progress
-from bale.shards.writing import RUN_SIZE, ShardWriter, StagedShard
-from bale.storage.staging import staged_name
 from bale.writer.target import Target
 
 NO_MEMORY = "there is not enough memory to encode the record in this format"

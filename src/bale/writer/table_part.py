@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from bale.columns.model import Column
 from bale.errors import LimitError
-from bale.shards.format import HoldsTables
-from bale.shards.writing import Piece, ShardWriter, StagedShard, TableEncoder
-from bale.storage.places import Place
+from bale.formats.base.format import HoldsTables
+from bale.formats.base.writer import EncodedBatch, ShardWriter, StagedShard, TableEncoder
+from bale.io.paths import Path
 from bale.writer.part import NO_MEMORY, Encoded, PartWriter
 from bale.writer.target import Target
 
@@ -57,7 +57,7 @@ class TablePartWriter(PartWriter):
     def extend(self, encoded: Encoded) -> None:
         self._guarded(lambda: self._add(encoded.payloads))
 
-    def _add(self, pieces: Iterable[Piece]) -> None:
+    def _add(self, pieces: Iterable[EncodedBatch]) -> None:
         for piece in pieces:
             row_size, done = max(1, piece.size // len(piece.rows)), 0
             while done < len(piece.rows):
@@ -82,6 +82,6 @@ class TablePartWriter(PartWriter):
         return super().finish()
 
 
-def part_in(folder: Place, target: Target, key: int | str = 0) -> PartWriter:
+def part_in(folder: Path, target: Target, key: int | str = 0) -> PartWriter:
     kind = TablePartWriter if isinstance(target.format, HoldsTables) else PartWriter
     return kind(target, lambda name, schema: target.shard_writer((folder / name).create(), schema), key)

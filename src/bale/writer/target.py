@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bale.registry import codec_by_suffix, format_by_suffix, format_named
-from bale.shards.format import Writable, WritesDirectories
-from bale.shards.writing import DECLARED_TYPES, ShardWriter, WriteOptions
+from bale.formats.base.format import Writable, WritesDirectories
+from bale.formats.base.writer import DECLARED_TYPES, ShardWriter, WriteOptions
+from bale.formats.registry import codec_by_suffix, format_by_suffix, format_named
+from bale.io.sinks import Sink
 from bale.sizes import rows_or_bytes
-from bale.storage.sinks import Sink
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from bale.formats.balefile import encoding
 from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.shard import BaleShard
 from bale.formats.balefile.writer import FrameWriter, MessageEncoder, encode_metadata
-from bale.shards.blocks import Decoder, RawDecoder
-from bale.shards.format import Appendable
-from bale.shards.probe import Probe
-from bale.shards.reading import Contents, ReadOptions, Shard
-from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.formats.base.blocks import Decoder, RawDecoder
+from bale.formats.base.format import Appendable
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.writer import Encoder, RawEncoder, ShardWriter, WriteOptions
+from bale.io.file import File
+from bale.io.sinks import Sink
 
 
 class BaleFile(Appendable):
@@ -32,9 +32,9 @@ class BaleFile(Appendable):
     def sniff_damaged(self, probe: Probe) -> bool:
         if _core.bale_find_header(probe.head, 0) is not None:
             return True
-        return not probe.source.is_pipe and encoding.read_trailer(probe.source, probe.source.size) is not None
+        return not probe.file.is_pipe and encoding.read_trailer(probe.file, probe.file.size) is not None
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         decoder: Decoder = RawDecoder() if options.raw else MessageDecoder(options)
         shards = [BaleShard(source, options, decoder) for source in sources]
         return Contents(list[Shard](shards), shards[0].own_metadata())
@@ -46,7 +46,7 @@ class BaleFile(Appendable):
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
         return FrameWriter(sink, options.compression, encode_metadata(options.metadata))
 
-    def appender(self, sink: Sink, existing: Source, options: WriteOptions) -> ShardWriter:
+    def appender(self, sink: Sink, existing: File, options: WriteOptions) -> ShardWriter:
         if existing.size == 0:
             return self.writer(sink, options)
         head, trailer = existing.peek(encoding.FILE_HEADER_SIZE), encoding.read_trailer(existing, existing.size)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from bale import _core
-from bale.shards.reading import ReadOptions
+from bale.formats.base.shard import ReadOptions
 
 
 class MessageDecoder:

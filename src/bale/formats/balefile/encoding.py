@@ -7,9 +7,9 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents
-from bale.compression.codecs import compress, decompress
 from bale.errors import CorruptError, FormatError
-from bale.storage.source import Source
+from bale.io.compression.codecs import compress, decompress
+from bale.io.file import File
 
 MAGIC = b"\x89bale\r\n\x1a"
 VERSION = 1
@@ -56,7 +56,7 @@ class Frame(NamedTuple):
     payload: ByteArray
 
 
-def read_frame(source: Source, offset: int, size: int | None = None) -> Frame | None:
+def read_frame(source: File, offset: int, size: int | None = None) -> Frame | None:
     """The frame at `offset`, if it is intact. Knowing its `size` saves a read."""
     if size is None and 0 <= offset <= source.size - FRAME_HEADER_SIZE:
         header = _core.bale_read_header(source.read(offset, offset + FRAME_HEADER_SIZE), offset)
@@ -84,7 +84,7 @@ class Trailer(NamedTuple):
         return _TRAILER.pack(_OWN_IDENTITY, self.codec, self.directory, self.metadata)
 
 
-def read_trailer(source: Source, end: int) -> Trailer | None:
+def read_trailer(source: File, end: int) -> Trailer | None:
     frame = read_frame(source, end - TRAILER_SIZE, TRAILER_SIZE)
     if frame is None or frame.kind != TRAILER or len(frame.payload) != _TRAILER.size:
         return None
@@ -93,7 +93,7 @@ def read_trailer(source: Source, end: int) -> Trailer | None:
     return Trailer(frame.first, codec, directory, metadata, end)
 
 
-def find_last_trailer(source: Source) -> Trailer | None:
+def find_last_trailer(source: File) -> Trailer | None:
     end = source.size
     while end > TRAILER_SIZE:
         start = max(0, end - (1 << 20))

@@ -9,8 +9,8 @@ from bale.aliases import Int64s
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import Trailer
-from bale.storage.remote import concurrently
-from bale.storage.source import Source
+from bale.io.file import File
+from bale.io.remote import concurrently
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Page:
 class Index:
     """Page i covers the rows from `firsts[i]` to `firsts[i + 1]`. A scanned index stops short at a `failure`."""
 
-    def __init__(self, source: Source, firsts: list[int], places: list[tuple[int, int]]) -> None:
+    def __init__(self, source: File, firsts: list[int], places: list[tuple[int, int]]) -> None:
         self._source, self.firsts, self._places = source, firsts, places
         self.pages: list[Page | None] = [None] * (len(firsts) - 1)
         self.bounds = np.array(firsts)
@@ -35,7 +35,7 @@ class Index:
         self.failure: BaleError | None = None
 
     @classmethod
-    def stored(cls, source: Source, trailer: Trailer) -> "Index":
+    def stored(cls, source: File, trailer: Trailer) -> "Index":
         """Follow the chain of directories, one for each time that the file was written to."""
         tables, offset, bound = [], trailer.directory, trailer.end
         while offset:
@@ -95,5 +95,5 @@ class Index:
         return found
 
 
-def _damaged(source: Source, offset: int) -> CorruptError:
+def _damaged(source: File, offset: int) -> CorruptError:
     return CorruptError("the index is damaged. `bale repair` can save the records", path=source.name, offset=offset)

@@ -10,17 +10,17 @@ from bale.damage import Damage
 from bale.errors import BaleError, FormatError, LimitError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import FIRST, FRAME_HEADER_SIZE, KIND, START
-from bale.shards.blocks import ByteBlock, Decoder
-from bale.shards.probe import resemblance
-from bale.shards.reading import ReadOptions
-from bale.storage.window import Window
+from bale.formats.base.blocks import Decoder, PayloadBlock
+from bale.formats.base.probe import guess_file_type
+from bale.formats.base.shard import ReadOptions
+from bale.io.buffered import BufferedStream
 
 
 class Scanner:
     def __init__(self, path: str, options: ReadOptions, decoder: Decoder) -> None:
         self._path, self._options, self._decoder = path, options, decoder
 
-    def blocks_of(self, data: ByteArray, offset: int, frames: Int64s) -> Iterator[ByteBlock]:
+    def blocks_of(self, data: ByteArray, offset: int, frames: Int64s) -> Iterator[PayloadBlock]:
         """The records in a table of intact frames. `data` is at `offset` in the file."""
         highest = frames[:, KIND].max(initial=0)
         if highest > encoding.TRAILER:
@@ -31,12 +31,12 @@ class Scanner:
         for stop in [*groups, len(frames)]:
             if len(run := frames[start:stop]):
                 offsets = run[:, START] + (offset - FRAME_HEADER_SIZE)
-                yield ByteBlock(self._decoder, data, run[:, START:].copy(), self._path, run[:, FIRST], offsets)
+                yield PayloadBlock(self._decoder, data, run[:, START:].copy(), self._path, run[:, FIRST], offsets)
             if stop < len(frames):
                 yield self.group(data, frames[stop], offset + int(frames[stop, START]) - FRAME_HEADER_SIZE)
             start = stop + 1
 
-    def group(self, data: ByteArray, frame: Int64s, offset: int) -> ByteBlock:
+    def group(self, data: ByteArray, frame: Int64s, offset: int) -> PayloadBlock:
         _, codec, count, first, start, end = frame.tolist()
         limit = self._options.max_record_size
         try:
@@ -44,7 +44,7 @@ class Scanner:
             self.check_size(int((extents[:, 1] - extents[:, 0]).max()))
         except BaleError as error:
             raise error._at(self._path, first, offset) from None
-        return ByteBlock(
+        return PayloadBlock(
             self._decoder, plain, extents, self._path, np.arange(first, first + count), np.full(count, offset)
         )
 
@@ -60,7 +60,7 @@ class Scanner:
             )
         self._options.damage.report(Damage(self._path, start, end, record, cause, lost))
 
-    def scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         """Every record from the window's place on, which is that of record `number`."""
         if window.offset == 0 and not self._pass_file_header(window):
             return
@@ -86,13 +86,13 @@ class Scanner:
         if not is_finished:
             self._report("the file is unfinished or cut off", window.offset, window.offset, number, None)
 
-    def _pass_file_header(self, window: Window) -> bool:
+    def _pass_file_header(self, window: BufferedStream) -> bool:
         window.fill(encoding.FILE_HEADER_SIZE)
         head = window.data[:4096].tobytes()
         window.advance(min(len(head), encoding.FILE_HEADER_SIZE))
         if encoding.is_file_header(head, self._path):
             return True
-        looks = None if encoding.MAGIC.startswith(head[:7]) else resemblance(head)
+        looks = None if encoding.MAGIC.startswith(head[:7]) else guess_file_type(head)
         cause = (
             f"this is not a .bale file. It looks like {looks}" if looks else "the file's header is damaged or cut off"
         )
@@ -101,7 +101,7 @@ class Scanner:
         self._report(cause, 0, window.offset, 0, 0)
         return window.fill(1)
 
-    def _pass_damage(self, window: Window, number: int, size: int) -> int:
+    def _pass_damage(self, window: BufferedStream, number: int, size: int) -> int:
         """Move to the next intact header. `size` is that of the frame, if its own header is intact."""
         start = window.offset
         is_cut = len(window) < (size or FRAME_HEADER_SIZE)

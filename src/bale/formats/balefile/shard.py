@@ -14,20 +14,20 @@ from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
+from bale.formats.base.blocks import Block, Decoder, PayloadBlock, RecordTransform, ScanTask, skipping
+from bale.formats.base.detached import takes_detached, with_blobs
+from bale.formats.base.ranges import Frames, split_into_ranges
+from bale.formats.base.shard import ReadOptions, Shard
+from bale.io.buffered import BufferedStream
+from bale.io.file import File
+from bale.io.file_objects import MemoryFile
+from bale.io.local import LocalFile
+from bale.io.prefetch import Ranges
 from bale.runtime.locks import Lock, cached_property
-from bale.shards.blocks import Block, ByteBlock, Decoder, PendingRead, RecordTransform, skipping
-from bale.shards.detached import takes_detached, with_blobs
-from bale.shards.ranges import Frames, split_into_ranges
-from bale.shards.reading import ReadOptions, Shard
-from bale.storage.file_objects import Memory
-from bale.storage.local import LocalFile
-from bale.storage.read_ahead import Ranges
-from bale.storage.source import Source
-from bale.storage.window import Window
 
 
 class BaleShard(Shard):
-    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder) -> None:
+    def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
         self._decoder = decoder
         self._scanner = Scanner(source.name, options, decoder)
@@ -41,15 +41,15 @@ class BaleShard(Shard):
     @cached_property
     def _ending(self) -> tuple[Trailer | None, bool]:
         """The last trailer, and whether a dead writer or damage has left something after it."""
-        if self.source.is_pipe:
+        if self.file.is_pipe:
             return None, False
-        self.source.expect_ends()
-        encoding.is_file_header(self.source.peek(encoding.FILE_HEADER_SIZE), self.source.name)
-        if trailer := encoding.read_trailer(self.source, self.source.size):
+        self.file.expect_ends()
+        encoding.is_file_header(self.file.peek(encoding.FILE_HEADER_SIZE), self.file.name)
+        if trailer := encoding.read_trailer(self.file, self.file.size):
             return trailer, False
-        trailer = encoding.find_last_trailer(self.source)
-        if trailer and isinstance(self.source, LocalFile) and self.source.is_being_appended_to():
-            self.source.end_at(trailer.end)
+        trailer = encoding.find_last_trailer(self.file)
+        if trailer and isinstance(self.file, LocalFile) and self.file.is_being_appended_to():
+            self.file.end_at(trailer.end)
             return trailer, False
         return trailer, True
 
@@ -59,7 +59,7 @@ class BaleShard(Shard):
         is_sound = (
             trailer
             and not has_tail
-            and encoding.is_file_header(self.source.peek(encoding.FILE_HEADER_SIZE), self.source.name)
+            and encoding.is_file_header(self.file.peek(encoding.FILE_HEADER_SIZE), self.file.name)
         )
         return trailer if is_sound else None
 
@@ -69,13 +69,13 @@ class BaleShard(Shard):
         return encoding.CODECS[trailer.codec] if trailer and trailer.codec < len(encoding.CODECS) else None
 
     def own_metadata(self) -> dict[str, Any]:
-        trailer, source, offset = self._ending[0], self.source, encoding.FILE_HEADER_SIZE
+        trailer, source, offset = self._ending[0], self.file, encoding.FILE_HEADER_SIZE
         if trailer is None:  # The first frame is where a writer puts it.
             header = _core.bale_read_header(source.peek(offset + encoding.FRAME_HEADER_SIZE)[offset:], offset)
             if not header or header[0] != encoding.METADATA:
                 return {}
             if source.is_pipe:
-                source = Memory(
+                source = MemoryFile(
                     source.peek(offset + encoding.FRAME_HEADER_SIZE + encoding.padded(min(header[4], 1 << 28)))
                 )
         elif not (offset := trailer.metadata):
@@ -84,53 +84,53 @@ class BaleShard(Shard):
         try:
             metadata = frame and _core.load_message(frame.payload, True, self.options.arrays == "stored", False)
         except BaleError as error:
-            raise error._at(self.source.name, None, offset) from None
+            raise error._at(self.file.name, None, offset) from None
         if not isinstance(metadata, dict) and not self.options.damage.skips:  # Otherwise the scan reports it.
-            self.options.damage.report(Damage(self.source.name, offset, None, None, "the metadata is damaged"))
+            self.options.damage.report(Damage(self.file.name, offset, None, None, "the metadata is damaged"))
         return metadata if isinstance(metadata, dict) else {}
 
-    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         return self._scanner.scan(window, number)
 
-    def _stream(self) -> Iterator[ByteBlock]:
+    def _stream(self) -> Iterator[PayloadBlock]:
         trailer, has_tail = self._ending
         stops_early = trailer is not None and not (has_tail and self.options.damage.skips)
-        yield from self._scan(Window.over(self.source, 0, trailer.end if trailer and stops_early else None))
+        yield from self._scan(BufferedStream.over(self.file, 0, trailer.end if trailer and stops_early else None))
         if trailer and stops_early and has_tail:
             cause = "an append was interrupted here, or the end of the file is damaged"
-            self.options.damage.report(Damage(self.source.name, trailer.end, self.source.size, trailer.records, cause))
+            self.options.damage.report(Damage(self.file.name, trailer.end, self.file.size, trailer.records, cause))
 
-    def ranges_of_pass(self) -> Ranges:
+    def scan_ranges(self) -> Ranges:
         trailer = self._sound_trailer
-        return [(0, trailer.end if trailer else self.source.size)]
+        return [(0, trailer.end if trailer else self.file.size)]
 
-    def blocks(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[Block]:
         trailer = self._sound_trailer
         if not start or trailer is None or self.options.damage.skips:
             return skipping(self._stream(), start)
         if start >= trailer.records:
             return iter(())
         [[offset, _, within]] = self._built_index().locate(np.array([start])).tolist()
-        return skipping(self._scan(Window.over(self.source, offset, trailer.end), start - within), within)
+        return skipping(self._scan(BufferedStream.over(self.file, offset, trailer.end), start - within), within)
 
-    def pending_reads(self) -> Iterator[PendingRead]:
+    def scan_tasks(self) -> Iterator[ScanTask]:
         trailer = self._sound_trailer
         # A range of compressed frames could expand without bound.
-        if trailer is None or trailer.codec or not isinstance(self.source, LocalFile):
-            return super().pending_reads()
-        return split_into_ranges(self, self.source, encoding.FILE_HEADER_SIZE, trailer.end)
+        if trailer is None or trailer.codec or not isinstance(self.file, LocalFile):
+            return super().scan_tasks()
+        return split_into_ranges(self, self.file, encoding.FILE_HEADER_SIZE, trailer.end)
 
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
         arguments = descriptor, start, end, file_end, self.options.max_record_size, takes_detached(self._decoder)
         data, extents, blobs, numbers, offsets, start, end = _core.bale_read_range(*arguments)
-        block = with_blobs(ByteBlock(self._decoder, data, extents, self.source.name, numbers, offsets), blobs)
+        block = with_blobs(PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets), blobs)
         return Frames(start, end, [block] if len(numbers) else [])
 
     def _built_index(self) -> Index:
         if self._index is None:
             with self._lock:
                 trailer = None if self.options.damage.skips else self._sound_trailer
-                self._index = self._index or (Index.stored(self.source, trailer) if trailer else self._scanned_index())
+                self._index = self._index or (Index.stored(self.file, trailer) if trailer else self._scanned_index())
         return self._index
 
     def _scanned_index(self) -> Index:
@@ -140,7 +140,7 @@ class BaleShard(Shard):
                 assert block.offsets is not None
                 starts, rows = np.unique(block.offsets, return_index=True)
                 last = _core.bale_read_header(
-                    self.source.read(starts[-1], starts[-1] + encoding.FRAME_HEADER_SIZE), int(starts[-1])
+                    self.file.read(starts[-1], starts[-1] + encoding.FRAME_HEADER_SIZE), int(starts[-1])
                 )
                 assert last is not None
                 ends = np.append(starts[1:], starts[-1] + encoding.FRAME_HEADER_SIZE + encoding.padded(last[4]))
@@ -148,7 +148,7 @@ class BaleShard(Shard):
                 firsts.append(firsts[-1] + len(block))
         except BaleError as error:
             failure = error.with_traceback(None)
-        index = Index(self.source, firsts, [])
+        index = Index(self.file, firsts, [])
         index.pages[:], index.failure = pages, failure
         return index
 
@@ -160,7 +160,7 @@ class BaleShard(Shard):
             raise index.failure._again()
         return index.firsts[-1]
 
-    def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> ByteBlock | None:
+    def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> PayloadBlock | None:
         """In one call, if each has an intact frame to itself."""
         handle, limit = file.handle(), self.options.max_record_size
         arguments = handle.descriptor, index.bounds, index.offsets, rows, limit, takes_detached(self._decoder)
@@ -171,18 +171,18 @@ class BaleShard(Shard):
         if read is None:
             return None
         data, extents, places, blobs = read
-        return with_blobs(ByteBlock(self._decoder, data, extents, file.name, rows, places[:, 0]), blobs)
+        return with_blobs(PayloadBlock(self._decoder, data, extents, file.name, rows, places[:, 0]), blobs)
 
-    def take(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[Block]:
         index = self._built_index()
-        if isinstance(self.source, LocalFile) and (block := self._read_records(self.source, index, rows)):
+        if isinstance(self.file, LocalFile) and (block := self._read_records(self.file, index, rows)):
             return [block]
         located = index.locate(rows)
         # Each record that has a frame to itself is read anew, so that no two share memory.
         is_new = np.append(True, (located[1:, 0] != located[:-1, 0]) | (located[1:, 2] == 0))
         places, frame_of_row = np.ascontiguousarray(located[is_new, :2]), np.cumsum(is_new) - 1
         self._scanner.check_size(int((places[:, 1] - places[:, 0]).max()) - 4 * encoding.GROUP_SIZE)
-        data = self.source.read_extents(places)
+        data = self.file.read_extents(places)
         frames = _core.bale_check_frames(data, places)
         found = frames[frame_of_row[frame_of_row < len(frames)]]
         within = located[: len(found), 2]
@@ -190,19 +190,19 @@ class BaleShard(Shard):
         is_right &= not index.is_stored or found[:, FIRST] + within == rows[: len(found)]
         if (bad := int(np.append(is_right, False).argmin())) < len(rows):
             cause = "a frame's checksum does not match. `bale repair` can save the intact records"
-            raise CorruptError(cause, path=self.source.name, record=int(rows[bad]), offset=int(located[bad, 0]))
+            raise CorruptError(cause, path=self.file.name, record=int(rows[bad]), offset=int(located[bad, 0]))
         if (frames[:, KIND] == encoding.RECORD).all():
             self._scanner.check_size(int((frames[:, START + 1] - frames[:, START]).max()))
             return [
-                ByteBlock(
-                    self._decoder, data, frames[:, START:].copy(), self.source.name, frames[:, FIRST], places[:, 0]
+                PayloadBlock(
+                    self._decoder, data, frames[:, START:].copy(), self.file.name, frames[:, FIRST], places[:, 0]
                 )
             ]
         cuts = [*np.flatnonzero(is_new).tolist(), len(rows)]
         blocks: list[Block] = []
         for frame, offset, start, stop in zip(frames, places[:, 0].tolist(), cuts, cuts[1:], strict=False):
             [block] = self._scanner.blocks_of(data, offset + encoding.FRAME_HEADER_SIZE - frame[START], frame[None])
-            blocks.append(block.pick(within[start:stop]))
+            blocks.append(block.take(within[start:stop]))
         return blocks
 
     def record(self, row: int, finish: RecordTransform) -> Any:
@@ -211,9 +211,9 @@ class BaleShard(Shard):
             if record is not NotImplemented:
                 return record if finish is None else finish(record)
         except BaleError as error:
-            raise error._at(self.source.name, row) from error.__cause__
+            raise error._at(self.file.name, row) from error.__cause__
         record = super().record(row, finish)
-        source, decoder = self.source, self._decoder
+        source, decoder = self.file, self._decoder
         if self._read_directly is _no_way and isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder):
             index, limit = self._built_index(), self.options.max_record_size
             self._read_directly = _core.RecordReader(decoder.core, source, index.bounds, index.offsets, limit).read

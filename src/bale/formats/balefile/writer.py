@@ -11,8 +11,8 @@ from bale.aliases import Buffer
 from bale.errors import BaleError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import Trailer
-from bale.shards.writing import Encoder, ShardWriter
-from bale.storage.sinks import Sink
+from bale.formats.base.writer import Encoder, ShardWriter
+from bale.io.sinks import Sink
 
 _PAGE_FRAMES = 4096
 # Larger arrays and bytes go to the file straight from the record's memory.

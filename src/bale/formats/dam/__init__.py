@@ -7,18 +7,18 @@ import numpy as np
 
 from bale.aliases import Buffer
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError
+from bale.formats.base.blocks import PayloadBlock, RawDecoder, RecordDecoder
+from bale.formats.base.format import Writable
+from bale.formats.base.losses import Loss
+from bale.formats.base.probe import Probe, guess_file_type
+from bale.formats.base.scanned import ScannedShard
+from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.writer import Encoder, JoiningWriter, RawEncoder, ShardWriter, WriteOptions
 from bale.formats.dam import encoding
 from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
-from bale.shards.blocks import ByteBlock, RawDecoder, RecordDecoder
-from bale.shards.format import Writable
-from bale.shards.losses import Loss
-from bale.shards.probe import Probe, resemblance
-from bale.shards.reading import Contents, ReadOptions
-from bale.shards.scanned import ScannedShard
-from bale.shards.writing import Encoder, JoiningWriter, RawEncoder, ShardWriter, WriteOptions
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
-from bale.storage.window import Window
+from bale.io.buffered import BufferedStream
+from bale.io.file import File
+from bale.io.sinks import Sink
 from bale.values.casting import array_of_numbers, check_can_be_listed
 from bale.values.tensors import is_tensor, tensor_to_array
 
@@ -43,7 +43,7 @@ class _Decoder(RecordDecoder):
 
 
 class _Shard(ScannedShard):
-    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         while window.fill(HEADER.size) or len(window):
             start, head = window.offset, window.data[: HEADER.size].tobytes()
             size = int.from_bytes(head[8:16], "little", signed=True)
@@ -62,13 +62,13 @@ class _Shard(ScannedShard):
                 yield from self._decodable_runs(block)
             number += 1
 
-    def _pass_other_bytes(self, window: Window, head: bytes, number: int) -> bool:
+    def _pass_other_bytes(self, window: BufferedStream, head: bytes, number: int) -> bool:
         """Tell a buffer's stale tail from damage. Returns whether there is more to read."""
         start = window.offset
         if start == 0 and not self.options.damage.skips:
-            looks = resemblance(window.data[:4096].tobytes())
+            looks = guess_file_type(window.data[:4096].tobytes())
             if looks:
-                raise FormatError(f"this is not DAM. It looks like {looks}", path=self.source.name)
+                raise FormatError(f"this is not DAM. It looks like {looks}", path=self.file.name)
         is_nearly_signature = sum(a == b for a, b in zip(head, SIGNATURE, strict=False)) >= 6
         has_more = self._find_signature(window)
         if has_more or is_nearly_signature or start == 0:
@@ -76,7 +76,7 @@ class _Shard(ScannedShard):
         return has_more
 
     @staticmethod
-    def _find_signature(window: Window) -> bool:
+    def _find_signature(window: BufferedStream) -> bool:
         window.advance(1)
         return window.find(_STEM)
 
@@ -127,7 +127,7 @@ class Dam(Writable):
     def sniff(self, probe: Probe) -> bool:
         return probe.start[:8] in (SIGNATURE, LOCAL_SIGNATURE)
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else _Decoder()
         return Contents([_Shard(source, options, decoder) for source in sources])
 

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from bale.compression.streams import compressing, window_into
 from bale.errors import CorruptError, FormatError
+from bale.formats.base.blocks import RawDecoder
+from bale.formats.base.format import Writable
+from bale.formats.base.losses import IN_JSON, Loss
+from bale.formats.base.probe import Probe, guess_file_type
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.writer import Encoder, RawEncoder, ShardWriter, WriteOptions
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder
 from bale.formats.docarray.shards import ArrayShard, StreamShard, WholeShard
 from bale.formats.docarray.sniffing import first_field, from_base64, is_base64, is_docarray, is_version_2
 from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, settings_of
-from bale.shards.blocks import RawDecoder
-from bale.shards.format import Writable
-from bale.shards.losses import IN_JSON, Loss
-from bale.shards.probe import Probe, resemblance
-from bale.shards.reading import Contents, ReadOptions, Shard
-from bale.shards.writing import Encoder, RawEncoder, ShardWriter, WriteOptions
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.io.compression.streams import compressing, window_into
+from bale.io.file import File
+from bale.io.sinks import Sink
 
 _CODECS = ("lz4", "bz2", "lzma", "zlib", "gzip")
 
@@ -46,18 +46,18 @@ class DocArray(Writable):
             return is_docarray(probe)
         text = b"".join(probe.head.removeprefix(b"\xef\xbb\xbf").split())
         try:
-            return len(text) >= 12 and is_docarray(Probe(from_base64(probe.source, text[: len(text) // 4 * 4])))
+            return len(text) >= 12 and is_docarray(Probe(from_base64(probe.file, text[: len(text) // 4 * 4])))
         except CorruptError:
             return False
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         if options.extra.get("protocol") not in (None, *PROTOCOLS) or options.extra.get("version") not in (None, 1, 2):
             raise ValueError(f"protocol is one of {', '.join(PROTOCOLS)}, and version is 1 or 2")
         decoder = RawDecoder() if options.raw else DocumentDecoder(options)
         shards = [self._shard(source, options, decoder) for source in sources]
         return Contents(shards, write_hints={"version": 2} if is_version_2(shards[0]) else {})
 
-    def _shard(self, source: Source, options: ReadOptions, decoder: Any) -> Shard:
+    def _shard(self, source: File, options: ReadOptions, decoder: Any) -> Shard:
         probe = Probe(source)
         if is_base64(probe):
             window = window_into(source, None)
@@ -72,7 +72,7 @@ class DocArray(Writable):
             return ArrayShard(source, options, decoder)
         if first and first in b"\x80[\x0a\x12\x1a\x22":
             return WholeShard(source, options)
-        if looks := resemblance(probe.content):
+        if looks := guess_file_type(probe.content):
             raise FormatError(f"this is not a DocArray file. It looks like {looks}", path=source.name)
         if protocol in ("protobuf", "pickle"):
             return StreamShard(source, options, decoder)

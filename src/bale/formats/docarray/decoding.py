@@ -6,13 +6,13 @@ from typing import Any
 
 from bale import _core
 from bale.aliases import Buffer
-from bale.compression.codecs import decompress
-from bale.compression.streams import codec_of
 from bale.errors import CorruptError, FormatError
+from bale.formats.base.blocks import RecordDecoder
+from bale.formats.base.shard import ReadOptions
 from bale.formats.docarray import v1_reading, v2
 from bale.formats.docarray.pickles import pickle_reader
-from bale.shards.blocks import RecordDecoder
-from bale.shards.reading import ReadOptions
+from bale.io.compression.codecs import decompress
+from bale.io.compression.streams import codec_of
 
 
 def well_formed(read: Callable[..., Any], *arguments: Any) -> Any:

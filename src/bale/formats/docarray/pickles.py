@@ -8,10 +8,10 @@ import numpy as np
 
 from bale.errors import UnsafeError
 from bale.formats.docarray import v2
-from bale.unpickle.numpy_types import NUMPY
-from bale.unpickle.reader import PickleReader, Rebuild, StandIn, of_arguments, refusal
-from bale.unpickle.standard import standard_table
-from bale.unpickle.torch_types import compressed_matrix
+from bale.message.unpickle.numpy_types import NUMPY
+from bale.message.unpickle.reader import PickleReader, Rebuild, StandIn, of_arguments, refusal
+from bale.message.unpickle.standard import standard_table
+from bale.message.unpickle.torch_types import compressed_matrix
 from bale.values.sparse import Sparse
 
 # These lead back to their owners, or only repeat what is elsewhere.

@@ -13,18 +13,18 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Int64s
-from bale.compression.streams import codec_of, window_into
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
+from bale.formats.base.blocks import Block, PayloadBlock, ValueBlock, unchanged
+from bale.formats.base.scanned import ScannedShard
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
+from bale.io.buffered import BufferedStream
+from bale.io.compression.streams import codec_of, window_into
+from bale.io.file import File
+from bale.message.json_text import check_nesting
 from bale.runtime.locks import cached_property
-from bale.shards.blocks import Block, ByteBlock, ValueBlock, unchanged
-from bale.shards.json_values import check_nesting
-from bale.shards.reading import ReadOptions, Shard
-from bale.shards.scanned import ScannedShard
-from bale.storage.source import Source
-from bale.storage.window import Window
 
 STREAM_HEADER_SIZE = 9
 
@@ -38,9 +38,9 @@ class StreamShard(ScannedShard):
 
     @property
     def compression(self) -> str | None:
-        return None if self.source.is_pipe else codec_of(self.source.peek(20)[13:])
+        return None if self.file.is_pipe else codec_of(self.file.peek(20)[13:])
 
-    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         left: int | None = None
         while left is None or left or window.fill(1):
             start = window.offset
@@ -82,9 +82,9 @@ class ArrayShard(ScannedShard):
 
     @cached_property
     def stream_codec(self) -> str | None:
-        return codec_of(self.source.peek(6))
+        return codec_of(self.file.peek(6))
 
-    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         while window.fill(11) or len(window) or window.breakage:
             extents, size, field_size = _core.repeated_field(window.data, self.options.max_record_size)
             if len(extents):
@@ -102,7 +102,7 @@ class ArrayShard(ScannedShard):
 class WholeShard(Shard):
     """A pickle, JSON text or DocVec that has to be read at once."""
 
-    def __init__(self, source: Source, options: ReadOptions) -> None:
+    def __init__(self, source: File, options: ReadOptions) -> None:
         super().__init__(source, options)
         if options.raw:
             raise ValueError(f"{source.name} is one value, so its documents have no raw bytes")
@@ -113,10 +113,10 @@ class WholeShard(Shard):
 
     @property
     def compression(self) -> str | None:
-        return None if self.source.is_pipe else codec_of(self.source.peek(6))
+        return None if self.file.is_pipe else codec_of(self.file.peek(6))
 
     def _load(self) -> tuple[list[Any], int]:
-        window, limit = window_into(self.source, codec_of(self.source.peek(6))), self.options.max_record_size
+        window, limit = window_into(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
         try:
             if window.fill(limit + 1):
                 raise LimitError(
@@ -128,10 +128,10 @@ class WholeShard(Shard):
             if not isinstance(documents, list) or not all(isinstance(document, dict) for document in documents):
                 raise FormatError("the file holds something other than a list of documents")
         except CorruptError as error:
-            self.options.damage.report(Damage(self.source.name, None, None, None, error.cause))
+            self.options.damage.report(Damage(self.file.name, None, None, None, error.cause))
             return [], 0
         except BaleError as error:
-            raise error._at(self.source.name) from None
+            raise error._at(self.file.name) from None
         return documents, len(window)
 
     def _parse(self, data: Any) -> Any:
@@ -149,20 +149,20 @@ class WholeShard(Shard):
         self._kept = self._kept or self._load()
         return self._kept
 
-    def blocks(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[Block]:
         kept = self._kept
         documents, size = kept or self._load()
-        block = ValueBlock(documents, _copied if kept else unchanged, self.source.name, np.arange(len(documents)), size)
+        block = ValueBlock(documents, _copied if kept else unchanged, self.file.name, np.arange(len(documents)), size)
         for first in range(start, len(documents), 256):
-            yield block.pick(slice(first, first + 256))
+            yield block.take(slice(first, first + 256))
 
     def count(self, up_to: int | None = None) -> int:
         return len(self._documents()[0])
 
-    def take(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[Block]:
         documents, size = self._documents()
         chosen = [documents[row] for row in rows.tolist()]
-        return [ValueBlock(chosen, _copied, self.source.name, rows, size * len(rows) // len(documents))]
+        return [ValueBlock(chosen, _copied, self.file.name, rows, size * len(rows) // len(documents))]
 
     def close(self) -> None:
         super().close()

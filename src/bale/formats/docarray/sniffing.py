@@ -4,14 +4,14 @@ import base64
 import binascii
 import re
 
-from bale.compression.streams import codec_of
 from bale.errors import BaleError, CorruptError
+from bale.formats.base.probe import Probe, guess_file_type
+from bale.formats.base.shard import Shard
 from bale.formats.docarray.shards import StreamShard, is_stream_header
 from bale.formats.docarray.wire_common import items
-from bale.shards.probe import Probe, resemblance
-from bale.shards.reading import Shard
-from bale.storage.file_objects import Memory
-from bale.storage.source import Source
+from bale.io.compression.streams import codec_of
+from bale.io.file import File
+from bale.io.file_objects import MemoryFile
 
 _BASE64 = re.compile(rb"(\xef\xbb\xbf)?\s*(AQAA|AgAA|gA|C[g-v]|W[13]|BCJN|Qlpo|/Td6|H4sI)[A-Za-z0-9+/=\s]*")
 
@@ -25,7 +25,7 @@ def first_field(content: bytes) -> bytes | None:
 
 def is_docarray(probe: Probe) -> bool:
     if is_stream_header(probe.start):
-        head = probe.source.peek(20)
+        head = probe.file.peek(20)
         return (
             len(head) == 9
             if not any(head[1:9])
@@ -37,7 +37,11 @@ def is_docarray(probe: Probe) -> bool:
     if content.startswith(b'[{"id":'):
         return b"]\n[" not in content
     first = first_field(content)
-    if not first or first[0] not in b"\x0a\x12\x1a\x22\x82\x8a" or resemblance(content[:1000]) not in (None, "text"):
+    if (
+        not first
+        or first[0] not in b"\x0a\x12\x1a\x22\x82\x8a"
+        or guess_file_type(content[:1000]) not in (None, "text")
+    ):
         return False
     try:
         return len(first) > 60_000 or (bool(items(first)) and content[:4] != b"\n\n\n\n")
@@ -45,9 +49,9 @@ def is_docarray(probe: Probe) -> bool:
         return False
 
 
-def from_base64(source: Source, text: bytes) -> Source:
+def from_base64(source: File, text: bytes) -> File:
     try:
-        return Memory(
+        return MemoryFile(
             base64.b64decode(b"".join(text.removeprefix(b"\xef\xbb\xbf").split()), validate=True), source.name
         )
     except binascii.Error as error:
@@ -60,7 +64,7 @@ def is_base64(probe: Probe) -> bool:
 
 def is_version_2(shard: Shard) -> bool:
     """Copies must stay in their generation, since v1 would move a v2 document's fields into tags."""
-    content = Probe(shard.source).content
+    content = Probe(shard.file).content
     if isinstance(shard, StreamShard) and content[:1] == b"\2":
         return True
     first = content[13 : 13 + int.from_bytes(content[9:13])] if isinstance(shard, StreamShard) else first_field(content)

@@ -12,7 +12,7 @@ from bale import _core
 from bale.errors import SchemaError
 from bale.formats.docarray import v1_reading as names
 from bale.formats.docarray.wire_common import check_depth, field, utf8, varint_field, write_dense, write_entry
-from bale.unpickle.emitter import Call
+from bale.message.unpickle.emitter import Call
 from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
 from bale.values.media import Media
 from bale.values.registered import plain_equivalent

@@ -7,7 +7,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import MAX_DEPTH, Array
 from bale.errors import BaleError, LimitError, SchemaError
-from bale.unpickle.numpy_types import array_of_bytes, dtype_of_text
+from bale.message.unpickle.numpy_types import array_of_bytes, dtype_of_text
 
 # Gives (tag, value) pairs. A tag is a field's number times 8 plus its wire type.
 items = _core.wire_items

@@ -4,14 +4,14 @@ import shutil
 import tempfile
 from typing import Any
 
-from bale.compression.codecs import compress
 from bale.errors import SchemaError
+from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions
 from bale.formats.docarray import v2
 from bale.formats.docarray.v1_writing import DocumentWriter, as_constructor_call
 from bale.formats.docarray.wire_common import field
-from bale.shards.writing import Encoder, ShardWriter, WriteOptions
-from bale.storage.sinks import FileSink, Sink
-from bale.unpickle.emitter import pickle_of
+from bale.io.compression.codecs import compress
+from bale.io.sinks import FileSink, Sink
+from bale.message.unpickle.emitter import pickle_of
 
 PROTOCOLS = ("protobuf", "pickle", "protobuf-array", "pickle-array", "json-array")
 

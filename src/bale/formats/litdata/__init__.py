@@ -11,22 +11,22 @@ from typing import Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
+from bale.formats.base.blocks import Decoder, RawDecoder
+from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.formats.base.losses import Loss
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.formats.litdata.chunk_writer import ChunkWriter
 from bale.formats.litdata.chunks import Chunk, ChunkEntry
 from bale.formats.litdata.decoding import SampleDecoder
 from bale.formats.litdata.encoding import SampleEncoder, TokenEncoder
 from bale.formats.litdata.index import INDEX_NAME, Index, new_index
 from bale.formats.litdata.schemas import unify
-from bale.shards.blocks import Decoder, RawDecoder
-from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
-from bale.shards.losses import Loss
-from bale.shards.probe import Probe
-from bale.shards.reading import Contents, ReadOptions, Shard
-from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
-from bale.storage.confinement import Confinement
-from bale.storage.places import Place
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.io.confinement import Confinement
+from bale.io.file import File
+from bale.io.paths import Path
+from bale.io.sinks import Sink
 
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
 
@@ -49,13 +49,13 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     default_shard_size = "64MB"
 
     def sniff(self, probe: Probe) -> bool:
-        name = probe.source.name.rpartition("/")[2]
+        name = probe.file.name.rpartition("/")[2]
         return bool(_CHUNK_NAME.fullmatch(name)) or (name == INDEX_NAME and b'"chunks"' in probe.head)
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         raise FormatError(f"LitData is opened by its directory, which must hold {INDEX_NAME}", path=sources[0].name)
 
-    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+    def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         names = set(directory.names())
         index = Index.read(directory) if INDEX_NAME in names else None
         if index is None:
@@ -84,7 +84,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             entry = ChunkEntry(
                 chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
             )
-            shards.append(Chunk(options.source_at(place), options, decoder, entry))
+            shards.append(Chunk(options.open_file(place), options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod
@@ -94,7 +94,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         decoder = SampleDecoder(schema, options, has_old_dtypes, is_tokens)
         return RawDecoder() if options.raw else decoder, decoder.token_size
 
-    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
         options = replace(options, extra=written.extra)
         decoder, _ = self._decoder(shard.schema, bool(written.extra.get("tokens")), False, options)
         return Chunk(source, options, decoder, ChunkEntry(shard.records, None))
@@ -110,7 +110,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     def unify(self, schemas: list[Any]) -> Any:
         return functools.reduce(unify, schemas, None)
 
-    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+    def continued(self, directory: Path, options: WriteOptions) -> WriteOptions:
         contents = self.discover(directory, ReadOptions(extra={"serializers": options.extra.get("serializers")}))
         index = Index.read(directory) if contents else None
         if contents is None or index is None:
@@ -130,7 +130,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             options, compression=config.get("compression"), schema=index.schema, is_schema_fixed=True, extra=extra
         )
 
-    def files_in(self, directory: Place) -> list[str]:
+    def files_in(self, directory: Path) -> list[str]:
         names = directory.names()
         chunks = sorted(filter(_CHUNK_NAME.fullmatch, names))
         if INDEX_NAME not in names:
@@ -144,7 +144,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         listed = {_unpacked_name(name) for name in ([chunk.name for chunk in index.chunks] if index else chunks)}
         return [INDEX_NAME, *(name for name in chunks if _unpacked_name(name) in listed)]
 
-    def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
         present = [name for name in directory.names() if _CHUNK_NAME.fullmatch(name)]
         first = 1 + max((int(re.findall(r"\d+", name)[1]) for name in present), default=-1) if appends else 0
         suffix = f".{options.compression}.bin" if options.compression else ".bin"

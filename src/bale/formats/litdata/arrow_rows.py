@@ -9,9 +9,9 @@ from bale import _core
 from bale.aliases import Int64s
 from bale.columns.model import Column, Numbers, Objects, Strings, Struct
 from bale.errors import CorruptError
-from bale.shards.blocks import Block
-from bale.storage.file_objects import SourceFile
-from bale.storage.source import Source
+from bale.formats.base.blocks import Block
+from bale.io.file import File
+from bale.io.file_objects import FileObject
 
 _FOOTER_SIZE = 12
 # So many bytes of records stay in the cache, and reuse the memory of those before.
@@ -35,8 +35,8 @@ class ArrowBlock(Block):
     def size(self) -> int:
         return self._row_size * len(self)
 
-    def pick(self, rows: slice | Int64s) -> Self:
-        part = super().pick(rows)
+    def take(self, rows: slice | Int64s) -> Self:
+        part = super().take(rows)
         is_run = isinstance(rows, slice) and rows.step in (None, 1)
         part._batch = self._batch[rows] if is_run else self._batch.take(np.arange(len(self))[rows])
         return part
@@ -60,7 +60,7 @@ def _struct_of(batches: list[Any]) -> Struct:
 
 
 def _column_of(arrays: Sequence[Any]) -> Column:
-    from bale.arrow.reading import spans_of  # Slow to import.
+    from bale.columns.arrow.reader import spans_of  # Slow to import.
 
     kind = None if any(array.null_count for array in arrays) else str(arrays[0].type)
     if kind in ("bool", "int64", "double"):
@@ -85,13 +85,13 @@ class ArrowRows:
         # All batches but the last have this many rows.
         self._step = 0
 
-    def take(self, chunk: Source, path: str, rows: Int64s) -> list[Block]:
+    def take(self, chunk: File, path: str, rows: Int64s) -> list[Block]:
         """The records at ascending `rows`."""
         arrow = _pyarrow()
         blocks: list[Block] = []
         first, row_size = 0, max(1, chunk.size // max(self._total, 1))
         try:
-            file = arrow.ipc.open_file(SourceFile(chunk, self._start, chunk.size - _FOOTER_SIZE))
+            file = arrow.ipc.open_file(FileObject(chunk, self._start, chunk.size - _FOOTER_SIZE))
             step = self._step = self._step or self._measure(file)
             for position in np.unique(rows // step).tolist():
                 batch, first = file.get_batch(position), position * step

@@ -3,10 +3,10 @@
 from typing import Any
 
 from bale import _core
-from bale.compression.codecs import compress
-from bale.shards.offset_table import in_runs, with_offset_table
-from bale.shards.writing import ShardWriter
-from bale.storage.sinks import Sink
+from bale.formats.base.offset_table import in_runs, with_offset_table
+from bale.formats.base.writer import ShardWriter
+from bale.io.compression.codecs import compress
+from bale.io.sinks import Sink
 
 
 class ChunkWriter(ShardWriter):

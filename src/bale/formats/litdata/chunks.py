@@ -16,17 +16,25 @@ import numpy as np
 
 from bale.aliases import ByteArray, Extents, Int64s
 from bale.columns.ragged import offsets_of
-from bale.compression.codecs import decompress
 from bale.errors import BaleError
+from bale.formats.base.blocks import (
+    Block,
+    Decoder,
+    DeferredScanTask,
+    PayloadBlock,
+    ScanTask,
+    ValueBlock,
+    joined_extents,
+)
+from bale.formats.base.detached import with_blobs
+from bale.formats.base.offset_table import Header, OffsetTableShard
+from bale.formats.base.shard import ReadOptions
 from bale.formats.litdata.arrow_rows import ArrowRows
+from bale.io.buffered import BufferedStream
+from bale.io.compression.codecs import decompress
+from bale.io.file import File
+from bale.io.local import LocalFile
 from bale.runtime.locks import cached_property
-from bale.shards.blocks import Block, ByteBlock, Decoder, LateRead, PendingRead, ValueBlock, joined_extents
-from bale.shards.detached import with_blobs
-from bale.shards.offset_table import Header, OffsetTableShard
-from bale.shards.reading import ReadOptions
-from bale.storage.local import LocalFile
-from bale.storage.source import Source
-from bale.storage.window import Window
 
 _ZSTD, _FRAMED, _ARROW = b"\x28\xb5\x2f\xfd", b"LDFZ01\0\0", b"LDARW01\0"
 _LARGE_ITEM = 64 << 10
@@ -56,21 +64,21 @@ class _Header(Header):
         return self.frames is None and not self.arrow and not self.has_packed_items
 
 
-def _ends_as_arrow(source: Source) -> bool:
+def _ends_as_arrow(source: File) -> bool:
     return source.read(max(0, source.size - len(_ARROW)), source.size).tobytes() == _ARROW
 
 
 class Chunk(OffsetTableShard[_Header]):
     noun = "chunk"
 
-    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder, entry: ChunkEntry) -> None:
+    def __init__(self, source: File, options: ReadOptions, decoder: Decoder, entry: ChunkEntry) -> None:
         total = (entry.token_bytes or 0) // entry.block_size if entry.block_size else entry.items
         super().__init__(source, options, decoder, total)
         self._entry = entry
 
     @property
     def _stream_codec(self) -> str | None:
-        return "zstd" if self.source.peek(4) == _ZSTD else None
+        return "zstd" if self.file.peek(4) == _ZSTD else None
 
     @property
     def _least_size(self) -> int:
@@ -78,18 +86,18 @@ class Chunk(OffsetTableShard[_Header]):
 
     @property
     def compression(self) -> str | None:
-        return "zstd" if self.source.peek(8).startswith((_ZSTD, _FRAMED)) or self._entry.has_packed_items else None
+        return "zstd" if self.file.peek(8).startswith((_ZSTD, _FRAMED)) or self._entry.has_packed_items else None
 
     @property
     def is_sequential(self) -> bool:
         # One record of an Arrow chunk costs as much to read as hundreds.
-        return super().is_sequential or self.source.peek(8).startswith((_ZSTD, _FRAMED)) or _ends_as_arrow(self.source)
+        return super().is_sequential or self.file.peek(8).startswith((_ZSTD, _FRAMED)) or _ends_as_arrow(self.file)
 
     @property
     def is_arrow(self) -> bool:
         return not self._stream_codec and self._open()[1].arrow is not None
 
-    def _read_header(self, window: Window, store: Source | None) -> _Header:
+    def _read_header(self, window: BufferedStream, store: File | None) -> _Header:
         entry, frames = self._entry, None
         window.fill(8)
         is_framed = window.data[:8].tobytes() == _FRAMED
@@ -117,10 +125,10 @@ class Chunk(OffsetTableShard[_Header]):
         return _Header(offsets, has_packed_items=entry.has_packed_items)
 
     def _block(self, data: ByteArray, extents: Extents, numbers: Int64s, offsets: Int64s | None) -> Block:
-        block = ByteBlock(self._decoder, data, extents, self.source.name, numbers, offsets)
+        block = PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets)
         if not self._entry.has_packed_items or data[extents[0, 0] :][:4].tobytes() != _ZSTD:
             return block
-        return ValueBlock(list(block.payloads()), self._unpack_item, self.source.name, numbers, 4 * len(data))
+        return ValueBlock(list(block.payloads()), self._unpack_item, self.file.name, numbers, 4 * len(data))
 
     def _unpack_item(self, packed: bytes) -> Any:
         item = decompress(packed, "zstd", self.options.max_record_size)
@@ -128,41 +136,41 @@ class Chunk(OffsetTableShard[_Header]):
 
     def _runs(self, header: _Header, start: int, size: int) -> Iterator[Int64s]:
         """Records to read at once: about `size` bytes, and in whole groups if they are stored so."""
-        count = size * self._total // self.source.size
+        count = size * self._total // self.file.size
         step = max(1, count) if header.is_plain else max(256, min(8192, count) // 256 * 256)
         return (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
 
-    def _blocks_after(self, header: _Header, window: Window, start: int) -> Iterator[Block]:
-        if self._has_large_items(self.source, header):
+    def _blocks_after(self, header: _Header, window: BufferedStream, start: int) -> Iterator[Block]:
+        if self._has_large_items(self.file, header):
             runs = self._runs(header, start, _RUN_SIZE // 4)
         elif header.frames is None and not header.arrow:
             return super()._blocks_after(header, window, start)
         else:
             runs = self._runs(header, start, _RUN_SIZE)
-        return (block for numbers in runs for block in self._take_from(self.source, header, numbers))
+        return (block for numbers in runs for block in self._take_from(self.file, header, numbers))
 
-    def pending_reads(self) -> Iterator[PendingRead]:
+    def scan_tasks(self) -> Iterator[ScanTask]:
         header = None
-        if self._is_read_in_place and self.source.size > _LARGE_ITEM * self._total:
+        if self._is_read_in_place and self.file.size > _LARGE_ITEM * self._total:
             with contextlib.suppress(BaleError):  # The ordinary pass reports it.
                 header = self._streamed_header()
-        if header is None or not self._has_large_items(self.source, header):
-            return super().pending_reads()
-        item_size = self.source.size // self._total
+        if header is None or not self._has_large_items(self.file, header):
+            return super().scan_tasks()
+        item_size = self.file.size // self._total
         return (
-            LateRead(partial(self._take_from, self.source, header, numbers), item_size * len(numbers))
+            DeferredScanTask(partial(self._take_from, self.file, header, numbers), item_size * len(numbers))
             for numbers in self._runs(header, 0, _RUN_SIZE)
         )
 
-    def _check_end(self, window: Window) -> None:
+    def _check_end(self, window: BufferedStream) -> None:
         if not self._entry.block_size:
             super()._check_end(window)
 
-    def _take_from(self, store: Source, header: _Header, numbers: Int64s) -> list[Block]:
+    def _take_from(self, store: File, header: _Header, numbers: Int64s) -> list[Block]:
         if header.arrow:
             if self.options.raw:
                 raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
-            return header.arrow.take(store, self.source.name, numbers)
+            return header.arrow.take(store, self.file.name, numbers)
         if self._has_large_items(store, header):
             return [self._read_large_items(header, numbers)]
         if header.frames is None:
@@ -176,34 +184,34 @@ class Chunk(OffsetTableShard[_Header]):
     @cached_property
     def _is_read_in_place(self) -> bool:
         is_plain = not (self.options.raw or self.options.damage.skips or self._stream_codec)
-        return type(self.source) is LocalFile and is_plain
+        return type(self.file) is LocalFile and is_plain
 
-    def _has_large_items(self, store: Source, header: _Header) -> bool:
+    def _has_large_items(self, store: File, header: _Header) -> bool:
         """Whether their blobs are best read straight into their objects."""
-        is_whole = store is self.source and header.is_plain and header.offsets[-1] == store.size
+        is_whole = store is self.file and header.is_plain and header.offsets[-1] == store.size
         return bool(is_whole and store.size > _LARGE_ITEM * self._total > 0 and self._is_read_in_place)
 
     def _read_large_items(self, header: _Header, numbers: Int64s) -> Block:
-        file: Any = self.source
+        file: Any = self.file
         places, handle = self._places_of(header, numbers), file.handle()
         read = self._decoder.read(handle.descriptor, places)  # type: ignore[attr-defined]
         file.confirm(handle)
         # The ordinary read explains a failure.
         data, blobs = read or (file.read_extents(places), [])
         return with_blobs(
-            ByteBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]), blobs
+            PayloadBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]), blobs
         )
 
     def _take_from_frame(self, header: _Header, position: int, rows: Int64s) -> Block:
         first, count, offset, packed, plain = header.frames[position].tolist()
         base = header.offsets[first]
-        if offset + packed > self.source.size or plain != header.offsets[first + count] - base:
+        if offset + packed > self.file.size or plain != header.offsets[first + count] - base:
             self._fail("the chunk is cut off, or its table of frames is damaged", first, offset)
         try:
-            data = decompress(self.source.read(offset, offset + packed), "zstd", plain)
+            data = decompress(self.file.read(offset, offset + packed), "zstd", plain)
         except BaleError:
             data = b""
         if len(data) != plain:
             self._fail("the zstd data is damaged", first, offset)
         extents = np.stack([header.offsets[rows], header.offsets[rows + 1]], 1) - base
-        return ByteBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.source.name, rows, None)
+        return PayloadBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.file.name, rows, None)

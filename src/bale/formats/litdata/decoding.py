@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from bale import _core
 from bale.errors import FormatError
+from bale.formats.base.shard import ReadOptions
 from bale.formats.litdata.json_leaf import read_json_leaf
 from bale.formats.litdata.schemas import SampleSchema
 from bale.formats.litdata.serializers import OLD_NUMPY_DTYPES, SERIALIZERS
-from bale.shards.reading import ReadOptions
-from bale.unpickle.standard import read_pickle
+from bale.message.unpickle.standard import read_pickle
 from bale.values.image import Image
 from bale.values.recordings import Audio
 from bale.values.tensors import array_to_tensor

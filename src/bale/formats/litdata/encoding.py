@@ -12,6 +12,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import MAX_DEPTH
 from bale.errors import LimitError, SchemaError
+from bale.formats.base.writer import Encoder, WriteOptions
 from bale.formats.litdata.schemas import SampleSchema, unify
 from bale.formats.litdata.serializers import (
     NUMPY_DTYPES,
@@ -22,8 +23,7 @@ from bale.formats.litdata.serializers import (
     dtype_index,
     joined_files,
 )
-from bale.shards.writing import Encoder, WriteOptions
-from bale.unpickle.emitter import pickle_of
+from bale.message.unpickle.emitter import pickle_of
 from bale.values.image import Image, is_pil_image, original_file
 from bale.values.recordings import Audio, Video
 from bale.values.registered import plain_equivalent

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from bale import _core
 from bale.errors import BaleError, CorruptError, FormatError
+from bale.formats.base.writer import StagedShard, WriteOptions
 from bale.formats.litdata.schemas import SampleSchema, data_spec_of, leaves_of, schema_from_config
 from bale.formats.litdata.serializers import NUMPY_DTYPES, TORCH_DTYPES, dtype_at
-from bale.shards.writing import StagedShard, WriteOptions
-from bale.storage.places import Place
+from bale.io.paths import Path
 
 INDEX_NAME = "index.json"
 _OTHER_LOADERS = {"ParquetLoader": "an index of Parquet files. Open those", "TemporalArrayLoader": "a temporal dataset"}
@@ -39,7 +39,7 @@ class Index:
     has_packed_items: bool
 
     @classmethod
-    def read(cls, directory: Place) -> "Index | None":
+    def read(cls, directory: Path) -> "Index | None":
         """None if the file is some other program's."""
         place = directory / INDEX_NAME
         text = place.read_bytes()

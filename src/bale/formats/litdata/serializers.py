@@ -12,7 +12,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import CorruptError, FormatError, SchemaError
-from bale.unpickle.standard import read_pickle
+from bale.message.unpickle.standard import read_pickle
 from bale.values.image import Image, is_pil_image, original_file
 from bale.values.recordings import Video
 from bale.values.tensors import dtype_named, is_tensor, tensor_to_array

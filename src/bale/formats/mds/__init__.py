@@ -9,28 +9,28 @@ from typing import Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, DataWarning, FormatError
+from bale.formats.base.blocks import Decoder, RawDecoder
+from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.formats.base.losses import Loss
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.formats.mds.decoding import SampleDecoder
 from bale.formats.mds.encoding import SampleEncoder, unify
 from bale.formats.mds.index import CODECS, INDEX_NAME, ListedShard, read_index
 from bale.formats.mds.shard import MdsShard, begins_like_a_shard, own_entry
 from bale.formats.mds.stored_types import stored_schema
 from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
-from bale.shards.blocks import Decoder, RawDecoder
-from bale.shards.format import HasSchemas, ReadsDirectories, WritesDirectories
-from bale.shards.losses import Loss
-from bale.shards.probe import Probe
-from bale.shards.reading import Contents, ReadOptions, Shard
-from bale.shards.writing import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
-from bale.storage.confinement import Confinement
-from bale.storage.places import Place
-from bale.storage.shard_names import plain_suffix
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.io.confinement import Confinement
+from bale.io.file import File
+from bale.io.paths import Path
+from bale.io.shard_names import plain_suffix
+from bale.io.sinks import Sink
 
 _SHARD_NAME = re.compile(rf"shard\.(\d+)\.mds(\.({'|'.join(CODECS)}))?")
 
 
-def _contents(found: list[tuple[Source, ListedShard]], options: ReadOptions) -> Contents:
+def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Contents:
     # Shards that share a decoder are decoded together.
     decoders: dict[str, Decoder] = {}
     for _, entry in found:
@@ -58,10 +58,10 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     def sniff(self, probe: Probe) -> bool:
         return begins_like_a_shard(probe.head) or (probe.codec is not None and begins_like_a_shard(probe.content))
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         return _contents([(source, own_entry(source)) for source in map(options.scratch.seekable, sources)], options)
 
-    def discover(self, directory: Place, options: ReadOptions) -> Contents | None:
+    def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         listings = {str(directory): set(names := directory.names())}
         index = read_index(directory) if INDEX_NAME in names else None
         if index is None:
@@ -72,7 +72,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             return None
         folder, found = Confinement(directory / INDEX_NAME), []
 
-        def is_there(place: Place) -> bool:
+        def is_there(place: Path) -> bool:
             if str(place.parent) not in listings:
                 listings[str(place.parent)] = set(place.parent.names())
             return place.name in listings[str(place.parent)]
@@ -81,14 +81,14 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             # Upstream unpacks a shard beside itself, and may then delete the packed one.
             places = [folder / file.name for file in (entry.plain, entry.packed) if file]
             if is_there(places[0]):
-                found.append((options.source_at(places[0]), entry._replace(compression=None)))
+                found.append((options.open_file(places[0]), entry._replace(compression=None)))
             elif is_there(places[-1]):
-                found.append((options.source_at(places[-1]), entry))
+                found.append((options.open_file(places[-1]), entry))
             else:
                 options.damage.report(Damage(str(places[-1]), None, None, None, "this shard is missing", entry.records))
         return _contents(found, options)
 
-    def open_staged(self, source: Source, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
         entry = ListedShard(shard.records, shard.schema or [], compression_for(written), None, None)
         return MdsShard(source, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
 
@@ -112,7 +112,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             cause = "stored as pickles, which mosaicml-streaming reads only with allow_unsafe_types=True"
             warnings.warn(f"{', '.join(names):.200}: {cause}", DataWarning, stacklevel=2)
 
-    def continued(self, directory: Place, options: WriteOptions) -> WriteOptions:
+    def continued(self, directory: Path, options: WriteOptions) -> WriteOptions:
         index = read_index(directory) if INDEX_NAME in directory.names() else None
         if index is None:
             raise FormatError("this is not an MDS dataset, so it cannot be appended to", path=str(directory))
@@ -122,7 +122,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
         compression = options.compression if options.is_compression_chosen else last.compression
         return replace(options, compression=compression, schema=last.columns, is_schema_fixed=True)
 
-    def files_in(self, directory: Place) -> list[str]:
+    def files_in(self, directory: Path) -> list[str]:
         names = directory.names()
         shards = sorted(filter(_SHARD_NAME.fullmatch, names))
         if INDEX_NAME not in names:
@@ -140,7 +140,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             raise FileExistsError(f"{directory} is merged from other datasets, so bale will not replace it")
         return [INDEX_NAME, *sorted(set(listed).intersection(shards))]
 
-    def arrange(self, directory: Place, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
         present = {name: int(found[1]) for name in directory.names() if (found := _SHARD_NAME.fullmatch(name))}
         earlier = read_index(directory) if appends else None
         first = 1 + max([*present.values(), len(earlier.shards) - 1]) if earlier else 0

@@ -15,12 +15,12 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Arrays, Column, Numbers, Objects, Strings, Struct, Union
 from bale.columns.shaping import arrays_of_shapes
 from bale.errors import BaleError, CorruptError
+from bale.formats.base.blocks import PayloadBlock, in_one_buffer
+from bale.formats.base.shard import ReadOptions
+from bale.formats.base.stored_values import PLAIN_JSON
 from bale.formats.mds.encodings import ABSENT, DTYPES, Encoding, encoding_named
 from bale.formats.mds.index import Columns
-from bale.shards.blocks import ByteBlock, in_one_buffer
-from bale.shards.reading import ReadOptions
-from bale.shards.stored_values import PLAIN_JSON
-from bale.unpickle.standard import read_pickle
+from bale.message.unpickle.standard import read_pickle
 from bale.values.image import Image
 
 STRING_CLASSES: dict[str, type] = {"bytes": bytes, "str": str, "jpeg": Image, "png": Image}
@@ -161,7 +161,7 @@ def _arrays(data: ByteArray, starts: Int64s, ends: Int64s, encoding: Encoding) -
     return arrays_of_shapes(_joined(data, firsts, ends).view(dtype), shapes)
 
 
-class SampleBlock(ByteBlock):
+class SampleBlock(PayloadBlock):
     def _decode(self) -> Iterator[Any]:
         if len(self) >= _WORTH_COLUMNS:
             with contextlib.suppress(BaleError):  # Going record by record finds the one to name.

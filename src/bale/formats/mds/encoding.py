@@ -9,11 +9,11 @@ import numpy as np
 
 from bale import _core
 from bale.errors import BaleError, LimitError, SchemaError
+from bale.formats.base.stored_values import fields_of, simplified
+from bale.formats.base.writer import Encoder, WriteOptions
 from bale.formats.mds.encodings import ABSENT, DTYPE_NAMES, encoding_named
 from bale.formats.mds.index import Columns
-from bale.shards.stored_values import fields_of, simplified
-from bale.shards.writing import Encoder, WriteOptions
-from bale.unpickle.emitter import pickle_of
+from bale.message.unpickle.emitter import pickle_of
 from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
 from bale.values.image import Image, is_pil_image
 

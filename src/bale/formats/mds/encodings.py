@@ -13,7 +13,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import FormatError
-from bale.shards.stored_values import PLAIN_JSON, is_json, json_of
+from bale.formats.base.stored_values import PLAIN_JSON, is_json, json_of
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.mds.encodings import encoding_named
-from bale.storage.places import Place
+from bale.io.paths import Path
 
 INDEX_NAME = "index.json"
 # Upstream's names, and bale's.
@@ -67,7 +67,7 @@ def codec_named(compression: str) -> str:
     return CODECS[name]
 
 
-def read_index(directory: Place) -> Index | None:
+def read_index(directory: Path) -> Index | None:
     """None if the file is some other program's."""
     place = directory / INDEX_NAME
     try:

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.compression.streams import codec_of, window_into
 from bale.errors import BaleError, CorruptError
+from bale.formats.base.blocks import Block, Decoder, RecordTransform
+from bale.formats.base.offset_table import Header, OffsetTableShard
+from bale.formats.base.shard import ReadOptions
 from bale.formats.mds.decoding import SampleBlock
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
+from bale.io.buffered import BufferedStream
+from bale.io.compression.streams import codec_of, window_into
+from bale.io.file import File
+from bale.io.file_objects import MemoryFile
+from bale.io.local import LocalFile
+from bale.io.shard_names import plain_suffix
 from bale.runtime.locks import Lock
-from bale.shards.blocks import Block, Decoder, RecordTransform
-from bale.shards.offset_table import Header, OffsetTableShard
-from bale.shards.reading import ReadOptions
-from bale.storage.file_objects import Memory
-from bale.storage.local import LocalFile
-from bale.storage.shard_names import plain_suffix
-from bale.storage.source import Source
-from bale.storage.window import Window
 
 _LONGEST_DESCRIPTION = 1 << 24
 
@@ -36,7 +36,7 @@ class MdsShard(OffsetTableShard[Header]):
 
     block_class = SampleBlock
 
-    def __init__(self, source: Source, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
+    def __init__(self, source: File, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
         """`entry` has a compression only if that of `source` is meant."""
         super().__init__(source, options, decoder, entry.records)
         self._entry, self._file = entry, entry.packed if entry.compression else entry.plain
@@ -58,11 +58,11 @@ class MdsShard(OffsetTableShard[Header]):
     def is_sequential(self) -> bool:
         return super().is_sequential or self._stream_codec is not None
 
-    def _read_header(self, window: Window, store: Source | None) -> Header:
+    def _read_header(self, window: BufferedStream, store: File | None) -> Header:
         # What comes before a cut is worth saving, but a shard that has lost bytes in its middle looks the same.
-        if self._file and self._file.size != self.source.size and not (self._is_cut and self.options.damage.skips):
+        if self._file and self._file.size != self.file.size and not (self._is_cut and self.options.damage.skips):
             cause = "the shard is cut off: it" if self._is_cut else "the shard"
-            self._fail(f"{cause} has {self.source.size} bytes, but the index says {self._file.size}")
+            self._fail(f"{cause} has {self.file.size} bytes, but the index says {self._file.size}")
         if (count := self._numbers(window, "<u4", 1).item()) != self._total:
             self._fail(f"the shard has {count} records, but the index says {self._total}")
         table_end = 4 * (count + 2)
@@ -74,29 +74,29 @@ class MdsShard(OffsetTableShard[Header]):
 
     @property
     def _is_cut(self) -> bool:
-        return self._file is not None and self.source.size < self._file.size
+        return self._file is not None and self.file.size < self._file.size
 
     def _stream(self, start: int) -> Iterator[Block]:
         for block in super()._stream(start):
             block.is_verified = not self._is_cut
             yield block
 
-    def _whole_content(self) -> Window:
+    def _whole_content(self) -> BufferedStream:
         """No record is handed out before the hashes have vouched for it."""
-        source, file, codec = self.source, self._file, self._stream_codec
+        source, file, codec = self.file, self._file, self._stream_codec
         if file and not self._is_checked and file.size == source.size and (file.hashes or self._checks_all):
             if source.is_slow_to_seek:
-                source = Memory(self._fetched(), source.name)
-            self._check(Window.over(source), file)
+                source = MemoryFile(self._fetched(), source.name)
+            self._check(BufferedStream.over(source), file)
             if codec and self._entry.plain and self._checks_all:
                 self._check(window_into(source, codec), self._entry.plain)
             # A local file that changes cannot be read any more.
-            self._is_checked = source is self.source
+            self._is_checked = source is self.file
             self._awaits_check = False
         return window_into(source, codec)
 
     def record(self, row: int, finish: RecordTransform) -> Any:
-        if self._awaits_check and row < self._total and type(self.source) is LocalFile:
+        if self._awaits_check and row < self._total and type(self.file) is LocalFile:
             # The quick path for local files does not go through `_take_numbers`.
             self._note_reads(1, row == self._total // 2)
         return super().record(row, finish)
@@ -105,7 +105,7 @@ class MdsShard(OffsetTableShard[Header]):
         store, header = self._opened or self._open()
         if self._awaits_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
             # Most of the shard is wanted anyway, so one download serves both the check and the records.
-            store = Memory(self._fetched(), store.name)
+            store = MemoryFile(self._fetched(), store.name)
             self._check_once(store)
         elif self._awaits_check:
             self._note_reads(len(numbers), self._total // 2 in numbers)
@@ -117,13 +117,13 @@ class MdsShard(OffsetTableShard[Header]):
             self._has_read_middle = True
         # A look at a single record must not cost a whole shard.
         if self._records_read >= self._total or (self._has_read_middle and self._records_read > 1):
-            self._check_once(self.source)
+            self._check_once(self.file)
 
-    def _check_once(self, source: Source) -> None:
+    def _check_once(self, source: File) -> None:
         with self._check_lock:
             # A wrong size has its own error.
             if self._awaits_check and self._file and self._file.size == source.size:
-                self._check(Window.over(source), self._file)
+                self._check(BufferedStream.over(source), self._file)
             self._awaits_check = False
 
     @property
@@ -132,13 +132,13 @@ class MdsShard(OffsetTableShard[Header]):
         return self.options.damage.skips
 
     def _fetched(self) -> bytearray:
-        window, data = Window.over(self.source), bytearray()
+        window, data = BufferedStream.over(self.file), bytearray()
         while window.fill(1):
             data += window.data.data
             window.advance(len(window))
         return data
 
-    def _check(self, window: Window, file: ListedFile) -> None:
+    def _check(self, window: BufferedStream, file: ListedFile) -> None:
         algorithms = [name for name in ALGORITHMS if name in file.hashes][: None if self._checks_all else 1]
         digests = Digests(algorithms)
         while algorithms and window.offset <= file.size and window.fill(1):
@@ -158,7 +158,7 @@ def begins_like_a_shard(head: bytes) -> bool:
     return bool(is_table and is_described)
 
 
-def compression_of(source: Source) -> str | None:
+def compression_of(source: File) -> str | None:
     """Of a shard without an index. Brotli and Snappy have no magic bytes."""
     by_codec = {codec: name for name, codec in CODECS.items()}
     if begins_like_a_shard(source.peek(1 << 16)):
@@ -167,7 +167,7 @@ def compression_of(source: Source) -> str | None:
     return suffix if suffix in ("br", "snappy") else by_codec.get(codec_of(source.peek(12)) or "")
 
 
-def own_entry(source: Source) -> ListedShard:
+def own_entry(source: File) -> ListedShard:
     """What a shard says of itself."""
     compression = compression_of(source)
     window = window_into(source, compression and codec_named(compression))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from bale.formats.base.shard import Shard
 from bale.formats.mds.decoding import STRING_CLASSES
 from bale.formats.mds.encodings import encoding_named
 from bale.formats.mds.index import Columns
 from bale.schema.field import Field, Schema
-from bale.shards.reading import Shard
 from bale.values.image import Image
 
 _SINGLE: dict[str, Any] = STRING_CLASSES | {"int": int, "str_int": int, "str_float": float, "pil": Image}

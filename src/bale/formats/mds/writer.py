@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from bale.compression import arrow_codecs
-from bale.compression.codecs import compress
+from bale.formats.base.offset_table import in_runs, with_offset_table
+from bale.formats.base.writer import ShardWriter, WriteOptions
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, codec_named, description
-from bale.shards.offset_table import in_runs, with_offset_table
-from bale.shards.writing import ShardWriter, WriteOptions
-from bale.storage.sinks import Sink
+from bale.io.compression import arrow_codecs
+from bale.io.compression.codecs import compress
+from bale.io.sinks import Sink
 
 _DEFAULT_HASHES = ("xxh3_64",)
 

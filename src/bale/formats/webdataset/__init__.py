@@ -3,18 +3,18 @@
 from typing import Any
 
 from bale import _core
-from bale.compression.streams import compressing
+from bale.formats.base.blocks import Decoder, RawDecoder
+from bale.formats.base.format import Writable
+from bale.formats.base.losses import Loss
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions
 from bale.formats.webdataset.labels import KEY
 from bale.formats.webdataset.shard import BLOCK_SIZE, PADDED_SIZE, TarShard, begins_with_header
-from bale.shards.blocks import Decoder, RawDecoder
-from bale.shards.format import Writable
-from bale.shards.losses import Loss
-from bale.shards.probe import Probe
-from bale.shards.reading import Contents, ReadOptions
-from bale.shards.writing import Encoder, ShardWriter, WriteOptions
-from bale.storage.shard_names import last_suffix
-from bale.storage.sinks import Sink
-from bale.storage.source import Source
+from bale.io.compression.streams import compressing
+from bale.io.file import File
+from bale.io.shard_names import last_suffix
+from bale.io.sinks import Sink
 
 _CODECS_BY_SUFFIX = {"tgz": "gzip", "tbz2": "bz2", "txz": "lzma"}
 
@@ -47,7 +47,7 @@ class WebDataset(Writable):
     def sniff_damaged(self, probe: Probe) -> bool:
         return _core.tar_find_header(probe.content) is not None
 
-    def open(self, sources: list[Source], options: ReadOptions) -> Contents:
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
         # Sniffing imports every format, and these are slow to import.
         from bale.formats.webdataset.decoding import MemberDecoder
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from bale.aliases import Array
-from bale.unpickle.torch_files import open_zip
+from bale.message.unpickle.torch_files import open_zip
 
 _TEN_MAGIC = b"~TenBin~"
 

@@ -11,17 +11,17 @@ import numpy as np
 from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Objects, Strings, Struct, Union
-from bale.compression.codecs import decompress
 from bale.errors import BaleError, CorruptError
+from bale.formats.base.blocks import RecordDecoder, in_one_buffer, spans_at
+from bale.formats.base.shard import ReadOptions
+from bale.formats.base.stored_values import PLAIN_JSON
 from bale.formats.webdataset.arrays import read_npy, read_npz, read_ten
 from bale.formats.webdataset.labels import KEY, Label, label_of
+from bale.io.compression.codecs import decompress
+from bale.message.json_text import check_nesting
+from bale.message.unpickle.standard import read_pickle
+from bale.message.unpickle.torch_files import read_torch_file
 from bale.runtime.extras import require
-from bale.shards.blocks import RecordDecoder, in_one_buffer, spans_at
-from bale.shards.json_values import check_nesting
-from bale.shards.reading import ReadOptions
-from bale.shards.stored_values import PLAIN_JSON
-from bale.unpickle.standard import read_pickle
-from bale.unpickle.torch_files import read_torch_file
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
 

@@ -10,16 +10,16 @@ import numpy as np
 
 from bale import _core
 from bale.columns.model import Column
-from bale.compression.codecs import compress
 from bale.errors import BaleError, SchemaError
+from bale.formats.base.shard import ReadOptions
+from bale.formats.base.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
+from bale.formats.base.writer import Encoder
 from bale.formats.webdataset.arrays import fits_npy, fits_ten, npy_of, npz_of, ten_of
 from bale.formats.webdataset.decoding import ValueReader
 from bale.formats.webdataset.labels import ADDED, KEY, Label, escaped, label_of
+from bale.io.compression.codecs import compress
+from bale.message.unpickle.emitter import pickle_of
 from bale.runtime.extras import require
-from bale.shards.reading import ReadOptions
-from bale.shards.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
-from bale.shards.writing import Encoder
-from bale.unpickle.emitter import pickle_of
 from bale.values.image import Image
 from bale.values.media import Media
 from bale.values.recordings import Audio, Video

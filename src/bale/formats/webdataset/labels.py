@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from bale.storage.shard_names import PICTURE_SUFFIXES, SOUND_SUFFIXES
+from bale.io.shard_names import PICTURE_SUFFIXES, SOUND_SUFFIXES
 
 KEY = "__key__"
 ADDED = "+"

@@ -8,11 +8,11 @@ import numpy as np
 from bale import _core
 from bale.aliases import Extents
 from bale.errors import BaleError, DataWarning, FormatError, LimitError
+from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.probe import Probe, guess_file_type
+from bale.formats.base.scanned import ScannedShard
+from bale.io.buffered import CHUNK_SIZE, BufferedStream
 from bale.runtime.locks import cached_property
-from bale.shards.blocks import ByteBlock
-from bale.shards.probe import Probe, resemblance
-from bale.shards.scanned import ScannedShard
-from bale.storage.window import CHUNK_SIZE, Window
 
 BLOCK_SIZE = 512
 # Most writers fill an archive up to a multiple of this.
@@ -38,23 +38,23 @@ class TarShard(ScannedShard):
     @cached_property
     def stream_codec(self) -> str | None:
         # A plain archive's first name can spell a codec's magic.
-        probe = Probe(self.source)
+        probe = Probe(self.file)
         return None if probe.codec is None or begins_with_header(probe.head) else probe.codec
 
-    def _scan(self, window: Window, number: int = 0) -> Iterator[ByteBlock]:
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         scan = _Scan(self, window, number)
         try:
             for block in scan.blocks():
                 yield from self._decodable_runs(block)
         except BaleError as error:
-            raise error._at(self.source.name) from None
+            raise error._at(self.file.name) from None
 
     def _find_extents(self) -> Extents | None:
-        scanner, found, size = _core.TarScanner(0), [np.empty((0, 2), np.int64)], self.source.size
+        scanner, found, size = _core.TarScanner(0), [np.empty((0, 2), np.int64)], self.file.size
         step, stop = CHUNK_SIZE, _TOO_LITTLE
         while stop == _TOO_LITTLE and (start := scanner.position) + scanner.wanted <= size:
             try:
-                records, stop = scanner.scan(self.source.read(start, min(size, start + max(step, scanner.wanted))))
+                records, stop = scanner.scan(self.file.read(start, min(size, start + max(step, scanner.wanted))))
             except FormatError:
                 return None
             self.refuse_stray_member(scanner)
@@ -62,7 +62,7 @@ class TarShard(ScannedShard):
             # Hopping from header to header beats reading large members.
             step = 16 * BLOCK_SIZE if scanner.position - start > (32 << 10) * max(len(records), 1) else CHUNK_SIZE
         rest = size - scanner.position
-        if stop != _ZEROS or rest % BLOCK_SIZE or rest > 2 * PADDED_SIZE or self.source.read(size - rest, size).any():
+        if stop != _ZEROS or rest % BLOCK_SIZE or rest > 2 * PADDED_SIZE or self.file.read(size - rest, size).any():
             return None
         extents = np.concatenate([*found, *([np.array([scanner.open_record])] if scanner.open_record else [])])
         self.warn_of_passed_over(scanner)
@@ -73,7 +73,7 @@ class TarShard(ScannedShard):
             raise FormatError(
                 f"the member {scanner.stray!r:.200} lies apart from the others of its key, so records would be "
                 "incomplete. Unpack the archive, and pack its files again sorted by name",
-                path=self.source.name,
+                path=self.file.name,
             )
 
     def warn_of_passed_over(self, scanner: _core.TarScanner) -> None:
@@ -84,7 +84,7 @@ class TarShard(ScannedShard):
     def warn(self, cause: str) -> None:
         if cause not in self._warnings:
             self._warnings.add(cause)
-            warnings.warn(f"{self.source.name}: {cause}", DataWarning, stacklevel=2)
+            warnings.warn(f"{self.file.name}: {cause}", DataWarning, stacklevel=2)
 
     @cached_property
     def _warnings(self) -> set[str]:
@@ -94,14 +94,14 @@ class TarShard(ScannedShard):
 class _Scan:
     """One pass. The window holds the record that is still open, and all that follows it."""
 
-    def __init__(self, shard: TarShard, window: Window, number: int) -> None:
+    def __init__(self, shard: TarShard, window: BufferedStream, number: int) -> None:
         self._shard, self._window, self._number = shard, window, number
         self._scanner = _core.TarScanner(window.offset)
         self._archive_start = window.offset
         # After damage, the first record may have lost members.
         self._drops_next, self._is_verified = False, True
 
-    def blocks(self) -> Iterator[ByteBlock]:
+    def blocks(self) -> Iterator[PayloadBlock]:
         window, goes_on = self._window, True
         while goes_on:
             scanner = self._scanner
@@ -117,7 +117,7 @@ class _Scan:
             elif found == _ZEROS:
                 goes_on = yield from self._pass_zeros()
 
-    def _blocks_of(self, records: Extents) -> Iterator[ByteBlock]:
+    def _blocks_of(self, records: Extents) -> Iterator[PayloadBlock]:
         if self._drops_next and len(records):
             records, self._drops_next = records[1:], False
         window, sizes = self._window, np.diff(records).ravel()
@@ -146,7 +146,7 @@ class _Scan:
         self._check_size(start, scanner.position)
         return window.fill(size)
 
-    def _pass_zeros(self) -> Generator[ByteBlock, None, bool]:
+    def _pass_zeros(self) -> Generator[PayloadBlock, None, bool]:
         """They end the archive, or one of several that were joined, or else are where data was lost."""
         window, scanner = self._window, self._scanner
         last = list(
@@ -183,7 +183,7 @@ class _Scan:
         start = scanner.open_record[0] if scanner.open_record else scanner.position
         if window.offset == scanner.position == 0:
             window.fill(BLOCK_SIZE)
-            if (looks := resemblance(window.data[:4096].tobytes())) not in (None, "a tar archive"):
+            if (looks := guess_file_type(window.data[:4096].tobytes())) not in (None, "a tar archive"):
                 cause = f"this is not a tar archive. It looks like {looks}"
                 if not shard.options.damage.skips:
                     raise FormatError(cause)

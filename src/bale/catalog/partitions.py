@@ -1,0 +1,53 @@
+"""Folders named `key=value`, which stand for a column that their files leave out."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from bale.columns.model import Column, Objects
+from bale.columns.paths import is_dicts
+from bale.formats.base.edited import EditedShard
+from bale.formats.base.shard import Contents, Shard
+
+Partition = dict[str, Any]
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def partition_of(path: str) -> Partition:
+    if "=" not in path:
+        return {}
+    from urllib.parse import unquote  # Slow to import.
+
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {unquote(key): None if value == _NULL else unquote(value) for key, sign, value in pairs if key and sign}
+
+
+def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents:
+    """A key's values are integers if all of them can be."""
+    pairs = [(key, value) for partition in partitions for key, value in partition.items() if value is not None]
+    texts = {key for key, value in pairs if not _INTEGER.fullmatch(value)}
+    typed = [
+        {key: value if value is None or key in texts else int(value) for key, value in own.items()}
+        for own in partitions
+    ]
+    shards: list[Shard] = list(map(EditedShard, contents.shards, map(_PartitionColumns, typed)))
+    return replace(contents, shards=shards, is_edited=True)
+
+
+class _PartitionColumns:
+    """Some programs keep the column in the files too. That one stands."""
+
+    def __init__(self, partition: Partition) -> None:
+        self._partition = partition
+
+    def record(self, record: Any) -> Any:
+        if isinstance(record, dict):
+            record.update({key: value for key, value in self._partition.items() if key not in record})
+        return record
+
+    def column(self, records: Column) -> Column:
+        if not is_dicts(records) or records.key_order is not None or records.fields.keys() & self._partition.keys():
+            return Objects(list(map(self.record, records.to_list())))
+        added: dict[Any, Column] = {key: Objects([value] * len(records)) for key, value in self._partition.items()}
+        return replace(records, fields=records.fields | added)

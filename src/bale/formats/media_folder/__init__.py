@@ -1,0 +1,100 @@
+"""Folders of pictures or sound: a folder for each class, or manifests that list paths. They are only read."""
+
+import posixpath
+import warnings
+from itertools import groupby
+from typing import NamedTuple
+
+from bale.errors import DataWarning
+from bale.formats.base.format import ReadsListings
+from bale.formats.base.losses import IN_JSON
+from bale.formats.base.probe import Probe
+from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.media_folder.classes import ClassFolders, split_finder
+from bale.formats.media_folder.manifests import Manifest
+from bale.formats.media_folder.rows import RowLoader
+from bale.formats.media_folder.shard import shards_of
+from bale.io.confinement import Confinement
+from bale.io.file import File
+from bale.io.paths import Path
+from bale.io.resolve import path_of_file
+from bale.io.shard_names import MANIFEST_NAMES, is_manifest
+from bale.io.split_names import SplitChoice, Splits, grouped
+
+_WAY_OUT = ". If that is meant, open the manifest with format= images"
+
+
+class _Entry(NamedTuple):
+    """A media file of a folder. It has a `manifest` if one lists it, and then `row` is its index there."""
+
+    path: str
+    manifest: Manifest | None = None
+    row: int = 0
+    split: str | None = None
+
+
+class Images(ReadsListings):
+    name = "images"
+    losses = IN_JSON
+    read_options = ("layout", "path_column", "classes", "delimiter", "quote", "header", "encoding")
+
+    def sniff(self, probe: Probe) -> bool:
+        return False
+
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+        manifests = [Manifest(source, path_of_file(source).parent, options) for source in sources]
+        return Contents([shard for manifest in manifests for shard in manifest.shards(manifest.rows)])
+
+    def open_listing(
+        self, directory: Path, paths: list[str], splits: Splits | None, choice: SplitChoice, options: ReadOptions
+    ) -> Contents:
+        manifests = _one_in_each_folder(directory, paths)
+        if "" in manifests:  # The folder's own manifest lists everything.
+            manifests, paths = {"": manifests[""]}, []
+        covered = tuple(f"{folder}/" for folder in manifests)
+        unlisted = [path for path in paths if not path.startswith(covered)]
+        folders = ClassFolders(directory, unlisted, [*manifests.values()], options)
+        if not manifests and not folders.media:
+            raise FileNotFoundError(f"{directory}: the directory holds no pictures, sound or manifest")
+
+        entries = []
+        for folder, name in manifests.items():
+            manifest = Manifest((directory / name).open(), Confinement(directory / name, _WAY_OUT), options)
+            for row, (path, split) in enumerate(map(manifest.path_and_split, manifest.rows)):
+                entries.append(_Entry(posixpath.join(folder, path), manifest, row, split))
+        entries += map(_Entry, folders.media)
+
+        chosen = choice.select(entries, _splits_of(entries, splits), lambda entry: entry.path)
+        if "" in manifests:  # Its rows keep their order, also in "test+train".
+            chosen = sorted(set(chosen), key=lambda entry: entry.row)
+        shards: list[Shard] = []
+        for listing, own in groupby((entry for entry in chosen if entry.manifest), lambda entry: entry.manifest):
+            assert listing
+            shards += listing.shards([listing.rows[entry.row] for entry in own])
+        rows = (folders.row(entry.path) for entry in chosen if not entry.manifest)
+        shards += shards_of(str(directory), rows, RowLoader(directory, options, "path"), options)
+        label = "image/class/label" if options.extra.get("layout") == "imagenet" else "label"
+        return Contents(shards, {"classes": {label: folders.classes}} if folders.classes else {})
+
+
+def _splits_of(entries: list[_Entry], declared: Splits | None) -> dict[str, list[_Entry]]:
+    """A manifest's `split` column decides first, then the dataset card, and then the path."""
+    by_path = split_finder([entry.path for entry in entries])
+    splits = grouped(entries, lambda entry: entry.split or (None if declared else by_path(entry.path)))
+    for name, paths in (declared or {}).items():
+        known = set(paths)
+        splits.setdefault(name, []).extend(entry for entry in entries if not entry.split and entry.path in known)
+    return splits
+
+
+def _one_in_each_folder(directory: Path, paths: list[str]) -> dict[str, str]:
+    manifests: dict[str, str] = {}
+    for path in sorted(
+        filter(is_manifest, paths), key=lambda path: MANIFEST_NAMES.index(posixpath.basename(path).lower())
+    ):
+        if (first := manifests.setdefault(posixpath.dirname(path), path)) != path:
+            warnings.warn(f"{directory}: left out {path!r}, since {first!r} is read", DataWarning, stacklevel=2)
+    return dict(sorted(manifests.items()))
+
+
+FORMAT = Images()

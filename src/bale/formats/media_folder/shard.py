@@ -1,0 +1,66 @@
+"""A listing as shards."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import Int64s
+from bale.formats.base.blocks import Block, ValueBlock, decodable_runs
+from bale.formats.base.shard import ReadOptions, Shard
+from bale.formats.media_folder.rows import RowLoader, names_recording
+from bale.io.file_objects import MemoryFile
+from bale.io.remote import MOST_REQUESTS
+from bale.message.json_text import write_line
+from bale.runtime.executor import ordered_map
+
+_SHARD_SIZE = 1024
+
+
+class _RemoteRows(ValueBlock):
+    def _decode(self) -> Iterator[Any]:
+        return ordered_map(self._make, self._items, MOST_REQUESTS if len(self) > 1 else 0)
+
+
+class _Shard(Shard):
+    """Some rows of the listing. Its source is those rows, as lines of JSON."""
+
+    lists_files = True
+
+    def __init__(self, name: str, lines: list[bytes], first: int, loader: RowLoader, options: ReadOptions) -> None:
+        super().__init__(MemoryFile(b"".join(lines), name), options)
+        self._lines, self._first, self._loader = lines, first, loader
+        self._good: Int64s | None = None
+
+    def _block(self, rows: Int64s) -> ValueBlock:
+        lines = [self._lines[row] for row in rows.tolist()]
+        kind = _RemoteRows if self._loader.is_remote else ValueBlock
+        return kind(lines, self._loader, self.file.name, rows + self._first, len(rows) << 17)
+
+    def project(self, options: ReadOptions) -> Shard:
+        return _Shard(self.file.name, self._lines, self._first, self._loader.project(options), options)
+
+    def _rows(self) -> Int64s:
+        if self._good is None:
+            blocks = decodable_runs(self._block(np.arange(len(self._lines))), self.options.damage)
+            self._good = np.concatenate([np.empty(0, np.int64), *(block.numbers - self._first for block in blocks)])
+        return self._good
+
+    def scan(self, start: int = 0) -> Iterator[Block]:
+        rows = self._rows()
+        # Several blocks are in memory at once, and a recording may have any size.
+        step = 1 if any(map(names_recording, self._lines)) else 64 if self._loader.is_remote else 16
+        return (self._block(rows[at : at + step]) for at in range(start, len(rows), step))
+
+    def count(self, up_to: int | None = None) -> int:
+        return len(self._rows())
+
+    def read(self, rows: Int64s) -> list[Block]:
+        return [self._block(self._rows()[rows])]
+
+
+def shards_of(name: str, rows: Iterable[Any], loader: RowLoader, options: ReadOptions) -> list[Shard]:
+    if options.raw or options.extra.get("layout") not in (None, "imagenet"):
+        raise ValueError('pictures have no raw form, and the only layout is "imagenet"')
+    lines = [row if isinstance(row, bytes) else write_line(row) for row in rows]
+    return [_Shard(name, lines[at : at + _SHARD_SIZE], at, loader, options) for at in range(0, len(lines), _SHARD_SIZE)]

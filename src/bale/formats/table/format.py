@@ -1,0 +1,49 @@
+"""The base of Parquet's and Arrow's formats. Importing it does not import pyarrow, so that sniffing stays quick."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+from bale.columns.arrow.specs import are_alike, unify
+from bale.formats.base.format import HoldsTables
+from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.writer import Encoder, WriteOptions
+from bale.io.file import File
+
+
+class TableFormat(HoldsTables):
+    @abstractmethod
+    def shard(self, source: File, options: ReadOptions) -> Any:
+        """A `TableShard`."""
+
+    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+        from bale.formats.table.shard import declared_types
+        from bale.formats.table.stored_schema import stored_schema
+
+        self._refuse_raw(options.raw)
+        shards = [self.shard(options.scratch.seekable(source), options) for source in sources]
+        stored, declared = partial(stored_schema, shards), partial(declared_types, shards)
+        return Contents(shards.copy(), shards[0].own_metadata(), stored_schema=stored, declared_types=declared)
+
+    def encoder(self, options: WriteOptions) -> Encoder:
+        from bale.formats.table.encoder import ArrowEncoder
+        from bale.formats.table.writer import group_limits
+
+        self._refuse_raw(options.raw)
+        group_limits(options)  # So that a bad one fails before any work is done.
+        return ArrowEncoder(options)
+
+    def _refuse_raw(self, is_raw: bool) -> None:
+        if is_raw:
+            raise ValueError(f"{self.name.title()} holds columns, so its records have no raw bytes")
+
+    def unify(self, schemas: list[Any]) -> Any:
+        return unify(schemas)
+
+    def are_alike(self, left: Any, right: Any) -> bool:
+        return left is right if left is None or right is None else are_alike(left, right)
+
+    def remark_on(self, schema: Any) -> None:
+        from bale.formats.table.writer import warn_of_messages
+
+        warn_of_messages(schema or {})

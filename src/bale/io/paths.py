@@ -1,0 +1,185 @@
+"""Names of files and directories, with the few operations that finding and writing datasets need."""
+
+import contextlib
+import glob
+import os
+import stat
+from abc import ABC, abstractmethod
+from typing import Self
+
+from bale.io.file import File
+from bale.io.file_objects import Pipe
+from bale.io.local import LocalFile
+from bale.io.sinks import FileSink, Sink
+
+
+class Path(ABC):
+    """A path that need not exist. `str` gives it as the user wrote it."""
+
+    is_remote = False
+
+    def __init__(self, text: str) -> None:
+        self._text = text.rstrip("/") or text
+
+    def __str__(self) -> str:
+        return self._text
+
+    @property
+    def name(self) -> str:
+        return self._text.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        head, slash, _ = self._text.rpartition("/")
+        return self._like(head or slash)
+
+    def __truediv__(self, name: str) -> Self:
+        return self._like(os.path.join(self._text, name))
+
+    def sibling(self, name: str) -> Self:
+        """The place beside this one whose `name` is that. Unlike `/`, this escapes nothing in a URL."""
+        return self._like(os.path.join(self.parent._text, name))
+
+    def read_bytes(self) -> bytes:
+        source = self.open()
+        try:
+            return source.peek(source.size)
+        finally:
+            source.close()
+
+    @abstractmethod
+    def _like(self, text: str) -> Self:
+        """Another place in the same store."""
+
+    @property
+    @abstractmethod
+    def canonical(self) -> str:
+        """Text that is equal for all names of one place."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def is_directory(self) -> bool: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """What is in this directory, in no order. Nothing if it does not exist."""
+
+    @abstractmethod
+    def matches(self) -> list[Self]:
+        """What this matches as a glob pattern."""
+
+    @abstractmethod
+    def open(self) -> File: ...
+
+    @abstractmethod
+    def create(self) -> Sink: ...
+
+    @abstractmethod
+    def write_bytes(self, data: bytes) -> None:
+        """Replace the file atomically and durably."""
+
+    @abstractmethod
+    def move_to(self, target: Self) -> None:
+        """Rename the file, or raise. It is let go only once it has surely arrived."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the file, if it exists."""
+
+    def take_permissions_of(self, other: Self) -> None:  # noqa: B027
+        """Give this file the mode and the owners of `other`, as far as the store and the user's rights allow."""
+
+    def remove_if_empty(self) -> None:  # noqa: B027
+        """Delete the directory, in stores that have such things."""
+
+    def sync(self) -> None:  # noqa: B027
+        """Make the entries of this directory durable."""
+
+
+class LocalPath(Path):
+    def __init__(self, text: str, base: str | None = None) -> None:
+        super().__init__(text)
+        # Kept so that changing the working directory, or being sent to another process, does not move the place.
+        self._base = base or ("/" if os.path.isabs(text) else os.getcwd())
+        self.path = os.path.join(self._base, self._text)
+
+    def _like(self, text: str) -> Self:
+        return type(self)(text, self._base)
+
+    @property
+    def canonical(self) -> str:
+        return os.path.realpath(self.path)
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
+
+    def is_directory(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def is_stream(self) -> bool:
+        """Whether this is a named pipe or a device, such as /dev/stdin."""
+        return self.exists() and not stat.S_ISREG(mode := os.stat(self.path).st_mode) and not stat.S_ISDIR(mode)
+
+    def names(self) -> list[str]:
+        return os.listdir(self.path) if self.is_directory() else []
+
+    def matches(self) -> list[Self]:
+        return [self._like(text) for text in glob.glob(self._text, root_dir=self._base, recursive=True)]
+
+    def open(self) -> File:
+        if self.is_stream():
+            return Pipe(open(self.path, "rb"), self._text, owns_file=True)
+        return LocalFile(self.path, self._text)
+
+    def create(self) -> Sink:
+        os.makedirs(self.parent.path, exist_ok=True)
+        self.remove()  # What stands there may be a link.
+        return FileSink(self.path, "xb")
+
+    def write_bytes(self, data: bytes) -> None:
+        draft = self.parent / f".{self.name}.{os.urandom(4).hex()}"
+        sink = draft.create()
+        try:
+            sink.write(data)
+            sink.close()
+            draft.take_permissions_of(self)
+            draft.move_to(self)
+        except BaseException:
+            sink.abandon()
+            draft.remove()
+            raise
+        self.parent.sync()
+
+    def move_to(self, target: Self) -> None:
+        os.makedirs(target.parent.path, exist_ok=True)
+        os.replace(self.path, target.path)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path)
+
+    def take_permissions_of(self, other: Self) -> None:
+        try:
+            status = os.stat(other.path)
+        except FileNotFoundError:
+            return
+        for owners in ((-1, status.st_gid), (status.st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(self.path, *owners)
+        with contextlib.suppress(OSError):
+            os.chmod(self.path, status.st_mode & 0o777)
+
+    def remove_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(self.path)
+
+    def sync(self) -> None:
+        # Some file systems cannot sync a directory, and need not.
+        with contextlib.suppress(OSError):
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,265 @@
+"""Where a dataset waits until it is complete: the hidden directory `.NAME.partial` beside its final name.
+
+It holds the shards so far and some notes. `lock` admits one writer and describes the output. `keep` says that the
+shards must outlive a failure. `plan` lists the renames of a commit, so that an interrupted one can be finished, and
+`clearing` stands beside it until the old files are gone.
+
+Object stores have no locks. There the latest writer puts its token into `lock`, and an earlier one fails when it finds
+that its own is gone. Each stages its shards under names of its own.
+
+One that is found on disk may have come with a download, so nothing in it is trusted.
+"""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import re
+import stat
+from typing import Any
+
+from bale.errors import CorruptError
+from bale.io.paths import LocalPath, Path
+from bale.io.shard_names import written_members
+
+_STAGED_NAME = re.compile(r"shard-[0-9a-z]+-[0-9]+|index")
+
+
+def staging_path(dest: Path) -> Path:
+    return dest.parent / f".{dest.name}.partial"
+
+
+def staged_name(part: int | str, number: int) -> str:
+    return f"shard-{part}-{number}"
+
+
+def is_staged_name(name: object) -> bool:
+    return isinstance(name, str) and _STAGED_NAME.fullmatch(name) is not None
+
+
+def lock_exclusively(descriptor: int, name: object) -> None:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise FileExistsError(f"{name}: another writer is at work on it") from None
+    except OSError as error:
+        # Some cluster file systems have no locks.
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+
+
+def unlock_and_close(descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do while a forked child has a copy.
+    os.close(descriptor)
+
+
+def _refuse_links(folder: LocalPath) -> None:
+    """Writing through a link would change a file elsewhere."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(folder.path).st_mode):
+            raise FileExistsError(f"{folder} is a link or a file, so bale did not make it. Delete it")
+        with os.scandir(folder.path) as entries:
+            for entry in entries:
+                is_plain = entry.is_file(follow_symlinks=False)
+                if not is_plain or (entry.name == "lock" and entry.stat().st_nlink > 1):
+                    raise FileExistsError(f"{folder} holds {entry.name!r}, which bale did not make. Delete the folder")
+
+
+class Staging:
+    """Making one takes the lock, which `release` or the death of the process gives up.
+
+    A forked child neither releases nor discards it.
+    """
+
+    def __init__(self, dest: Path) -> None:
+        self.dest = dest
+        self.folder = staging_path(dest)
+        self._descriptor: int | None = None
+        self._owner = os.getpid()
+        # Sets this writer's files apart where there is no real lock.
+        self.token = os.urandom(8).hex() if dest.is_remote else ""
+        self._lock()
+
+    def take_over(self) -> None:
+        """In an object store, where a dead writer cannot be told from a living one, become the current writer."""
+        if self.token:
+            self.write_note("lock", {"token": self.token})
+
+    def _lock(self) -> None:
+        while isinstance(self.folder, LocalPath) and self._descriptor is None:
+            self._try_lock(self.folder)
+
+    def _try_lock(self, folder: LocalPath) -> None:
+        _refuse_links(folder)
+        try:
+            os.makedirs(folder.path, exist_ok=True)
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, str(self.dest)) from None
+        # The last holder may remove the directory at any moment, and a lock on a removed file excludes no one.
+        with contextlib.suppress(FileNotFoundError), open((folder / "lock").path, "ab") as file:
+            lock_exclusively(file.fileno(), self.dest)
+            if self._is_lock(file.fileno()):
+                self._descriptor = os.dup(file.fileno())
+
+    def _is_lock(self, descriptor: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(descriptor), os.stat((self.folder / "lock").canonical))
+        except FileNotFoundError:
+            return False
+
+    @property
+    def _was_removed(self) -> bool:
+        """If so, what stands there now may be another writer's."""
+        if self.token:
+            return bool(self.read_note("lock") != {"token": self.token})
+        return self._descriptor is not None and not self._is_lock(self._descriptor)
+
+    def release(self) -> None:
+        if self._descriptor is not None and self._owner == os.getpid():
+            descriptor, self._descriptor = self._descriptor, None
+            unlock_and_close(descriptor)
+
+    def read_note(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read_bytes())
+        except (FileNotFoundError, ValueError, RecursionError):
+            return None
+
+    def write_note(self, name: str, content: Any) -> None:
+        (self.folder / name).write_bytes(json.dumps(content).encode())
+
+    def bad_note(self, name: str) -> CorruptError:
+        cause = f"bale did not write this note, or it is damaged. Save what you need from {self.folder}, and delete it"
+        return CorruptError(cause, path=str(self.folder / name))
+
+    def describe(self, description: Any) -> None:
+        """Record what is being written, without the cost of a sync."""
+        if self._descriptor is not None:
+            os.ftruncate(self._descriptor, 0)
+            os.write(self._descriptor, json.dumps(description).encode())
+
+    @property
+    def description(self) -> Any:
+        return self.read_note("keep") or (None if self.token else self.read_note("lock"))
+
+    @property
+    def was_flushed(self) -> bool:
+        return (self.folder / "keep").exists() or (self.folder / "plan").exists()
+
+    def keep(self, description: Any) -> None:
+        self.write_note("keep", description)
+        self.dest.parent.sync()
+
+    def shard_numbers(self) -> list[int]:
+        """Of what a `Writer` wrote, without the copies that a commit or a repair was making of it."""
+        return sorted(int(found[1]) for name in self.folder.names() if (found := re.fullmatch(r"shard-0-(\d+)", name)))
+
+    def clear(self) -> None:
+        # The plan goes first: without its shards it would look like a commit that has lost them.
+        for name in sorted(self.folder.names(), key=lambda name: (name != "plan", name != "keep")):
+            if name != "lock":
+                (self.folder / name).remove()
+
+    def discard(self) -> None:
+        if self._owner != os.getpid():
+            return
+        if self._was_removed:
+            if self.token and self.read_note("lock"):
+                return  # The other writer clears the folder when it finishes.
+            self.release()
+            try:
+                self._lock()
+            except OSError:
+                return
+            if self.was_flushed:
+                self.release()
+                return
+        try:
+            self.clear()
+            (self.folder / "lock").remove()
+            self.folder.remove_if_empty()
+        finally:
+            self.release()
+
+    def check_holds(self, names: list[str]) -> None:
+        missing = set(names).difference(self.folder.names())
+        was_removed = self._was_removed
+        if was_removed and self.token:
+            raise FileExistsError(f"{self.dest} was not written, because another writer to that name started later")
+        if missing or was_removed:
+            raise FileNotFoundError(
+                f"{self.dest} was not written, because {self.folder / min(missing, default='lock')} has vanished"
+            )
+
+    def prepare(self, removals: list[str], moves: list[tuple[str, str]], *, always_plans: bool = False) -> None:
+        """Record a commit, which removes old files and then gives staged ones their final names.
+
+        All names are relative to the parent of `dest`. The caller orders both lists so that the dataset cannot be
+        opened between the first removal and the last move. Unless there is just one move, all that they replace is
+        among the `removals`. So a file under a final name is new.
+        """
+        self.check_holds([staged for staged, _ in moves])
+        if removals:
+            self.write_note("clearing", True)
+        if removals or len(moves) > 1 or always_plans:
+            self.write_note("plan", [removals, moves])
+            # A writer that starts after this check sees the plan, and refuses.
+            if self.token and self._was_removed:
+                self.remove_plan()
+                self.check_holds([])
+
+    def remove_plan(self) -> None:
+        (self.folder / "plan").remove()
+
+    def finish_commit(self) -> bool:
+        """Finish a commit that was interrupted, if there is one."""
+        present = set(self.folder.names())
+        if "plan" not in present:
+            return False
+        removals, moves = self._checked_plan()
+        done = 0 if "clearing" in present else sum(staged not in present for staged, _ in moves)
+        for position, (staged, final) in enumerate(moves):
+            if staged not in present and not (position < done and (self.dest.parent / final).exists()):
+                cause = f"the commit cannot be finished, because this file has vanished. It was to become {final}"
+                raise CorruptError(cause, path=str(self.folder / staged))
+        self.remove_old([] if done else removals)
+        self.move_new(moves[done:])
+        return True
+
+    def _checked_plan(self) -> tuple[list[str], list[tuple[str, str]]]:
+        try:
+            removals, pairs = self.read_note("plan")
+            moves = [(staged, final) for staged, final in pairs]
+            names = [*removals, *(final for _, final in moves)]
+            own = {self.dest.name, *written_members(self.dest.name, names)}
+            is_sound = all(name in own or self._is_inside(name) for name in names)
+        except (TypeError, ValueError, AttributeError):
+            is_sound = False
+        if not is_sound or not moves or not all(is_staged_name(staged) for staged, _ in moves):
+            raise self.bad_note("plan")
+        return list(removals), moves
+
+    def _is_inside(self, name: str) -> bool:
+        folder, _, inner = name.partition("/")
+        return folder == self.dest.name and inner not in ("", ".", "..") and "/" not in inner
+
+    def remove_old(self, removals: list[str]) -> None:
+        for name in removals:
+            (self.dest.parent / name).remove()
+        if removals:
+            (self.dest.parent / removals[-1]).parent.sync()
+            (self.folder / "clearing").remove()
+            self.folder.sync()
+
+    def move_new(self, moves: list[tuple[str, str]]) -> None:
+        if moves:
+            directory = (self.dest.parent / moves[-1][1]).parent
+            for position, (staged, final) in enumerate(moves):
+                if 0 < position == len(moves) - 1:
+                    directory.sync()
+                (self.folder / staged).move_to(self.dest.parent / final)
+            directory.sync()
+        self.remove_plan()
+        self.discard()

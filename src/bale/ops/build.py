@@ -1,0 +1,93 @@
+"""`bale.build`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from bale.dataset.sequence import Dataset, view_of
+from bale.engine.processes import in_processes
+from bale.errors import BaleError, add_context
+from bale.formats.base.writer import DECLARED_TYPES
+from bale.io.resolve import resolve_path
+from bale.io.urls import public
+from bale.ops.code_fingerprints import code_fingerprint
+from bale.ops.fingerprints import fingerprint
+from bale.ops.parts import CODE, Part, write_parts
+from bale.runtime.cores import core_count
+from bale.runtime.progress import Progress
+from bale.views.handing_on import metadata_of
+from bale.views.time_zones import zoned_columns
+from bale.writer.part import PartWriter
+from bale.writer.target import target_of
+from bale.writer.target_casts import TargetCasts
+
+# Parts do not depend on the number of workers, so neither does the output.
+_MAX_PARTS = 256
+
+
+def build(
+    dest: str | os.PathLike[str],
+    fn: Callable[[Any], Any],
+    inputs: Iterable[Any],
+    workers: int | None = None,
+    resume: bool = False,
+    *,
+    overwrite: bool = False,
+    ignore_code_changes: bool = False,
+    progress: bool = False,
+    storage_options: dict[str, Any] | None = None,
+    **options: Any,
+) -> int:
+    """Write what `fn` makes of each input, in the order of `inputs`, and return the number of records.
+
+    `fn` returns one record or None, or yields any number. It runs in `workers` processes, one for each core by default.
+    To resume, it must give the same records again for an input. Resuming is refused if its code has changed, unless
+    `ignore_code_changes` is set. If `inputs` is a dataset, its class names and time zones carry over. `options` are
+    those of `Writer`.
+    """
+    if workers is not None and workers < 1:
+        raise ValueError("workers must be at least 1")
+    place, items = resolve_path(dest, storage_options), list(inputs)
+    target, step = target_of(place.name, **options), -(-len(items) // _MAX_PARTS) or 1
+    inherited = _inherited_from(inputs) if isinstance(inputs, Dataset) else {}
+    target = target.inheriting(inherited) if inherited else target
+    adjusted = TargetCasts.for_types(inherited.get(DECLARED_TYPES), target.format)
+    parts = [
+        Part(partial(_write_inputs, fn, adjusted, items[start : start + step], start))
+        for start in range(0, len(items), step)
+    ]
+    job = {"inputs": fingerprint(items), CODE: code_fingerprint(fn)}
+    count = workers or core_count()
+    with Progress("building", is_shown=progress) as bar:
+        runner = in_processes(count) if parts[1:] else None
+        how = {"overwrite": overwrite, "resume": resume, "ignore_code_changes": ignore_code_changes}
+        return write_parts(place, target, parts, job, runner, bar, **how)[0]
+
+
+def _inherited_from(dataset: Dataset) -> dict[str, Any]:
+    """The function may return anything, so of the source's types only the time zones are kept."""
+    metadata = metadata_of(view_of(dataset))
+    kept = {"classes": metadata.get("classes"), DECLARED_TYPES: zoned_columns([metadata.get(DECLARED_TYPES)])}
+    return {key: value for key, value in kept.items() if value}
+
+
+def _write_inputs(
+    fn: Callable[[Any], Any], adjusted: TargetCasts, items: list[Any], first: int, writer: PartWriter, skipped: int
+) -> None:
+    for number, item in enumerate(items, first):
+        before, size = writer.count, writer.size
+        try:
+            result = fn(item)
+            for record in result if isinstance(result, Iterator) else [] if result is None else [result]:
+                if skipped:
+                    skipped -= 1
+                else:
+                    writer.write(adjusted.record(record))
+        except Exception as error:
+            if isinstance(error, BaleError) and error.path is None:
+                error.record = None  # It would count within this part only.
+            add_context(error, f"input {number} ({public(repr(item)):.200})")
+            raise
+        if writer.progress:
+            writer.progress.advance(writer.count - before, writer.size - size)

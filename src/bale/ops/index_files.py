@@ -1,0 +1,57 @@
+"""The index files of DALI and the `tfrecord` package: a line with each frame's offset and size."""
+
+from dataclasses import dataclass
+
+from bale.dataset.opening import open as open_dataset
+from bale.dataset.sequence import view_of
+from bale.formats.base.blocks import PayloadBlock
+from bale.formats.example.tfrecord.shard import OVERHEAD
+from bale.io.paths import Path
+from bale.io.resolve import resolve_path
+from bale.runtime.progress import Progress
+
+
+@dataclass(frozen=True)
+class IndexFile:
+    shard: str
+    path: str
+    records: int
+    is_compressed: bool
+
+
+def write_index_files(
+    source: str, dest: str | None, suffix: str, overwrite: bool, progress: Progress
+) -> list[IndexFile]:
+    """Index each shard, checking every record on the way."""
+    written = []
+    with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
+        shards = view.backing.shards
+        inputs = [resolve_path(shard.file.name) for shard in shards]
+        places = _index_places(inputs, dest, suffix)
+        if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(
+            places
+        ):
+            raise ValueError("an index would replace a shard, or another index. Choose other names")
+        for place in places:
+            if place.exists() and not overwrite:
+                raise FileExistsError(f"{place} exists. Pass overwrite=True to replace it")
+        progress.restart("indexing")
+        for shard, place in zip(shards, places, strict=True):
+            text, count = bytearray(), 0
+            for block in shard.scan():
+                assert isinstance(block, PayloadBlock)
+                assert block.offsets is not None
+                sizes = block.extents[:, 1] - block.extents[:, 0] + OVERHEAD
+                text += b"".join(b"%d %d\n" % line for line in zip(block.offsets.tolist(), sizes.tolist(), strict=True))
+                count += len(block)
+                progress.advance(len(block), block.size)
+            place.write_bytes(bytes(text))
+            written.append(IndexFile(shard.file.name, str(place), count, shard.compression is not None))
+    return written
+
+
+def _index_places(shards: list[Path], dest: str | None, suffix: str) -> list[Path]:
+    given = None if dest is None else resolve_path(dest)
+    if dest and given and len(shards) == 1 and not given.is_directory() and not dest.endswith("/"):
+        return [given]
+    return [(given or shard.parent) / (shard.name.removesuffix(".tfrecord") + suffix) for shard in shards]

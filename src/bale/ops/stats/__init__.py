@@ -1,0 +1,150 @@
+"""`bale.stats`."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import MAX_DEPTH
+from bale.columns.model import Arrays, Column, Numbers, Struct, Union
+from bale.columns.plain import plain_parts, unnested
+from bale.errors import DataWarning, LimitError
+from bale.formats.base.blocks import Block
+from bale.ops.sources import viewing
+from bale.ops.stats.field import FieldFigures, Shape, real_numbers
+from bale.runtime.progress import Progress
+from bale.views.view import View
+
+# Beyond this, the keys are data rather than names.
+_MOST_FIELDS = 5000
+
+
+def stats(
+    source: Any,
+    *,
+    fields: Iterable[str] | None = None,
+    limit: int | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Describe each field's values, in one pass and bounded memory. The result is what `bale stats --json` prints.
+
+    `source` is what `bale.open` takes with these `options`, a `Dataset`, or a table. Each `"estimated"` in the result
+    names the figures beside it that are not exact.
+    """
+    if limit is not None and limit < 0:
+        raise ValueError("limit cannot be negative")
+    with viewing(source, fields, **options) as view, Progress(is_shown=progress) as bar:
+        return Statistics.of(view.limited(0, limit), bar).figures()
+
+
+class Statistics:
+    """A field under `a` is `a/b`. If `a` is a list of dicts it is `a[]/b`, and is absent from some of those."""
+
+    def __init__(self, is_typed: bool) -> None:
+        self._is_typed = is_typed
+        self._fields: dict[str, FieldFigures] = {}
+        # How many records there are, under "", and how many dicts in the lists at each other path.
+        self._totals: Counter[str] = Counter()
+        self._scopes: dict[str, str] = {}
+        self._is_full = False
+        self.is_complete = True
+
+    @classmethod
+    def of(cls, view: View, progress: Progress, most_bytes: float = float("inf")) -> "Statistics":
+        def decoded(blocks: list[Block]) -> tuple[Column, int]:
+            return view.pipeline.decoded_columns(blocks, None), sum(abs(block.size) for block in blocks)
+
+        found, done = cls(view.is_typed or view.is_mapped or view.pipeline.schema is not None), 0
+        for column, size in view.built(decoded, progress=view.announce(progress, "reading")):
+            if done > most_bytes:
+                found.is_complete = False
+                break
+            found.add(column)
+            done += size
+        view.pipeline.warn_of_unseen_fields()
+        return found
+
+    @property
+    def records(self) -> int:
+        return self._totals[""]
+
+    def add(self, records: Column) -> None:
+        self._totals[""] += len(records)
+        self._add(records, "", "", 0)
+
+    def _add(self, column: Column, path: str, scope: str, depth: int) -> None:
+        if path not in self._fields:
+            if len(self._fields) > _MOST_FIELDS:
+                self._is_full = True
+                return
+            self._fields[path], self._scopes[path] = FieldFigures(self._is_typed), scope
+        field = self._fields[path]
+        for _, part in plain_parts(column):
+            if type(part) is Struct and not (part.is_tuple and path):
+                field.dicts += len(part)
+                self._add_fields(part, f"{path}/" if path else "", scope, depth)
+            else:
+                field.survey.add_column(part)
+                self._add_values(field, part, path, (), depth)
+
+    def _add_fields(self, dicts: Struct, prefix: str, scope: str, depth: int) -> None:
+        _check_depth(depth)
+        for name, column in dicts.fields.items():
+            self._add(column, f"{prefix}{name}", scope, depth + 1)
+
+    def _add_values(self, field: FieldFigures, column: Column, path: str, shape: Shape, depth: int) -> None:
+        _check_depth(depth)
+        if type(column) is Struct and not column.is_tuple:
+            self._totals[scope := f"{path}[]/"] += len(column)
+            self._add_fields(column, scope, scope, depth)
+        elif type(column) is Arrays and column.values.dtype.kind not in "SUOT" and not column.values.dtype.names:
+            if not shape:
+                field.distributions["length"].add(_first_axes(column))
+            if column.values.size:
+                field.add_values(Numbers(column.values.ravel(), False), shape + column.shape)
+        elif nested := unnested(column):
+            lengths = np.diff(nested[0])
+            if not shape:
+                field.distributions["length"].add(lengths)
+            parts = list(plain_parts(nested[1]))
+            shape = (*shape, int(lengths[0]) if (lengths == lengths[0]).all() else None)
+            if len(parts) > 1 and all(type(part) is Numbers and part.is_python for _, part in parts):
+                parts = [(None, _as_floats(Union(len(nested[1]), parts)))]  # type: ignore[arg-type]
+            for _, part in parts:
+                self._add_values(field, part, path, shape if len(parts) == 1 else (None,), depth + 1)
+        else:
+            field.add_values(column, shape)
+
+    def figures(self) -> dict[str, Any]:
+        if self._is_full:
+            cause = f"only the first {_MOST_FIELDS:,} fields are described. Choose others with fields="
+            warnings.warn(cause, DataWarning, stacklevel=3)
+        parents = {path.rpartition("/")[0] for path in self._fields if path}
+        fields = {
+            path: field.figures(self._totals[self._scopes[path]])
+            for path, field in self._fields.items()
+            if field.survey.present or not field.dicts or (path and path not in parents)
+        }
+        return {"records": self.records, "fields": fields}
+
+
+def _check_depth(depth: int) -> None:
+    if depth > 2 * MAX_DEPTH:
+        raise LimitError(f"the records nest more than {MAX_DEPTH} levels deep, or contain themselves")
+
+
+def _first_axes(arrays: Arrays) -> Any:
+    if arrays.shapes is not None:
+        return arrays.shapes[:, 0]
+    return np.full(len(arrays), arrays.values.shape[1]) if arrays.offsets is None else np.diff(arrays.offsets)
+
+
+def _as_floats(mixed: Union) -> Column:
+    """Such as `[0, 0.5]` from JSON, whose items must keep their places."""
+    values = np.empty(mixed.count)
+    for rows, part in mixed.parts:
+        values[rows] = real_numbers(part.values)  # type: ignore[attr-defined]
+    return Numbers(values, is_python=True)

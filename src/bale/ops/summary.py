@@ -1,0 +1,69 @@
+"""What a dataset holds, from one pass over it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bale.columns.batches import batch_of
+from bale.columns.paths import find
+from bale.columns.ragged import Ragged
+from bale.columns.sorting import typed_parts
+from bale.errors import FormatError, SchemaError
+from bale.runtime.progress import Progress
+from bale.schema.inference import SchemaInference
+from bale.views.view import View
+
+
+@dataclass
+class Summary:
+    records: int
+    survey: SchemaInference
+    tallies: dict[str, Counter[Any]]
+    # Why the fields are unknown, if they are.
+    undecodable: FormatError | None
+
+
+def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
+    """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
+    summary = Summary(0, SchemaInference(is_typed=view.is_typed), {path: Counter() for path in tallied}, None)
+
+    for block in view.tracked_blocks(progress, "reading"):
+        summary.records += len(block)
+        if summary.undecodable or not len(block):
+            continue
+        try:
+            records = view.pipeline.typed_columns([block])
+        except FormatError as error:
+            if tallied:
+                raise
+            summary.undecodable = error
+            continue
+        summary.survey.add(records)
+        for path, tally in summary.tallies.items():
+            for column in find(records, path, through_lists=True):
+                for _, part in typed_parts(column):
+                    _tally(batch_of(part, depth=1), tally, path)
+    names = ["/".join(map(str, path)) for path in summary.survey.fields]
+    for path in tallied:
+        if summary.records and not summary.tallies[path] and path not in names:
+            raise SchemaError(f"no record has this field. The fields are {', '.join(names[:50])}", field=path)
+    return summary
+
+
+def _tally(value: Any, tally: Counter[Any], path: str) -> None:
+    if isinstance(value, Ragged):
+        _tally(value.values, tally, path)
+    elif isinstance(value, np.ndarray):
+        items, counts = np.unique(value, return_counts=True)
+        # Through its text, a float32 0.1 stays 0.1. NaN is named, since no NaN equals another.
+        keys = [float(str(item)) for item in items] if value.dtype == np.float32 else items.tolist()
+        tally.update({key if key == key else "NaN": count for key, count in zip(keys, counts.tolist(), strict=True)})
+    elif isinstance(value, list | tuple | set):
+        for item in value:
+            _tally(item, tally, path)
+    elif isinstance(value, str | bytes | int | float | np.generic):
+        tally[value if value == value else "NaN"] += 1
+    elif value is not None:
+        raise SchemaError(f"only numbers and text can be counted, not a {type(value).__name__}", field=path)

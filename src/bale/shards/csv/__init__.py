@@ -1,1 +1,0 @@
-"""Delimited text, which CSV files and the manifests of media folders are."""
