@@ -10,19 +10,19 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
-# The parsers are a library of their own, so that including a Python header in one fails to compile.
-file(GLOB_RECURSE parser_sources CONFIGURE_DEPENDS src/core/*.cpp)
+# All but the bindings is a library of its own, so that including a Python header there fails to compile.
+file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS src/core/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/core/python/*.cpp)
-list(REMOVE_ITEM parser_sources ${binding_sources})
+list(REMOVE_ITEM native_sources ${binding_sources})
 
-add_library(parsers STATIC ${parser_sources})
-target_include_directories(parsers PUBLIC src/core)
-target_compile_options(parsers PUBLIC -Wall -Wextra)
+add_library(native STATIC ${native_sources})
+target_include_directories(native PUBLIC src/core)
+target_compile_options(native PUBLIC -Wall -Wextra)
 
 nanobind_add_module(_core NOMINSIZE NOSTRIP NB_DOMAIN bale NB_SUPPRESS_WARNINGS ${binding_sources})
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # A record takes hundreds of calls into Python, and this spares each a jump.
   target_compile_options(_core PRIVATE -fno-plt)
 endif()
-target_link_libraries(_core PRIVATE parsers Python::NumPy)
+target_link_libraries(_core PRIVATE native Python::NumPy)
 install(TARGETS _core LIBRARY DESTINATION bale)

@@ -5,7 +5,8 @@ export PATH := $(BIN):$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 CORE := $(shell find src/core -type f)
-PARSERS := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
+NATIVE := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
+PARSERS := $(filter-out src/core/io/%,$(NATIVE))
 # The columns, what fills them, and the views. Their headers are checked with them.
 TIDIED := $(wildcard src/core/columns/*.cpp src/core/views/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
 	$(addprefix src/core/,base/memory.cpp formats/csv/rows.cpp formats/json/reader.cpp formats/tfrecord/tensor.cpp) \
@@ -46,14 +47,14 @@ test-core: build/core-tests
 
 test-sanitized: .venv/.installed .venv/.test-tools
 	mkdir -p build
-	$(CXX) $(CORE_FLAGS) $(SANITIZERS) tests/core/*.cpp $(PARSERS) -o build/core-tests-sanitized
+	$(CXX) $(CORE_FLAGS) $(SANITIZERS) tests/core/*.cpp $(NATIVE) -o build/core-tests-sanitized
 	build/core-tests-sanitized
 	scripts/test-sanitized-bindings $(SANITIZERS)
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
 	mkdir -p build
-	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static tests/core/*.cpp $(PARSERS) -o build/core-tests-arm
+	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static tests/core/*.cpp $(NATIVE) -o build/core-tests-arm
 	qemu-aarch64 build/core-tests-arm
 
 test-install: .venv/.build-tools
@@ -136,4 +137,4 @@ build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale 
 
 build/core-tests: $(wildcard tests/core/*) $(filter-out src/core/python/%,$(CORE))
 	mkdir -p build
-	$(CXX) $(CORE_FLAGS) tests/core/*.cpp $(PARSERS) -o $@
+	$(CXX) $(CORE_FLAGS) tests/core/*.cpp $(NATIVE) -o $@

@@ -69,11 +69,18 @@ def test_only_its_own_module_uses_a_datasets_private_names():
     assert [path.name for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())] == ["sequence.py"]
 
 
-def test_the_cores_parsers_know_nothing_of_python():
-    for path in (ROOT / "src" / "core").rglob("*.*"):
-        assert path.parent.name == "python" or not re.search(
-            r"#include .*(python|nanobind|numpy|unistd)", path.read_text(), re.I
-        ), path
+def core_folders_with(pattern):
+    core = ROOT / "src" / "core"
+    return {path.relative_to(core).parts[0] for path in core.rglob("*.*") if re.search(pattern, path.read_text())}
+
+
+def test_only_the_cores_bindings_know_of_python():
+    assert core_folders_with(r"(?i)#include .*(python|nanobind|numpy)") == {"python"}
+
+
+def test_only_the_cores_io_folder_reads_files():
+    assert core_folders_with(r"\b(pread\w*|fstat|posix_fadvise|fopen)\(|<(fcntl.h|sys/stat.h|fstream)>") == {"io"}
+    assert core_folders_with(r'#include (<unistd.h>|"io/)') == {"io", "python"}
 
 
 def test_importing_bale_loads_no_library_but_numpy():

@@ -23,6 +23,8 @@ constexpr int kMaxDepth = 100;
 struct Extent {
   uint64_t start;
   uint64_t end;
+
+  uint64_t size() const { return end - start; }
 };
 
 // Each becomes the Python exception of the same name.

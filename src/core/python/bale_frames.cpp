@@ -2,7 +2,8 @@
 
 #include "base/crc32c.h"
 #include "formats/balefile/frames.h"
-#include "python/frame_range.h"
+#include "io/bale_file.h"
+#include "python/blobs.h"
 
 namespace bale::python {
 namespace {
@@ -32,62 +33,17 @@ nb::tuple scan(nb::handle data, uint64_t offset, uint64_t max_record_size) {
   return nb::make_tuple(to_array(frames), end);
 }
 
-struct Framing {
-  static constexpr size_t kHeaderSize = balefile::kHeaderSize;
-  uint64_t offset, max_record_size;
-  std::vector<Frame> frames = {};
-
-  auto find(Bytes bytes, size_t at) const { return find_header(bytes, offset + at); }
-
-  size_t size(Bytes bytes, size_t at) const {
-    const auto frame = read_header(bytes, offset + at);
-    return frame ? padded(frame->payload.end) : 0;
-  }
-
-  size_t scan(Bytes bytes, size_t at) {
-    const size_t known = frames.size(), end = scan_frames(bytes, offset + at, max_record_size, frames);
-    for (Frame& frame : std::span(frames).subspan(known))
-      frame.payload = {at + frame.payload.start, at + frame.payload.end};
-    return end;
-  }
-
-  void detach_blobs(SparseRead& read, Extent place) const {
-    const auto frame = read_header(read.from(place.start), offset + place.start);
-    if (frame && frame->kind == kRecordKind)
-      read.detach_blobs_of_message({place.start + kHeaderSize, place.start + frame->payload.end});
-  }
-
-  bool take(const SparseRead& read, Extent place) {
-    auto frame = read_header(read.from(place.start), offset + place.start);
-    if (!frame || (frame->kind == kRecordKind && frame->payload.end - kHeaderSize > max_record_size)) return false;
-    if (read.check({place.start + kHeaderSize, place.end}) != payload_crc_of(read.data() + place.start)) return false;
-    frame->payload = {place.start + kHeaderSize, place.start + frame->payload.end};
-    frames.push_back(*frame);
-    return true;
-  }
-};
-
 // Gives the bytes, each record's payload in them, its blobs, number and offset in the file, and where the frames begin
 // and end. They stop at a group, or at a kind of frame that this version does not know.
 nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_record_size,
                      bool detaches) {
-  Framing framing{start, max_record_size};
-  const FrameRange range = read_frame_range(descriptor, {start, end}, file_end, framing, detaches);
-  Extent span = range.frames;
-  std::vector<Extent> payloads;
-  std::vector<uint64_t> numbers, offsets;
-  for (const Frame& frame : framing.frames) {
-    if (frame.kind == kRecordKind) {
-      payloads.push_back(frame.payload);
-      numbers.push_back(frame.first);
-      offsets.push_back(start + frame.payload.start - kHeaderSize);
-    } else if (frame.kind <= kGroupKind || frame.kind > kLastKind) {
-      span.end = frame.payload.start - kHeaderSize;
-      break;
-    }
-  }
-  return nb::make_tuple(range.data, extents_to_array(payloads), range.blobs_of(payloads), counts_to_array(numbers),
-                        counts_to_array(offsets), start + span.start, start + span.end);
+  const nb::object data = new_array(NPY_UINT8, {io::FrameRange::buffer_size({start, end}, file_end)});
+  BlobObjects blobs;
+  const io::FrameRange request{descriptor, {start, end}, buffer_of(data), detaches ? &blobs : nullptr};
+  const io::BaleRange range = blobs.without_gil([&] { return io::read_bale_range(request, max_record_size); });
+  return nb::make_tuple(data, extents_to_array(range.payloads), blobs.by_record(data, range.payloads),
+                        counts_to_array(range.numbers), counts_to_array(range.offsets), start + range.frames.start,
+                        start + range.frames.end);
 }
 
 // `data` is the frames at `places` in the file, joined. Stops at the first that is not intact.

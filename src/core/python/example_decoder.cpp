@@ -1,8 +1,8 @@
 // Examples into Python objects: one as a dict, or many as columns.
 #include "formats/tfrecord/example.h"
 #include "formats/tfrecord/example_columns.h"
+#include "python/blobs.h"
 #include "python/columns.h"
-#include "python/sparse_read.h"
 
 namespace bale::python {
 namespace {

@@ -7,9 +7,11 @@
 
 #include "formats/litdata/item.h"
 #include "formats/litdata/item_columns.h"
+#include "io/litdata_file.h"
+#include "io/read.h"
+#include "python/blobs.h"
 #include "python/columns.h"
 #include "python/message.h"
-#include "python/sparse_read.h"
 
 namespace bale::python {
 namespace {
@@ -72,25 +74,14 @@ class ItemDecoder {
   // into their objects. None if a read fails.
   nb::object read(int descriptor, nb::handle place_array) const {
     const auto places = extents_of(place_array);
-    size_t size = 0;
-    for (const Extent place : places) size += place.end - place.start;
-    const nb::object data = new_array(NPY_UINT8, {size});
-    std::vector<SparseRead> items;
-    for (uint8_t* at = array_data(data); const Extent place : places)
-      at += items.emplace_back(descriptor, place.start, std::span(at, place.end - place.start), 0).size();
-
-    const auto read_all = [&](auto&& step) {
-      const ReleaseGil released;
-      return std::ranges::all_of(items, step);
-    };
-    if (!read_all([&](SparseRead& item) { return load_around_blobs(item); })) return nb::none();
-    nb::list blobs;
-    for (SparseRead& item : items) {
-      item.allocate();
-      blobs.append(item.blobs_in({0, item.size()}, size_t(item.data() - array_data(data))));
-    }
-    if (!read_all([](const SparseRead& item) { return item.fill_blobs(); })) return nb::none();
-    return nb::make_tuple(data, blobs);
+    const nb::object data = new_array(NPY_UINT8, {io::total_size(places)});
+    std::vector<bool> is_blob;
+    if (!is_bare_) list_blob_leaves(root_, is_blob);
+    BlobObjects blobs;
+    const auto items =
+        blobs.without_gil([&] { return io::read_litdata_items(descriptor, places, is_blob, array_data(data), blobs); });
+    if (!items) return nb::none();
+    return nb::make_tuple(data, blobs.by_record(data, *items));
   }
 
   nb::object columns(const nb::list& blocks, nb::handle order) const {
@@ -125,23 +116,9 @@ class ItemDecoder {
     return node.kind == Kind::Tuple ? own(PyList_AsTuple(made.ptr())) : made;
   }
 
-  bool load_around_blobs(SparseRead& read) const {
-    try {
-      if (!is_bare_ && read.load(4 * root_.leaf_count)) {
-        ItemReader item({read.data(), read.size()}, root_.leaf_count);
-        detach_leaves(root_, item, read);
-      }
-    } catch (const Error&) {  // Decoding will say what is wrong, and with which record.
-    }
-    return read.load(read.size());
-  }
-
-  static void detach_leaves(const Node& node, ItemReader& item, SparseRead& read) {
-    for (const Node& child : node.children) detach_leaves(child, item, read);
-    if (!node.is_leaf()) return;
-    const Bytes bytes = item.next();
-    const auto start = size_t(bytes.data() - read.data());
-    if (node.kind == Kind::Bytes || node.kind >= Kind::Image) read.detach({start, start + bytes.size()});
+  static void list_blob_leaves(const Node& node, std::vector<bool>& is_blob) {
+    for (const Node& child : node.children) list_blob_leaves(child, is_blob);
+    if (node.is_leaf()) is_blob.push_back(node.kind == Kind::Bytes || node.kind >= Kind::Image);
   }
 
   static nb::object value(const Node& node, ItemReader& item, const DetachedBlobs* detached = nullptr) {

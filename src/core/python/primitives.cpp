@@ -1,14 +1,11 @@
 // Checksums, reads and buffers: what all formats build on.
-#include <unistd.h>
-
-#include <algorithm>
 #include <cerrno>
 
 #include "base/crc32c.h"
 #include "base/varint.h"
 #include "image/resize.h"
-#include "python/cold_reads.h"
-#include "python/handle.h"
+#include "io/handle.h"
+#include "io/read.h"
 #include "python/support.h"
 
 namespace bale::python {
@@ -40,54 +37,26 @@ nb::object resized(nb::handle pixels, size_t new_height, size_t new_width) {
 // A shuffled batch is hundreds of small reads, and in Python each would take and drop the GIL.
 // Returns None if the file ends early.
 nb::object read_extents(int descriptor, nb::handle extent_array) {
-  std::vector<Extent> merged;
-  size_t total = 0;
-  for (const Extent extent : extents_of(extent_array)) {
-    if (extent.start > extent.end || __builtin_add_overflow(total, extent.end - extent.start, &total))
-      throw nb::value_error("an extent ends before it starts");
-    if (!merged.empty() && merged.back().end == extent.start) merged.back().end = extent.end;
-    else merged.push_back(extent);
-  }
+  const auto extents = extents_of(extent_array);
+  const size_t total = io::total_size(extents);
   nb::object data = new_array(NPY_UINT8, {total});
-  size_t done = 0;
   ssize_t got = 0;
   {
     const ReleaseGil released;
-    ColdReads reads(descriptor, merged);
-    for (size_t index = 0; const Extent extent : merged) {
-      if ((got = reads.read(index++, array_data(data) + done, extent)) < 0) break;
-      done += size_t(got);
-      if (size_t(got) < extent.end - extent.start) break;
-    }
+    got = io::read_extents(descriptor, extents, array_data(data));
   }
   if (got < 0) {
     errno = int(-got);
     return own(PyErr_SetFromErrno(PyExc_OSError));
   }
-  return done == total ? data : nb::none();
+  return size_t(got) == total ? data : nb::none();
 }
 
 }  // namespace
 
-ssize_t read_fully(int descriptor, uint8_t* to, Extent extent) {
-  constexpr size_t kBetweenChecks = 64 << 20, kCostOfCall = 4096;
-  thread_local size_t unchecked = 0;
-  size_t done = 0;
-  while (extent.start + done < extent.end) {
-    const size_t wanted = std::min<size_t>(extent.end - extent.start - done, kBetweenChecks);
-    if ((unchecked += wanted + kCostOfCall) > kBetweenChecks) {
-      unchecked = 0;
-      check_signals();
-    }
-    const ssize_t got = pread(descriptor, to + done, wanted, off_t(extent.start + done));
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) return -errno;
-    if (got > 0) done += size_t(got);
-  }
-  return ssize_t(done);
-}
-
 void bind_primitives(nb::module_& module) {
+  io::set_interrupt_check(check_signals);
+  using io::Handle;
   nb::class_<Handle>(module, "Handle")
       .def(nb::init<int>())
       .def_ro("descriptor", &Handle::descriptor)

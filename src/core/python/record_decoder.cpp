@@ -1,9 +1,10 @@
 // The records of a .bale file into Python objects: one as it was written, or many as columns.
-#include "formats/balefile/frames.h"
+#include "io/bale_file.h"
+#include "io/handle.h"
 #include "message/message_columns.h"
 #include "python/bale_records.h"
+#include "python/blobs.h"
 #include "python/columns.h"
-#include "python/handle.h"
 #include "python/message.h"
 
 namespace bale::python {
@@ -25,27 +26,16 @@ class RecordDecoder {
 
   // Reads, checks and decodes the record in the frame at `place`. Null if anything is amiss with the frame.
   nb::object read(int descriptor, Extent place, int64_t row) const {
-    const auto [start, end] = place;
-    const size_t size = end - start;
+    const size_t size = place.size();
     alignas(64) uint8_t small[kLargeRecord];
     const nb::object large = size > kLargeRecord ? new_array(NPY_UINT8, {size}) : nb::object();
     uint8_t* const data = large ? array_data(large) : small;
-    SparseRead sparse(descriptor, start, {data, size}, 0);
-    std::optional<balefile::Frame> frame;
-    bool is_sparse;
-    {
-      const ReleaseGil released;
-      is_sparse = size >= kSmallestDetached && find_blobs_of_frame(sparse);
-      if (!sparse.has_blobs() && sparse.load(size)) frame = balefile::read_frame({data, size}, start);
-    }
-    if (is_sparse) {
-      sparse.allocate();
-      const ReleaseGil released;
-      frame = read_sparse_frame(sparse, start);
-    }
-    if (!frame || frame->kind != balefile::kRecordKind || frame->first != uint64_t(row)) return {};
-    if (is_sparse) return detached_record(large, frame->payload.start, frame->payload.end, sparse.blobs_in({0, size}));
-    return decode({data + frame->payload.start, data + frame->payload.end}, large, large ? size : SIZE_MAX);
+    BlobObjects blobs;
+    const auto payload = blobs.without_gil([&] { return io::read_bale_record(descriptor, place, row, data, blobs); });
+    if (!payload) return {};
+    const Bytes message(data + payload->start, payload->size());
+    if (!blobs.empty()) return decode_detached(message, blobs.by_address());
+    return decode(message, large, large ? size : SIZE_MAX);
   }
 
   nb::object columns(const nb::list& blocks, nb::handle order) const {
@@ -70,13 +60,17 @@ class RecordDecoder {
     const Buffer buffer(data);
     DetachedBlobs detached;
     add_blobs(buffer, blobs, detached);
-    DecodeOptions options = options_;
-    options.detached = &detached;
-    const Segment message{buffer.slice({start, end}), {}};
-    return decode_message({&message, 1}, options);
+    return decode_detached(buffer.slice({start, end}), detached);
   }
 
  private:
+  nb::object decode_detached(Bytes message, const DetachedBlobs& detached) const {
+    DecodeOptions options = options_;
+    options.detached = &detached;
+    const Segment segment{message, {}};
+    return decode_message({&segment, 1}, options);
+  }
+
   // An array that is most of its buffer becomes a view. A smaller one would keep much else alive.
   nb::object decode(Bytes message, nb::handle owner, size_t buffer_size) const {
     DecodeOptions options = options_;
@@ -106,7 +100,7 @@ struct RecordReader {
     if (handle.is_none() || !nb::try_cast(row_object, row)) return nb::not_implemented();
     const Extent place = place_of(firsts, offsets, row);
     if (place.start == place.end || place.end - place.start > max_size) return nb::not_implemented();
-    const Handle& open_file = nb::cast<const Handle&>(handle);
+    const io::Handle& open_file = nb::cast<const io::Handle&>(handle);
     nb::object record = decoder.read(open_file.descriptor, place, row);
     return record && !open_file.new_stamp() ? record : nb::not_implemented();
   } catch (const Error&) {

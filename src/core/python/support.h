@@ -124,6 +124,9 @@ class ReleaseGilFor {
 
 inline PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObject*>(object.ptr()); }
 inline uint8_t* array_data(nb::handle array) { return static_cast<uint8_t*>(PyArray_DATA(as_array(array))); }
+inline std::span<uint8_t> buffer_of(nb::handle array) {
+  return {array_data(array), size_t(PyArray_NBYTES(as_array(array)))};
+}
 inline uint8_t* bytes_data(nb::handle bytes) { return reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(bytes.ptr())); }
 inline Bytes bytes_of(nb::handle bytes) { return {bytes_data(bytes), size_t(PyBytes_GET_SIZE(bytes.ptr()))}; }
 
@@ -190,9 +193,6 @@ class LateCopies {
   size_t total_size_ = 0;
   uintptr_t last_address_ = 0;
 };
-
-// Returns how many bytes arrived before the file ended, or the negated errno.
-ssize_t read_fully(int descriptor, uint8_t* to, Extent extent);
 
 nb::object extents_to_array(std::span<const Extent> extents);
 std::span<const Extent> extents_of(nb::handle array);

@@ -1,8 +1,8 @@
 #include <nanobind/stl/optional.h>
 
-#include "base/wire.h"
 #include "formats/tfrecord/frames.h"
-#include "python/frame_range.h"
+#include "io/tfrecord_file.h"
+#include "python/blobs.h"
 
 namespace bale::python {
 namespace {
@@ -19,62 +19,13 @@ nb::tuple scan_with(nb::handle data, uint64_t max_length) {
   return nb::make_tuple(extents_to_array(payloads), end);
 }
 
-// The numbers of the fields that lead from an Example to its features, to one's entry, to that feature, to its list of
-// bytes, and to a value.
-constexpr uint64_t kWayToValues[] = {1, 1, 2, 1, 1};
-
-// It stops at a field that has no length, which no usual writer makes.
-void detach_values(SparseRead& read, Extent message, std::span<const uint64_t> way) {
-  if (way.empty()) return read.detach(message);
-  for (size_t at = message.start; message.end - at >= kSmallestDetached && read.load(at + 2 * kMaxVarintSize);) {
-    const uint8_t *next = read.data() + at, *const end = next + 2 * kMaxVarintSize;
-    const uint64_t tag = read_varint(next, end), size = read_varint(next, end);
-    at = size_t(next - read.data());
-    if (WireType(tag & 7) != WireType::Delimited || size > message.end - at) return;
-    if (tag >> 3 == way[0]) detach_values(read, {at, at + size}, way.subspan(1));
-    at += size;
-  }
-}
-
-struct Framing {
-  static constexpr size_t kHeaderSize = tfrecord::kHeaderSize;
-  uint64_t max_length;
-  std::vector<Extent> payloads = {};
-
-  auto find(Bytes bytes, size_t) const { return tfrecord::find_header(bytes, max_length); }
-
-  size_t size(Bytes bytes, size_t) const {
-    const auto length = tfrecord::declared_length(bytes);
-    return length && !(*length >> 62) ? *length + tfrecord::kOverhead : 0;
-  }
-
-  size_t scan(Bytes bytes, size_t at) {
-    const size_t known = payloads.size(), end = tfrecord::scan_frames(bytes, max_length, payloads);
-    for (Extent& payload : std::span(payloads).subspan(known)) payload = {at + payload.start, at + payload.end};
-    return end;
-  }
-
-  static Extent payload_of(Extent frame) { return {frame.start + kHeaderSize, frame.end - sizeof(uint32_t)}; }
-
-  void detach_blobs(SparseRead& read, Extent frame) const try {
-    detach_values(read, payload_of(frame), kWayToValues);
-  } catch (const Error&) {  // The decoder will say what is wrong.
-  }
-
-  bool take(const SparseRead& read, Extent frame) {
-    const Extent payload = payload_of(frame);
-    const auto crc = payload.end - payload.start <= max_length ? read.check(payload) : std::nullopt;
-    if (!crc || tfrecord::masked(*crc) != load<uint32_t>(read.data() + payload.end)) return false;
-    payloads.push_back(payload);
-    return true;
-  }
-};
-
 nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file_end, uint64_t max_length,
                      bool detaches) {
-  Framing framing{max_length};
-  const FrameRange range = read_frame_range(descriptor, {start, end}, file_end, framing, detaches);
-  return nb::make_tuple(range.data, extents_to_array(framing.payloads), range.blobs_of(framing.payloads),
+  const nb::object data = new_array(NPY_UINT8, {io::FrameRange::buffer_size({start, end}, file_end)});
+  BlobObjects blobs;
+  const io::FrameRange request{descriptor, {start, end}, buffer_of(data), detaches ? &blobs : nullptr};
+  const io::TfrecordRange range = blobs.without_gil([&] { return io::read_tfrecord_range(request, max_length); });
+  return nb::make_tuple(data, extents_to_array(range.payloads), blobs.by_record(data, range.payloads),
                         start + range.frames.start, start + range.frames.end);
 }
 

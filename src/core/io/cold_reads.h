@@ -6,13 +6,13 @@
 #include <chrono>
 #include <span>
 
-#include "python/support.h"
+#include "io/read.h"
 
-namespace bale::python {
+namespace bale::io {
 
-// Watches the reads of `places`. Once they wait for the disk, it asks for all the rest at once, and the disk works on
-// them in parallel. The clock tells, since asking the kernel what is cached would cost a call, and few file systems
-// say.
+// Times the reads of `places`. Once they wait for the disk, it asks the kernel to prefetch all the remaining places, so
+// that the disk works on them in parallel. Asking the kernel what is cached would cost a system call for each read, and
+// few file systems can answer.
 class ColdReads {
  public:
   ColdReads(int descriptor, std::span<const Extent> places) : descriptor_(descriptor), places_(places) {}
@@ -23,21 +23,21 @@ class ColdReads {
     const auto began = std::chrono::steady_clock::now();
     const ssize_t got = read_fully(descriptor_, to, extent);
     // From the cache, a byte takes well under a nanosecond.
-    const auto allowed = kSlowRead + std::chrono::nanoseconds(extent.end - extent.start);
+    const auto allowed = kSlowRead + std::chrono::nanoseconds(extent.size());
     if (std::chrono::steady_clock::now() - began > allowed && ++slow_reads_ == kEnoughSlowReads) announce(index + 1);
     return got;
   }
 
  private:
   static constexpr std::chrono::microseconds kSlowRead{25};
-  // One may be a thread that was interrupted.
+  // A single slow read may only mean that the thread was preempted.
   static constexpr int kEnoughSlowReads = 2;
 
   void announce([[maybe_unused]] size_t first) const {
 #ifdef POSIX_FADV_WILLNEED
     for (const Extent place : places_.subspan(first))
       if (place.end > place.start)  // A length of 0 would mean the rest of the file.
-        posix_fadvise(descriptor_, off_t(place.start), off_t(place.end - place.start), POSIX_FADV_WILLNEED);
+        posix_fadvise(descriptor_, off_t(place.start), off_t(place.size()), POSIX_FADV_WILLNEED);
 #endif
   }
 
@@ -46,4 +46,4 @@ class ColdReads {
   int slow_reads_ = 0;
 };
 
-}  // namespace bale::python
+}  // namespace bale::io

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-namespace bale::python {
+namespace bale::io {
 
 struct Handle {
   explicit Handle(int descriptor) : descriptor(descriptor) {}
@@ -35,4 +35,4 @@ struct Handle {
   uint64_t accepted_stamp = 0;
 };
 
-}  // namespace bale::python
+}  // namespace bale::io
