@@ -8,6 +8,8 @@
 #include "formats/arrayrecord/chunks.h"
 #include "formats/balefile/frames.h"
 #include "formats/csv/csv_columns.h"
+#include "formats/docarray/containers.h"
+#include "formats/docarray/document.h"
 #include "formats/json/json_columns.h"
 #include "formats/litdata/item_columns.h"
 #include "formats/tfrecord/example_columns.h"
@@ -193,15 +195,54 @@ void fuzz_tar(Bytes input) {
   }
 }
 
+// The bindings trust the counts and shapes. Returns the index of the node after the value.
+size_t check_value(std::span<const docarray::Node> nodes, size_t at, int depth) {
+  using Kind = docarray::Node::Kind;
+  require(at < nodes.size() && depth <= kMaxDepth + 1);
+  const docarray::Node& node = nodes[at++];
+  require(node.kind != Kind::Length);
+  crc32c(node.bytes);
+  if (node.kind == Kind::Array) {
+    require(node.dtype < message::kPlainDtypes && node.word <= message::kMaxRank && node.word <= nodes.size() - at);
+    size_t size = message::kItemSizes[node.dtype];
+    for (const docarray::Node& length : nodes.subspan(at, node.word))
+      require(length.kind == Kind::Length && length.word > 0 && !__builtin_mul_overflow(size, length.word, &size));
+    require(size == node.bytes.size());
+    return at + node.word;
+  }
+  if (node.kind != Kind::List && node.kind != Kind::Dict) return at;
+  for (uint64_t left = node.word; left; --left) {
+    if (node.kind == Kind::Dict) require(at < nodes.size() && nodes[at].kind == Kind::Text);
+    if (node.kind == Kind::Dict) crc32c(nodes[at++].bytes);
+    at = check_value(nodes, at, depth + 1);
+  }
+  return at;
+}
+
+void check_document(Bytes payload) {
+  const Vector<docarray::Node> nodes = docarray::parse_document(payload);
+  if (!nodes.empty()) require(check_value(nodes, 0, 0) == nodes.size());
+}
+
+// The input as one document, and as each kind of container.
+void fuzz_docarray(Bytes input) {
+  check_document(input);
+  for (const auto& documents :
+       {docarray::scan_stream(input, UINT64_MAX, UINT64_MAX), docarray::scan_array(input, UINT64_MAX).documents})
+    for (const Extent document : documents) {
+      require(document.start <= document.end && document.end <= input.size());
+      check_document(input.subspan(document.start, document.size()));
+    }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  static const auto fuzz = std::map<std::string, void (*)(Bytes)>{{"example", fuzz_example}, {"message", fuzz_message},
-                                                                  {"tensor", fuzz_tensor},   {"frames", fuzz_frames},
-                                                                  {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata},
-                                                                  {"json", fuzz_json},       {"csv", fuzz_csv},
-                                                                  {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar}}
-                               .at(std::getenv("FUZZ_PARSER"));
+  static const std::map<std::string, void (*)(Bytes)> targets{
+      {"example", fuzz_example}, {"message", fuzz_message}, {"tensor", fuzz_tensor},    {"frames", fuzz_frames},
+      {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}, {"json", fuzz_json},        {"csv", fuzz_csv},
+      {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar},         {"docarray", fuzz_docarray}};
+  static const auto fuzz = targets.at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});
   } catch (const Error&) {

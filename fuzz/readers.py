@@ -31,6 +31,10 @@ from bale.message.unpickle.standard import read_pickle
 GOLDEN = Path(__file__).absolute().parent.parent / "tests" / "golden"
 RECORD = {"id": 7, "x": 0.5, "text": "é", "m": {"tokens": np.arange(20), "one": np.float32(1), "list": [b"a", b"b"]}}
 TABLE_ROW = {f"{name}_{i}": value for i in range(3) for name, value in [("n", 300), ("x", 0.5), ("text", "abc")]}
+DOCUMENTS = [
+    {"id": "a", "text": "é", "embedding": np.ones((2, 3), np.float32), "tags": {"n": 1, "l": [None, True, {"k": "v"}]}},
+    {"id": "b", "blob": b"\0\1", "uri": "u", "mime_type": "m"},
+]
 TABLES = ("parquet", "arrow", "jsonl", "json", "csv", "text")
 ARCHIVES = {"tar": "webdataset", "riegeli": "arrayrecord"}
 CSV = 'id,x,ok,text\n1,0.5,true,"a, ""b""\nc"\n2,,false,é\n3,1e-3,true,\n'
@@ -95,6 +99,11 @@ def seeds() -> dict[str, list[bytes]]:
             written([RECORD] * 2, "webdataset"),
         ],
         "riegeli": [gzip.decompress(path.read_bytes()) for path in sorted(GOLDEN.glob("arrayrecord/*"))],
+        "docarray": [
+            *bale.open(io.BytesIO(written(DOCUMENTS, "docarray", protocol="protobuf")), raw=True),
+            written(DOCUMENTS, "docarray", protocol="protobuf")[9:],
+            written(DOCUMENTS, "docarray", protocol="protobuf-array"),
+        ],
         "litdata": [b"\2\0\0\0\1\0\0\0\1\0\0\0ab\1c"],
         "tensor": [value for [value] in bale.open(GOLDEN / "tfrecord/tensors.tfrecord")[0].values()],
     }

@@ -1,4 +1,4 @@
-// Protobuf fields and length-prefixed records, for formats whose messages are put together in Python.
+// Protobuf fields, for formats whose messages are put together in Python.
 #include "base/wire.h"
 
 #include "python/support.h"
@@ -48,37 +48,6 @@ nb::object delimited_field(uint32_t number, nb::args parts) {
   return field;
 }
 
-// The values of the whole fields numbered 1 that `data` begins with. If there is none, also the size of the value and
-// of the whole field that it begins, or zeros if it begins none.
-nb::tuple repeated_field(nb::handle data, uint64_t max_size) {
-  const Buffer buffer(data);
-  const uint8_t *const start = buffer.bytes().data(), *const end = start + buffer.bytes().size();
-  std::vector<Extent> values;
-  uint64_t size = 0, field_size = 0;
-  for (const uint8_t* at = start; at != end && *at++ == 0x0a; at += size) {
-    const uint8_t* const last = at + std::min<ptrdiff_t>(end - at, 8);
-    if (std::none_of(at, last, [](uint8_t byte) { return byte < 0x80; })) break;
-    size = read_varint(at, end);
-    field_size = uint64_t(at - start) + size;
-    if (size > max_size || size > uint64_t(end - at)) break;
-    values.push_back({uint64_t(at - start), field_size});
-  }
-  return nb::make_tuple(extents_to_array(values), size, field_size);
-}
-
-// The whole records that `data` begins with, each after its size as a big-endian u32.
-nb::object length_prefixed(nb::handle data, uint64_t max_count, uint64_t max_size) {
-  const Buffer buffer(data);
-  const Bytes bytes = buffer.bytes();
-  std::vector<Extent> records;
-  for (size_t at = 0; records.size() < max_count && bytes.size() - at >= 4; at = records.back().end) {
-    const uint64_t size = __builtin_bswap32(load<uint32_t>(&bytes[at]));
-    if (size > max_size || size > bytes.size() - at - 4) break;
-    records.push_back({at + 4, at + 4 + size});
-  }
-  return extents_to_array(records);
-}
-
 }  // namespace
 
 void bind_wire(nb::module_& module) {
@@ -86,8 +55,6 @@ void bind_wire(nb::module_& module) {
   module.def("encode_varints", encode_varints);
   module.def("wire_items", fields_of);
   module.def("wire_field", delimited_field);
-  module.def("repeated_field", repeated_field);
-  module.def("length_prefixed", length_prefixed);
 }
 
 }  // namespace bale::python
