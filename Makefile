@@ -7,11 +7,10 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 CORE := $(shell find src/core -type f)
 NATIVE := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
 PARSERS := $(filter-out src/core/io/%,$(NATIVE))
-# The columns, what fills them, and the views. Their headers are checked with them.
-TIDIED := $(wildcard src/core/columns/*.cpp src/core/views/*.cpp src/core/*/*columns*.cpp src/core/formats/*/*_columns.cpp) \
-	$(addprefix src/core/,base/memory.cpp formats/csv/rows.cpp formats/json/reader.cpp formats/tfrecord/tensor.cpp) \
-	$(addprefix src/core/,formats/arrayrecord/chunks.cpp formats/webdataset/tar.cpp) \
-	$(addprefix src/core/python/,bale_records.cpp csv_decoder.cpp interrupts.cpp json_decoder.cpp spans.cpp text.cpp views.cpp)
+# clang-tidy checks every file except these, which predate it and have findings. .clang-tidy lists such headers.
+UNTIDIED := src/core/pickle/graph.cpp $(addprefix src/core/python/,arrays.cpp bale_frames.cpp example_encoder.cpp \
+	message_decoder.cpp message_encoder.cpp tfrecord_frames.cpp unpickler.cpp wire.cpp)
+TIDIED := $(filter-out $(UNTIDIED),$(filter %.cpp,$(CORE)))
 PEERS := $(patsubst interop/%/requirements.txt,%,$(wildcard interop/*/requirements.txt))
 CORE_FLAGS := -std=c++20 -O2 -g -Wall -Wextra -Isrc/core
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -34,6 +33,7 @@ lint: .venv/.installed .venv/.test-tools
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(CORE) tests/core/* fuzz/*.cpp
 	printf '%s\n' $(TIDIED) | xargs -P $(shell nproc) -n 1 $(BIN)/clang-tidy --quiet -p build/editable
+	$(BIN)/clang-tidy --quiet tests/core/*.cpp fuzz/*.cpp -- $(CORE_FLAGS)
 
 # These write files of several gigabytes.
 test-large: .venv/.installed .venv/.test-tools

@@ -142,6 +142,7 @@ void fuzz_json(Bytes input) try {
   Arena arena;
   check(json::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), arena), rows.size(), true);
 } catch (const json::NotPlain&) {
+  return;  // Python's parser takes such text.
 }
 
 void fuzz_csv(Bytes input) {
@@ -246,6 +247,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     fuzz({data, size});
   } catch (const Error&) {
+    return 0;  // Refusing the input is a correct result.
   }
   return 0;
 }

@@ -34,6 +34,7 @@ struct Filter {
       double total = 0;
       for (size_t tap = 0; tap < span; ++tap) total += height(tap);
       for (size_t tap = 0; tap < span; ++tap)
+        // NOLINTNEXTLINE(bugprone-incorrect-roundings): a weight is never negative.
         weights[output * span + tap] = int32_t(0.5 + height(tap) / total * (1 << kFractionBits));
     }
   }

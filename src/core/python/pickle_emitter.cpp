@@ -76,7 +76,7 @@ class Emitter {
     for (Py_ssize_t position = 0; PyDict_Next(dict.ptr(), &position, &key, &value);) {
       // `reduce` may run any code, and other threads with it.
       const nb::object name = nb::borrow(key), item = nb::borrow(value);
-      within([&] { return name; }, [&] { add(name, depth), add(item, depth); });
+      within([&] { return nb::handle(name); }, [&] { add(name, depth), add(item, depth); });
     }
     out_ += 'u';
   }
