@@ -21,6 +21,15 @@ class Rows {
       for (size_t row = first; row < first + count; ++row) add(row);
   }
 
+  void add(std::span<const int64_t> rows) {
+    if (rows.empty()) return;
+    if (size_t(rows.back()) + 1 != count_ + rows.size()) {
+      make_room();
+      std::ranges::copy(rows, listed_.extend(rows.size()));
+    }
+    count_ += rows.size();
+  }
+
   Vector<int64_t> take();
 
  private:

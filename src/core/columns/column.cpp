@@ -11,8 +11,6 @@ uint64_t random_odd_word() {
 }
 
 const uint64_t kSalt[] = {random_odd_word(), random_odd_word()};
-// Stands in the empty places of tables, and is never written to. Its key is long, so it equals no short one.
-Field vacancy{{}, 0, String(as_bytes("the key of no field"))};
 
 }  // namespace
 
@@ -40,18 +38,12 @@ void Column::add_shape(std::span<const int64_t> shape) {
   if (shape.size() > 1) std::copy(shape.begin(), shape.end(), words.extend(shape.size()));
 }
 
-Fields::Fields(const Selection* selection, std::string prefix)
-    : selection_(selection), prefix_(std::move(prefix)), table_(8, &vacancy), salt_{kSalt[0], kSalt[1]} {}
+Field Fields::vacancy_{{}, 0, String(as_bytes("the key of no field"))};
 
-size_t Fields::place_of(const String& key) const {
-  if (key.is_short()) return place_of(key.head(), key.tail());
-  const Bytes bytes = key.bytes();
-  uint64_t head = bytes.size();
-  for (size_t at = 0; at + 8 < bytes.size(); at += 8) {
-    const __uint128_t product = __uint128_t{head ^ salt_[0]} * (load<uint64_t>(&bytes[at]) ^ salt_[1]);
-    head = uint64_t(product) ^ uint64_t(product >> 64);
-  }
-  return place_of(head, load<uint64_t>(bytes.last(8).data()));
+Fields::Fields(const Selection* selection, std::string prefix)
+    : selection_(selection), prefix_(std::move(prefix)), places_(8, &vacancy_) {
+  table_.places_ = places_.data();
+  std::ranges::copy(kSalt, table_.salt_);
 }
 
 Field& Fields::append(std::string_view name) {
@@ -59,23 +51,24 @@ Field& Fields::append(std::string_view name) {
 }
 
 void Fields::enter(Field& field) {
-  size_t place = place_of(field.key);
-  while (table_[place] != &vacancy) place = (place + 1) & (table_.size() - 1);
-  table_[place] = &field;
+  const String& key = field.key;
+  size_t place = key.is_short() ? table_.place_of(key.head(), key.tail()) : table_.place_of_long(key.bytes());
+  while (places_[place] != &vacancy_) place = (place + 1) & (places_.size() - 1);
+  places_[place] = &field;
 }
 
 Field& Fields::find(std::string_view name) {
-  for (size_t place = place_of(String(as_bytes(name))); table_[place] != &vacancy;
-       place = (place + 1) & (table_.size() - 1))
-    if (same_name(table_[place]->name, name)) return *table_[place];
-  return insert(name);
+  const Bytes bytes = as_bytes(name);
+  Field* const known = table_.find(bytes, bytes.data() + bytes.size());
+  return known ? *known : insert(name);
 }
 
 Field& Fields::insert(std::string_view name) {
   // Each collision costs the slow way in every row, so small tables are kept nearly empty.
-  if ((all_.size() + 1) * (all_.size() < 64 ? 16 : all_.size() < 1024 ? 8 : 2) > table_.size()) {
-    table_.assign(4 * table_.size(), &vacancy);
-    shift_ -= 2;
+  if ((all_.size() + 1) * (all_.size() < 64 ? 16 : all_.size() < 1024 ? 8 : 2) > places_.size()) {
+    places_.assign(4 * places_.size(), &vacancy_);
+    table_.places_ = places_.data();
+    table_.shift_ -= 2;
     for (const auto& known : all_) enter(*known);
   }
   Field& field = append(name);

@@ -97,8 +97,68 @@ class Fields {
   // The field of this name, which is made if need be.
   Field& find(std::string_view name);
 
+  // A view of the hash table, for the inner loops of parsers. It is valid until a field is made.
+  class Table {
+   public:
+    // The field of this name, or null. The memory from the start of the name up to `readable_end` may be read.
+    [[gnu::always_inline]] Field* find(Bytes name, const uint8_t* readable_end) const {
+      if (name.size() > String::kLongestShort)
+        return probe(place_of_long(name), [&](const Field& field) { return is_long_name(field.name, name); });
+      const bool is_padded = readable_end - name.data() >= ptrdiff_t{sizeof(String)};
+      const String key = is_padded ? String::of_padded(name.data(), name.size()) : String(name);
+      return probe(place_of(key.head(), key.tail()), [&](const Field& field) { return field.key.has_words_of(key); });
+    }
+
+   private:
+    friend Fields;
+    size_t place_of(uint64_t head, uint64_t tail) const {
+      const uint64_t sum = head * salt_[0] + tail * salt_[1];
+      // Names that differ in a digit make sums in steps of one size, which would crowd together for some salts.
+      return ((sum ^ sum >> 32) * salt_[0]) >> shift_;
+    }
+
+    // For a name of at least eight bytes.
+    [[gnu::always_inline]] size_t place_of_long(Bytes name) const {
+      uint64_t head = name.size();
+      for (size_t at = 0; at + 8 < name.size(); at += 8) {
+        const __uint128_t product = __uint128_t{head ^ salt_[0]} * (load<uint64_t>(&name[at]) ^ salt_[1]);
+        head = uint64_t(product) ^ uint64_t(product >> 64);
+      }
+      return place_of(head, load<uint64_t>(name.last(8).data()));
+    }
+
+    // Compares with a name of at least eight bytes. A call to memcmp would cost more.
+    [[gnu::always_inline]] static bool is_long_name(std::string_view known, Bytes name) {
+      if (known.size() != name.size()) return false;
+      const auto differences = [&](size_t at) {
+        return load<uint64_t>(&as_bytes(known)[at]) ^ load<uint64_t>(&name[at]);
+      };
+      for (size_t at = 0; at + 8 < name.size(); at += 8)
+        if (differences(at)) return false;
+      return !differences(name.size() - 8);
+    }
+
+    template <class Test>
+    [[gnu::always_inline]] Field* probe(size_t place, Test is_match) const {
+      while (!is_match(*places_[place])) [[unlikely]] {
+        if (places_[place] == &vacancy_) return nullptr;
+        place = (place + 1) & (SIZE_MAX >> shift_);
+      }
+      return places_[place];
+    }
+
+    Field** places_;
+    // The table has 2^(64 - shift_) places. The salt is random, so that no file can hold names chosen to collide.
+    unsigned shift_ = 61;
+    uint64_t salt_[2];
+  };
+
+  const Table& table() const { return table_; }
+
   // The field of a short name, if it is found at once. Otherwise one with another key.
-  [[gnu::always_inline]] Field& guess(const String& key) const { return *table_[place_of(key.head(), key.tail())]; }
+  [[gnu::always_inline]] Field& guess(const String& key) const {
+    return *places_[table_.place_of(key.head(), key.tail())];
+  }
 
   // The fields of a column of dicts in `field`, which is one of these.
   Fields& under(const Field& field, Column& dicts) const;
@@ -107,22 +167,17 @@ class Fields {
   Field start;
 
  private:
-  size_t place_of(uint64_t head, uint64_t tail) const {
-    const uint64_t sum = head * salt_[0] + tail * salt_[1];
-    // Names that differ in a digit make sums in steps of one size, which would crowd together for some salts.
-    return ((sum ^ sum >> 32) * salt_[0]) >> shift_;
-  }
-  size_t place_of(const String& key) const;
   Field& insert(std::string_view name);
   void enter(Field& field);
+
+  // Stands in the empty places of tables, and is never written to. It matches no name: its key is long, its name empty.
+  static Field vacancy_;
 
   const Selection* selection_;
   std::string prefix_;
   std::vector<std::unique_ptr<Field>> all_;
-  std::vector<Field*> table_;
-  // The table has 2^(64 - shift_) places. The salt is random, so that no file can hold names chosen to collide.
-  unsigned shift_ = 61;
-  uint64_t salt_[2];
+  std::vector<Field*> places_;
+  Table table_;
 };
 
 struct Column {

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "formats/tfrecord/entry_queues.h"
 #include "formats/tfrecord/example.h"
 
 namespace bale::tfrecord {
@@ -13,6 +14,8 @@ using columns::Fields;
 using columns::Slot;
 using columns::String;
 using columns::Type;
+using Entries = std::span<const EntryQueues::Entry>;
+using Messages = std::span<const EntryQueues::Message>;
 
 constexpr Type kFloatArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Float32, 1};
 constexpr Type kIntegerArrays{columns::Kind::Arrays, columns::Class::NumPy, columns::Dtype::Int64, 1};
@@ -83,13 +86,43 @@ size_t take_numbers(const Pattern& pattern, std::string_view name, std::span<Res
                             : take_numbers<kKind, 4>(pattern, name, rests, words);
 }
 
+// Takes the value of each entry for as long as it is one number or string of this kind, and returns how many
+// entries that was. An integer is left as its varint.
+template <Kind kKind, class Value>
+[[gnu::noinline]] size_t take_single_values(Messages messages, Entries entries, size_t key_size,
+                                            Value* __restrict values, int64_t* __restrict rows) {
+  constexpr size_t kFewestBytes = kKind == Kind::Bytes ? 0 : 1, kMostBytes = kKind == Kind::Bytes ? 127 : 8;
+  const auto head = uint32_t(0x000a000a | key_size << 24);
+  Value* value = values;
+  for (const EntryQueues::Entry entry : entries) {
+    const EntryQueues::Message& message = messages[entry.message];
+    const uint8_t* const at = message.bytes.data() + entry.offset;
+    *rows++ = int64_t(message.row);
+    const size_t size = at[1] - key_size - (kEntryOverhead - 2);
+    if (kKind == Kind::Float ? size != 4 : size - kFewestBytes > kMostBytes - kFewestBytes) break;
+    if ((load<uint32_t>(at) & 0xffff80ff) != head) break;
+    const uint8_t* const run = at + kEntryOverhead + key_size;
+    if (load<uint64_t>(run - 8) >> 16 != ShortEntry::header_of(kKind) + size * ShortEntry::kHeaderStep) break;
+    if constexpr (kKind == Kind::Bytes) {
+      const bool is_padded =
+          size <= String::kLongestShort && std::to_address(message.bytes.end()) - run >= ptrdiff_t{sizeof(String)};
+      *value++ = is_padded ? String::of_padded(run, size) : String({run, size});
+    } else {
+      const uint64_t word = load<uint64_t>(run + size - 8) >> (64 - 8 * size);
+      if (kKind == Kind::Int64 && !is_one_varint(word, size)) break;
+      *value++ = Value(word);
+    }
+  }
+  return size_t(value - values);
+}
+
 class Parser {
  public:
   // Of a key that a record repeats, the last value counts. Knowing that ahead `expects_repeats`, which is slower.
   Parser(const Selection& selection, bool expects_repeats)
-      : expects_repeats_(expects_repeats), root_(result_.records.column(columns::kDict)) {
-    root_.fields = std::make_unique<Fields>(&selection);
-  }
+      : expects_repeats_(expects_repeats),
+        root_(result_.records.column(columns::kDict)),
+        root_queues_(*(root_.fields = std::make_unique<Fields>(&selection))) {}
 
   // Whether the columns are wrong, because a key was repeated unexpectedly.
   bool has_met_repeats() const { return has_met_repeats_; }
@@ -108,8 +141,10 @@ class Parser {
         waiting = 0;
       }
       if (sections_.is_sequence()) add_sequence_example(row);
-      else if (!is_usual) add_sections(*root_.fields, row);
+      else if (!is_usual) add_sections(root_queues_, row);
     }
+    drain(root_queues_);
+    if (context_queues_) drain(*context_queues_);
     return std::move(result_);
   }
 
@@ -171,70 +206,79 @@ class Parser {
     column.lengths.add(length);
   }
 
-  // Adds the commonest entries, a short key that is known with one number or short string, until another kind comes.
-  // Those are most of a table with gaps. Returns the last field.
-  [[gnu::noinline]] static Field* add_short_entries(const Fields& fields, Bytes& rest, size_t row, Field* last) {
-    constexpr size_t kReach = kEntryOverhead + 2 * sizeof(String);
-    if (rest.size() <= kReach) return last;
-    const uint8_t *at = rest.data(), *const end = at + rest.size();
-    while (at < end - kReach && (load<uint32_t>(at) & 0xf0ff00ff) == 0x000a000a) {
-      const size_t key_size = at[3], size = at[1] - key_size - (kEntryOverhead - 2);
-      if (size > String::kLongestShort) break;
-      const String key = String::of_padded(at + 4, key_size);
-      Field& field = fields.guess(key);
-      if (!field.key.has_words_of(key) || field.rows_end > row) break;
-      const uint8_t* const run = at + kEntryOverhead + key_size;
-      const uint64_t header = (load<uint64_t>(run - 8) >> 16) - size * ShortEntry::kHeaderStep;
-      const bool is_wanted = field.wanted == Wanted::Wholly;
-      if (header == ShortEntry::header_of(Kind::Bytes)) {
-        if (is_wanted) {
-          Column& lists = field.slot.add(columns::kLists, row);
-          lists.items.add(columns::kBytes, lists.lengths.total()).strings.push_back(String::of_padded(run, size));
-          lists.lengths.add(1);
-        }
-      } else if (header == ShortEntry::header_of(Kind::Float) && size == 4) {
-        if (is_wanted) add_number(field.slot, row, Kind::Float, load<uint32_t>(run));
-      } else {
-        if (header != ShortEntry::header_of(Kind::Int64) || size - 1 >= 8) break;
-        const uint64_t word = load<uint64_t>(run + size - 8) >> (64 - 8 * size);
-        if (!is_one_varint(word, size)) break;
-        if (is_wanted) add_number(field.slot, row, Kind::Int64, word);
-      }
-      field.rows_end = row + 1;
-      last = last->next = &field;
-      at = run + size;
-    }
-    rest = {at, end};
-    return last;
-  }
-
-  // Adds what is left of a row's features, after the field `last`.
-  void add_features(Fields& fields, Bytes features, size_t row, Field* last) {
+  // Queues what is left of a row's features, after the field `last`.
+  void queue_features(EntryQueues& queues, Bytes features, size_t row, Field* last) {
+    queues.begin_message({features, row});
     for (Bytes rest = features; !rest.empty();) {
-      last = add_short_entries(fields, rest, row, last);
-      Feature feature;
-      bool is_claimed = false;
-      parser_.clear();
-      rest = parser_.parse_field(rest, [&](std::string_view name) {
-        last = last->next = &fields.find(name);
-        is_claimed = claim(*last, row);
-        return is_claimed ? &feature : nullptr;
+      last = queues.push_short_entries(rest, last);
+      if (rest.empty()) break;
+      const Bytes entry = rest;
+      rest = parser_.parse_field(rest, [&](std::string_view name) -> Feature* {
+        last = last->next = &queues.fields().find(name);
+        if (claim(*last, row)) queues.push(*last, entry);
+        return nullptr;
       });
-      if (is_claimed) add_feature(last->slot, row, feature);
     }
-    if (last == &fields.start && !features.empty()) fail(Fault::Format, "it has only unknown fields");
+    if (last == &queues.fields().start && !features.empty()) fail(Fault::Format, "it has only unknown fields");
+    if (queues.messages().size() == EntryQueues::kMostMessages) drain(queues);
   }
 
-  void add_sections(Fields& fields, size_t row) {
+  // Adds entries for as long as they have one value of the field's first type, and returns how many that was.
+  static size_t add_single_values(Field& field, Messages messages, Entries entries) {
+    Column* const column = field.slot.first();
+    if (!column || column->lengths.first() != 1) return 0;
+    const size_t key_size = field.name.size(), count = entries.size();
+    int64_t rows[EntryQueues::kMostMessages];
+    size_t done = 0;
+    if (column->type == kFloatArrays) {
+      auto* const words = reinterpret_cast<uint32_t*>(column->numbers.extend(4 * count));
+      done = take_single_values<Kind::Float>(messages, entries, key_size, words, rows);
+      column->numbers.drop(4 * (count - done));
+    } else if (column->type == kIntegerArrays) {
+      uint64_t words[EntryQueues::kMostMessages];
+      done = take_single_values<Kind::Int64>(messages, entries, key_size, words, rows);
+      varints.join({words, done}, reinterpret_cast<int64_t*>(column->numbers.extend(8 * done)));
+    } else {
+      Column& items = column->items.column(columns::kBytes);
+      done = take_single_values<Kind::Bytes>(messages, entries, key_size, items.strings.extend(count), rows);
+      items.strings.drop(count - done);
+      items.rows.add(column->lengths.total(), done);
+    }
+    column->rows.add(std::span(rows, done));
+    column->lengths.add_ones(done);
+    return done;
+  }
+
+  void add_queued(Field& field, Messages messages, Entries entries) {
+    if (field.wanted != Wanted::Wholly) return;
+    while (!entries.empty()) {
+      size_t done = add_single_values(field, messages, entries);
+      if (done == 0) {
+        const EntryQueues::Message& message = messages[entries[0].message];
+        Feature feature;
+        parser_.clear();
+        parser_.parse_field(message.bytes.subspan(entries[0].offset), [&](std::string_view) { return &feature; });
+        add_feature(field.slot, message.row, feature);
+        done = 1;
+      }
+      entries = entries.subspan(done);
+    }
+  }
+
+  void drain(EntryQueues& queues) {
+    queues.drain([&](Field& field, Entries entries) { add_queued(field, queues.messages(), entries); });
+  }
+
+  void add_sections(EntryQueues& queues, size_t row) {
     if (!expects_repeats_) {
-      for (const Bytes features : sections_.features) add_features(fields, features, row, &fields.start);
+      for (const Bytes features : sections_.features) queue_features(queues, features, row, &queues.fields().start);
       return;
     }
     std::unordered_map<Field*, Feature> latest;
     parser_.clear();
     for (const Bytes features : sections_.features)
       parser_.parse_features(features, [&](std::string_view name) {
-        Field& field = fields.find(name);
+        Field& field = queues.fields().find(name);
         return field.wanted == Wanted::Wholly ? &latest[&field] : nullptr;
       });
     // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): each feature goes to a column of its own.
@@ -251,7 +295,8 @@ class Parser {
   void add_sequence_example(size_t row) {
     result_.has_sequences = true;
     const auto [context, context_row] = add_section("context", row);
-    add_sections(context, context_row);
+    if (!context_queues_) context_queues_.emplace(context);
+    add_sections(*context_queues_, context_row);
     const auto [fields, lists_row] = add_section("feature_lists", row);
     const std::vector<FeatureList> lists = find_feature_lists(sections_);
     for (const FeatureList& list : lists) fields.find(list.key);  // Fields keep the order in which they appear.
@@ -300,6 +345,9 @@ class Parser {
 
   // Takes an entry from each row for as long as it has this key, and returns how many rows that was.
   size_t add_entries(Field& field, std::span<Rest> rests, size_t first_row) {
+    // Earlier rows must come first in the columns.
+    if (const Entries queued = root_queues_.take(field); !queued.empty())
+      add_queued(field, root_queues_.messages(), queued);
     const Pattern* const pattern = field.rows_end <= first_row ? pattern_of(field) : nullptr;
     size_t done = pattern ? add_single_numbers(field, *pattern, rests, first_row) : 0;
     parser_.clear();
@@ -330,12 +378,14 @@ class Parser {
     Field* const last_of_those_ahead = last->next;
     for (size_t row = 0; row < rests.size(); ++row)
       if (!rests[row].bytes().empty())
-        add_features(*root_.fields, rests[row].bytes(), first_row + row, row < ahead ? last_of_those_ahead : last);
+        queue_features(root_queues_, rests[row].bytes(), first_row + row, row < ahead ? last_of_those_ahead : last);
   }
 
   bool expects_repeats_, has_met_repeats_ = false;
   ExampleColumns result_;
   Column& root_;
+  EntryQueues root_queues_;
+  std::optional<EntryQueues> context_queues_;
   FeatureParser parser_;
   Sections sections_;
   // By the index of the field.
