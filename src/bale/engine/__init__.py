@@ -1,1 +1,1 @@
-"""TODO."""
+"""Running a view: prefetching, threads and worker processes, all within one memory budget."""

@@ -179,7 +179,7 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
                 for shard in run.shards:
                     with contextlib.closing((self._folder / shard.name).open()) as source:
                         staged = target.format.open_staged(source, shard, target.options, options)
-                        copy_blocks(staged.blocks(), part, partial(_relabeled, relabeling))
+                        copy_blocks(staged.scan(), part, partial(_relabeled, relabeling))
             return part.finish()
         finally:
             part.abandon()
