@@ -51,7 +51,7 @@ def measure(folder: Path, results: Results) -> None:
 
     # Ten million documents would take 12 GB, so the planner gets their lengths alone.
     lengths, began = lengths_of(10**7, 0), time.perf_counter()
-    bale.dataset.sequence.view_of(packed).backing._plan(lengths)
+    bale.dataset.dataset.view_of(packed)._plan(lengths)
     results.amount("Packing, planning", "10M documents", time.perf_counter() - began, "s", 5)
 
 

@@ -66,7 +66,7 @@ def test_imports_make_no_circle():
 
 def test_only_its_own_module_uses_a_datasets_private_names():
     private = r"\b(dataset|ds|view)\._[a-z]"
-    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())] == ["sequence.py"]
+    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(private, path.read_text())] == ["dataset.py"]
 
 
 def core_folders_with(pattern):

@@ -81,7 +81,7 @@ def test_batches_of_arrow_chunks(tmp_path):
     samples[1400]["x"] = None
     peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 700})])
     dataset = bale.open(tmp_path / "rows")
-    assert all(shard.is_arrow for shard in dataset._backing.shards)
+    assert all(shard.is_arrow for shard in dataset._view.shards)
     assert_same(list(dataset.batches(300)), [bale.collate(samples[i : i + 300]) for i in range(0, 1500, 300)])
     assert_same([list(dataset[::-7]), dataset.take([9, 800, 9])], [samples[::-7], [samples[i] for i in (9, 800, 9)]])
     shuffled = list(bale.Loader(dataset, 100, shuffle=True))
@@ -182,7 +182,7 @@ def test_large_blobs_and_text_in_arrow_chunks(tmp_path):
     samples = [{"id": i, "blob": bytes([i % 251]) * (i * 97), "text": "é" * (i % 40)} for i in range(700)]
     peer.run("0.2.76 with pyarrow", [("write", tmp_path / "rows", samples, {"chunk_size": 600})])
     dataset = bale.open(tmp_path / "rows")
-    assert all(shard.is_arrow for shard in dataset._backing.shards)
+    assert all(shard.is_arrow for shard in dataset._view.shards)
     rows = [699, 3, 3, 300, 601, 0]
     assert (list(dataset), dataset.take(rows)) == (samples, [samples[row] for row in rows])
     for view, expected in [

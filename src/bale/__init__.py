@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from bale.columns.batches import collate
 from bale.columns.ragged import Ragged
 from bale.damage import Damage
+from bale.dataset.dataset import Dataset
 from bale.dataset.opening import open
-from bale.dataset.sequence import Dataset
 from bale.errors import (
     BaleError,
     CorruptError,

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
+from bale.engine.tracking import tracked_blocks
 from bale.errors import BaleError
 from bale.formats.docarray import FORMAT, v2
 from bale.formats.docarray.v1_writing import DocumentWriter
@@ -113,8 +114,8 @@ def load_binary(
 
 def _documents(view: View, progress: bool) -> Iterator[Any]:
     with view, Progress(is_shown=progress) as bar:
-        for block in view.tracked_blocks(bar, "reading"):
-            yield from view.pipeline.stored_records(block)
+        for block in tracked_blocks(view, bar, "reading"):
+            yield from block.records()
 
 
 def from_bytes(

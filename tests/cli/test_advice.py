@@ -26,7 +26,7 @@ def messages(*folders):
     """Every piece of text with several words in the source, but for docstrings and reprs."""
     for path in (path for folder in folders for path in SOURCE.glob(folder)):
         if path.suffix != ".py":
-            texts = re.findall(r'"([^"\n]*)"', path.read_text())
+            texts = re.findall(r'"([^"\n]*)"', re.sub(r"(?m)^ *//.*", "", path.read_text()))
         else:
             nodes = list(ast.walk(ast.parse(path.read_text())))
             left_out = {node.value for node in nodes if isinstance(node, ast.Expr)}

@@ -9,10 +9,11 @@ from support import GOLDEN, assert_same, delimited, floats, ints
 
 import bale
 from bale import Field, Ragged
-from bale.formats.base.blocks import PayloadBlock, RecordDecoder
+from bale.engine import batches as engine_batches
+from bale.engine import scan
+from bale.formats.base.payloads import PayloadBlock, RecordDecoder
 from bale.formats.example.tfds import columns as tfds_columns
 from bale.schema.converter import Converter
-from bale.views import batching, pipeline
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_gaps_defaults_casts_and_text_on_several_threads(name, only_columns, mon
     bale.write(name, map(everyday, range(40_000)), shard_size=20_000)
     dataset = bale.open(name, schema=SCHEMA)
     expected = [bale.collate(dataset.take(range(start, start + 1000))) for start in (0, 21_000, 39_000)]
-    threads, both, build = set(), threading.Event(), pipeline.batch_of
+    threads, both, build = set(), threading.Event(), engine_batches.batch_of
 
     def batch_of(column):
         threads.add(threading.get_ident())
@@ -70,9 +71,9 @@ def test_gaps_defaults_casts_and_text_on_several_threads(name, only_columns, mon
         assert both.wait(30)
         return build(column)
 
-    monkeypatch.setattr(pipeline, "batch_of", batch_of)
-    monkeypatch.setattr(batching, "core_count", lambda: 2)
-    monkeypatch.setattr(batching, "reading_threads", lambda: 2)
+    monkeypatch.setattr(engine_batches, "batch_of", batch_of)
+    monkeypatch.setattr(scan, "core_count", lambda: 2)
+    monkeypatch.setattr(scan, "reading_threads", lambda: 2)
     only_columns()
     batches = list(dataset.batches(1000))
     assert_same([batches[at] for at in (0, 21, 39)], expected)

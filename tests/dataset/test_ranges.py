@@ -8,17 +8,18 @@ import pytest
 from support import flipped, run_python
 
 import bale
+from bale.engine import scan
 from bale.formats.base import ranges
-from bale.views import batching, shard_list
+from bale.views import files
 
 NAMES = ["data.tfrecord", "data.bale"]
 
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(batching, "core_count", lambda: 2)
-    monkeypatch.setattr(batching, "reading_threads", lambda: 2)
-    monkeypatch.setattr(shard_list, "reading_threads", lambda: 3)
+    monkeypatch.setattr(scan, "core_count", lambda: 2)
+    monkeypatch.setattr(scan, "reading_threads", lambda: 2)
+    monkeypatch.setattr(files, "reading_threads", lambda: 3)
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_ranges_that_are_longer_than_the_records_need_no_scan(name, no_scan, mon
 @pytest.mark.parametrize("inner", [[], [None]], ids=["plain", "with a file inside"])
 def test_a_range_may_end_at_any_byte(name, inner, monkeypatch):
     blobs = write_blobs(name, [1, 30, 5, *inner, 90, 2] * 6)
-    monkeypatch.setattr(batching, "_TASK_SIZE", 1)
+    monkeypatch.setattr(scan, "_TASK_SIZE", 1)
     for size in range(8, 300):
         monkeypatch.setattr(ranges, "RANGE_SIZE", size)
         assert blobs_in_batches(name) == (blobs, None)
@@ -101,7 +102,7 @@ def test_damage_reads_as_it_does_without_ranges(name, monkeypatch):
     write_blobs(name, [1, 30, 5, 90, 2] * 4)
     intact = Path(name).read_bytes()
     monkeypatch.setattr(ranges, "RANGE_SIZE", 200)
-    monkeypatch.setattr(batching, "_TASK_SIZE", 1)
+    monkeypatch.setattr(scan, "_TASK_SIZE", 1)
     for at in range(20, len(intact), 3):
         Path(name).write_bytes(flipped(intact, at))
         assert blobs_in_batches(name) == blobs_one_by_one(name)

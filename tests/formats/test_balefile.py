@@ -12,7 +12,7 @@ from sample_values import make_object, make_tensor, version_1
 from support import GOLDEN, assert_same, flipped, pipe_of
 
 import bale
-from bale.dataset.sequence import view_of
+from bale.dataset.dataset import view_of
 
 CODECS = ["none", "zstd", "lz4"]
 VALUES = list(version_1().values())
@@ -198,7 +198,7 @@ def test_large_blobs_are_read_straight_into_their_objects():
     assert_same(list(dataset[::-1]), records[::-1])
     for cut in (np.s_[:], np.s_[3::4]):
         assert_same(next(iter(bale.Loader(dataset[cut], 8))), bale.collate(records[cut]))
-    [block], _ = view_of(dataset).take([0])
+    [block] = view_of(dataset).shards[0].read(np.array([0]))
     assert next(block.records())["first"] is next(block.records())["first"]
     assert list(block.payloads()) == bale.open("x.bale", raw=True).take([0])
 

@@ -61,6 +61,7 @@ def test_a_state_brings_its_lanes_and_chosen_ones_take_over_in_the_next_epoch(sa
 def test_a_released_state_with_lanes_keeps_its_order():
     loader = bale.Loader(numbered("x.tfrecord.gz"), 4, shuffle=True, seed=3)
     state = loader.state_dict() | {"version": 1, "lanes": 3, "consumed": 8}
+    del state["window"]
     loader.load_state_dict(state)
     assert ids(islice(loader, 2)) == [61, 4, 10, 52, 80, 97, 87, 89]
     assert loader.state_dict()["version"] == 1

@@ -9,7 +9,7 @@ from servers import web_server
 from support import run_python
 
 import bale
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 
 RECORDS = [{"id": i, "blob": i.to_bytes(2) * 500} for i in range(1000)]
 NAMES = ["x.bale", "x.tfrecord", "x.tfrecord.gz", "x.jsonl", "x.parquet", "x.arrow", "x.litdata"]

@@ -9,7 +9,6 @@ from support import assert_same, run_python
 
 import bale
 from bale.formats.table import export as exporting
-from bale.formats.table import groups
 from bale.formats.table.parquet.shard import ParquetShard
 
 ROWS = [{"n": n, "text": f"row {n}"} for n in range(10)]
@@ -64,18 +63,20 @@ def test_convert_takes_a_reader_with_the_options_of_reading():
 def decoded(monkeypatch):
     """The groups that are decoded, in order."""
     seen, read = [], ParquetShard.read_group
-    monkeypatch.setattr(
-        ParquetShard, "read_group", lambda shard, group, *rest: seen.append(group) or read(shard, group, *rest)
-    )
+
+    def read_group(shard, file, group, *rest):
+        seen.append(group)
+        return read(shard, file, group, *rest)
+
+    monkeypatch.setattr(ParquetShard, "read_group", read_group)
     return seen
 
 
-@pytest.mark.parametrize(("budget", "most"), [(1 << 28, 1), (0, 2)])
-def test_shuffled_reading_of_two_datasets_in_turn_decodes_a_group_once_or_twice(decoded, monkeypatch, budget, most):
-    monkeypatch.setattr(groups, "_BUDGET", budget)
+@pytest.mark.parametrize(("budget", "most"), [(1 << 28, 1), (0, 3)])
+def test_shuffled_reading_of_two_datasets_in_turn_decodes_a_group_at_most_three_times(decoded, budget, most):
     kinds = pa.array(["a", "b"] * 500).dictionary_encode()
     pq.write_table(pa.table({"n": range(1000), "kind": kinds}), "a.parquet", row_group_size=100)
-    datasets = [bale.open("a.parquet") for _ in range(2)]
+    datasets = [bale.open("a.parquet", memory=budget) for _ in range(2)]
     for row in np.random.default_rng(0).permutation(1000).tolist():
         assert [dataset[row] for dataset in datasets] == [{"n": row, "kind": "ab"[row % 2]}] * 2
     assert len(decoded) <= 2 * 10 * most

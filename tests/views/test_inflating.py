@@ -7,14 +7,14 @@ import pytest
 from support import read_until_error
 
 import bale
+from bale.engine import shard_prefetch
 from bale.formats.example.tfrecord.shard import TFRecordShard
-from bale.views import shard_list
 
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(shard_list, "core_count", lambda: 2)
-    monkeypatch.setattr(shard_list, "reading_threads", lambda: 2)
+    monkeypatch.setattr(shard_prefetch, "core_count", lambda: 2)
+    monkeypatch.setattr(shard_prefetch, "reading_threads", lambda: 2)
 
 
 def opened(count, shard_size, **options):
@@ -23,7 +23,7 @@ def opened(count, shard_size, **options):
 
 
 def test_later_shards_begin_early_but_only_so_far(monkeypatch):
-    monkeypatch.setattr(shard_list, "_INFLATED_AHEAD", 3 << 20)
+    monkeypatch.setattr(shard_prefetch, "_DECOMPRESSED_AHEAD", 3 << 20)
     dataset, blocks, has_begun = opened(48_000, 8000), TFRecordShard.scan, threading.Event()
     inflated = []
 

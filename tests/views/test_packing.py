@@ -94,7 +94,7 @@ def test_the_lengths_are_kept_in_the_cache_for_every_seed(monkeypatch):
     bale.write("x.bale", [{"t": np.arange(n), "u": np.arange(2)} for n in range(20)])
     first = list(bale.open("x.bale", cache_dir="cache").pack("t", 8))
     with monkeypatch.context() as patch:
-        patch.setattr("bale.views.packing._measure", lambda *_: pytest.fail("it was scanned again"))
+        patch.setattr("bale.views.pack._measure", lambda *_: pytest.fail("it was scanned again"))
         assert_same(list(bale.open("x.bale", cache_dir="cache").pack("t", 8)), first)
         assert len(bale.open("x.bale", cache_dir="cache").shuffle(5).pack("t", 8)) == len(first)
     assert len(list(Path("cache").iterdir())) == 1

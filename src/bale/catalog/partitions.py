@@ -6,8 +6,7 @@ from typing import Any
 
 from bale.columns.model import Column, Objects
 from bale.columns.paths import is_dicts
-from bale.formats.base.edited import EditedShard
-from bale.formats.base.shard import Contents, Shard
+from bale.formats.base.shard import Contents
 
 Partition = dict[str, Any]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -31,8 +30,7 @@ def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents
         {key: value if value is None or key in texts else int(value) for key, value in own.items()}
         for own in partitions
     ]
-    shards: list[Shard] = list(map(EditedShard, contents.shards, map(_PartitionColumns, typed)))
-    return replace(contents, shards=shards, is_edited=True)
+    return replace(contents, edits=[[_PartitionColumns(own)] for own in typed])
 
 
 class _PartitionColumns:

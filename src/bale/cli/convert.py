@@ -92,7 +92,7 @@ def convert(
         emit(f"{result.dest}: {counted(result.records, 'record')}")
         if result.diff is not None:
             print_diff(result.diff, "the source", result.dest)
-    if job.view.is_typed and not job.target.format.is_typed and "raw" not in reading:
+    if job.view.info.is_typed and not job.target.format.is_typed and "raw" not in reading:
         remark(
             'TFRecord records neither shapes nor text. To read them back, use schema "infer", '
             f"or the exact one that `bale info {shlex.join(map(public, sources))} --schema` prints"

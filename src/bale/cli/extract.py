@@ -7,10 +7,13 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, emit, progress_bar
+from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
 from bale.display.rendering import counted
+from bale.engine.tracking import with_inferred_schema
 from bale.ops import extract as extraction
+from bale.views.fields import warn_of_unseen_fields
+from bale.views.slice import limited
 
 
 def extract(
@@ -36,10 +39,10 @@ def extract(
         view_of(open_dataset(common.source_of(source), arrays="stored", **options)) as view,
         progress_bar() as progress,
     ):
-        view = view.limited(0, limit)
-        if schema is None and not view.is_typed and "raw" not in reading:
-            view = view.with_schema(view.inferred_schema(progress))
+        view = limited(view, 0, limit)
+        if schema is None and not view.info.is_typed and "raw" not in reading:
+            view = with_inferred_schema(view, progress)
         count = extraction.extract(view, directory, progress)
-        view.pipeline.warn_of_unseen_fields()
+        warn_of_unseen_fields(view)
     emit(f"{directory}: {counted(count, 'record')}")
     return CLEAN

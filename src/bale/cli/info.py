@@ -13,6 +13,7 @@ from bale.ops.verify import open_to_inspect
 from bale.schema.field import schema_to_json
 from bale.schema.inference import is_text
 from bale.sizes import describe_size
+from bale.views.slice import limited
 from bale.views.view import View
 
 
@@ -31,7 +32,7 @@ def info(
     options = {"format": format, **reading}
     with open_to_inspect(common.source_of(sources), **options) as view:
         with progress_bar() as progress:
-            found = summarize(view.limited(0, limit), count or [], progress)
+            found = summarize(limited(view, 0, limit), count or [], progress)
         if found.undecodable and schema:
             raise found.undecodable
         facts = _facts(view, found)
@@ -47,7 +48,7 @@ def info(
 
 
 def _facts(view: View, found: Summary) -> dict[str, Any]:
-    shards = view.backing.shards
+    shards = view.shards
     # A survey of some records says nothing of the shards after them, and opening those could take long.
     codecs = dict.fromkeys(shard.compression for shard in shards[:100])
     total = found.survey.total
@@ -60,14 +61,14 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
         for path, field in found.survey.fields.items()
     }
     return {
-        "format": view.format.name,
+        "format": view.info.format_name,
         "compression": " and ".join(codec or "none" for codec in codecs) if any(codecs) else None,
-        "splits": list(view.splits),
+        "splits": list(view.info.splits),
         "shards": len(shards),
-        "bytes": None if view.backing.pipe else sum(shard.file.size for shard in shards),
+        "bytes": None if view.pipe else sum(shard.file.size for shard in shards),
         "records": found.records,
         "fields": None if found.undecodable else fields,
-        "metadata": jsonable(view.metadata, False),
+        "metadata": jsonable(view.info.metadata, False),
         "counts": {
             path: [{"value": jsonable(value, True), "count": count} for value, count in tally.most_common()]
             for path, tally in found.tallies.items()

@@ -11,12 +11,16 @@ from bale.columns.model import Objects
 from bale.display.charts import charts_of
 from bale.display.page import page_of
 from bale.display.rendering import counted, fields_in, jsonable, summary
+from bale.engine import engine
+from bale.engine.tracking import with_inferred_schema
 from bale.io.paths import Path
 from bale.io.resolve import resolve_path
 from bale.io.urls import public
 from bale.ops.stats import Statistics
 from bale.ops.verify import open_to_inspect, splits_note
 from bale.runtime.progress import Progress
+from bale.views.fields import warn_of_unseen_fields
+from bale.views.slice import limited
 from bale.views.view import View
 
 # The charts describe no more than this, so that a page of a huge dataset comes soon too.
@@ -49,17 +53,17 @@ def show(
         for note in splits_note(view):
             remark(note)
         guesses_text, chosen = (
-            not view.is_typed and "raw" not in reading,
-            view.limited(start, (limit if limit is not None else 48 if html else 5) or None),
+            not view.info.is_typed and "raw" not in reading,
+            limited(view, start, (limit if limit is not None else 48 if html else 5) or None),
         )
         if html:
             place = _place_for_page(html)
-            if guesses_text and schema is None and not view.backing.pipe:
-                chosen = chosen.with_schema(chosen.inferred_schema(Progress()))
-            place.write_bytes(_page(" ".join(map(public, sources)), view, list(chosen.records()), start).encode())
+            if guesses_text and schema is None and not view.pipe:
+                chosen = with_inferred_schema(chosen, Progress())
+            place.write_bytes(_page(" ".join(map(public, sources)), view, list(engine.records(chosen)), start).encode())
             emit(str(place))
             return remark_on(view.damage)
-        for number, record in enumerate(chosen.records(), start):
+        for number, record in enumerate(engine.records(chosen), start):
             if as_json:
                 is_read = emit_json(jsonable(record, guesses_text), indent=None)
             else:
@@ -68,7 +72,7 @@ def show(
                 )
             if not is_read:
                 break
-        chosen.pipeline.warn_of_unseen_fields()
+        warn_of_unseen_fields(chosen)
         return remark_on(view.damage)
 
 
@@ -81,9 +85,9 @@ def _place_for_page(name: str) -> Path:
 
 
 def _page(title: str, view: View, records: list[Any], start: int) -> str:
-    if view.backing.pipe:
-        (found := Statistics(is_typed=view.is_typed)).add(Objects(records))
-        view.pipeline.warn_of_unseen_fields()
+    if view.pipe:
+        (found := Statistics(is_typed=view.info.is_typed)).add(Objects(records))
+        warn_of_unseen_fields(view)
         count, scope = f"{len(records):,} from a pipe", "Of the records below."
     else:
         with progress_bar() as progress:

@@ -10,6 +10,7 @@ from bale.display import figures
 from bale.display.rendering import counted
 from bale.ops.stats import Statistics
 from bale.ops.verify import open_tolerantly
+from bale.views.slice import limited
 
 
 def stats(
@@ -24,7 +25,7 @@ def stats(
     """Describe the values of each field."""
     options = {"format": format, "fields": common.names_in(fields), "schema": common.schema_from(schema), **reading}
     with open_tolerantly(common.source_of(sources), **options) as view, progress_bar() as progress:
-        found = Statistics.of(view.limited(0, limit), progress).figures()
+        found = Statistics.of(limited(view, 0, limit), progress).figures()
     emit_json(found) if as_json else _print(found)
     return remark_on(view.damage)
 

@@ -3,9 +3,10 @@
 import operator
 from collections.abc import Iterable
 
-from bale.dataset.sequence import Dataset, seekable_view_of, view_of
-from bale.views.joining import Concatenated
-from bale.views.mixing import Mixed
+from bale.dataset.dataset import Dataset, seekable_view_of, view_of
+from bale.views import mix as mixing
+from bale.views.concat import Concat
+from bale.views.slice import without_slice
 from bale.views.view import View
 
 
@@ -16,11 +17,11 @@ class Mix(Dataset):
 
     def counts(self, n: int) -> list[int]:
         """How far each source has come after the first `n` records, `start` included. `start=` takes this."""
-        view = view_of(self)
-        assert isinstance(view.backing, Mixed)
-        if view.span.step != 1 or not 0 <= operator.index(n) <= len(view):
-            raise ValueError(f"n must lie between 0 and {len(view)}, in a mix that was not sliced with a step")
-        return view.backing.counts(view.span.start + int(n))
+        view, span = without_slice(view_of(self))
+        assert isinstance(view, mixing.Mix)
+        if span.step != 1 or not 0 <= operator.index(n) <= len(self):
+            raise ValueError(f"n must lie between 0 and {len(self)}, in a mix that was not sliced with a step")
+        return view.counts(span.start + int(n))
 
 
 def _views_of(datasets: Iterable[Dataset]) -> list[View]:
@@ -33,7 +34,7 @@ def _views_of(datasets: Iterable[Dataset]) -> list[View]:
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """A view of the datasets one after another. They may be of any formats, and be views themselves."""
-    return Dataset(Concatenated(_views_of(datasets)).view)
+    return Dataset(Concat(_views_of(datasets)))
 
 
 def mix(
@@ -42,7 +43,7 @@ def mix(
     *,
     length: int | None = None,
     seed: int | None = 0,
-    blocks: bool | None = None,
+    blocks: bool | int | None = None,
     start: Iterable[int] | None = None,
 ) -> Mix:
     """A view in which the datasets take turns, each as often as its weight says, from the first records on.
@@ -52,4 +53,4 @@ def mix(
     same seed, and goes on from there.
     """
     counts = None if start is None else list(start)
-    return Mix(Mixed(_views_of(datasets), list(weights), length, seed, blocks, counts).view)
+    return Mix(mixing.Mix(_views_of(datasets), list(weights), length, seed, blocks, counts))

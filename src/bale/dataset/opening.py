@@ -1,43 +1,39 @@
 """`bale.open`."""
 
-import dataclasses
 import operator
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from bale.aliases import MAX_RECORD_SIZE
-from bale.catalog.folders import FOLDER_OPTIONS, FolderFile, Opened, members_of, without_folder_options
-from bale.catalog.partitions import partition_of, with_partitions
-from bale.catalog.patterns import expand, without_braces
-from bale.damage import Damage, DamageLog
-from bale.dataset.sequence import Dataset
-from bale.errors import BaleError, FormatError, UnknownOptionError
-from bale.formats.base.edited import EditedShard
-from bale.formats.base.format import Format, HoldsTables
-from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.registry import format_named, identify
+from bale.catalog.discovery import find_contents
+from bale.catalog.folders import FOLDER_OPTIONS
+from bale.damage import DamageLog
+from bale.dataset.dataset import Dataset
+from bale.engine.tracking import with_inferred_schema
+from bale.formats.base.format import Format
+from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.writer import DECLARED_TYPES
+from bale.formats.registry import format_named
 from bale.io.cache import Cache
-from bale.io.file import File
-from bale.io.file_objects import wrap_file_object
-from bale.io.paths import Path
-from bale.io.remote import concurrently, warm_up
-from bale.io.resolve import resolve_path
 from bale.io.scratch import Scratch
-from bale.io.shard_names import names_whole_set
 from bale.runtime.progress import Progress
-from bale.schema.classes import Classes, classes_in, merge_classes
 from bale.schema.field import schema_of
 from bale.sizes import parse_size
+from bale.views.cast import cast, required_paths
+from bale.views.declared_types import keeping_types
+from bale.views.edit import Edited, FunctionEdit, with_tensors
+from bale.views.fields import DropOtherFields, expecting, paths_of
+from bale.views.files import Files
+from bale.views.info import ViewInfo
 from bale.views.view import View
 
 # The options that say what to read in a source, and how, for the jobs that also take those of writing.
 SOURCE_OPTIONS = (
     *FOLDER_OPTIONS,
     *("delimiter", "quote", "header", "keep_empty_rows", "encoding", "path_column", "classes", "block_size"),
-    *("skip_lines", "cache_dir", "cache_size", "read_ahead", "on_damage"),
+    *("skip_lines", "cache_dir", "cache_size", "memory", "read_ahead", "on_damage"),
 )
 # How the commands that only inspect data set `ReadOptions.reads_every_split`. It is no name that a caller could give.
 READS_EVERY_SPLIT = "reads every split"
@@ -58,6 +54,7 @@ def open(
     max_record_size: int = MAX_RECORD_SIZE,
     cache_dir: str | os.PathLike[str] | None = None,
     cache_size: int | str = "20GB",
+    memory: int | str = "512MB",
     read_ahead: int | str = "256MB",
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
@@ -77,7 +74,7 @@ def open(
     reads_every_split = format_options.pop(READS_EVERY_SPLIT, False)
     given = None if schema in (None, "infer", "stored") else schema_of(schema)
     options = ReadOptions(
-        fields=_checked_fields(fields),
+        fields=None if fields is None else paths_of(fields, "fields"),
         schema=given,
         raw=raw,
         arrays=arrays,
@@ -85,21 +82,23 @@ def open(
         max_record_size=min(max_record_size, 2**60),
         damage=on_damage if isinstance(on_damage, DamageLog) else DamageLog(skips=on_damage == "skip"),
         scratch=Scratch(None if cache_dir is None else Cache(os.path.expanduser(cache_dir), _bytes_in(cache_size))),
-        read_ahead=_bytes_in(read_ahead),
+        memory=_bytes_in(memory),
+        read_ahead=min(_bytes_in(read_ahead), _bytes_in(memory) // 2),
         storage_options=storage_options,
         reads_every_split=reads_every_split,
         extra=format_options
         | {name: value for name, value in (("split", split), ("config", config)) if value is not None},
     )
     found, contents = find_contents(source, None if format is None else format_named(format), options)
-    view = View.of(found, contents, options)
+    view = view_of_contents(found, contents, options)
     if schema == "infer":
-        plain = View.of(found, contents, dataclasses.replace(options, arrays="numpy"))
-        plain.check_open(seeks=True)
-        view = view.with_schema(plain.inferred_schema(Progress()))
+        view.check_open(seeks=True)
+        view = with_inferred_schema(view, Progress())
     elif schema == "stored" and contents.stored_schema:
-        view = view.with_schema(contents.stored_schema(), is_stored=True)
-    return Dataset(view)
+        view = cast(view, contents.stored_schema(), is_stored=True)
+    elif given is not None:
+        view = cast(view, given)
+    return Dataset(with_tensors(view) if arrays == "torch" else view)
 
 
 def _bytes_in(size: int | str) -> int:
@@ -109,151 +108,29 @@ def _bytes_in(size: int | str) -> int:
     return count
 
 
-def _checked_fields(fields: Iterable[str] | None) -> tuple[str, ...] | None:
-    if fields is None:
-        return None
-    paths = (fields,) if isinstance(fields, str) else tuple(fields)
-    if not all(isinstance(path, str) for path in paths):
-        raise TypeError('fields must be names, with nested ones written as "a/b"')
-    return paths
-
-
-def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Path]:
-    return without_braces(os.fsdecode(path), lambda text: resolve_path(text, options.storage_options, stores))
-
-
-def _ask_for_remote(items: Iterable[Any]) -> None:
-    warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Path) and item.is_remote))
-
-
-def _members_of_set(
-    places: list[Path], format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[FolderFile | Opened]:
-    """Of what one name stands for. If only some are missing, that is damage."""
-    _ask_for_remote(places if places[1:] else ())
-    members: list[FolderFile | Opened] = []
-    missing = []
-    for place in places:
-        try:
-            members.extend(_members(place, format, options, stores))
-        except FileNotFoundError:
-            missing.append(place)
-            if len(missing) == len(places):
-                raise
-    for place in missing:
-        options.damage.report(Damage(str(place), None, None, None, "this shard is missing"))
-    return iter(members)
-
-
-def _members(
-    source: Any, format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[FolderFile | Opened]:
-    if isinstance(source, File):
-        yield FolderFile(source)
-    elif isinstance(source, str | os.PathLike):
-        yield from _members_of_set(_places_for(source, options, stores), format, options, stores)
-    elif isinstance(named := source, Path):
-        # Only the folders that a pattern leaves open can be partitions.
-        fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
-        # The listing that a set needs anyway spares asking a store for its name.
-        is_set = named.is_remote and names_whole_set(named.name) and named.name not in named.parent.names()
-        for place in [named] if not is_set and named.exists() else expand(named, options.damage):
-            if not place.is_directory():
-                yield FolderFile(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
-                continue
-            above = {} if place is named else partition_of(f"{place}/".removeprefix(fixed))
-            for member in members_of(place, format, options):
-                yield member._replace(partition=above | member.partition) if isinstance(member, FolderFile) else member
-    elif hasattr(source, "read"):
-        yield FolderFile(wrap_file_object(source))
-    elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
-        items = [(item, _places_for(item, options, stores) if isinstance(item, str) else []) for item in source]
-        _ask_for_remote(place for item, places in items for place in places or [item])
-        for item, places in items:
-            yield from (
-                _members_of_set(places, format, options, stores) if places else _members(item, format, options, stores)
-            )
-    else:
-        advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
-        raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
-
-
-def _opened(files: list[FolderFile], format: Format | None, options: ReadOptions) -> Opened:
-    def source_of(file: FolderFile) -> File:
-        return file.place if isinstance(file.place, File) else options.open_file(file.place)
-
-    sources = concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
-    format = format or identify(sources)
-    if all(file.options is not None for file in files):
-        given = {name: value for name, value in (files[0].options or {}).items() if name in format.read_options}
-        options = without_folder_options(dataclasses.replace(options, extra=given | dict(options.extra)))
-    _check_options(format, options)
-    contents, partitions = format.open(sources, options), [file.partition for file in files]
-    contents.splits = list(dict.fromkeys(split for file in files for split in file.splits))
-    is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw
-    return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
-
-
-def _run_of(member: FolderFile | Opened) -> tuple[type, Any]:
-    """Files are opened together, unless a dataset card gives them different options."""
-    return type(member), isinstance(member, FolderFile) and (member.options or None)
-
-
-def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
-    found: list[Opened] = []
-    for (kind, _), run in groupby(_members(source, format, options, {}), _run_of):
-        members: list[Any] = list(run)
-        for opened in members if kind is Opened else ():
-            _check_options(opened.format, without_folder_options(options))
-        found += members if kind is Opened else [_opened(members, format, options)]
-    if not found:
-        raise ValueError("the list of sources is empty")
-    classes = [own for _, contents in found for own in _classes_of_shards(contents)]
-    (first, contents), *others = found
-    for other, more in others:
-        if other is not first:
-            raise FormatError(
-                f"one dataset cannot mix {first.name} and {other.name}",
-                path=more.shards[0].file.name if more.shards else None,
-            )
-        contents.shards += more.shards
-        contents.splits += [split for split in more.splits if split not in contents.splits]
-        contents.has_checksums &= more.has_checksums
-        contents.is_edited |= more.is_edited
-    return first, _with_merged_classes(contents, classes, options)
-
-
-def _classes_of_shards(contents: Contents) -> list[Classes]:
-    """Reading each shard's metadata takes time, so that is done only if the first one names classes."""
-    first = classes_in(contents.metadata)
-    if not first or len(contents.shards) < 2:
-        return [first] * len(contents.shards)
-
-    def classes_of(shard: Shard) -> Classes:
-        try:
-            metadata = shard.own_metadata()
-        except BaleError:  # Reading the shard reports it, after the records ahead of it.
-            return first
-        return first if metadata is None else classes_in(metadata)
-
-    is_remote = contents.shards[0].file.is_remote and not contents.shards[0].options.damage.skips
-    return concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))
-
-
-def _with_merged_classes(contents: Contents, classes: list[Classes], options: ReadOptions) -> Contents:
-    if all(own == classes[0] for own in classes):
-        return contents
-    merged, relabelings = merge_classes(classes)
-    contents = dataclasses.replace(contents, metadata=contents.metadata | {"classes": merged})
-    if not any(relabelings):
-        return contents
-    if options.raw:
-        raise ValueError("These shards have different class lists, and raw=True cannot remap their labels")
-    shards: list[Shard] = list(map(EditedShard, contents.shards, relabelings))
-    return dataclasses.replace(contents, shards=shards, is_edited=True)
-
-
-def _check_options(format: Format, options: ReadOptions) -> None:
-    if unknown := options.extra.keys() - set(format.read_options):
-        known = f". Its options are {', '.join(format.read_options)}" if format.read_options else ""
-        raise UnknownOptionError(f"reading {format.name} has no option {min(unknown)!r}{known}", min(unknown))
+def view_of_contents(format: Format, contents: Contents, options: ReadOptions) -> View:
+    """The shards' records, with `fields=` applied."""
+    metadata = dict(contents.metadata)
+    carried_types = metadata.pop(DECLARED_TYPES, None)
+    declared_types = partial(bytes, carried_types) if isinstance(carried_types, bytes) else contents.declared_types
+    info = ViewInfo(
+        options=options,
+        format=format,
+        format_name=format.name,
+        losses=format.losses,
+        metadata=metadata,
+        fields=options.fields,
+        declared_types=keeping_types(declared_types, options.selection),
+        write_hints=contents.write_hints,
+        splits=tuple(contents.splits),
+        is_typed=format.is_typed or contents.is_typed,
+        has_one_number_type=format.has_one_number_type,
+        has_checksums=format.has_checksums or contents.has_checksums,
+        is_unchanged=options.fields is None and not contents.edits,
+    )
+    edits = contents.edits and [list(map(FunctionEdit, own)) for own in contents.edits]
+    files = Files(contents.shards, info, edits)
+    view = expecting(files, [*(options.fields or ()), *required_paths(options.schema, options.selection)])
+    if options.fields is None or format.selects_fields:
+        return view
+    return Edited(view, DropOtherFields(options.fields))

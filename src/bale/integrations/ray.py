@@ -14,8 +14,10 @@ from bale.columns.arrow.notes import with_notes
 from bale.columns.arrow.types import declared_spec
 from bale.columns.batches import column_of_batch
 from bale.columns.ragged import to_tensors
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
+from bale.engine import engine
+from bale.engine.batches import decode_batch
 from bale.errors import BaleError
 from bale.integrations.ray_sink import Sink
 from bale.io.resolve import resolve_path
@@ -23,7 +25,8 @@ from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
 from bale.schema.classes import classes_in
 from bale.values.tensors import is_tensor, tensor_to_array
-from bale.views.shard_list import ShardList
+from bale.views.files import files_of
+from bale.views.slice import limited, sliced
 from bale.views.view import View
 from bale.writer.output import Output
 from bale.writer.target import target_of
@@ -38,9 +41,9 @@ _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
 def _tables(view: View) -> Iterator[Any]:
-    classes = classes_in(view.metadata)
-    for batch, _, _ in view.built(view.pipeline.batch):
-        batch = to_tensors(batch) if view.pipeline.wants_tensors else batch
+    classes = classes_in(view.info.metadata)
+    for batch, _, _ in engine.map_blocks(view, partial(decode_batch, info=view.info)):
+        batch = to_tensors(batch) if view.info.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
         yield _with_classes(_table_of(columns), classes) if classes else _table_of(columns)
 
@@ -85,26 +88,27 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         self._view = view
 
     def estimate_inmemory_data_size(self) -> int | None:
-        return self._view.backing.known_size
+        files = files_of(self._view)
+        return None if files is None else files.known_size
 
     def _parts(self, parallelism: int) -> Iterator[tuple[View, int | None, list[str] | None]]:
         """Each with its size and its files, if those are known."""
         view = self._view
-        if view.is_whole and isinstance(view.backing, ShardList):
-            for shard in view.backing.shards:
-                yield view.of_shards([shard]), shard.file.known_size, [shard.file.name]
+        if (parts := view.per_shard()) is not None:
+            for part, shard in zip(parts, view.shards, strict=True):
+                yield part, shard.file.known_size, [shard.file.name]
             return
-        bounds = view.runs().bounds if view.backing.is_sequential else range(len(view) + 1)
+        bounds = view.blocks().bounds if view.is_sequential else range(len(view) + 1)
         count = max(1, min(parallelism, len(bounds) - 1))
         for start, stop in pairwise(int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)):
-            yield view.sliced(slice(start, stop)), int((stop - start) * view.backing.record_size), None
+            yield sliced(view, slice(start, stop)), int((stop - start) * view.record_size()), None
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[Any]:
         return [
             _data.ReadTask(
-                partial(_tables, part.limited(0, per_task_row_limit)),
+                partial(_tables, limited(part, 0, per_task_row_limit)),
                 _block.BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None, input_files=files),
             )
             for part, size, files in self._parts(parallelism)

@@ -8,7 +8,7 @@ then rewrites only those shards that differ from what all have in common.
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
@@ -22,7 +22,7 @@ from bale.columns.arrow.extensions import fields_in
 from bale.columns.model import Column, Objects, Struct
 from bale.columns.sorting import typed
 from bale.errors import SchemaError
-from bale.formats.base.blocks import Block, columns_of, deferred
+from bale.formats.base.block import Block, StoredBlock
 from bale.formats.base.format import HoldsTables
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES, StagedShard
@@ -31,7 +31,7 @@ from bale.io.file_objects import ArrowStream
 from bale.io.paths import Path
 from bale.runtime.extras import require
 from bale.schema.classes import Classes, Relabeling, classes_in, merge_classes
-from bale.writer.copy import copy_blocks
+from bale.writer.copy import copy_blocks, deferred
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
 from bale.writer.target import Target
@@ -94,12 +94,13 @@ class _RayBlock:
     def write(self, part: PartWriter) -> None:
         adjusted = TargetCasts.for_types(self.description.declared, part.target.format)
         column_of = self._with_objects if self._object_names else deferred
-        copy_blocks(self._contents.shards[0].scan(), part, lambda blocks: adjusted(column_of(blocks)))
+        copy_blocks(self._contents.shards[0].scan(), part, lambda block: adjusted(column_of(block)))
 
-    def _with_objects(self, blocks: Sequence[Block]) -> Column:
+    def _with_objects(self, block: Block) -> Column:
         """Ray unpickles its columns of Python objects, as it does for any other consumer of the dataset."""
-        records = cast(Struct, typed(columns_of(blocks)))
-        rows = self._table.slice(int(blocks[0].numbers[0]), len(records))
+        records = cast(Struct, typed(block.columns()))
+        first = cast(StoredBlock, block.take(slice(1)))
+        rows = self._table.slice(int(first.numbers[0]), len(records))
         fields = records.fields | {name: Objects(rows[name].to_pylist()) for name in self._object_names}
         return Struct(len(rows), {name: fields[name] for name in rows.column_names if name in fields} | fields)
 
@@ -185,9 +186,9 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
             part.abandon()
 
 
-def _relabeled(relabeling: Relabeling | None, blocks: Sequence[Block]) -> Column:
+def _relabeled(relabeling: Relabeling | None, block: Block) -> Column:
     """Always decoded, since a table's rows that are copied whole would keep the types that they have."""
-    return relabeling.column(columns_of(blocks)) if relabeling else columns_of(blocks)
+    return relabeling.column(block.columns()) if relabeling else block.columns()
 
 
 def _common_description(descriptions: list[_Description], classes: Classes) -> _Description:

@@ -1,8 +1,10 @@
 """Room for what random access needs and a format does not store: indexes and decompressed copies."""
 
 import contextlib
+import errno
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from bale._core import Handle
@@ -22,6 +24,21 @@ def write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]
             offset, rest = offset + count, rest[count:]
         size = max(size, offset)
     return size
+
+
+@contextlib.contextmanager
+def _naming_the_temporary_folder() -> Iterator[None]:
+    import tempfile
+
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = (
+            "Reading these records in this order needs temporary space. Free some, or set TMPDIR to a larger folder"
+        )
+        raise OSError(error.errno, f"{error.strerror}. {advice}", tempfile.gettempdir()) from None
 
 
 class Copy(File):
@@ -45,8 +62,9 @@ class Copy(File):
 class Scratch:
     """One dataset's temporary file, and its `cache`. What has no identity cannot be in that."""
 
-    def __init__(self, cache: Cache | None = None) -> None:
-        self.cache = cache
+    def __init__(self, cache: Cache | None = None, file_size: int | None = None) -> None:
+        """With a `file_size`, a new temporary file is begun at that size. Each is deleted when its copies are gone."""
+        self.cache, self._file_size = cache, file_size
         self._lock = Lock()
         self._handle: Handle | None = None
         self._owner = self._used = 0
@@ -73,11 +91,12 @@ class Scratch:
 
         with self._lock:
             # All shards share one file, which keeps handles few. A forked child must not add to its parent's.
-            if self._handle is None or self._owner != os.getpid():
-                with tempfile.TemporaryFile() as file:
+            if self._handle is None or self._owner != os.getpid() or self._used > (self._file_size or math.inf):
+                with _naming_the_temporary_folder(), tempfile.TemporaryFile() as file:
                     self._handle, self._owner, self._used = Handle(os.dup(file.fileno())), os.getpid(), 0
             handle, base = self._handle, self._used
-            self._used += write_pieces(handle.descriptor, base, pieces)
+            with _naming_the_temporary_folder():
+                self._used += write_pieces(handle.descriptor, base, pieces)
             return Copy(name, handle, base, self._used - base)
 
     def make_copy(self, source: File, kind: str, pieces: Iterable[tuple[int, Buffer]]) -> File:

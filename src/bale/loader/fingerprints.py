@@ -8,11 +8,14 @@ from itertools import accumulate
 from typing import Any
 
 from bale import _core
+from bale.engine.engine import context_for
 from bale.errors import BaleError
 from bale.formats.base.shard import Shard
 from bale.io.file import File
 from bale.io.remote import concurrently
-from bale.views.shard_list import ShardList
+from bale.views.files import Files, files_of
+from bale.views.info import ViewInfo
+from bale.views.slice import without_slice
 from bale.views.view import View
 
 _END_SIZE = 4096
@@ -35,12 +38,13 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
 
 def _listed_files_checksum(listings: list[Shard]) -> str:
     """Of a few evenly spaced records, since two folders may have the same names and other contents."""
-    files = ShardList([shard.project(replace(shard.options, fields=None)) for shard in listings])
+    files = Files([shard.project(replace(shard.options, fields=None)) for shard in listings], ViewInfo())
+    read_record = files.record_reader(context_for(files))
     rows = range(0, files.count(), -(-files.count() // _SAMPLED_RECORDS) or 1)
 
     def checksum(row: int) -> int:
         try:
-            return _core.crc32c(_core.dumps(files.record(row, None)))
+            return _core.crc32c(_core.dumps(read_record(row)))
         except BaleError:  # Reading the record for a batch reports it.
             return 0
 
@@ -48,7 +52,7 @@ def _listed_files_checksum(listings: list[Shard]) -> str:
 
 
 def fingerprint(view: View) -> dict[str, str]:
-    sources, is_remote = [shard.file for shard in view.backing.shards], view.backing.is_remote
+    sources, is_remote = [shard.file for shard in view.shards], view.is_remote
     starts = list(accumulate((source.size for source in sources), initial=0))
     ends = [
         piece
@@ -59,12 +63,13 @@ def fingerprint(view: View) -> dict[str, str]:
     for offset in range(0, starts[-1], max(_SAMPLE_SIZE, -(-starts[-1] // _SAMPLES))):
         at = bisect_right(starts, offset) - 1
         samples.append((sources[at], offset - starts[at], offset - starts[at] + _SAMPLE_SIZE))
-    span = _core.crc32c(repr(view.span[: len(view)]).encode())
+    unsliced, rows = without_slice(view)
+    span = _core.crc32c(repr(rows[: len(view)]).encode())
     facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(ends, span, is_remote)}"}
     facts["sample"] = _checksum(samples, 0, is_remote)
-    if listings := [shard for shard in view.backing.shards if shard.lists_files]:
+    if listings := [shard for shard in view.shards if shard.lists_files]:
         facts["files"] = _listed_files_checksum(listings)
-    return facts if isinstance(view.backing, ShardList) else facts | {"views": view.description()}
+    return facts if files_of(unsliced) is not None else facts | {"views": view.describe()}
 
 
 def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:

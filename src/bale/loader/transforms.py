@@ -1,10 +1,11 @@
-"""The caller's functions on each record of a batch, with random numbers that depend only on its position."""
+"""Running the user's functions for the Loader, with random numbers that depend only on a record's position."""
 
+import copy
 import functools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,13 +13,18 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
+from bale.engine.engine import EngineContext
 from bale.engine.processes import Pool, installed
-from bale.errors import add_context
+from bale.engine.run import Task
 from bale.loader.global_generators import seed_global_generators
 from bale.runtime.locks import Lock
-from bale.views.pipeline import Pipeline
+from bale.views.map import Function, Map, apply_functions
+from bale.views.order import key_of
+from bale.views.view import Context, Input, View
 
 Transform = Callable[[Any, "np.random.Generator"], Any]
+# Called with the seed of each record just before its functions run.
+SeedHook = Callable[[Array], None]
 
 
 class _Seed:
@@ -50,57 +56,74 @@ def _generator_classes() -> tuple[Any, Any]:
     return Generator, PCG64
 
 
-class Transforms:
-    """The functions of a pipeline, and then `transform`."""
-
-    def __init__(self, pipeline: Pipeline, transform: Transform | None) -> None:
-        self._pipeline, self._transform = pipeline, transform
-
-    def results(
-        self, records: list[Any], rows: Int64s, positions: Int64s, key: int, before_each: Callable[[Array], None]
-    ) -> Iterator[Any]:
-        """`rows` name the records in errors. `before_each` gets a record's seed."""
-        results, transform, (generator, bits) = self._pipeline.results(records), self._transform, _generator_classes()
-        for row, position, words in zip(
-            rows.tolist(), positions.tolist(), _core.seed_words(key, positions), strict=True
-        ):
-            before_each(words)
-            try:
-                record = next(results)
-                yield transform(record, generator(bits(_Seed(key, position, words)))) if transform else record
-            except Exception as error:
-                add_context(error, f"record {row}")
-                raise
+def _generators(functions: Sequence[Function], key: int, positions: Int64s, hook: SeedHook) -> Iterator[Any]:
+    generator, bits = _generator_classes()
+    is_wanted = any(function.takes_rng for function in functions)
+    for position, words in zip(positions.tolist(), _core.seed_words(key, positions), strict=True):
+        hook(words)
+        yield generator(bits(_Seed(key, position, words))) if is_wanted else None
 
 
-def _begin_worker(transforms: Transforms, uses_torch: bool) -> Transforms:
-    if uses_torch:  # It must be there before the first record, to be seeded for it.
+def _start_worker(all_functions: list[Sequence[Function]], uses_torch: bool) -> list[Sequence[Function]]:
+    if uses_torch:  # It must be imported before the first record, to be seeded for it.
         import torch
 
         torch.set_num_threads(1)
-    return transforms
+    return all_functions
 
 
-def _in_worker(*arguments: Any) -> list[Any]:
-    return list(installed().results(*arguments, before_each=seed_global_generators))
+def _apply_in_worker(index: int, records: list[Any], rows: Int64s, key: int, positions: Int64s) -> list[Any]:
+    functions = installed()[index]
+    generators = _generators(functions, key, positions, seed_global_generators)
+    return list(apply_functions(functions, records, rows, generators))
 
 
 class Workers:
-    """Processes that have the transforms. They start with the first batch, and stay for the next epochs."""
+    """Processes that have the functions of every `map` in a view. They start with the first batch, and then stay."""
 
-    def __init__(self, transforms: Transforms, count: int) -> None:
-        self._transforms, self._count = transforms, count
-        self._lock = Lock()
+    def __init__(self, view: View, count: int) -> None:
+        self._functions: list[Sequence[Function]] = [own.functions for own in view.walk() if isinstance(own, Map)]
+        self._count, self._lock = count, Lock()
         self._started: tuple[int, Pool] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Workers, (self._transforms, self._count)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_started": None}
 
-    def results(self, records: list[Any], rows: Int64s, positions: Int64s, key: int) -> list[Any]:
+    def apply(self, view: Map, records: list[Any], rows: Int64s, key: int, positions: Int64s) -> list[Any]:
         with self._lock:
             if self._started is None or self._started[0] != os.getpid() or self._started[1].is_broken:
-                pool = Pool(self._count, partial(_begin_worker, self._transforms, "torch" in sys.modules))
+                pool = Pool(self._count, partial(_start_worker, self._functions, "torch" in sys.modules))
                 self._started = os.getpid(), pool
                 weakref.finalize(self, pool.close)
             pool = self._started[1]
-        return pool.result_of(pool.submit(partial(_in_worker, records, rows, positions, key)))  # type: ignore[no-any-return]
+        index = next(index for index, functions in enumerate(self._functions) if functions is view.functions)
+        task = partial(_apply_in_worker, index, records, rows, key, positions)
+        return pool.result_of(pool.submit(task))  # type: ignore[no-any-return]
+
+
+class TransformContext(EngineContext):
+    """Carries each record's position in the epoch down the view tree, so that any `map` in it can be seeded."""
+
+    def __init__(self, task: Task, key: int, positions: Int64s, hook: SeedHook, workers: Workers | None) -> None:
+        super().__init__(task.view.info.options.memory, is_parallel=True)
+        self.task, self._key, self._hook, self._workers = task, key, hook, workers
+        # None beneath a view that makes several rows of one record. There a record's row stands for its position.
+        self._positions: Int64s | None = positions
+
+    def for_input(self, source: Input, *, is_beneath_map: bool = False, is_computed: bool = False) -> Context:
+        if not source.view.info.is_mapped:
+            return self
+        other = copy.copy(self)
+        if is_computed or self._positions is None:
+            other._positions = None
+        elif source.places is not None:
+            other._positions = self._positions[source.places]
+        if is_beneath_map:  # Two functions on one record must not draw the same numbers.
+            other._key = key_of(self._key, 2)
+        return other
+
+    def apply(self, view: Map, records: Iterator[Any], rows: Int64s, places: Int64s) -> Iterable[Any]:
+        positions = np.ascontiguousarray(rows if self._positions is None else self._positions[places])
+        if self._workers:
+            return self._workers.apply(view, list(records), rows, self._key, positions)
+        return view.results(records, rows, _generators(view.functions, self._key, positions, self._hook))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from bale.dataset.sequence import Dataset, view_of
+from bale.dataset.dataset import Dataset, view_of
 from bale.engine.processes import in_processes
 from bale.errors import BaleError, add_context
 from bale.formats.base.writer import DECLARED_TYPES
@@ -16,8 +16,7 @@ from bale.ops.fingerprints import fingerprint
 from bale.ops.parts import CODE, Part, write_parts
 from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
-from bale.views.handing_on import metadata_of
-from bale.views.time_zones import zoned_columns
+from bale.views.declared_types import only_time_zones
 from bale.writer.part import PartWriter
 from bale.writer.target import target_of
 from bale.writer.target_casts import TargetCasts
@@ -67,8 +66,9 @@ def build(
 
 def _inherited_from(dataset: Dataset) -> dict[str, Any]:
     """The function may return anything, so of the source's types only the time zones are kept."""
-    metadata = metadata_of(view_of(dataset))
-    kept = {"classes": metadata.get("classes"), DECLARED_TYPES: zoned_columns([metadata.get(DECLARED_TYPES)])}
+    info = view_of(dataset).info
+    time_zones = info.declared_types and only_time_zones(info.declared_types)
+    kept = {"classes": info.metadata.get("classes"), DECLARED_TYPES: time_zones}
     return {key: value for key, value in kept.items() if value}
 
 

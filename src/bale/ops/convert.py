@@ -9,11 +9,16 @@ from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 from bale.aliases import MAX_RECORD_SIZE
+from bale.columns.sorting import typed
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import SOURCE_OPTIONS
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
+from bale.engine import engine
 from bale.engine.processes import Runner, in_processes
+from bale.engine.shard_prefetch import prefetch_shards
+from bale.engine.tracking import announce, with_inferred_schema
 from bale.errors import CorruptError, DataWarning, FormatError
+from bale.formats.base.block import decode
 from bale.formats.base.format import Writable
 from bale.formats.base.shard import Shard
 from bale.formats.base.writer import StagedShard
@@ -30,11 +35,10 @@ from bale.ops.sources import is_list, open_each, runs_of_one_kind, view_as_opene
 from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
-from bale.views.handing_on import metadata_of
-from bale.views.joining import Concatenated
-from bale.views.passes import in_turn
-from bale.views.shard_list import ShardList
-from bale.views.unseen import warn_of_unseen
+from bale.views.concat import Concat
+from bale.views.declared_types import metadata_to_write
+from bale.views.fields import warn_of_unseen
+from bale.views.files import files_of
 from bale.views.view import View
 from bale.writer.output import Output, commit_together, real_files_under
 from bale.writer.part import PartWriter
@@ -44,7 +48,7 @@ from bale.writer.writer import write_stream
 
 _READING = ("fields", "schema", "max_record_size", "layout", *SOURCE_OPTIONS)
 # The only options that may differ when a conversion is resumed.
-_HARMLESS = ("cache_dir", "cache_size", "read_ahead", "storage_options")
+_HARMLESS = ("cache_dir", "cache_size", "memory", "read_ahead", "storage_options")
 # The options that reading the result needs too.
 _REREADING = ("storage_options", "allow_pickle", "max_record_size", "serializers")
 # Giving one of these is the same as leaving it out.
@@ -141,36 +145,36 @@ class Conversion:
 
         view = opened(source)
         # A fraction may come in the last line of a text.
-        is_read_twice = checks or choice.is_random or (view.format.has_one_number_type and format.fixes_number_types)
-        if view.backing.pipe and is_read_twice and self._owns_view and not table:
-            copies = [view.options.scratch.seekable(shard.file) for shard in view.backing.shards]
-            source, source_format = copies, view.format.name
+        is_read_twice = checks or choice.is_random or (view.info.has_one_number_type and format.fixes_number_types)
+        if view.pipe and is_read_twice and self._owns_view and not table:
+            copies = [view.info.options.scratch.seekable(shard.file) for shard in view.shards]
+            source, source_format = copies, view.info.format_name
             view = opened(source)
         # Some options are for whichever side can use them, which only opening tells.
-        if writing.get("serializers") and view.format.name == "litdata" and self._owns_view:
-            serializers = writing["serializers"] if format is view.format else writing.pop("serializers")
+        if writing.get("serializers") and view.info.format_name == "litdata" and self._owns_view:
+            serializers = writing["serializers"] if format is view.info.format else writing.pop("serializers")
             view = opened(source, serializers=serializers)
-        is_changed |= view.pipeline.is_mapped or view.pipeline.schema is not None or view.options.fields is not None
-        is_same = format is view.format and format.has_portable_payloads
-        is_plain = not is_changed and not view.is_edited and view.is_typed == format.is_typed
+        is_same = format is view.info.format and format.has_portable_payloads
+        is_plain = not is_changed and view.info.is_unchanged and view.info.is_typed == format.is_typed
         self._is_raw = is_same and (wants_raw or is_plain)
+        holds_bytes = view.info.format is not None and view.info.format.holds_bytes
         takes_payloads = wants_raw and format.has_portable_payloads and not format.holds_bytes
-        if wants_raw and not (takes_payloads and view.format.holds_bytes) and not view.options.raw:
-            view = opened([shard.file for shard in view.backing.shards] if view.backing.pipe else source, raw=True)
+        if wants_raw and not (takes_payloads and holds_bytes) and not view.info.options.raw:
+            view = opened([shard.file for shard in view.shards] if view.pipe else source, raw=True)
         self.view = view
-        is_stored = not view.pipeline.is_mapped and not view.options.raw and not wants_raw
-        self._infers |= is_stored and not view.is_typed and format.is_typed and view.pipeline.schema is None
-        self._merges_numbers = is_stored and view.format.has_one_number_type
+        is_stored = not view.info.is_mapped and not view.info.options.raw and not wants_raw
+        self._infers |= is_stored and not view.info.is_typed and format.is_typed and view.info.schema is None
+        self._merges_numbers = is_stored and view.info.has_one_number_type
         writing = _inherited(view, format, name, reading) | writing
         target = target_of(name, raw=self._is_raw or takes_payloads, **writing)
-        target = target.inheriting(metadata_of(view, self._rename)) if format.holds_metadata else target
+        target = target.inheriting(metadata_to_write(view.info, self._rename)) if format.holds_metadata else target
         self.target = replace(target, options=replace(target.options, merges_numbers=self._merges_numbers))
 
         # The options of writing are compared as the target has them, and the schema once it is known.
         chosen = {name: value for name, value in given.items() if name not in (*_HARMLESS, *writing)}
         self._job: dict[str, Any] = {name: fingerprint([value]) for name, value in chosen.items()}
-        self._job["source"] = [shard.file.identity or shard.file.name for shard in view.backing.shards]
-        self._job |= {"source_format": view.format.name, "rename": self._rename, "limit": choice.limit}
+        self._job["source"] = [shard.file.identity or shard.file.name for shard in view.shards]
+        self._job |= {"source_format": view.info.format_name, "rename": self._rename, "limit": choice.limit}
         self._job |= (
             {"shuffle": choice.shuffle, "seed": choice.seed, "sample": choice.sample} if choice.is_random else {}
         )
@@ -181,15 +185,17 @@ class Conversion:
     def _prepare(self, view: View, progress: Progress) -> tuple[View, TargetCasts]:
         format = self.target.format
         if self._infers:
-            if view.backing.pipe:
+            if view.pipe:
                 raise ValueError("a pipe cannot be read twice to infer its schema. Give one with schema=")
-            view = view.with_schema(view.inferred_schema(progress))
-        adjusted = TargetCasts.for_types(view.declared_types and view.declared_types(), format)
-        adjusted = replace(adjusted, spells_decimals=view.format.holds_decimals and not format.holds_decimals)
-        if self._merges_numbers and format.fixes_number_types and not view.backing.pipe:
-            kinds = view.built(
-                lambda blocks: number_kinds(view.pipeline.typed_columns(blocks)),
-                progress=view.announce(progress, "finding the types of numbers"),
+            view = with_inferred_schema(view, progress)
+        adjusted = TargetCasts.for_types(view.info.declared_types and view.info.declared_types(), format)
+        has_decimals = view.info.format is not None and view.info.format.holds_decimals
+        adjusted = replace(adjusted, spells_decimals=has_decimals and not format.holds_decimals)
+        if self._merges_numbers and format.fixes_number_types and not view.pipe:
+            kinds = engine.map_blocks(
+                view,
+                lambda block: number_kinds(decode(block, typed)),
+                progress=announce(view, progress, "finding the types of numbers"),
             )
             adjusted = adjusted.merging(set(chain.from_iterable(kinds)))
         return view, adjusted
@@ -198,7 +204,7 @@ class Conversion:
         if isinstance(workers, int) and workers < 1:
             raise ValueError("workers must be at least 1")
         is_stream = self._dest is None or (isinstance(self._dest, LocalPath) and self._dest.is_stream())
-        is_split, is_table = self._choice.split_into is not None, isinstance(self.view.backing.pipe, ArrowStream)
+        is_split, is_table = self._choice.split_into is not None, isinstance(self.view.pipe, ArrowStream)
         if resume and (is_stream or not self._owns_view or is_table):
             raise ValueError("resume=True needs a source and a dest that are named by their paths")
         if resume and is_split:
@@ -212,11 +218,11 @@ class Conversion:
                 for place in () if is_stream else self._places:
                     Output.begin(place, self.target, overwrite).abandon()
             records = self._choice.records_of(self.view)
-            typed, adjusted = self._prepare(records, progress)
-            parts, results = self._choice.parts_of(typed), []
+            prepared, adjusted = self._prepare(records, progress)
+            parts, results = self._choice.parts_of(prepared), []
             if is_stream:
                 copier = Copier(parts[0], self._rename, self._is_raw, adjusted)
-                return [Result("-", self._stream(copier, parts[0].announce(progress, "converting")))]
+                return [Result("-", self._stream(copier, announce(parts[0], progress, "converting")))]
             if is_split:
                 counts = self._write_splits(parts, adjusted, workers, progress, overwrite)
             else:
@@ -225,9 +231,9 @@ class Conversion:
                         parts[0], adjusted, self._places[0], workers, progress, overwrite=overwrite, resume=resume
                     )
                 ]
-            for place, part, count in zip(self._places, parts, counts, strict=True):
-                # The check is against what the source holds, and not against what was inferred of it.
-                original = replace(part, pipeline=records.pipeline)
+            # The check is against what the source holds, and not against what was inferred of it.
+            originals = self._choice.parts_of(records) if self._checks and prepared is not records else parts
+            for place, original, count in zip(self._places, originals, counts, strict=True):
                 results.append(
                     Result(str(place), count, self._check(original, place, progress) if self._checks else None)
                 )
@@ -247,7 +253,7 @@ class Conversion:
             for place, view in zip(self._places, views, strict=True):
                 output = Output.begin(place, self.target, overwrite)
                 on_failure.callback(output.abandon)
-                view.announce(progress, "converting")
+                announce(view, progress, "converting")
                 parts = [Part(Copier(view, self._rename, self._is_raw, adjusted))]
                 runner = workers if callable(workers) else None
                 shards, remarks = stage_parts(output, parts, output.staging.token, runner, progress)
@@ -269,12 +275,12 @@ class Conversion:
         is_divided = self._is_divisible(view)
         runner = workers if callable(workers) else _local_runner(workers, view) if is_divided else None
         if runner and is_divided:
-            progress.restart("converting", total_size=view.backing.known_size)
+            progress.restart("converting", total_size=_known_size(view))
         else:
-            view.announce(progress, "converting")
-        job = {**self._job, "schema": schema_to_json(view.pipeline.schema or {})}
+            announce(view, progress, "converting")
+        job = {**self._job, "schema": schema_to_json(view.info.schema or {})}
         # In this process the parts run in order, so later shards are fetched while an earlier one is converted.
-        with contextlib.closing(in_turn(view.backing.shards, is_eager=True)) as turns:
+        with contextlib.closing(prefetch_shards(view.shards, is_eager=True)) as turns:
             if is_divided:
                 parts = self._parts(view, adjusted, None if runner or how["resume"] else turns)
             else:
@@ -288,7 +294,7 @@ class Conversion:
         if "serializers" not in self.target.options.extra:
             options.pop("serializers", None)
         # Payloads that were copied as they are can still be compared as records.
-        is_raw = self.target.options.raw and (original.options.raw or not self._is_raw)
+        is_raw = self.target.options.raw and (original.info.options.raw or not self._is_raw)
         with viewing(dest, raw=is_raw, **options) as result:
             return compare(original, result, progress, rename=self._rename, compares_classes=not self._has_own_metadata)
 
@@ -301,19 +307,20 @@ class Conversion:
 
     def _is_divisible(self, view: View) -> bool:
         """Whether each shard can be a part of its own."""
-        is_entangled = view.backing.pipe or view.options.damage.skips or view.pipeline.is_mapped
-        is_all = isinstance(view.backing, ShardList) and view.is_whole
-        return is_all and not is_entangled and len(view.backing.shards) > 1
+        is_entangled = view.pipe or view.info.options.damage.skips or view.info.is_mapped
+        return files_of(view) is not None and not is_entangled and len(view.shards) > 1
 
     def _parts(self, view: View, adjusted: TargetCasts, turns: Iterator[Shard] | None) -> list[Part]:
-        views = [view.of_shards([shard], is_fetched_ahead=turns is not None) for shard in view.backing.shards]
+        views = view.per_shard() or []
         firsts = [0] * len(views)
         if self.target.max_records:
             len(view)  # This counts remote shards at the same time.
             firsts = list(accumulate(map(len, views), initial=0))
-        copiers = [Copier(part, self._rename, self._is_raw, adjusted) for part in views]
+        copiers = [
+            Copier(part, self._rename, self._is_raw, adjusted, prefetches_shards=turns is None) for part in views
+        ]
         writers = (partial(_after_turn, turns, copy) if turns else copy for copy in copiers)
-        return list(map(Part, writers, firsts, (shard.file.known_size or 0 for shard in view.backing.shards)))
+        return list(map(Part, writers, firsts, (shard.file.known_size or 0 for shard in view.shards)))
 
 
 def _after_turn(turns: Iterator[Shard], copy: Copier, writer: PartWriter, skipped: int) -> Any:
@@ -327,10 +334,15 @@ def _warn_of_fields_that_no_part_had(remarks: list[dict[str, str | None] | None]
         warn_of_unseen({path: real for path, real in first.items() if all(path in other for other in unseen)})
 
 
+def _known_size(view: View) -> int | None:
+    files = files_of(view)
+    return None if files is None else files.known_size
+
+
 def _local_runner(workers: int | None, view: View) -> Runner | None:
     if workers is None:
-        least = max(_WORTH_WORKERS, _WORTH_A_CONNECTION * len(view.backing.shards) if view.backing.is_remote else 0)
-        workers = core_count() if (view.backing.known_size or 0) > least else 1
+        least = max(_WORTH_WORKERS, _WORTH_A_CONNECTION * len(view.shards) if view.is_remote else 0)
+        workers = core_count() if (_known_size(view) or 0) > least else 1
     return in_processes(workers)
 
 
@@ -348,17 +360,17 @@ def _open_source(source: Any, format: str | None, **options: Any) -> View:
             return opened(runs[0] if runs else source, **options)
         storage_options = options.pop("storage_options", None)
         views = open_each(((run, partial(opened, storage_options=storage_options)) for run in runs), options)
-    if any(view.backing.pipe for view in views):
+    if any(view.pipe for view in views):
         raise ValueError("a pipe cannot be one of several sources of different formats")
-    if any(view.is_typed for view in views) and not options.get("raw"):
+    if any(view.info.is_typed for view in views) and not options.get("raw"):
         views = [_typed(view) for view in views]
-    return Concatenated(views).view
+    return Concat(views)
 
 
 def _typed(view: View) -> View:
     """Among records with types, those of TFRecord need theirs too."""
-    is_untyped = not (view.is_typed or view.is_mapped or view.pipeline.schema)
-    return view.with_schema(view.inferred_schema(Progress())) if is_untyped else view
+    is_untyped = not (view.info.is_typed or view.info.is_mapped or view.info.schema)
+    return with_inferred_schema(view, Progress()) if is_untyped else view
 
 
 @contextlib.contextmanager
@@ -374,18 +386,18 @@ def _advising_source_format() -> Iterator[None]:
 def _inherited(view: View, format: Writable, name: str, reading: dict[str, Any]) -> dict[str, Any]:
     """The options of writing that carry over from the source, unless they are given."""
     options: dict[str, Any] = {}
-    if format is view.format and "block_size" not in reading:
+    if format is view.info.format and "block_size" not in reading:
         named = format.options_in_name(name)
-        options = {option: value for option, value in view.write_hints.items() if option not in named}
-    if not format.holds_metadata and view.metadata and "layout" not in reading:
-        names = ", ".join(map(str, view.metadata))
+        options = {option: value for option, value in view.info.write_hints.items() if option not in named}
+    if not format.holds_metadata and view.info.metadata and "layout" not in reading:
+        names = ", ".join(map(str, view.info.metadata))
         warnings.warn(f"{format.name} has no place for the metadata ({names})", DataWarning, stacklevel=4)
     return options
 
 
 def _refuse_own_source(view: View, dest: Path) -> None:
     written = real_files_under(dest) | {dest.canonical}
-    for shard in view.backing.shards:
+    for shard in view.shards:
         place = path_of_file(shard.file)
         if place.canonical in written or place.parent.canonical in written:
             raise ValueError(f"{dest} is the source itself. Convert to another name")

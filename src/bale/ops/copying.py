@@ -1,12 +1,15 @@
 """One part of a conversion: a view's columns into a writer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bale.columns.model import Column
 from bale.columns.paths import renamed
-from bale.formats.base.blocks import Block
-from bale.views.unseen import UnseenFields
+from bale.columns.sorting import typed
+from bale.engine import engine
+from bale.formats.base.block import Block, decode
+from bale.views.fields import ExpectedFields, unseen_fields
+from bale.views.slice import limited
 from bale.views.view import View
 from bale.writer.copy import copy_blocks, payloads_of
 from bale.writer.part import PartWriter
@@ -18,27 +21,29 @@ class Copier:
     view: View
     rename: Mapping[str, str]
     is_raw: bool
-    adjusted: TargetCasts
+    casts: TargetCasts
+    # False if the conversion prefetches the shards of all its parts together.
+    prefetches_shards: bool = True
 
     def __call__(self, writer: PartWriter, skipped: int) -> dict[str, str | None] | None:
         """Returns the names that no record had, each with the nearest real one. None if the part is empty."""
-        view, unrenamed = self.view.limited(skipped, None), UnseenFields(self.rename)
-        pipeline = view.pipeline
+        view, info, to_rename = limited(self.view, skipped, None), self.view.info, ExpectedFields(self.rename)
 
-        def column_of(blocks: Sequence[Block]) -> Column:
-            column = self.adjusted(pipeline.columns(blocks) if pipeline.is_mapped else pipeline.stored_columns(blocks))
-            if unrenamed.paths:
-                unrenamed.see(column)
+        def column_of(block: Block) -> Column:
+            column = to_rename.column(self.casts(block.deferred()))
             return renamed(column, self.rename) if self.rename else column
 
-        def checked_payloads(blocks: Sequence[Block]) -> Column:
-            if view.format.is_text and not view.options.raw:  # No checksum has vouched for these.
-                pipeline.typed_columns(blocks)
-            return payloads_of(blocks)
+        def checked_payloads(block: Block) -> Column:
+            if info.format and info.format.is_text and not info.options.raw:  # No checksum has vouched for these.
+                decode(block, typed)
+            return payloads_of(block)
 
-        reader = checked_payloads if self.is_raw else column_of
-        reads_ahead = not view.backing.pipe and not view.is_mapped
-        copy_blocks(view.blocks(), writer, reader, pipeline.finish, reads_ahead=reads_ahead)
+        copy_blocks(
+            engine.blocks(view, prefetches_shards=self.prefetches_shards),
+            writer,
+            checked_payloads if self.is_raw else column_of,
+            uses_thread=not view.pipe and not info.is_mapped,
+        )
         if skipped:
-            return {}  # The records that were written earlier may have had any.
-        return pipeline.unseen.nearest() | unrenamed.nearest() if writer.count else None
+            return {}  # The records that were written earlier may have had any field.
+        return unseen_fields(view) | to_rename.nearest() if writer.count else None

@@ -5,6 +5,7 @@ import re
 import shutil
 from typing import Any
 
+from bale.engine.tracking import tracked_blocks
 from bale.errors import BaleError
 from bale.io.paths import LocalPath
 from bale.io.urls import public
@@ -65,8 +66,8 @@ def extract(view: View, directory: str, progress: Progress) -> int:
     )
     extractor, manifest = _Extractor(draft), (draft / _MANIFEST).create()
     try:
-        for block in view.tracked_blocks(progress, "extracting"):
-            for record in view.pipeline.stored_records(block):
+        for block in tracked_blocks(view, progress, "extracting"):
+            for record in block.records():
                 manifest.write(write_line(extractor.row(record), is_exact=True))
                 extractor.number, extractor.count = extractor.number + 1, 0
         manifest.close()

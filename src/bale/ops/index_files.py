@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.example.tfrecord.shard import OVERHEAD
 from bale.io.paths import Path
 from bale.io.resolve import resolve_path
@@ -25,7 +25,7 @@ def write_index_files(
     """Index each shard, checking every record on the way."""
     written = []
     with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
-        shards = view.backing.shards
+        shards = view.shards
         inputs = [resolve_path(shard.file.name) for shard in shards]
         places = _index_places(inputs, dest, suffix)
         if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from bale.damage import Damage
 from bale.dataset.opening import SOURCE_OPTIONS
-from bale.formats.base.blocks import deferred
 from bale.formats.base.format import Appendable
 from bale.formats.base.writer import StagedShard
 from bale.formats.registry import format_by_suffix
@@ -16,10 +15,10 @@ from bale.io.resolve import path_of_file, resolve_path
 from bale.io.staging import Staging, staged_name, staging_path
 from bale.ops.verify import Report, check, good_blocks, open_tolerantly
 from bale.runtime.progress import Progress
-from bale.views.handing_on import metadata_of
+from bale.views.declared_types import metadata_to_write
 from bale.views.view import View
 from bale.writer.compaction import copy_staged
-from bale.writer.copy import copy_blocks, payloads_of
+from bale.writer.copy import copy_blocks, deferred, payloads_of
 from bale.writer.output import Output, files_under, followed, real_files_under
 from bale.writer.part import PartWriter
 from bale.writer.target import format_to_write, target_of
@@ -116,7 +115,7 @@ def _rescue(
     if is_in_place:
         is_raw = format_to_write("", reading["format"], None).has_portable_payloads
         with open_tolerantly(shards, arrays="stored", **reading) as view:
-            target = target_of("", raw=is_raw, metadata=metadata_of(view), **writer.target_options)
+            target = target_of("", raw=is_raw, metadata=metadata_to_write(view.info), **writer.target_options)
             output = Output(staging, target, writer.overwrite or writing["overwrite"])
             output.files_to_replace()
             part = output.part("repaired")
@@ -155,11 +154,11 @@ def _finish_in_place(source: Any, reading: dict[str, Any], writing: dict[str, An
     report = Report()
     with open_tolerantly(source, **reading) as view:
         collections.deque(good_blocks(view, report, progress, "verifying"), maxlen=0)
-        shards = view.backing.shards
-        if report.ok and not view.backing.pipe:
+        shards = view.shards
+        if report.ok and not view.pipe:
             report.notes.append("there was nothing to repair")
             return report
-        is_one_file = isinstance(view.format, Appendable) and len(shards) == 1 and not view.backing.pipe
+        is_one_file = isinstance(view.info.format, Appendable) and len(shards) == 1 and not view.pipe
         if not is_one_file or any(damage.end != shards[0].file.size for damage in report.damage):
             raise ValueError("repair needs a dest, since no interrupted writer is waiting to be finished")
         writing |= {"overwrite": True, "compression": shards[0].compression or "none"}
@@ -173,15 +172,15 @@ def _is_same(left: Path, right: Path) -> bool:
 def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str, Any], progress: Progress) -> Report:
     named = format_by_suffix(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else None
     with open_tolerantly(source, arrays="stored", **reading) as view:
-        format = format_to_write("", (named or view.format).name, None)
+        format = format_to_write("", named.name if named else view.info.format_name, None)
         if isinstance(dest, str | os.PathLike):
             _refuse_to_replace_siblings(view, resolve_path(dest, writing.get("storage_options")))
-        is_raw = format is view.format and format.has_portable_payloads and not view.is_edited
-        hints = view.write_hints if format is view.format else {}
+        is_raw = format is view.info.format and format.has_portable_payloads and view.info.is_unchanged
+        hints = view.info.write_hints if format is view.info.format else {}
         in_name = format.options_in_name(os.fspath(dest)) if isinstance(dest, str | os.PathLike) else {}
         writing = {name: value for name, value in hints.items() if name not in in_name} | writing
         if format.holds_metadata:
-            writing.setdefault("metadata", metadata_of(view))
+            writing.setdefault("metadata", metadata_to_write(view.info))
         with Writer(dest, format=format.name, raw=is_raw, **writing) as writer:
             return _copy(view, writer._part, is_raw, progress)
 
@@ -189,7 +188,7 @@ def _rewrite(source: Any, dest: Any, reading: dict[str, Any], writing: dict[str,
 def _refuse_to_replace_siblings(view: View, dest: Path) -> None:
     """A dataset may be repaired onto itself, but not a part onto the whole, or the whole onto a part."""
     replaced = real_files_under(dest)
-    read = {path_of_file(shard.file).canonical for shard in view.backing.shards}
+    read = {path_of_file(shard.file).canonical for shard in view.shards}
     if replaced & read and replaced != read:
         raise ValueError(f"{dest} and the source share some shards but not all. Repair to another name")
 
@@ -197,5 +196,5 @@ def _refuse_to_replace_siblings(view: View, dest: Path) -> None:
 def _copy(view: View, part: PartWriter, is_raw: bool, progress: Progress) -> Report:
     report = Report()
     blocks = good_blocks(view, report, progress, "repairing")
-    copy_blocks(blocks, part, payloads_of if is_raw else deferred, reads_ahead=not view.backing.pipe)
+    copy_blocks(blocks, part, payloads_of if is_raw else deferred, uses_thread=not view.pipe)
     return report

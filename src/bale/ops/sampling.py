@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bale.engine.engine import context_for
 from bale.formats.base.format import Format
 from bale.formats.registry import format_by_suffix
 from bale.io.paths import Path
 from bale.io.shard_names import split_at_suffix
 from bale.io.split_names import is_keyword, split_in
-from bale.views.choosing import split
-from bale.views.reordering import Selected, Shuffled
+from bale.views.select import Select
+from bale.views.shuffle import Shuffle
+from bale.views.slice import limited
+from bale.views.split import split
 from bale.views.view import View
 
 
@@ -43,17 +46,17 @@ class Choice:
         if self.is_random:
             view.check_open(seeks=True)
         if counts and min(counts) < len(view):
-            drawn = Shuffled(view, self.seed, blocks=False).positions_of(np.arange(min(counts)))
-            view = Selected(view, np.sort(drawn)).view
-        return view.limited(0, self.limit)
+            drawn = Shuffle(view, self.seed, blocks=False).parent_rows(np.arange(min(counts)))
+            view = Select(view, np.sort(drawn))
+        return limited(view, 0, self.limit)
 
     def parts_of(self, records: View) -> list[View]:
-        parts = (
-            [records] if self.split_into is None else list(split(records, self.split_into, self.seed, None).values())
-        )
+        parts = [records]
+        if self.split_into is not None:
+            parts = list(split(records, context_for(records), self.split_into, self.seed, None).values())
         # The result is kept, so it is worth a full shuffle, unless each record would take a request.
-        blocks = None if records.backing.is_remote else False
-        return [Shuffled(part, self.seed, blocks).view for part in parts] if self.shuffle else parts
+        blocks = None if records.is_remote else False
+        return [Shuffle(part, self.seed, blocks) for part in parts] if self.shuffle else parts
 
     def places_under(self, dest: Path, format: Format) -> list[Path]:
         """`out.jsonl` gives `out-train.jsonl`, and a name that tells no format is that of a folder."""

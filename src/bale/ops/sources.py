@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from bale.columns.paths import Selection
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
 from bale.errors import UnknownOptionError
 from bale.formats.registry import likely_format
 from bale.io.file_objects import ArrowStream, wrap_file_object
-from bale.views.choosing import paths_of
+from bale.views.fields import keep_fields, paths_of
 from bale.views.view import View
 
 
@@ -30,8 +29,7 @@ def viewing(source: Any, fields: Any = None, **options: Any) -> Iterator[View]:
     """Of what `bale.open` takes, a `Dataset`, or a table. Only what was opened here is closed."""
     if isinstance(source, Dataset):
         view = view_as_opened(source, list(options))
-        narrow = view if fields is None else view.narrowed(paths := paths_of(fields, "fields"))
-        yield view.mapped(Selection(paths).of_record, None) if fields is not None and narrow is view else narrow
+        yield view if fields is None else keep_fields(view, paths_of(fields, "fields"))
         return
     if table := ArrowStream.of(source):
         source, options = table, {**options, "format": "arrow"}

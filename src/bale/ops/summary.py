@@ -9,8 +9,10 @@ import numpy as np
 from bale.columns.batches import batch_of
 from bale.columns.paths import find
 from bale.columns.ragged import Ragged
-from bale.columns.sorting import typed_parts
+from bale.columns.sorting import typed, typed_parts
+from bale.engine.tracking import tracked_blocks
 from bale.errors import FormatError, SchemaError
+from bale.formats.base.block import decode
 from bale.runtime.progress import Progress
 from bale.schema.inference import SchemaInference
 from bale.views.view import View
@@ -27,14 +29,14 @@ class Summary:
 
 def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
     """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
-    summary = Summary(0, SchemaInference(is_typed=view.is_typed), {path: Counter() for path in tallied}, None)
+    summary = Summary(0, SchemaInference(is_typed=view.info.is_typed), {path: Counter() for path in tallied}, None)
 
-    for block in view.tracked_blocks(progress, "reading"):
+    for block in tracked_blocks(view, progress, "reading"):
         summary.records += len(block)
         if summary.undecodable or not len(block):
             continue
         try:
-            records = view.pipeline.typed_columns([block])
+            records = decode(block, typed)
         except FormatError as error:
             if tallied:
                 raise

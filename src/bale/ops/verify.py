@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from bale.damage import Damage, DamageLog
+from bale.dataset.dataset import view_of
 from bale.dataset.opening import READS_EVERY_SPLIT
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import view_of
 from bale.engine.processes import Runner
-from bale.formats.base.blocks import Block
+from bale.engine.tracking import tracked_blocks
+from bale.formats.base.block import Block
 from bale.runtime.progress import Progress
+from bale.views.slice import limited
 from bale.views.view import View
 
 
@@ -50,18 +52,20 @@ def open_to_inspect(source: Any, **options: Any) -> View:
 
 
 def splits_note(view: View) -> list[str]:
-    return [f"read the splits {', '.join(view.splits)}"] if len(view.splits) > 1 else []
+    return [f"read the splits {', '.join(view.info.splits)}"] if len(view.info.splits) > 1 else []
 
 
 def good_blocks(view: View, report: Report, progress: Progress, label: str) -> Iterator[Block]:
-    for block in view.tracked_blocks(progress, label):
+    for block in tracked_blocks(view, progress, label):
         report.records += len(block)
         report.unverified += 0 if block.is_verified else len(block)
         yield block
     report.damage = view.damage
     report.notes += splits_note(view)
-    if not view.has_checksums:
-        report.notes.append(f"{view.format.name} has no checksums, so a changed value inside a record goes unnoticed")
+    if not view.info.has_checksums:
+        report.notes.append(
+            f"{view.info.format_name} has no checksums, so a changed value inside a record goes unnoticed"
+        )
 
 
 def _checked(view: View, progress: Progress) -> Report:
@@ -74,11 +78,10 @@ def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runn
     with open_to_inspect(source, **options) as view:
         if runner is None:
             return _checked(view, progress)
-        tasks: list[Any] = [partial(_checked, view.of_shards([shard]), Progress()) for shard in view.backing.shards]
-        reports = [
-            _checked(view.of_shards([]), progress),
-            *(report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])),
-        ]
+        tasks: list[Any] = [partial(_checked, part, Progress()) for part in view.per_shard() or ()]
+        # Opening may have found damage already, such as a missing shard.
+        reports = [_checked(limited(view, 0, 0), progress)]
+        reports += [report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])]
     damage = list(dict.fromkeys(item for report in reports for item in report.damage))
     return Report(
         sum(report.records for report in reports),

@@ -2,70 +2,55 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bale.aliases import Int64s
 from bale.columns.model import Column
-from bale.errors import BaleError
-from bale.formats.base.blocks import Block
+from bale.formats.base.block import decode
 from bale.schema.field import schema_to_json
-from bale.views.pipeline import Pipeline
-from bale.views.reordering import Shuffled
-from bale.views.view import View
+from bale.views.shuffle import Shuffle
+from bale.views.view import Context, View, beneath_rowwise, without_rowwise
 
-# Gives the lengths in a column of records, and what JSON can hold of their types.
+# Gives the lengths in a column of records, and their types in a form that JSON can hold.
 Measure = Callable[[Column], tuple[Int64s, Any]]
 
 
-def explained(pipeline: Pipeline, blocks: Sequence[Block], order: Int64s | None, read: Callable[[Column], Any]) -> Any:
-    """What `read` makes of the records. If it fails, the error names the first record that fails alone."""
-    try:
-        return read(pipeline.decoded_columns(blocks, order))
-    except BaleError as error:
-        for block in blocks if error.path is None else ():
-            for row in range(len(block)):
-                try:
-                    read(pipeline.decoded_columns([block.take(slice(row, row + 1))], None))
-                except BaleError as placed:
-                    block.locate(placed, row)
-                    raise placed from None
-        raise
-
-
-def _cache_kind(view: View, purpose: str) -> str | None:
-    """None unless the files and the options tell all that the lengths depend on."""
+def _cache_key(view: View, purpose: str) -> str | None:
+    """None unless the files and the options decide the lengths."""
     import hashlib  # Slow to import.
 
-    if view.options.scratch.cache is None or view.is_mapped or not view.backing.shards:
+    if view.info.options.scratch.cache is None or view.info.is_mapped or not view.shards:
         return None
-    facts: list[Any] = [purpose, view.description(), view.pipeline.schema and schema_to_json(view.pipeline.schema)]
-    for shard in view.backing.shards:
+    schemas = [own.info.schema and schema_to_json(own.info.schema) for own in view.walk()]
+    facts: list[Any] = [purpose, view.describe(), schemas]
+    for shard in view.shards:
         options = shard.options
         if shard.file.identity is None or options.damage.skips:
             return None
-        facts += [shard.file.identity, shard.count(), options.fields, options.schema, options.raw, options.extra]
+        facts += [shard.file.identity, shard.count(), options.fields, options.raw, options.extra]
     return f"lengths-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}"
 
 
-def scan_lengths(view: View, paths: Sequence[str], measure: Measure, purpose: str) -> tuple[Int64s, list[Any]]:
-    """The lengths, and the distinct types. `measure` reads only `paths`, and `purpose` tells it from others."""
-    if isinstance(shuffled := view.backing, Shuffled) and view.is_whole:
+def scan_lengths(
+    view: View, context: Context, paths: Sequence[str], measure: Measure, purpose: str
+) -> tuple[Int64s, list[Any]]:
+    """The lengths, and the distinct types. `measure` reads only `paths`, and `purpose` names it in the cache."""
+    if isinstance(shuffle := without_rowwise(view), Shuffle):
         # Reading in the stored order is faster, and serves every seed.
-        lengths, types = scan_lengths(replace(shuffled.parents[0], pipeline=view.pipeline), paths, measure, purpose)
-        return lengths[shuffled.positions_of(np.arange(len(lengths)))], types
-    kind, scratch = _cache_kind(view, purpose), view.options.scratch
-    if kind and (stored := scratch.load(view.backing.shards[0].file, kind)):
+        unshuffled = beneath_rowwise(view, lambda own: own.parents[0])
+        lengths, types = scan_lengths(unshuffled, context, paths, measure, purpose)
+        return lengths[shuffle.parent_rows(np.arange(len(lengths)))], types
+    key, scratch = _cache_key(view, purpose), view.info.options.scratch
+    if key and (stored := scratch.load(view.shards[0].file, key)):
         head, _, rest = stored.partition(b"\n")
         return np.frombuffer(rest, np.int64), json.loads(head)
-    narrow = view.narrowed(paths)
     parts, types = [np.empty(0, np.int64)], []
-    for own, found in narrow.built(lambda blocks: explained(narrow.pipeline, blocks, None, measure)):
+    for own, found in context.map_blocks(view.project(paths), lambda block: decode(block, measure)):
         parts.append(own)
         types += [] if found in types else [found]
     lengths = np.concatenate(parts)
-    if kind:
-        scratch.store(view.backing.shards[0].file, kind, json.dumps(types).encode() + b"\n" + lengths.tobytes())
+    if key:
+        scratch.store(view.shards[0].file, key, json.dumps(types).encode() + b"\n" + lengths.tobytes())
     return lengths, types

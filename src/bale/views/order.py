@@ -1,4 +1,4 @@
-"""Orders that are pure functions of seed, epoch and position. Saved states name them, so they must never change."""
+"""Random orders, as pure functions of a key and a position. Checkpoints name them, so they must never change."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from bale import _core
 from bale.aliases import Int64s
 
-RUN_SIZE, RUNS_PER_WINDOW = 4 << 20, 8
-# Keep the orders of views apart from one another, and from those of the Loader.
+BLOCK_SIZE = 4 << 20
+# These keep the orders of views apart from one another, and from those of the Loader.
 SHUFFLE, SPLIT, MIX = -1, -2, -3
 
 
@@ -28,49 +28,52 @@ def key_of(*numbers: int) -> int:
     return key
 
 
-class Runs(NamedTuple):
-    """Where each run of positions that lie together begins, and the end. A shuffle mixes `per_window` of them."""
+class Blocks(NamedTuple):
+    """The first row of each block, and the end. `blocks=True` mixes `per_window` of them at a time."""
 
     bounds: Int64s
-    per_window: int = RUNS_PER_WINDOW
+    per_window: int = 8
 
     @classmethod
-    def of_even_size(
-        cls, count: int, record_size: float, size: int = RUN_SIZE, per_window: int = RUNS_PER_WINDOW
-    ) -> "Runs":
+    def of_even_size(cls, count: int, record_size: float, size: int = BLOCK_SIZE, per_window: int = 8) -> "Blocks":
         return cls(np.append(np.arange(0, count, max(1, int(size / max(record_size, 1)))), count), per_window)
 
-    def moved(self, bounds: Int64s, count: int) -> "Runs":
-        """For a view of `count` records above, in which the runs begin at `bounds`."""
-        return Runs(np.unique(np.append(bounds.clip(0, count), [0, count])), self.per_window)
+    def moved(self, bounds: Int64s, count: int) -> "Blocks":
+        """For a view of `count` records above, in which these blocks begin at `bounds`."""
+        return Blocks(np.unique(np.append(bounds.clip(0, count), [0, count])), self.per_window)
 
 
-class Shuffle:
+class Permutation:
     """Any record may go anywhere."""
 
     def __init__(self, count: int, key: int) -> None:
         self._count, self._key = count, key
 
-    def __call__(self, places: Int64s) -> Int64s:
-        return _core.permuted(places, self._count, self._key)
+    def __call__(self, positions: Int64s) -> Int64s:
+        return _core.permuted(positions, self._count, self._key)
+
+
+def _in_random_order(blocks: Blocks, key: int) -> tuple[Int64s, Int64s]:
+    """The first row of each block, and its first position after shuffling. The last position is the end."""
+    count = len(blocks.bounds) - 1
+    order = Permutation(count, key)(np.arange(count))
+    return blocks.bounds[order], np.append(0, np.diff(blocks.bounds)[order].cumsum())
 
 
 class BlockShuffle:
-    """Runs of records in random order, and then the records of a window of a few runs at a time."""
+    """`blocks=True`: blocks in random order, and then the records of each `per_window` blocks shuffled together."""
 
-    def __init__(self, runs: Runs, key: int) -> None:
-        count = len(runs.bounds) - 1
-        order = Shuffle(count, key)(np.arange(count))
-        self._key, self._per_window, self._firsts = key, runs.per_window, runs.bounds[order]
-        self._starts: Int64s = np.append(0, np.diff(runs.bounds)[order].cumsum())
+    def __init__(self, blocks: Blocks, key: int) -> None:
+        self._key, self._per_window = key, blocks.per_window
+        self._firsts, self._starts = _in_random_order(blocks, key)
 
-    def __call__(self, places: Int64s) -> Int64s:
-        return _core.shuffled_in_windows(places, self._starts, self._firsts, self._per_window, self._key)
+    def __call__(self, positions: Int64s) -> Int64s:
+        return _core.shuffled_in_windows(positions, self._starts, self._firsts, self._per_window, self._key)
 
     @property
-    def windows(self) -> Runs:
+    def windows(self) -> Blocks:
         """Each is as large as memory should hold, so a further shuffle takes one at a time."""
-        return Runs(np.append(self._starts[: -1 : self._per_window], self._starts[-1]), 1)
+        return Blocks(np.append(self._starts[: -1 : self._per_window], self._starts[-1]), 1)
 
 
 class Lanes:
@@ -86,17 +89,16 @@ class Lanes:
         return positions if self.number == 1 else self.bounds[positions % self.number] + positions // self.number
 
 
-class DealtShuffle:
-    """A shuffle of blocks in which each lane has its own blocks.
+class WindowShuffle:
+    """`blocks=N`: a shuffle of blocks with windows of even size, in which each lane has its own blocks.
 
     The blocks are put in random order and cut into the lanes. Then each lane shuffles windows of its own blocks. Two
     lanes that share a block each get a random part of its records.
     """
 
-    def __init__(self, runs: Runs, key: int, lanes: Lanes) -> None:
-        order = Shuffle(len(runs.bounds) - 1, key)(np.arange(len(runs.bounds) - 1))
-        self._key, self._firsts = key, runs.bounds[order]
-        self._starts: Int64s = np.append(0, np.diff(runs.bounds)[order].cumsum())
+    def __init__(self, blocks: Blocks, per_window: int, key: int, lanes: Lanes) -> None:
+        self._key = key
+        self._firsts, self._starts = _in_random_order(blocks, key)
         shared = np.setdiff1d(lanes.bounds, self._starts)
         self._shared_blocks = np.unique(self._starts.searchsorted(shared) - 1)
         windows = [0]
@@ -104,15 +106,19 @@ class DealtShuffle:
             inner = self._starts[self._starts.searchsorted(start, "right") : self._starts.searchsorted(stop)]
             ends = np.append(inner, stop)
             # Windows of equal size, so that the last one is not left with a single block.
-            count = -(-len(ends) // runs.per_window)
+            count = -(-len(ends) // per_window)
             windows += ends[np.arange(1, count + 1) * len(ends) // count - 1].tolist()
-        self._windows = np.array(windows)
+        self.windows = Blocks(np.unique(windows), 1)
 
-    def __call__(self, places: Int64s) -> Int64s:
-        places = _core.shuffled_in_windows(places, self._windows, self._windows[:-1], 1, self._key)
-        blocks = self._starts.searchsorted(places, "right") - 1
-        rows = places - self._starts[blocks]
-        for block in np.intersect1d(blocks, self._shared_blocks).tolist():
+    def __call__(self, positions: Int64s) -> Int64s:
+        windows = self.windows.bounds
+        positions = _core.shuffled_in_windows(positions, windows, windows[:-1], 1, self._key)
+        blocks = self._starts.searchsorted(positions, "right") - 1
+        rows = positions - self._starts[blocks]
+        for block in np.intersect1d(blocks, self._shared_blocks).tolist() if len(self._shared_blocks) else ():
             size = int(self._starts[block + 1] - self._starts[block])
-            rows[blocks == block] = Shuffle(size, key_of(self._key, block, 2))(rows[blocks == block])
+            rows[blocks == block] = Permutation(size, key_of(self._key, block, 2))(rows[blocks == block])
         return self._firsts[blocks] + rows
+
+
+Order = Permutation | BlockShuffle | WindowShuffle

@@ -1,80 +1,216 @@
-"""A view: a span of a backing's records, and their pipeline. `Dataset`, the jobs and the Loader all work through it."""
+"""The interface of a view, and of the context through which it reads."""
 
 import copy
-import operator
-import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
-from typing import Any, Self, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.ragged import to_tensors
 from bale.damage import Damage
-from bale.formats.base.blocks import Block, PayloadBlock, ScanTask
-from bale.formats.base.format import Format
-from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.base.writer import DECLARED_TYPES
-from bale.runtime.progress import Progress
-from bale.schema.field import Schema
-from bale.schema.inference import SchemaInference
-from bale.views.backing import Backing, Step, Taken
-from bale.views.batching import built_in_order
-from bale.views.derived_blocks import in_one_block
-from bale.views.order import Runs
-from bale.views.pipeline import Pipeline
-from bale.views.shard_list import ShardList
-from bale.views.time_zones import zoned_columns
+from bale.formats.base.block import Block, gather
+from bale.formats.base.scan_task import ScanTask
+from bale.formats.base.shard import Shard
+from bale.io.file_objects import Pipe
+from bale.views.info import ViewInfo
+from bale.views.order import Blocks
 
-Built = TypeVar("Built")
-
-# Stands for every record, however many there turn out to be.
-EVERY_RECORD = range(sys.maxsize)
-# Records beyond these would take much memory if several were read ahead.
-_READ_AHEAD_SIZES = range(32 << 10, 4 << 20)
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """Threads may share it, and it pickles. The views that are made from it close with it."""
+class Input(NamedTuple):
+    """Rows of a parent. `places` tells which requested row needs each of them. None stands for 0, 1, 2..."""
 
-    format: Format
-    options: ReadOptions
-    backing: Backing
-    pipeline: Pipeline
-    metadata: dict[str, Any]
-    # See `Contents`.
-    write_hints: dict[str, Any]
-    is_typed: bool
-    declared_types: Callable[[], bytes | None] | None = None
-    is_edited: bool = False
-    has_checksums: bool = False
-    # Whether the schema is the one that the format declares.
-    has_stored_schema: bool = False
-    span: range = EVERY_RECORD
-    splits: tuple[str, ...] = ()
+    view: "View"
+    rows: Int64s
+    places: Int64s | None = None
 
-    @classmethod
-    def of(cls, format: Format, contents: Contents, options: ReadOptions) -> Self:
-        metadata = dict(contents.metadata)
-        carried = metadata.pop(DECLARED_TYPES, None)
-        return cls(
-            format,
-            options,
-            ShardList(contents.shards),
-            Pipeline(format, options, options.schema),
-            metadata,
-            contents.write_hints,
-            format.is_typed or contents.is_typed,
-            partial(bytes, carried) if isinstance(carried, bytes) else contents.declared_types,
-            contents.is_edited,
-            format.has_checksums or contents.has_checksums,
-            splits=tuple(contents.splits),
-        )
+
+class Context(ABC):
+    """How one run reads. A view calls this instead of reading a parent or a shard itself."""
+
+    # Whether several threads read at once already.
+    is_parallel = False
+
+    @abstractmethod
+    def read(self, view: "View", rows: Int64s) -> Block:
+        """Like `view.read`, but from prefetched or cached blocks where there are any."""
+
+    @abstractmethod
+    def read_shard(self, files: Any, wanted: Any) -> list[Block]:
+        """Like `files.read_shard`, but from a cache if the shard decodes whole blocks."""
+
+    @abstractmethod
+    def scan_rows(self, view: "View", start: int, stop: int | None) -> Iterator[ScanTask]:
+        """Scan a view by reading its rows in order."""
+
+    @abstractmethod
+    def scan_shards(self, shards: list[Shard], start: int, is_whole: bool) -> Iterator[tuple[int, ScanTask]]:
+        """Scan shards one after another, from row `start` of the first. Each task comes with its shard's index."""
+
+    @abstractmethod
+    def map_blocks(self, view: "View", function: Callable[[Block], Result]) -> Iterator[Result]:
+        """Call `function` on all blocks of another view, in order and on several threads."""
+
+    @abstractmethod
+    def records(self, view: "View") -> Iterator[Any]:
+        """All records of another view, in order."""
+
+    @abstractmethod
+    def batches(self, view: "View") -> Iterator[tuple[Any, int]]:
+        """All records of another view as batches of any size, each with its number of records."""
+
+    def apply(self, view: Any, records: Iterator[Any], rows: Int64s, places: Int64s) -> Iterable[Any]:
+        """Run the functions of a `Map` on the records at `rows`, which have those `places` in the request."""
+        return view.results(records, rows)  # type: ignore[no-any-return]
+
+    def for_input(self, source: Input, *, is_beneath_map: bool = False, is_computed: bool = False) -> "Context":
+        """The context for reading a parent's rows. The Loader's keeps track of each row's random seed.
+
+        With `is_computed`, several rows may be made from one input row, which must then be the same for all of them.
+        """
+        return self
+
+
+class View(ABC):
+    """Numbered records. Threads may share a view, and it can be pickled."""
+
+    parents: Sequence["View"] = ()
+    info: ViewInfo
+    # Whether each row of a parent is used exactly once, so that a scan of this view is a scan of the whole parent.
+    keeps_all_rows = False
+    # Whether the engine prefetches this view's own blocks, instead of those of its parents.
+    is_prefetched = False
+
+    def __init__(self, parents: Sequence["View"], info: ViewInfo) -> None:
+        self.parents, self.info = parents, info
+
+    @abstractmethod
+    def count(self, up_to: int | None = None) -> int:
+        """How many records there are, or `up_to` if that is less. Files are counted only as far as necessary."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """All that decides which record is in which row, besides the data. Checkpoints store it, so keep it stable."""
+
+    @abstractmethod
+    def inputs(self, rows: Int64s) -> list[Input]:
+        """The rows of the parents from which these rows are made."""
+
+    @abstractmethod
+    def blocks(self) -> Blocks:
+        """Which rows are stored together. A shuffle of blocks is defined by this, so it must not change."""
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def read(self, rows: Int64s, context: Context) -> Block:
+        """The records at `rows`, in that order. There is at least one, and all exist."""
+        blocks, order, done = [], np.empty_like(rows), 0
+        for source in self.inputs(rows):
+            blocks.append(context.for_input(source).read(source.view, source.rows))
+            if source.places is None:
+                return blocks[0]
+            order[source.places] = np.arange(done, done + len(source.places))
+            done += len(source.places)
+        return gather(blocks, order)
+
+    def scan(self, context: Context, start: int = 0, stop: int | None = None) -> Iterator[ScanTask]:
+        """The records from `start` to `stop`, in order and in bounded memory."""
+        return context.scan_rows(self, start, stop)
+
+    def record_reader(self, context: Context) -> Callable[[int], Any]:
+        """A function that gives the record in a row, or raises `IndexError`. Views override this for speed."""
+
+        def read_record(row: int) -> Any:
+            self.check_row(row)
+            [record] = context.read(self, np.array([row])).records()
+            return record
+
+        return read_record
+
+    def check_row(self, row: int) -> None:
+        if self.count(row + 1) <= row:
+            raise IndexError(f"The dataset has no record {row}")
+
+    def record_size(self, decoded: bool = False) -> float:
+        """About how many bytes a record takes, as stored or once it is decompressed. Orders depend on this."""
+        return self.parents[0].record_size(decoded)
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether records are cheap to read only together with their neighbours."""
+        return any(parent.is_sequential for parent in self.parents)
+
+    def project(self, paths: Sequence[str]) -> "View":
+        """The same records for a reader that needs only these fields. They may still have others."""
+        return self
+
+    def with_parents(self, parents: Sequence["View"]) -> Self:
+        """A copy over parents that have the same rows as the present ones."""
+        other = copy.copy(self)
+        other.parents = parents
+        return other
+
+    def as_released(self, parents: Sequence["View"], context: Context) -> "View":
+        """This view with the default order of bale 0.1, for its checkpoints. `parents` have that order already."""
+        return self.with_parents(parents)
+
+    def per_shard(self) -> list["View"] | None:
+        """A view for each shard, if this one is just its shards in order."""
+        return None
+
+    def walk(self) -> Iterator["View"]:
+        """This view and all beneath it."""
+        yield self
+        for parent in self.parents:
+            yield from parent.walk()
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for parent in self.parents for shard in parent.shards]
+
+    @property
+    def pipe(self) -> Pipe | None:
+        """The file that can be read only once, if there is one."""
+        return self.parents[0].pipe if self.parents else None
+
+    @property
+    def knows_length(self) -> bool:
+        """Whether `len` needs no scan."""
+        return self.parents[0].knows_length
+
+    @property
+    def damage(self) -> list[Damage]:
+        """What has been skipped so far."""
+        if len(self.parents) < 2:
+            return self.parents[0].damage if self.parents else self.info.options.damage.found
+        logs = {id(found): found for found in (view.damage for view in self.walk() if not view.parents)}
+        return [damage for found in logs.values() for damage in found]
+
+    @property
+    def is_remote(self) -> bool:
+        return any(parent.is_remote for parent in self.parents)
+
+    @property
+    def is_closed(self) -> bool:
+        return any(parent.is_closed for parent in self.parents)
+
+    def check_open(self, *, seeks: bool) -> None:
+        if self.is_closed:
+            raise ValueError("The dataset is closed")
+        if seeks and self.pipe:
+            self.pipe.refuse()
+
+    def finish_scan(self) -> None:
+        """Called once all records have been read."""
+        for parent in self.parents if self.keeps_all_rows else ():
+            parent.finish_scan()
+
+    def close(self) -> None:
+        for parent in self.parents:
+            parent.close()
 
     def __enter__(self) -> Self:
         return self
@@ -82,239 +218,70 @@ class View:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self.backing.close()
-        self.options.scratch.close()
 
-    def check_open(self, *, seeks: bool) -> None:
-        if self.backing.is_closed:
-            raise ValueError("the dataset is closed")
-        if seeks and self.backing.pipe:
-            self.backing.pipe.refuse()
+class SizedView(View):
+    """A view that knows its length from the start."""
 
-    @property
-    def damage(self) -> list[Damage]:
-        return self.options.damage.found if isinstance(self.backing, ShardList) else self.backing.damage
+    length: int
+    knows_length = True
 
-    @property
-    def is_whole(self) -> bool:
-        return self.span == EVERY_RECORD
-
-    @property
-    def is_mapped(self) -> bool:
-        """Whether its records pass through the caller's functions, which must then run in the caller's thread."""
-        return self.pipeline.is_mapped or self.backing.is_mapped
-
-    @property
-    def token_dtypes(self) -> Mapping[str, np.dtype[Any]]:
-        return {} if self.pipeline.is_mapped else self.backing.token_dtypes
-
-    def description(self) -> str:
-        """See `Backing.description`."""
-        span = self.span[: len(self)]
-        return self.backing.description() + ("" if self.is_whole else f"[{span.start}:{span.stop}:{span.step}]")
-
-    def runs(self) -> Runs:
-        runs = self.backing.runs()
-        # In a slice, a run begins with the first of its records that the slice keeps.
-        return runs.moved(-((self.span.start - runs.bounds) // self.span.step), len(self))
-
-    def end_pass(self) -> None:
-        if self.is_whole and not self.backing.is_subset:
-            self.pipeline.warn_of_unseen_fields()
-            self.backing.end_pass()
-
-    @property
-    def _stop(self) -> int | None:
-        return self.span.stop if self.span.stop < EVERY_RECORD.stop else None
-
-    def __len__(self) -> int:
-        self.check_open(seeks=True)
-        span = self.span
-        return len(span if span.step < 0 else range(span.start, self.backing.count(self._stop), span.step))
-
-    def sliced(self, cut: slice) -> Self:
-        is_forward = all(part is None or part >= 0 for part in (cut.start, cut.stop, cut.step))
-        return replace(self, span=(self.span if is_forward else self.span[: len(self)])[cut])
-
-    def limited(self, start: int, count: int | None) -> Self:
-        """Like a slice, but also for a pipe."""
-        return replace(self, span=self.span[start:][:count])
-
-    def of_shards(self, shards: list[Shard], *, is_fetched_ahead: bool = False) -> Self:
-        return replace(self, backing=ShardList(shards, is_fetched_ahead=is_fetched_ahead), declared_types=None)
-
-    def with_schema(self, schema: Schema, *, is_stored: bool = False) -> Self:
-        return replace(self, pipeline=Pipeline(self.format, self.options, schema), has_stored_schema=is_stored)
-
-    def mapped(self, function: Callable[[Any], Any] | None, schema: Schema | None) -> Self:
-        """A function may return values of any type, but a time is still in the zone that it was read in."""
-        zones = self.declared_types and partial(_zones_of, self.declared_types)
-        pipeline = self.pipeline.then(function, schema)
-        return replace(self, pipeline=pipeline, metadata=copy.deepcopy(self.metadata), declared_types=zones)
-
-    def narrowed(self, paths: Sequence[str], *, warns: bool = True) -> Self:
-        """For a scan that looks only at these fields. Its records may have more."""
-        own = self.options.selection
-        is_fixed = self.pipeline.is_mapped or self.options.damage.skips or self.options.raw
-        if is_fixed or (own and not all(map(own.includes, paths))):
-            return self
-        options = replace(self.options, fields=tuple(paths))
-        pipeline = self.pipeline.narrowed(options, warns=warns)
-        return replace(self, options=options, backing=self.backing.narrowed(options), pipeline=pipeline)
-
-    def numbers_at(self, positions: Int64s) -> Int64s:
-        """In the backing."""
-        return positions if self.span is EVERY_RECORD else positions * self.span.step + self.span.start
-
-    def positions_of(self, indices: Any, count: int | None = None) -> Int64s:
-        """A caller's indices, checked. Without the `count`, one beyond the end may be found out only by the backing."""
-        if isinstance(indices, range):
-            indices = np.arange(indices.start, indices.stop, indices.step)
-        if not isinstance(indices, np.ndarray):
-            indices = list(indices)
-            if bool in map(type, indices):
-                raise TypeError("indices must be integers, not bools")
-            try:
-                indices = np.fromiter(map(operator.index, indices), np.int64, len(indices))
-            except OverflowError:
-                raise IndexError("the dataset has no such record") from None
-        if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
-            raise TypeError("indices must be a flat sequence of integers")
-        if indices.size == 0:
-            return np.empty(0, np.int64)
-        size = count if count is not None else len(self) if indices.min() < 0 else len(self.span)
-        for extreme in (int(indices.min()), int(indices.max())):
-            if not -size <= extreme < size:
-                raise IndexError(f"the dataset has no record {extreme}")
-        rows: Int64s = indices.astype(np.int64)
-        rows[rows < 0] += size
-        return rows
-
-    def fetch(self, positions: Int64s, step: Step | None) -> Taken:
-        return self.backing.fetch(self.numbers_at(positions), step)
-
-    def take(self, indices: Iterable[int]) -> Taken:
-        positions = self.positions_of(indices)
-        return self.fetch(positions, None) if len(positions) else ([], positions)
-
-    def blocks(self) -> Iterator[Block]:
-        span = self.span
-        if span.step == 1:
-            yield from self.backing.blocks(span.start, self._stop)
-        elif 1 < span.step <= 16:
-            skipped = 0
-            for block in self.backing.blocks(span.start, self._stop):
-                if skipped < len(block):
-                    yield block.take(slice(skipped, None, span.step))
-                skipped = (skipped - len(block)) % span.step
-        else:
-            span = span[: len(self)]
-            for start in range(0, len(span), 64):
-                part = span[start : start + 64]
-                yield in_one_block(*self.backing.take(np.arange(part.start, part.stop, part.step)))
-
-    def _blocks_for_records(self) -> Iterator[Block]:
-        """Large records take longer to read than to decode, so other threads read them ahead."""
-        blocks, backing = self.blocks(), self.backing
-        if (first := next(blocks, None)) is None:
-            return
-        is_large = isinstance(first, PayloadBlock) and first.size // max(len(first), 1) in _READ_AHEAD_SIZES
-        # This begins anew, which must be cheap, and must not report damage again.
-        is_local = isinstance(backing, ShardList) and not (backing.pipe or backing.is_remote)
-        if is_large and is_local and self.is_whole and not (backing.is_sequential or self.options.damage.skips):
-            blocks = chain.from_iterable(self.built(list))
-        else:
-            yield first
-        del first
-        yield from blocks
-
-    def records(self) -> Iterator[Any]:
-        def by_block() -> Iterator[Iterator[Any]]:
-            yield from map(self.pipeline.stored_records, self._blocks_for_records())
-            self.end_pass()
-
-        return self.pipeline.mapped(chain.from_iterable(by_block()))
-
-    def built(
-        self,
-        build: Callable[[list[Block]], Built],
-        size: int | None = None,
-        drop_last: bool = False,
-        progress: Progress | None = None,
-    ) -> Iterator[Built]:
-        """What `build` makes of each `size` records, on several threads unless the view is mapped.
-
-        Without a `size`, it gets what was read at once, which bounds memory.
-        """
-        done = 0
-        reads_ahead = not self.backing.pipe and not self.is_mapped
-        while True:
-            owner, rest = os.getpid(), self.limited(done, None)
-            reads = self.backing.scan_tasks() if rest.is_whole else map(ScanTask, rest.blocks())
-            for built, count in built_in_order(reads, build, size, drop_last, reads_ahead, progress or Progress()):
-                yield built
-                done += count
-                if reads_ahead and owner != os.getpid():
-                    break  # A forked child has none of the threads, and starts anew from where it is.
-            else:
-                return
-
-    def batches(self, size: int | None, drop_last: bool = False) -> Iterator[tuple[Any, int]]:
-        """Each public batch, and its number of records."""
-        pipeline, known = self.pipeline, self.pipeline.known_columns()
-        for batch in self.built(pipeline.batch, size, drop_last):
-            columns = batch.completed(known)
-            yield to_tensors(columns) if pipeline.wants_tensors else columns, batch.size
-        self.end_pass()
-
-    @property
-    def knows_length(self) -> bool:
-        """Whether `len` takes no pass over the records."""
-        if not isinstance(self.backing, ShardList):
-            return True
-        # When damage is skipped, only reading tells which records are good.
-        is_stored = not self.options.damage.skips and all(shard.stores_count for shard in self.backing.shards)
-        return is_stored and not self.backing.pipe
-
-    def announce(self, progress: Progress, label: str) -> Progress:
-        shards = self.backing.shards
-        if not progress.is_shown:
-            progress.restart(label)
-        elif self.knows_length:
-            progress.restart(label, total_records=len(self))
-        elif not self.is_whole or self.backing.pipe:
-            progress.restart(label, total_records=self._stop and len(self.span))
-        elif any(shard.compression and not shard.stores_count for shard in shards[:1]):
-            # Only the stored size is known, and how far each stream has come.
-            for shard in shards:
-                shard.file.streamed = 0
-            position = partial(_streamed, shards)
-            progress.restart(
-                label, total_size=None if self.backing.is_remote else self.backing.known_size, position=position
-            )
-        else:
-            progress.restart(label, total_size=None if shards and shards[0].compression else self.backing.known_size)
-        return progress
-
-    def tracked_blocks(self, progress: Progress, label: str) -> Iterator[Block]:
-        self.announce(progress, label)
-        for block in self.blocks():
-            yield block
-            progress.advance(len(block), abs(block.size))
-
-    def inferred_schema(self, progress: Progress) -> Schema:
-        survey = SchemaInference(is_typed=self.is_typed)
-        for records in self.built(
-            self.pipeline.typed_columns, progress=self.announce(progress, "inferring the schema")
-        ):
-            survey.add(records)
-        return survey.schema()
+    def count(self, up_to: int | None = None) -> int:
+        return self.length if up_to is None else min(self.length, up_to)
 
 
-def _zones_of(declared_types: Callable[[], bytes | None]) -> bytes | None:
-    return zoned_columns([declared_types()])
+class RowwiseView(View):
+    """A view that changes each record of its parent, and leaves their order alone."""
+
+    keeps_all_rows = True
+
+    def count(self, up_to: int | None = None) -> int:
+        return self.parents[0].count(up_to)
+
+    def describe(self) -> str:
+        return self.parents[0].describe()
+
+    def inputs(self, rows: Int64s) -> list[Input]:
+        return [Input(self.parents[0], rows)]
+
+    def blocks(self) -> Blocks:
+        return self.parents[0].blocks()
+
+    def per_shard(self) -> list[View] | None:
+        parts = self.parents[0].per_shard()
+        return None if parts is None else [self.with_parents([part]) for part in parts]
 
 
-def _streamed(shards: list[Shard]) -> int:
-    return sum(shard.file.streamed for shard in shards)
+def without_rowwise(view: View) -> View:
+    """The first view from here down that decides the order."""
+    while isinstance(view, RowwiseView):
+        view = view.parents[0]
+    return view
+
+
+def beneath_rowwise(view: View, change: Callable[[View], View]) -> View:
+    """Replace the view that `without_rowwise` finds, and keep the changes of records above it."""
+    if isinstance(view, RowwiseView):
+        return view.with_parents([beneath_rowwise(view.parents[0], change)])
+    return change(view)
+
+
+class ReorderingView(SizedView):
+    """A view that has some of its parent's records, or has them in another order."""
+
+    @abstractmethod
+    def parent_rows(self, rows: Int64s) -> Int64s: ...
+
+    def inputs(self, rows: Int64s) -> list[Input]:
+        return [Input(self.parents[0], self.parent_rows(rows))]
+
+    def record_reader(self, context: Context) -> Callable[[int], Any]:
+        read_parent = self.parents[0].record_reader(context)
+
+        def read_record(row: int) -> Any:
+            self.check_row(row)
+            return read_parent(self.parent_rows(np.array([row])).item())
+
+        return read_record
+
+    def project(self, paths: Sequence[str]) -> View:
+        return self.with_parents([self.parents[0].project(paths)])

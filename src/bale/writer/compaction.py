@@ -8,12 +8,11 @@ import sys
 from dataclasses import replace
 from itertools import groupby
 
-from bale.formats.base.blocks import deferred
 from bale.formats.base.format import HasSchemas
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.writer import StagedShard
 from bale.io.paths import Path
-from bale.writer.copy import copy_blocks, payloads_of
+from bale.writer.copy import copy_blocks, deferred, payloads_of
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
 from bale.writer.target import Target

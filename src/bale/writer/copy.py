@@ -2,12 +2,11 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator
 
 from bale.columns.model import Column, Objects
 from bale.errors import BaleError
-from bale.formats.base.blocks import Block, PayloadBlock, RecordTransform
+from bale.formats.base.block import Block, gather
 from bale.runtime.executor import ordered_map
 from bale.writer.part import Encoded, PartWriter
 
@@ -15,63 +14,59 @@ from bale.writer.part import Encoded, PartWriter
 _READ_AHEAD = 4 << 20
 
 
-def payloads_of(blocks: Sequence[Block]) -> Column:
+def payloads_of(block: Block) -> Column:
     """For a format with portable payloads, which can be copied undecoded."""
-    return Objects([payload for block in blocks for payload in cast(PayloadBlock, block).payloads()])
+    return Objects(list(block.payloads()))
+
+
+def deferred(block: Block) -> Column:
+    return block.deferred()
 
 
 def copy_blocks(
-    blocks: Iterable[Block],
-    writer: PartWriter,
-    column_of: Callable[[Sequence[Block]], Column],
-    finish: RecordTransform = None,
-    *,
-    reads_ahead: bool = True,
+    blocks: Iterable[Block], writer: PartWriter, column_of: Callable[[Block], Column], *, uses_thread: bool = True
 ) -> None:
-    """`finish` does for one record what `column_of` does for all, and finds the record that an error is about."""
+    """Write what `column_of` makes of the blocks. An error names the source's record."""
 
-    def encode(run: list[Block]) -> tuple[list[Block], Encoded]:
+    def encode(block: Block) -> tuple[Block, Encoded]:
         try:
-            return run, writer.encode(column_of(run))
+            return block, writer.encode(column_of(block))
         except BaleError as error:
             if error.path is None:
-                _place(error, run, finish)
+                _locate(error, block)
             raise
 
-    runs = _runs(filter(len, blocks), writer.column_size)
+    joined = _joined(filter(len, blocks), writer.column_size)
     # Another thread decodes and encodes while this one reads and writes.
-    encoded_runs = ordered_map(encode, runs, int(reads_ahead), weigh=_size_of, budget=_READ_AHEAD)
-    with contextlib.closing(encoded_runs):
-        for run, encoded in encoded_runs:
+    results = ordered_map(encode, joined, int(uses_thread), weigh=_size_of, budget=_READ_AHEAD)
+    with contextlib.closing(results):
+        for block, encoded in results:
             writer.extend(encoded)
             if writer.progress:
-                writer.progress.advance(sum(map(len, run)), sum(abs(block.size) for block in run))
+                writer.progress.advance(len(block), block.size)
 
 
-def _size_of(run: list[Block]) -> int:
+def _size_of(block: Block) -> int:
     """Even an empty record takes room once it is encoded."""
-    return sum(abs(block.size) + 64 * len(block) for block in run)
+    return block.size + 64 * len(block)
 
 
-def _runs(blocks: Iterable[Block], least_size: int) -> Iterator[list[Block]]:
-    run: list[Block] = []
+def _joined(blocks: Iterable[Block], min_size: int) -> Iterator[Block]:
+    group: list[Block] = []
     size = 0
     for block in blocks:
-        run.append(block)
-        if (size := size + _size_of([block])) >= least_size:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
+        group.append(block)
+        size += _size_of(block)
+        if size >= min_size:
+            yield gather(group)
+            group, size = [], 0
+    if group:
+        yield gather(group)
 
 
-def _place(error: BaleError, run: list[Block], finish: RecordTransform) -> None:
+def _locate(error: BaleError, block: Block) -> None:
+    """An encoder's error has the row in the column. A decoder's has none, and shows when records are decoded singly."""
     row, error.record = error.record, None
-    for block in run if row is None else ():
-        deque(block.records(finish), maxlen=0)
-    row = row or 0
-    for block in run:
-        if row < len(block):
-            block.locate(error, row)
-            return
-        row -= len(block)
+    if row is None:
+        deque(block.records(), maxlen=0)
+    block.locate(error, row or 0)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from bale.columns.batches import column_of_batch
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
-from bale.formats.base.blocks import deferred
+from bale.formats.base.block import gather
 from bale.formats.base.format import HasSchemas
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES
@@ -21,7 +21,7 @@ from bale.io.sinks import INHERITED, FileObjectSink, FileSink
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
 from bale.schema.classes import classes_in
-from bale.views.handing_on import metadata_of
+from bale.views.declared_types import metadata_to_write
 from bale.writer.append import AppendSession, check_appendable
 from bale.writer.copy import copy_blocks
 from bale.writer.file_object_output import FileObjectOutput
@@ -139,7 +139,7 @@ class Writer:
         if table is None:
             part.write_column(column_of_batch(columns))
         elif blocks := list(table.shards[0].scan()):
-            part.write_column(_adjustments(table, part)(deferred(blocks)))
+            part.write_column(_adjustments(table, part)(gather(blocks).deferred()))
 
     def flush(self) -> None:
         """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
@@ -236,13 +236,13 @@ def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **option
         declared = table.declared_types and table.declared_types()
         options[_INHERITED] = table.metadata | ({DECLARED_TYPES: declared} if declared else {})
     elif isinstance(records, Dataset):
-        options[_INHERITED] = metadata_of(view_of(records))
+        options[_INHERITED] = metadata_to_write(view_of(records).info)
     declared = options.get(_INHERITED, {}).get(DECLARED_TYPES)
     with Writer(dest, **options) as writer, Progress("writing", is_shown=progress) as bar:
         part, adjusted = writer._part, TargetCasts.for_types(declared, writer._part.target.format)
         if table:
             part.progress = bar
-            copy_blocks(table.shards[0].scan(), part, lambda blocks: adjusted(deferred(blocks)))
+            copy_blocks(table.shards[0].scan(), part, lambda block: adjusted(block.deferred()))
         for record in () if table else records:
             size = part.size
             part.write(adjusted.record(record))

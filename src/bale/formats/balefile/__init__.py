@@ -6,8 +6,8 @@ from bale.formats.balefile import encoding
 from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.shard import BaleShard
 from bale.formats.balefile.writer import FrameWriter, MessageEncoder, encode_metadata
-from bale.formats.base.blocks import Decoder, RawDecoder
 from bale.formats.base.format import Appendable
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, RawEncoder, ShardWriter, WriteOptions

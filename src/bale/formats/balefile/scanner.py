@@ -10,7 +10,7 @@ from bale.damage import Damage
 from bale.errors import BaleError, FormatError, LimitError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import FIRST, FRAME_HEADER_SIZE, KIND, START
-from bale.formats.base.blocks import Decoder, PayloadBlock
+from bale.formats.base.payloads import Decoder, PayloadBlock
 from bale.formats.base.probe import guess_file_type
 from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import BufferedStream

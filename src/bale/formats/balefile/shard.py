@@ -14,9 +14,10 @@ from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
-from bale.formats.base.blocks import Block, Decoder, PayloadBlock, RecordTransform, ScanTask, skipping
-from bale.formats.base.detached import takes_detached, with_blobs
+from bale.formats.base.block import StoredBlock, skipping
+from bale.formats.base.payloads import Decoder, PayloadBlock, takes_detached
 from bale.formats.base.ranges import Frames, split_into_ranges
+from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
@@ -36,7 +37,7 @@ class BaleShard(Shard):
         self._read_directly: Callable[[int], Any] = _no_way
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_read_directly": _no_way}
+        return {**self.__dict__, "_read_directly": _no_way, "_index": None}
 
     @cached_property
     def _ending(self) -> tuple[Trailer | None, bool]:
@@ -104,7 +105,7 @@ class BaleShard(Shard):
         trailer = self._sound_trailer
         return [(0, trailer.end if trailer else self.file.size)]
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         trailer = self._sound_trailer
         if not start or trailer is None or self.options.damage.skips:
             return skipping(self._stream(), start)
@@ -123,7 +124,7 @@ class BaleShard(Shard):
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
         arguments = descriptor, start, end, file_end, self.options.max_record_size, takes_detached(self._decoder)
         data, extents, blobs, numbers, offsets, start, end = _core.bale_read_range(*arguments)
-        block = with_blobs(PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets), blobs)
+        block = PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets).with_blobs(blobs)
         return Frames(start, end, [block] if len(numbers) else [])
 
     def _built_index(self) -> Index:
@@ -171,9 +172,9 @@ class BaleShard(Shard):
         if read is None:
             return None
         data, extents, places, blobs = read
-        return with_blobs(PayloadBlock(self._decoder, data, extents, file.name, rows, places[:, 0]), blobs)
+        return PayloadBlock(self._decoder, data, extents, file.name, rows, places[:, 0]).with_blobs(blobs)
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         index = self._built_index()
         if isinstance(self.file, LocalFile) and (block := self._read_records(self.file, index, rows)):
             return [block]
@@ -199,20 +200,20 @@ class BaleShard(Shard):
                 )
             ]
         cuts = [*np.flatnonzero(is_new).tolist(), len(rows)]
-        blocks: list[Block] = []
+        blocks: list[StoredBlock] = []
         for frame, offset, start, stop in zip(frames, places[:, 0].tolist(), cuts, cuts[1:], strict=False):
             [block] = self._scanner.blocks_of(data, offset + encoding.FRAME_HEADER_SIZE - frame[START], frame[None])
             blocks.append(block.take(within[start:stop]))
         return blocks
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         try:
             record = self._read_directly(row)
             if record is not NotImplemented:
-                return record if finish is None else finish(record)
+                return record
         except BaleError as error:
             raise error._at(self.file.name, row) from error.__cause__
-        record = super().record(row, finish)
+        record = super().record(row)
         source, decoder = self.file, self._decoder
         if self._read_directly is _no_way and isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder):
             index, limit = self._built_index(), self.options.max_record_size

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.formats.base.blocks import Block, skipping
+from bale.formats.base.block import StoredBlock, skipping
 from bale.formats.base.shard import Shard
 
 
@@ -16,16 +16,16 @@ class NumberedShard(Shard):
     _good: Int64s | None = None
 
     @abstractmethod
-    def _blocks_from(self, number: int) -> Iterator[Block]:
+    def _blocks_from(self, number: int) -> Iterator[StoredBlock]:
         """The good records from that one on. It reports damage."""
 
     @abstractmethod
     def _stated_count(self, up_to: int | None) -> int: ...
 
     @abstractmethod
-    def _take_numbers(self, numbers: Int64s) -> list[Block]: ...
+    def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]: ...
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         return skipping(self._blocks_from(0), start) if self.options.damage.skips else self._blocks_from(start)
 
     def _good_numbers(self) -> Int64s:
@@ -36,5 +36,5 @@ class NumberedShard(Shard):
     def count(self, up_to: int | None = None) -> int:
         return len(self._good_numbers()) if self.options.damage.skips else self._stated_count(up_to)
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         return self._take_numbers(self._good_numbers()[rows] if self.options.damage.skips else rows)

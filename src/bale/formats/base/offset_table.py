@@ -12,22 +12,14 @@ import numpy as np
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
-from bale.formats.base.blocks import (
-    Block,
-    Decoder,
-    PayloadBlock,
-    RecordTransform,
-    decodable_runs,
-    joined_extents,
-    skipping,
-)
+from bale.formats.base.block import StoredBlock, skipping, without_damage
 from bale.formats.base.numbered import NumberedShard
+from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
 from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
 from bale.io.compression.streams import window_into
 from bale.io.file import File
 from bale.io.local import LocalFile
-from bale.io.scratch import Copy
 from bale.runtime.locks import Lock, cached_property
 
 _OFFSETS_AT_ONCE = 1 << 20
@@ -52,7 +44,6 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
 
     # What the format calls a shard.
     noun: ClassVar[str] = "shard"
-    block_class: ClassVar[type[PayloadBlock]] = PayloadBlock
 
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder, total: int) -> None:
         super().__init__(source, options)
@@ -61,8 +52,8 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
         self._opened: tuple[File, AnyHeader] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        is_copied = self._opened and isinstance(self._opened[0], Copy)
-        return {**self.__dict__, "_opened": None if is_copied else self._opened}
+        # The header has an offset for each record, and is quick to read again.
+        return {**self.__dict__, "_opened": None}
 
     def close(self) -> None:
         super().close()
@@ -72,6 +63,10 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
     @abstractmethod
     def _stream_codec(self) -> str | None:
         """The codec that wraps the whole file."""
+
+    @property
+    def is_stream(self) -> bool:
+        return self._stream_codec is not None and self._opened is None
 
     @property
     def _least_size(self) -> int:
@@ -114,21 +109,21 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
             cause = f"the record has {sizes.max()} bytes, which is more than max_record_size={limit}"
             raise LimitError(cause, path=self.file.name, record=first + int(sizes.argmax()))
 
-    def _block(self, data: ByteArray, extents: Extents, numbers: Int64s, offsets: Int64s | None) -> Block:
-        return self.block_class(self._decoder, data, extents, self.file.name, numbers, offsets)
+    def _block(self, data: ByteArray, extents: Extents, numbers: Int64s, offsets: Int64s | None) -> StoredBlock:
+        return PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets)
 
-    def _stream(self, start: int) -> Iterator[Block]:
+    def _stream(self, start: int) -> Iterator[StoredBlock]:
         codec = self._stream_codec
         window = BufferedStream.over(self.file) if start and codec is None else self._whole_content()
         return self._blocks_after(self._read_header(window, None if codec else self.file), window, start)
 
-    def _blocks_after(self, header: AnyHeader, window: BufferedStream, start: int) -> Iterator[Block]:
+    def _blocks_after(self, header: AnyHeader, window: BufferedStream, start: int) -> Iterator[StoredBlock]:
         done = min(start, self._total)
         if start and self._stream_codec is None and header.offsets[done] <= self.file.size:
             return self._records_in(BufferedStream.over(self.file, int(header.offsets[done])), header, done)
         return skipping(self._records_in(window, header, 0), start)
 
-    def _records_in(self, window: BufferedStream, header: AnyHeader, done: int) -> Iterator[Block]:
+    def _records_in(self, window: BufferedStream, header: AnyHeader, done: int) -> Iterator[StoredBlock]:
         """The window stands at record `done`."""
         offsets = header.offsets
         while done < self._total:
@@ -152,11 +147,11 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
             cause = window.breakage or f"there are bytes after the {self.noun}'s last record"
             self._fail(cause, self._total, window.offset)
 
-    def _blocks_from(self, number: int) -> Iterator[Block]:
+    def _blocks_from(self, number: int) -> Iterator[StoredBlock]:
         for block in self._reported(number):
-            yield from decodable_runs(block, self.options.damage)
+            yield from without_damage(block, self.options.damage)
 
-    def _reported(self, done: int) -> Iterator[Block]:
+    def _reported(self, done: int) -> Iterator[StoredBlock]:
         try:
             for block in self._stream(done):
                 done = int(block.numbers[-1]) + 1
@@ -196,7 +191,7 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
             yield window.offset, window.data
             window.advance(len(window))
 
-    def _take_numbers(self, numbers: Int64s) -> list[Block]:
+    def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         return self._take_from(*(self._opened or self._open()), numbers)
 
     def _places_of(self, header: AnyHeader, numbers: Int64s) -> Extents:
@@ -205,15 +200,15 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
         self._check_sizes(header.offsets[largest : largest + 2], largest)
         return places
 
-    def _take_from(self, store: File, header: AnyHeader, numbers: Int64s) -> list[Block]:
+    def _take_from(self, store: File, header: AnyHeader, numbers: Int64s) -> list[StoredBlock]:
         places = self._places_of(header, numbers)
         if places[-1, 1] > store.size:
             self._fail(f"the {self.noun} is cut off", int(numbers[-1]), int(places[-1, 0]))
         return [self._block(store.read_extents(places), joined_extents(places), numbers, places[:, 0])]
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         if self.options.damage.skips:
-            return super().record(row, finish)
+            return super().record(row)
         store, header = self._opened or self._open()
         if header.is_plain and row < self._total and type(store) is LocalFile:
             start, end = header.offsets[row : row + 2].tolist()
@@ -223,9 +218,8 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
                 store.confirm(handle)
                 # After an error, the general path names the place.
                 with contextlib.suppress(BaleError, IndexError):
-                    record = self._decoder.record(data, 0, end - start)
-                    return record if finish is None else finish(record)
-        return super().record(row, finish)
+                    return self._decoder.record(data, 0, end - start)
+        return super().record(row)
 
 
 def with_offset_table(records: list[bytes], gap: bytes, what: str) -> list[bytes]:

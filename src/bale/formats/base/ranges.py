@@ -8,7 +8,9 @@ damaged, or a record is huge or holds a look-alike, and the ordinary scan reads 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from bale.formats.base.blocks import Block, PayloadBlock, ScanTask
+from bale.formats.base.block import StoredBlock
+from bale.formats.base.payloads import PayloadBlock
+from bale.formats.base.scan_task import ScanTask
 from bale.io.buffered import BufferedStream
 from bale.io.local import LocalFile
 
@@ -45,7 +47,7 @@ class _Chain:
         self.number = 0
         self.scan: tuple[BufferedStream, Iterator[PayloadBlock]] | None = None
 
-    def add(self, frames: Frames) -> Iterator[Block]:
+    def add(self, frames: Frames) -> Iterator[StoredBlock]:
         if frames.start == self.offset:
             self.offset = frames.end
             for block in frames.blocks:
@@ -71,7 +73,7 @@ class _Range(ScanTask):
         if self._chain.scan is None:
             self._found = self._read(self._start, self._end)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[StoredBlock]:
         chain, is_last = self._chain, self._end == self._chain.end
         found, self._found = self._found, None
         if chain.offset >= self._end and chain.scan is None:  # The frame before reached over all of this range.

@@ -10,20 +10,12 @@ import numpy as np
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
-from bale.formats.base.blocks import (
-    Block,
-    Decoder,
-    PayloadBlock,
-    RecordTransform,
-    decodable_runs,
-    joined_extents,
-    skipping,
-)
+from bale.formats.base.block import StoredBlock, skipping, without_damage
+from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
 from bale.io.compression.streams import window_into
 from bale.io.file import File
-from bale.io.scratch import Copy
 from bale.runtime.locks import Lock, cached_property
 
 
@@ -42,7 +34,6 @@ class ScannedShard(Shard):
 
     # How many bytes before and after a payload belong to its frame.
     margins: ClassVar[tuple[int, int]] = (0, 0)
-    block_class: ClassVar[type[PayloadBlock]] = PayloadBlock
 
     stores_count = False
 
@@ -56,7 +47,11 @@ class ScannedShard(Shard):
         self._copy: File | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_copy": None if isinstance(self._copy, Copy) else self._copy}
+        # The index takes 16 bytes for each record. The count is enough to know the length without a scan.
+        return {**self.__dict__, "_copy": None, "_index": None, "_count": self._known_count()}
+
+    def _known_count(self) -> int | None:
+        return len(self._index.extents) if self._index and not self._index.failure else self._count
 
     @cached_property
     def stream_codec(self) -> str | None:
@@ -82,10 +77,10 @@ class ScannedShard(Shard):
     def _block(self, data: ByteArray, offset: int, extents: Extents, first_number: int) -> PayloadBlock:
         numbers = np.arange(first_number, first_number + len(extents))
         offsets = extents[:, 0] + (offset - self.margins[0])
-        return self.block_class(self.decoder, data, extents, self.file.name, numbers, offsets)
+        return PayloadBlock(self.decoder, data, extents, self.file.name, numbers, offsets)
 
-    def _decodable_runs(self, block: PayloadBlock) -> Iterator[PayloadBlock]:
-        return decodable_runs(block, self.options.damage)
+    def _without_damage(self, block: PayloadBlock) -> Iterator[PayloadBlock]:
+        return without_damage(block, self.options.damage)
 
     def _fill_record(self, window: BufferedStream, size: int, frame_size: int, number: int) -> bool:
         """Read a frame whose payload has `size` bytes, and return whether all of it is there."""
@@ -106,6 +101,10 @@ class ScannedShard(Shard):
     def is_sequential(self) -> bool:
         return super().is_sequential or self.stream_codec is not None
 
+    @property
+    def is_stream(self) -> bool:
+        return self.stream_codec is not None and self._copy is None
+
     def _stream(self) -> Iterator[PayloadBlock]:
         count = 0
         for block in self._scan(self._window()):
@@ -114,12 +113,12 @@ class ScannedShard(Shard):
             yield block
         self._count = count
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         if start and not self.file.is_pipe and (self._copy or (self._index and self.stream_codec is None)):
             return self._blocks_by_index(start)
         return skipping(self._stream(), start)
 
-    def _blocks_by_index(self, start: int) -> Iterator[Block]:
+    def _blocks_by_index(self, start: int) -> Iterator[StoredBlock]:
         index = self.index()
         ends = np.ascontiguousarray(index.extents[start:, 1])
         done = 0
@@ -218,24 +217,24 @@ class ScannedShard(Shard):
         data = (self._copy or self.file).read_extents(frames)
         extents = joined_extents(frames) + np.array((before, -after))
         numbers = rows if index.numbers is None else index.numbers[rows]
-        block = self.block_class(self.decoder, data, extents, self.file.name, numbers, frames[:, 0])
+        block = PayloadBlock(self.decoder, data, extents, self.file.name, numbers, frames[:, 0])
         return block, self._first_damaged(data, extents)
 
     @staticmethod
-    def _mismatch(block: Block, row: int) -> CorruptError:
+    def _mismatch(block: StoredBlock, row: int) -> CorruptError:
         error = CorruptError("the record's checksum does not match. `bale repair` can save the intact records")
         block.locate(error, row)
         return error
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         block, damaged = self._read(rows)
         if damaged is not None:
             raise self._mismatch(block, damaged)
         return [block]
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         self.index(with_copy=True)
-        return super().record(row, finish)
+        return super().record(row)
 
     def close(self) -> None:
         super().close()

@@ -10,7 +10,8 @@ import numpy as np
 from bale.aliases import MAX_RECORD_SIZE, Int64s
 from bale.columns.paths import Selection
 from bale.damage import DamageLog
-from bale.formats.base.blocks import Block, RecordTransform, ScanTask
+from bale.formats.base.block import StoredBlock
+from bale.formats.base.scan_task import ScanTask
 from bale.io.cached_file import CachedFile
 from bale.io.file import File
 from bale.io.paths import Path
@@ -18,6 +19,9 @@ from bale.io.prefetch import DEFAULT_BUDGET, Ranges
 from bale.io.remote import RemoteFile
 from bale.io.scratch import Scratch
 from bale.schema.field import Schema
+
+DEFAULT_MEMORY = 512_000_000
+_USUAL_COMPRESSION = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class ReadOptions:
     damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
     scratch: Scratch = field(default_factory=Scratch)
     storage_options: Mapping[str, Any] | None = None
+    # The memory budget of one run over the dataset, and the part of it that may be fetched ahead from a server.
+    memory: int = DEFAULT_MEMORY
     read_ahead: int = DEFAULT_BUDGET
     # Set for commands that only inspect data. Without split= or config= they read all of a folder, and others refuse.
     reads_every_split: bool = False
@@ -59,6 +65,8 @@ class Shard(ABC):
     stores_count = True
     # Whether its source only lists other files, which hold the data.
     lists_files = False
+    # Whether reading any record decodes all of its block, as with a row group. The engine caches such blocks.
+    decodes_whole_blocks = False
 
     def __init__(self, source: File, options: ReadOptions) -> None:
         self.file, self.options = source, options
@@ -72,6 +80,15 @@ class Shard(ABC):
         """Whether reading one record costs about as much as reading many of its neighbours."""
         return self.file.is_slow_to_seek
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can only be read from its start, so that `read` needs a decompressed copy but `scan` does not."""
+        return False
+
+    def decoded_size(self) -> int:
+        """A rough size of the records after decompression. Default shuffles depend on it, so it must not change."""
+        return self.file.size * (_USUAL_COMPRESSION if self.compression else 1)
+
     def own_metadata(self) -> dict[str, Any] | None:
         """None unless each shard of the format stores its own."""
         return None
@@ -79,6 +96,10 @@ class Shard(ABC):
     def block_starts(self) -> list[int]:
         """The first record of each group that is stored as a whole, if those are large."""
         return []
+
+    def split_by_block(self, rows: Int64s) -> list[Int64s]:
+        """Divide ascending rows among the groups of `block_starts`."""
+        return np.split(rows, np.flatnonzero(np.diff(np.searchsorted(self.block_starts(), rows, "right"))) + 1)
 
     def project(self, options: ReadOptions) -> "Shard":
         """The same records for `options` with fewer fields, if reading only those is cheaper. It may give more."""
@@ -89,7 +110,7 @@ class Shard(ABC):
         return [(0, self.file.size)]
 
     @abstractmethod
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         """The records from `start` on, in order and in bounded memory."""
 
     def scan_tasks(self) -> Iterator[ScanTask]:
@@ -101,15 +122,15 @@ class Shard(ABC):
         """How many records there are. Counting may stop early, once it has reached `up_to`."""
 
     @abstractmethod
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         """The records at `rows`, which ascend and exist."""
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         """One record, or `IndexError`."""
         if row >= self.count(row + 1):
             raise IndexError("the dataset has no such record")
         [block] = self.read(np.array([row]))
-        [record] = block.records(finish)
+        [record] = block.records()
         return record
 
     def close(self) -> None:
@@ -130,8 +151,8 @@ class Contents:
     stored_schema: Callable[[], Schema] | None = None
     # Gives the Arrow schema of tables, in the form that `DECLARED_TYPES` holds.
     declared_types: Callable[[], bytes | None] | None = None
-    # Whether the records differ from their payloads, which therefore cannot be copied undecoded.
-    is_edited: bool = False
+    # For each shard, the changes that its records need. Each has the methods `record` and `column`.
+    edits: list[list[Any]] | None = None
     # Set where the files have checksums although the format need not.
     has_checksums: bool = False
     # The names of the splits that were read, if the source has any.

@@ -7,9 +7,9 @@ import numpy as np
 
 from bale.aliases import Buffer
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError
-from bale.formats.base.blocks import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.format import Writable
 from bale.formats.base.losses import Loss
+from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.scanned import ScannedShard
 from bale.formats.base.shard import Contents, ReadOptions
@@ -59,7 +59,7 @@ class _Shard(ScannedShard):
             else:
                 block = self._block(window.data, start, np.array([[0, size]]), number)
                 window.advance(size)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
             number += 1
 
     def _pass_other_bytes(self, window: BufferedStream, head: bytes, number: int) -> bool:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from bale.errors import CorruptError, FormatError
-from bale.formats.base.blocks import RawDecoder
 from bale.formats.base.format import Writable
 from bale.formats.base.losses import IN_JSON, Loss
+from bale.formats.base.payloads import RawDecoder
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, RawEncoder, ShardWriter, WriteOptions

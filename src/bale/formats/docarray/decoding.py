@@ -7,7 +7,7 @@ from typing import Any
 from bale import _core
 from bale.aliases import Buffer
 from bale.errors import CorruptError, FormatError
-from bale.formats.base.blocks import RecordDecoder
+from bale.formats.base.payloads import RecordDecoder
 from bale.formats.base.shard import ReadOptions
 from bale.formats.docarray import v1_reading, v2
 from bale.formats.docarray.pickles import pickle_reader

@@ -15,7 +15,8 @@ from bale import _core
 from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
-from bale.formats.base.blocks import Block, PayloadBlock, ValueBlock, unchanged
+from bale.formats.base.block import StoredBlock, ValueBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scanned import ScannedShard
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.docarray import v2
@@ -65,7 +66,7 @@ class StreamShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number, left = number + len(block), left - len(block)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
                 continue
             size = int.from_bytes(window.data[:4].tobytes())
             is_plausible = len(window) >= 4 and (left > 0 or 0 < size <= self.options.max_record_size)
@@ -91,7 +92,7 @@ class ArrayShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number += len(block)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
             elif not field_size or not self._fill_record(window, size, field_size, number):
                 is_cut = field_size or len(window) < 11
                 cause = "the file is cut off inside this document" if is_cut else "these bytes are not a document"
@@ -149,17 +150,17 @@ class WholeShard(Shard):
         self._kept = self._kept or self._load()
         return self._kept
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         kept = self._kept
         documents, size = kept or self._load()
-        block = ValueBlock(documents, _copied if kept else unchanged, self.file.name, np.arange(len(documents)), size)
+        block = ValueBlock(documents, _copied if kept else _unchanged, self.file.name, np.arange(len(documents)), size)
         for first in range(start, len(documents), 256):
             yield block.take(slice(first, first + 256))
 
     def count(self, up_to: int | None = None) -> int:
         return len(self._documents()[0])
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         documents, size = self._documents()
         chosen = [documents[row] for row in rows.tolist()]
         return [ValueBlock(chosen, _copied, self.file.name, rows, size * len(rows) // len(documents))]
@@ -178,3 +179,7 @@ def _copied(value: Any) -> Any:
     if kind in (str, int, float, bytes, bool):
         return value
     return value.copy() if kind is np.ndarray else copy.deepcopy(value)
+
+
+def _unchanged(document: Any) -> Any:
+    return document

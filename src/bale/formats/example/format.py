@@ -4,9 +4,9 @@ from abc import abstractmethod
 from typing import ClassVar
 
 from bale.errors import UnknownOptionError
-from bale.formats.base.blocks import Decoder, RawDecoder
 from bale.formats.base.format import ReadsDirectories, Writable
 from bale.formats.base.losses import Loss
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, RawEncoder, WriteOptions
 from bale.formats.example.decoding import ExampleDecoder

@@ -11,9 +11,9 @@ from typing import Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base.blocks import Decoder, RawDecoder
 from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.formats.base.losses import Loss
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions

@@ -9,7 +9,7 @@ from bale import _core
 from bale.aliases import Int64s
 from bale.columns.model import Column, Numbers, Objects, Strings, Struct
 from bale.errors import CorruptError
-from bale.formats.base.blocks import Block
+from bale.formats.base.block import Block, StoredBlock
 from bale.io.file import File
 from bale.io.file_objects import FileObject
 
@@ -24,7 +24,7 @@ def _pyarrow() -> Any:
     return pyarrow
 
 
-class ArrowBlock(Block):
+class ArrowBlock(StoredBlock):
     """The rows of a record batch."""
 
     def __init__(self, batch: Any, path: str, numbers: Int64s, row_size: int) -> None:
@@ -46,10 +46,10 @@ class ArrowBlock(Block):
         for start in range(0, len(self), step):
             yield from _struct_of([self._batch[start : start + step]]).to_list()
 
-    def _joins(self, other: Block) -> bool:
+    def can_join(self, other: Block) -> bool:
         return isinstance(other, ArrowBlock) and other._batch.schema == self._batch.schema
 
-    def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
+    def joined_columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
         batches = [block._batch for block in blocks]
         return _struct_of(batches if order is None else _pyarrow().Table.from_batches(batches).take(order).to_batches())
 
@@ -85,10 +85,10 @@ class ArrowRows:
         # All batches but the last have this many rows.
         self._step = 0
 
-    def take(self, chunk: File, path: str, rows: Int64s) -> list[Block]:
+    def take(self, chunk: File, path: str, rows: Int64s) -> list[StoredBlock]:
         """The records at ascending `rows`."""
         arrow = _pyarrow()
-        blocks: list[Block] = []
+        blocks: list[StoredBlock] = []
         first, row_size = 0, max(1, chunk.size // max(self._total, 1))
         try:
             file = arrow.ipc.open_file(FileObject(chunk, self._start, chunk.size - _FOOTER_SIZE))

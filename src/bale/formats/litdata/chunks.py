@@ -17,17 +17,10 @@ import numpy as np
 from bale.aliases import ByteArray, Extents, Int64s
 from bale.columns.ragged import offsets_of
 from bale.errors import BaleError
-from bale.formats.base.blocks import (
-    Block,
-    Decoder,
-    DeferredScanTask,
-    PayloadBlock,
-    ScanTask,
-    ValueBlock,
-    joined_extents,
-)
-from bale.formats.base.detached import with_blobs
+from bale.formats.base.block import StoredBlock, ValueBlock
 from bale.formats.base.offset_table import Header, OffsetTableShard
+from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
+from bale.formats.base.scan_task import DeferredScanTask, ScanTask
 from bale.formats.base.shard import ReadOptions
 from bale.formats.litdata.arrow_rows import ArrowRows
 from bale.io.buffered import BufferedStream
@@ -124,7 +117,7 @@ class Chunk(OffsetTableShard[_Header]):
             offsets = offsets[0] + np.arange(self._total + 1) * entry.block_size
         return _Header(offsets, has_packed_items=entry.has_packed_items)
 
-    def _block(self, data: ByteArray, extents: Extents, numbers: Int64s, offsets: Int64s | None) -> Block:
+    def _block(self, data: ByteArray, extents: Extents, numbers: Int64s, offsets: Int64s | None) -> StoredBlock:
         block = PayloadBlock(self._decoder, data, extents, self.file.name, numbers, offsets)
         if not self._entry.has_packed_items or data[extents[0, 0] :][:4].tobytes() != _ZSTD:
             return block
@@ -140,7 +133,7 @@ class Chunk(OffsetTableShard[_Header]):
         step = max(1, count) if header.is_plain else max(256, min(8192, count) // 256 * 256)
         return (np.arange(first, min(first + step, self._total)) for first in range(start, self._total, step))
 
-    def _blocks_after(self, header: _Header, window: BufferedStream, start: int) -> Iterator[Block]:
+    def _blocks_after(self, header: _Header, window: BufferedStream, start: int) -> Iterator[StoredBlock]:
         if self._has_large_items(self.file, header):
             runs = self._runs(header, start, _RUN_SIZE // 4)
         elif header.frames is None and not header.arrow:
@@ -166,7 +159,7 @@ class Chunk(OffsetTableShard[_Header]):
         if not self._entry.block_size:
             super()._check_end(window)
 
-    def _take_from(self, store: File, header: _Header, numbers: Int64s) -> list[Block]:
+    def _take_from(self, store: File, header: _Header, numbers: Int64s) -> list[StoredBlock]:
         if header.arrow:
             if self.options.raw:
                 raise ValueError("Arrow chunks hold columns, so their records have no raw bytes")
@@ -191,18 +184,18 @@ class Chunk(OffsetTableShard[_Header]):
         is_whole = store is self.file and header.is_plain and header.offsets[-1] == store.size
         return bool(is_whole and store.size > _LARGE_ITEM * self._total > 0 and self._is_read_in_place)
 
-    def _read_large_items(self, header: _Header, numbers: Int64s) -> Block:
+    def _read_large_items(self, header: _Header, numbers: Int64s) -> StoredBlock:
         file: Any = self.file
         places, handle = self._places_of(header, numbers), file.handle()
         read = self._decoder.read(handle.descriptor, places)  # type: ignore[attr-defined]
         file.confirm(handle)
         # The ordinary read explains a failure.
         data, blobs = read or (file.read_extents(places), [])
-        return with_blobs(
-            PayloadBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]), blobs
+        return PayloadBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]).with_blobs(
+            blobs
         )
 
-    def _take_from_frame(self, header: _Header, position: int, rows: Int64s) -> Block:
+    def _take_from_frame(self, header: _Header, position: int, rows: Int64s) -> StoredBlock:
         first, count, offset, packed, plain = header.frames[position].tolist()
         base = header.offsets[first]
         if offset + packed > self.file.size or plain != header.offsets[first + count] - base:

@@ -1,8 +1,7 @@
 """Records and columns from payloads: a u32 size for each column that has no fixed one, and then all values."""
 
-import contextlib
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -15,7 +14,7 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Arrays, Column, Numbers, Objects, Strings, Struct, Union
 from bale.columns.shaping import arrays_of_shapes
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import PayloadBlock, in_one_buffer
+from bale.formats.base.payloads import in_one_buffer
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.stored_values import PLAIN_JSON
 from bale.formats.mds.encodings import ABSENT, DTYPES, Encoding, encoding_named
@@ -25,12 +24,13 @@ from bale.values.image import Image
 
 STRING_CLASSES: dict[str, type] = {"bytes": bytes, "str": str, "jpeg": Image, "png": Image}
 _MISMATCH = "the sizes of the record's values do not add up"
-# With fewer records than this, making columns first does not pay.
-_WORTH_COLUMNS = 8
 
 
 class SampleDecoder:
-    """It leaves out the fields that `fields=` does not touch, and the pipeline selects within the rest."""
+    """It leaves out the fields that `fields=` does not touch, and a view selects within the rest."""
+
+    # With fewer records than this, making columns first does not pay.
+    min_column_rows = 8
 
     def __init__(self, columns: Columns, options: ReadOptions, has_python_floats: bool = False) -> None:
         """A shard that is rewritten `has_python_floats`, since that is what most of its `float64` values were."""
@@ -159,11 +159,3 @@ def _arrays(data: ByteArray, starts: Int64s, ends: Int64s, encoding: Encoding) -
     if has_huge_axes or (shapes.prod(axis=1) * dtype.itemsize != ends - firsts).any():
         return None
     return arrays_of_shapes(_joined(data, firsts, ends).view(dtype), shapes)
-
-
-class SampleBlock(PayloadBlock):
-    def _decode(self) -> Iterator[Any]:
-        if len(self) >= _WORTH_COLUMNS:
-            with contextlib.suppress(BaleError):  # Going record by record finds the one to name.
-                return iter(self.decoder.columns([self.part], None).to_list())
-        return super()._decode()

@@ -9,10 +9,10 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import Block, Decoder, RecordTransform
+from bale.formats.base.block import StoredBlock
 from bale.formats.base.offset_table import Header, OffsetTableShard
+from bale.formats.base.payloads import Decoder
 from bale.formats.base.shard import ReadOptions
-from bale.formats.mds.decoding import SampleBlock
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
 from bale.io.buffered import BufferedStream
@@ -33,8 +33,6 @@ class MdsShard(OffsetTableShard[Header]):
     none knows what the others read. So the reader of the middle record checks for all of them, which costs one more
     read of the shard in total. A reader that has read as many records as the shard holds checks too.
     """
-
-    block_class = SampleBlock
 
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
         """`entry` has a compression only if that of `source` is meant."""
@@ -76,7 +74,7 @@ class MdsShard(OffsetTableShard[Header]):
     def _is_cut(self) -> bool:
         return self._file is not None and self.file.size < self._file.size
 
-    def _stream(self, start: int) -> Iterator[Block]:
+    def _stream(self, start: int) -> Iterator[StoredBlock]:
         for block in super()._stream(start):
             block.is_verified = not self._is_cut
             yield block
@@ -95,13 +93,13 @@ class MdsShard(OffsetTableShard[Header]):
             self._awaits_check = False
         return window_into(source, codec)
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         if self._awaits_check and row < self._total and type(self.file) is LocalFile:
             # The quick path for local files does not go through `_take_numbers`.
             self._note_reads(1, row == self._total // 2)
-        return super().record(row, finish)
+        return super().record(row)
 
-    def _take_numbers(self, numbers: Int64s) -> list[Block]:
+    def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         store, header = self._opened or self._open()
         if self._awaits_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
             # Most of the shard is wanted anyway, so one download serves both the check and the records.

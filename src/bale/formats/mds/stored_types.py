@@ -17,7 +17,7 @@ def stored_schema(shards: list[Shard], columns: list[Columns]) -> Schema:
     shared = [pair for pair in columns[0] if all(pair in other for other in columns)] if columns else []
     # An encoding may give the dtype of its arrays, but not their rank.
     needs_a_record = any(kind.startswith("ndarray") and kind.count(":") == 1 for _, kind in shared)
-    first: Any = next((shard.record(0, None) for shard in shards if needs_a_record and shard.count(1)), {})
+    first: Any = next((shard.record(0) for shard in shards if needs_a_record and shard.count(1)), {})
     fields = {name: _field_for(kind, first.get(name)) for name, kind in shared}
     return {name: field for name, field in fields.items() if field}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from bale.errors import CorruptError, FormatError
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.media_folder.rows import RowLoader, is_path_column

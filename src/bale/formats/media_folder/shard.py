@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.formats.base.blocks import Block, ValueBlock, decodable_runs
+from bale.formats.base.block import StoredBlock, ValueBlock, without_damage
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.media_folder.rows import RowLoader, names_recording
 from bale.io.file_objects import MemoryFile
@@ -17,9 +17,8 @@ from bale.runtime.executor import ordered_map
 _SHARD_SIZE = 1024
 
 
-class _RemoteRows(ValueBlock):
-    def _decode(self) -> Iterator[Any]:
-        return ordered_map(self._make, self._items, MOST_REQUESTS if len(self) > 1 else 0)
+def _map_remote(load: RowLoader, lines: list[bytes]) -> Iterator[Any]:
+    return ordered_map(load, lines, MOST_REQUESTS if len(lines) > 1 else 0)
 
 
 class _Shard(Shard):
@@ -34,19 +33,19 @@ class _Shard(Shard):
 
     def _block(self, rows: Int64s) -> ValueBlock:
         lines = [self._lines[row] for row in rows.tolist()]
-        kind = _RemoteRows if self._loader.is_remote else ValueBlock
-        return kind(lines, self._loader, self.file.name, rows + self._first, len(rows) << 17)
+        mapper = _map_remote if self._loader.is_remote else map
+        return ValueBlock(lines, self._loader, self.file.name, rows + self._first, len(rows) << 17, mapper)
 
     def project(self, options: ReadOptions) -> Shard:
         return _Shard(self.file.name, self._lines, self._first, self._loader.project(options), options)
 
     def _rows(self) -> Int64s:
         if self._good is None:
-            blocks = decodable_runs(self._block(np.arange(len(self._lines))), self.options.damage)
+            blocks = without_damage(self._block(np.arange(len(self._lines))), self.options.damage)
             self._good = np.concatenate([np.empty(0, np.int64), *(block.numbers - self._first for block in blocks)])
         return self._good
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         rows = self._rows()
         # Several blocks are in memory at once, and a recording may have any size.
         step = 1 if any(map(names_recording, self._lines)) else 64 if self._loader.is_remote else 16
@@ -55,7 +54,7 @@ class _Shard(Shard):
     def count(self, up_to: int | None = None) -> int:
         return len(self._rows())
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         return [self._block(self._rows()[rows])]
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from bale.aliases import Array, Int64s
+from bale.aliases import Array, ByteArray, Int64s
 from bale.columns.arrow import features, recoding, types
 from bale.columns.arrow.extensions import extended_fields, extensions_in
 from bale.columns.arrow.reader import Reader, python_dtype
 from bale.columns.arrow.specs import NONES, PLACEHOLDER, Layout
 from bale.columns.model import Arrays, Column, Numbers
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base.blocks import Block
+from bale.formats.base.block import Block, Locator, Serialized, StoredBlock
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.writer import EncodedBatch
 from bale.runtime.locks import cached_property
@@ -98,7 +99,7 @@ def _stacked(array: Any) -> Array | None:
     )
 
 
-class TableBlock(Block):
+class TableBlock(StoredBlock):
     def __init__(self, rows: Rows, path: str, first: int) -> None:
         super().__init__(path, np.arange(first, first + len(rows.batch)), None)
         self._rows, self._first = rows, first
@@ -132,7 +133,7 @@ class TableBlock(Block):
                 raise
             return chain.from_iterable(self.take(slice(row, row + 1))._decode() for row in range(len(self)))
 
-    def _joins(self, other: Block) -> bool:
+    def can_join(self, other: Block) -> bool:
         if not isinstance(other, TableBlock):
             return False
         ours, theirs = self._rows, other._rows
@@ -141,7 +142,7 @@ class TableBlock(Block):
         )
         return ours is theirs or (is_alike and ours.batch.schema.equals(theirs.batch.schema))
 
-    def _columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
+    def joined_columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
         return self._read(blocks, order, copies_rows=False)
 
     def _read(self, blocks: Sequence[Self], order: Int64s | None, *, copies_rows: bool) -> Column:
@@ -159,8 +160,8 @@ class TableBlock(Block):
                 raise
             raise CorruptError(f"the table's values cannot be read: {str(error).strip():.200}") from None
 
-    def as_table(self, blocks: Sequence[Self]) -> EncodedBatch | None:
-        if not all(map(self._joins, blocks)):
+    def joined_table(self, blocks: Sequence[Self]) -> EncodedBatch | None:
+        if not all(map(self.can_join, blocks)):
             return None
         try:
             batch, known = _joined([block._batch() for block in blocks]), self._rows.heading.specs
@@ -174,8 +175,24 @@ class TableBlock(Block):
         }
         return EncodedBatch(batch, layout)
 
+    def serialize(self, blocks: Sequence[Self]) -> Serialized:
+        batch = _joined([block._batch() for block in blocks])
+        # Each copy would otherwise hold the whole dictionary.
+        batch = types.retyped(batch, _without_dictionaries)
+        return Serialized(memoryview(batch.serialize()).cast("B"), partial(_restored, self._rows.heading, batch.schema))
+
     def field_paths(self) -> Iterator[str]:
         return chain(super().field_paths(), self._rows.heading.schema.names)
+
+
+def _without_dictionaries(arrow_type: Any) -> Any:
+    return types.with_leaf_types(arrow_type, lambda leaf: leaf.value_type if pa.types.is_dictionary(leaf) else leaf)
+
+
+def _restored(heading: TableSchema, schema: Any, data: ByteArray, locator: Locator) -> Block:
+    block = TableBlock(Rows(pa.ipc.read_record_batch(pa.py_buffer(data), schema), heading), "", 0)
+    block.locator = locator
+    return block
 
 
 def _joined(batches: list[Any]) -> Any:

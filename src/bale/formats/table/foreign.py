@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from bale.aliases import Int64s
 from bale.columns.arrow.notes import read_notes
-from bale.formats.base.blocks import Block, skipping
+from bale.formats.base.block import StoredBlock, skipping
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.table.blocks import Rows, TableBlock, TableSchema
 from bale.formats.table.shard import declared_types_of
@@ -25,10 +25,10 @@ class _StreamShard(Shard):
         self.heading = TableSchema(schema, self.notes.layout, options)
         self.first_rows = next(source.reader, None)
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         return skipping(self._all_blocks(), start)
 
-    def _all_blocks(self) -> Iterator[Block]:
+    def _all_blocks(self) -> Iterator[StoredBlock]:
         first = 0
         for batch in chain([] if self.first_rows is None else [self.first_rows], self.file.reader):
             step = max(1, _RUN_SIZE * len(batch) // max(batch.get_total_buffer_size(), 8 * len(batch), 1))

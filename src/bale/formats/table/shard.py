@@ -3,7 +3,6 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -16,29 +15,29 @@ from bale.columns.arrow.declarations import Declaration
 from bale.columns.arrow.notes import Notes, read_notes
 from bale.columns.arrow.specs import NONES, RESERVED, REST
 from bale.damage import Damage
-from bale.errors import BaleError, CorruptError, LimitError
-from bale.formats.base.blocks import Block, ScanTask, skipping
+from bale.errors import BaleError, LimitError
+from bale.formats.base.block import StoredBlock, skipping
+from bale.formats.base.cursor import ScanCursor
+from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.table.blocks import FAULTS, Rows, TableBlock, TableSchema
-from bale.formats.table.groups import Group
 from bale.io.file import File
 from bale.io.overlays import Preloaded
 from bale.io.prefetch import Ranges, merged
-from bale.io.remote import concurrently, warm_up
+from bale.io.remote import warm_up
 from bale.runtime.locks import cached_property
 
 _RUN_SIZE, _MOST_ROWS = 4 << 20, 1 << 14
 # Threads share the decoding of groups up to this size. Larger ones are streamed.
 _SMALL_GROUP = 48 << 20
-_GROUPS_AT_ONCE = 8
 
 
 class TableShard(Shard):
     file_kind: ClassVar[str]
+    decodes_whole_blocks = True
 
     def __init__(self, source: File, options: ReadOptions) -> None:
         super().__init__(source, options)
-        self._groups: dict[int, Group] = {}
         # As decoded, which only decoding tells.
         self._row_size: int | None = None
 
@@ -149,26 +148,35 @@ class TableShard(Shard):
         if left:
             raise ValueError("a group has another number of rows than the file says")
 
-    def _blocks_in(self, group: int, runs: Iterator[Rows]) -> Iterator[Block]:
+    def _blocks_in(self, group: int, runs: Iterator[Rows]) -> Iterator[StoredBlock]:
         first, stop = self._firsts[group : group + 2].tolist()
         with self.reporting(first, stop - first):
             for rows in runs:
                 yield TableBlock(rows, self.file.name, first)
                 first += len(rows.batch)
 
-    def _stream(self, first_group: int) -> Iterator[Block]:
+    def _stream(self, first_group: int) -> Iterator[StoredBlock]:
         for group in range(first_group, len(self._firsts) - 1):
             yield from self._blocks_in(group, self._runs(group))
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
-        group = 0 if self.options.damage.skips else int(self._firsts.searchsorted(start, "right")) - 1
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
+        if start and self.options.damage.skips:
+            if start >= self.count():
+                return iter(())
+            start = int(self._good_rows[start])
+        group = int(self._firsts.searchsorted(start, "right")) - 1 if start else 0
         return skipping(self._stream(group), start - int(self._firsts[group]))
+
+    def decoded_size(self) -> int:
+        # A dictionary can make a column far smaller than its values, which take at least their width.
+        row_size = sum(map(_least_width, self.heading.schema.types))
+        return max(sum(map(self.stored_size, range(len(self._firsts) - 1))), row_size * int(self._firsts[-1]))
 
     def scan_tasks(self) -> Iterator[ScanTask]:
         for group, count in enumerate(np.diff(self._firsts).tolist()):
             size = max(count * (self._row_size or 8 * len(self.heading.schema)), self.stored_size(group))
             if size <= (_SMALL_GROUP if self._row_size else _SMALL_GROUP // 8) and count <= 1 << 16:
-                yield _GroupRead(self, group, size)
+                yield _GroupRead(self, group, size, count)
             else:
                 yield from map(ScanTask, self._blocks_in(group, self._runs(group)))
 
@@ -179,29 +187,8 @@ class TableShard(Shard):
     def count(self, up_to: int | None = None) -> int:
         return len(self._good_rows) if self.options.damage.skips else int(self._firsts[-1])
 
-    def read(self, rows: Int64s) -> list[Block]:
-        rows = self._good_rows[rows] if self.options.damage.skips else rows
-        groups = self._firsts.searchsorted(rows, "right") - 1
-
-        def take_from(number: int) -> list[Block]:
-            first, stop = self._firsts[number : number + 2].tolist()
-            wanted = rows[groups == number]
-            group = self._groups.get(number) or self._groups.setdefault(number, Group(stop - first))
-            with self.reporting(int(wanted[0])):
-                runs = group.runs(wanted - first, partial(self._good_runs, number), self.heading, self.options.scratch)
-                return [TableBlock(run, self.file.name, first + start).take(own) for run, start, own in runs]
-            return []
-
-        numbers = list(dict.fromkeys(groups.tolist()))
-        taken = concurrently(take_from, numbers, _GROUPS_AT_ONCE) if self.file.is_remote else map(take_from, numbers)
-        blocks = list(chain.from_iterable(taken))
-        if sum(map(len, blocks)) != len(rows):
-            raise CorruptError(f"the {self.file_kind} file is damaged", path=self.file.name)
-        return blocks
-
-    def _good_runs(self, group: int) -> Iterator[Rows]:
-        with contextlib.suppress(*FAULTS if self.options.damage.skips else ()):  # Counting has reported it.
-            yield from self._runs(group)
+    def read(self, rows: Int64s) -> list[StoredBlock]:
+        return [block for own in self.split_by_block(rows) for block in ScanCursor(self, int(own[0])).read(own)]
 
     def first_rows(self) -> Any:
         """Only of the columns that have dictionaries. None if there are none."""
@@ -210,14 +197,15 @@ class TableShard(Shard):
             return next(self.read_group(self.file, 0, names, 1), None) if names and len(self._firsts) > 1 else None
         return None
 
-    def close(self) -> None:
-        super().close()
-        self._groups = {}
+
+def _least_width(arrow_type: Any) -> int:
+    is_fixed = pa.types.is_primitive(arrow_type) and not pa.types.is_null(arrow_type)
+    return max(1, arrow_type.bit_width // 8) if is_fixed else 4
 
 
 class _GroupRead(ScanTask):
-    def __init__(self, shard: TableShard, group: int, size: int) -> None:
-        self._shard, self._group, self.size = shard, group, size
+    def __init__(self, shard: TableShard, group: int, size: int, rows: int) -> None:
+        self._shard, self._group, self.size, self.rows = shard, group, size, rows
         self._loaded: list[Rows] | None = None
         # What has been fetched ahead must be taken in order.
         self._source = shard._source_of(group)
@@ -226,7 +214,7 @@ class _GroupRead(ScanTask):
         with contextlib.suppress(MemoryError, *FAULTS):  # It is met again, and reported in its turn.
             self._loaded = list(self._shard._runs(self._group, self._source))
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[StoredBlock]:
         runs = self._shard._runs(self._group, self._source) if self._loaded is None else iter(self._loaded)
         return self._shard._blocks_in(self._group, runs)
 

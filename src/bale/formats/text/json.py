@@ -7,9 +7,9 @@ import numpy as np
 
 from bale import _core
 from bale.errors import FormatError
-from bale.formats.base.blocks import PayloadBlock, RawDecoder
 from bale.formats.base.format import Format
 from bale.formats.base.losses import IN_JSON
+from bale.formats.base.payloads import PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.text import growing_pieces
@@ -50,7 +50,7 @@ class _JsonShard(TextShard):
             lines = line + _core.find_lines(data[:end], False)[0][:, 1].searchsorted(np.append(extents[:, 0], end))
             self._check_sizes(extents, 0 if is_closed else len(data) - end, number, lines)
             if len(extents):
-                yield from self._decodable_runs(self._text_block(window, extents, number, lines[:-1]))
+                yield from self._without_damage(self._text_block(window, extents, number, lines[:-1]))
             number, line = number + len(extents), int(lines[-1])
             window.advance(end)
             if is_closed:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bale.aliases import Extents
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.lines import TextShard
 from bale.io.buffered import BufferedStream
@@ -66,7 +66,7 @@ def scan_objects(shard: TextShard, window: BufferedStream, number: int, line: in
         lines = line + np.flatnonzero(data[:end] == ord("\n")).searchsorted(np.append(extents[:, 0], end))
         shard._check_sizes(extents, len(data) - end, number, lines)
         if len(extents):
-            yield from shard._decodable_runs(shard._text_block(window, extents, number, lines[:-1]))
+            yield from shard._without_damage(shard._text_block(window, extents, number, lines[:-1]))
         number, line = number + len(extents), int(lines[-1])
         window.advance(end)
     if window.breakage or is_unfinished:

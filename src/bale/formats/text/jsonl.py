@@ -7,9 +7,9 @@ from typing import Any
 
 from bale.columns.model import Column, Deferred
 from bale.errors import BaleError
-from bale.formats.base.blocks import PayloadBlock, RawDecoder
 from bale.formats.base.format import Writable
 from bale.formats.base.losses import IN_JSON
+from bale.formats.base.payloads import PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import Encoder, JoiningWriter, ShardWriter, WriteOptions

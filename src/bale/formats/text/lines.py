@@ -7,8 +7,8 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import ByteArray, Extents, Int64s
-from bale.errors import BaleError, LimitError
-from bale.formats.base.blocks import Decoder, PayloadBlock
+from bale.errors import LimitError
+from bale.formats.base.payloads import Decoder, PayloadBlock
 from bale.formats.base.scanned import ScannedShard
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import checked_encoding, foreign_encoding, growing_pieces, text_codec, utf8_window
@@ -17,31 +17,7 @@ from bale.io.file import File
 from bale.runtime.locks import cached_property
 
 
-class TextBlock(PayloadBlock):
-    # The numbers of the records that were scanned together, and the line of each. Random access does not know them.
-    lines: tuple[Int64s, Int64s] | None = None
-
-    def locate(self, error: BaleError, row: int) -> None:
-        super().locate(error, row)
-        if self.lines:
-            numbers, lines = self.lines
-            error.cause += f" (line {lines[numbers.searchsorted(self.numbers[row])]})"
-            error.args = (error.cause,)
-
-
-class ColumnarTextBlock(TextBlock):
-    """For a decoder that makes records faster by way of a column."""
-
-    def _decode(self) -> Iterator[Any]:
-        try:
-            return iter(self.decoder.columns([self.part], None).to_list())
-        except BaleError:
-            return super()._decode()
-
-
 class TextShard(ScannedShard):
-    block_class: ClassVar[type[TextBlock]] = TextBlock
-
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options, decoder)
         self._encoding = checked_encoding(options.extra.get("encoding"))
@@ -61,9 +37,8 @@ class TextShard(ScannedShard):
     def _window(self) -> BufferedStream:
         return utf8_window(self.file, self.compression, self._encoding)
 
-    def _text_block(self, window: BufferedStream, extents: Extents, number: int, lines: Int64s) -> TextBlock:
+    def _text_block(self, window: BufferedStream, extents: Extents, number: int, lines: Int64s) -> PayloadBlock:
         block = self._block(window.data, window.offset, extents, number)
-        assert isinstance(block, TextBlock)
         block.lines = block.numbers, lines
         return block
 
@@ -93,7 +68,7 @@ class LinesShard(TextShard):
             if kept.any():
                 block = self._text_block(window, extents[kept], number, lines[:-1][kept])
                 number += len(block)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
             line += len(extents)
             window.advance(end)
         if window.breakage:

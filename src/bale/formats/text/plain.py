@@ -8,15 +8,17 @@ from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Strings, Struct
 from bale.errors import NOT_UTF8, CorruptError
-from bale.formats.base.blocks import RawDecoder, RecordDecoder
 from bale.formats.base.format import Format
+from bale.formats.base.payloads import RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
-from bale.formats.text.lines import ColumnarTextBlock, LinesShard
+from bale.formats.text.lines import LinesShard
 from bale.io.file import File
 
 
 class _Decoder(RecordDecoder):
+    min_column_rows = 1
+
     def record(self, data: Buffer, start: int, end: int) -> Any:
         try:
             return {"text": bytes(data[start:end]).decode()}
@@ -40,7 +42,6 @@ class _Decoder(RecordDecoder):
 class _Shard(LinesShard):
     """Blank lines are records too, so that files of parallel text stay in step."""
 
-    block_class = ColumnarTextBlock
     ends_at_lone_cr = True
 
     def _holds_record(self, data: ByteArray, extents: Extents) -> Any:

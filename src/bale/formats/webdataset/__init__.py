@@ -3,9 +3,9 @@
 from typing import Any
 
 from bale import _core
-from bale.formats.base.blocks import Decoder, RawDecoder
 from bale.formats.base.format import Writable
 from bale.formats.base.losses import Loss
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions

@@ -12,7 +12,7 @@ from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Objects, Strings, Struct, Union
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import RecordDecoder, in_one_buffer, spans_at
+from bale.formats.base.payloads import RecordDecoder, in_one_buffer, spans_at
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.stored_values import PLAIN_JSON
 from bale.formats.webdataset.arrays import read_npy, read_npz, read_ten

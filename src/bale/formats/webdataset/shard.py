@@ -8,7 +8,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Extents
 from bale.errors import BaleError, DataWarning, FormatError, LimitError
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.scanned import ScannedShard
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
@@ -45,7 +45,7 @@ class TarShard(ScannedShard):
         scan = _Scan(self, window, number)
         try:
             for block in scan.blocks():
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
         except BaleError as error:
             raise error._at(self.file.name) from None
 

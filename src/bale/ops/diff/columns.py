@@ -48,7 +48,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Leeway:
-    formats: tuple[Format, Format]
+    formats: tuple[Format | None, Format | None]
     losses: frozenset[Loss]
     tolerance: float
 
@@ -174,7 +174,7 @@ class Comparer:
         if a is not None and b is not None:
             return False
         format = self._leeway.formats[a is None]
-        return path in format.added_fields and self._excuses(Loss.ADDED_FIELDS, path)
+        return format is not None and path in format.added_fields and self._excuses(Loss.ADDED_FIELDS, path)
 
     def _with_nothing(self, a: Column | None, b: Column | None, path: str) -> Iterator[Finding]:
         present = [column for column in (a, b) if column is not None and type(column) is not Nones]
@@ -218,7 +218,7 @@ class Comparer:
     def _aligned(self, sides: list[dict[Any, Column]], count: int, prefix: str) -> list[dict[Any, Column]]:
         """The fields under the names that they would have if neither format had changed any."""
         for own, format in enumerate(() if prefix else self._leeway.formats):
-            other, spare = sides[1 - own], format.spare_dict
+            other, spare = sides[1 - own], format and format.spare_dict
             if spare in sides[own] and Loss.MOVED_FIELDS in self._leeway.losses:
                 before = sides[own].keys()
                 sides = [_lifted(side, count, spare, "") if spare in side else side for side in sides]

@@ -10,11 +10,23 @@ import numpy as np
 from bale.aliases import MAX_DEPTH
 from bale.columns.model import Arrays, Column, Numbers, Struct, Union
 from bale.columns.plain import plain_parts, unnested
+from bale.columns.sorting import typed as typed
+from bale.engine import engine
+from bale.engine.tracking import announce
+from bale.engine.tracking import tracked_blocks as tracked_blocks
+from bale.engine.tracking import with_inferred_schema as with_inferred_schema
 from bale.errors import DataWarning, LimitError
-from bale.formats.base.blocks import Block
+from bale.formats.base.block import Block, decode
 from bale.ops.sources import viewing
 from bale.ops.stats.field import FieldFigures, Shape, real_numbers
 from bale.runtime.progress import Progress
+from bale.views.declared_types import metadata_to_write as metadata_to_write
+from bale.views.fields import unseen_fields as unseen_fields
+from bale.views.fields import warn_of_unseen_fields
+from bale.views.files import Files as Files
+from bale.views.files import files_of as files_of
+from bale.views.slice import limited
+from bale.views.slice import sliced as sliced
 from bale.views.view import View
 
 # Beyond this, the keys are data rather than names.
@@ -37,7 +49,7 @@ def stats(
     if limit is not None and limit < 0:
         raise ValueError("limit cannot be negative")
     with viewing(source, fields, **options) as view, Progress(is_shown=progress) as bar:
-        return Statistics.of(view.limited(0, limit), bar).figures()
+        return Statistics.of(limited(view, 0, limit), bar).figures()
 
 
 class Statistics:
@@ -54,17 +66,17 @@ class Statistics:
 
     @classmethod
     def of(cls, view: View, progress: Progress, most_bytes: float = float("inf")) -> "Statistics":
-        def decoded(blocks: list[Block]) -> tuple[Column, int]:
-            return view.pipeline.decoded_columns(blocks, None), sum(abs(block.size) for block in blocks)
+        def decoded(block: Block) -> tuple[Column, int]:
+            return decode(block, lambda column: column), block.size
 
-        found, done = cls(view.is_typed or view.is_mapped or view.pipeline.schema is not None), 0
-        for column, size in view.built(decoded, progress=view.announce(progress, "reading")):
+        found, done = cls(view.info.is_typed or view.info.schema is not None), 0
+        for column, size in engine.map_blocks(view, decoded, progress=announce(view, progress, "reading")):
             if done > most_bytes:
                 found.is_complete = False
                 break
             found.add(column)
             done += size
-        view.pipeline.warn_of_unseen_fields()
+        warn_of_unseen_fields(view)
         return found
 
     @property

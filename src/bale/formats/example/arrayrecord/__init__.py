@@ -1,6 +1,6 @@
 """ArrayRecord, version 1: a Riegeli file of byte strings, with an index of its chunks at the end."""
 
-from bale.formats.base.blocks import Decoder
+from bale.formats.base.payloads import Decoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import ShardWriter, WriteOptions

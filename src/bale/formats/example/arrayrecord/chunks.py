@@ -8,7 +8,7 @@ from bale import _core
 from bale.aliases import ByteArray, Extents, Int64s
 from bale.columns.ragged import offsets_of
 from bale.errors import CorruptError, FormatError, LimitError
-from bale.formats.base.blocks import spans_at
+from bale.formats.base.payloads import spans_at
 from bale.io.compression.arrow_codecs import decompress_exactly
 
 RECORDS, TRANSPOSED = b"rt"

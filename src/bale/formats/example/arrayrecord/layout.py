@@ -15,7 +15,7 @@ from bale.aliases import Extents, Int64s
 from bale.columns.ragged import offsets_of
 from bale.damage import Damage
 from bale.errors import CorruptError, FormatError, LimitError
-from bale.formats.base.blocks import spans_at
+from bale.formats.base.payloads import spans_at
 from bale.formats.base.probe import guess_file_type
 from bale.formats.example.arrayrecord.chunks import RECORDS, TRANSPOSED, Records, records_in, refuse_transposed
 from bale.io.buffered import CHUNK_SIZE

@@ -3,15 +3,17 @@
 import contextlib
 from collections.abc import Iterator
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import Block, Decoder, PayloadBlock, ScanTask, skipping, spans_at
+from bale.formats.base.block import StoredBlock, skipping
 from bale.formats.base.numbered import NumberedShard
+from bale.formats.base.payloads import Decoder, PayloadBlock, spans_at
+from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import ReadOptions
 from bale.formats.example.arrayrecord.chunks import Records, records_in
 from bale.formats.example.arrayrecord.layout import Layout, layout_of
@@ -106,7 +108,7 @@ class ArrayRecordShard(NumberedShard):
         """`chunks` has that of each record."""
         return PayloadBlock(self._decoder, *records, self.file.name, numbers, self._layout.ranges[chunks, 0])
 
-    def _blocks_of(self, chunks: Int64s, loaded: Records | None) -> Iterator[Block]:
+    def _blocks_of(self, chunks: Int64s, loaded: Records | None) -> Iterator[StoredBlock]:
         firsts, faults = self._layout.firsts, self._layout.faults
         for run, records in [(chunks, loaded)] if loaded else self._read_apart(chunks):
             numbers = np.arange(firsts[run[0]], firsts[run[-1] + 1])
@@ -131,13 +133,13 @@ class ArrayRecordShard(NumberedShard):
         # What is fetched ahead must be read in order.
         return super().scan_tasks() if self.file.is_slow_to_seek else self._pending_from(0)
 
-    def _blocks_from(self, number: int) -> Iterator[Block]:
+    def _blocks_from(self, number: int) -> Iterator[StoredBlock]:
         firsts = self._layout.firsts
         chunk = int(firsts.searchsorted(number, "right")) - 1 if number else 0
         blocks = chain.from_iterable(read.blocks() for read in self._pending_from(chunk))
-        yield from skipping(blocks, number - int(firsts[chunk]))
+        yield from skipping(cast(Iterator[StoredBlock], blocks), number - int(firsts[chunk]))
 
-    def _take_numbers(self, numbers: Int64s) -> list[Block]:
+    def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         owners = self._layout.firsts.searchsorted(numbers, "right") - 1
         if owners[0] == owners[-1]:
             return self._take_run(numbers, owners)
@@ -148,7 +150,7 @@ class ArrayRecordShard(NumberedShard):
         taken = ordered_map(lambda run: self._take_run(numbers[run], owners[run]), runs, threads, caller_works=True)
         return list(chain.from_iterable(taken))
 
-    def _take_run(self, numbers: Int64s, owners: Int64s) -> list[Block]:
+    def _take_run(self, numbers: Int64s, owners: Int64s) -> list[StoredBlock]:
         chunks = owners[:1] if owners[0] == owners[-1] else np.unique(owners)
         last = self._last_chunk
         if last and len(chunks) == 1 and last[0] == chunks[0]:
@@ -162,7 +164,7 @@ class ArrayRecordShard(NumberedShard):
             self._last_chunk = int(chunks[0]), records
         return [self._picked(chunks, records, numbers, owners)]
 
-    def _picked(self, chunks: Int64s, records: Records, numbers: Int64s, owners: Int64s) -> Block:
+    def _picked(self, chunks: Int64s, records: Records, numbers: Int64s, owners: Int64s) -> StoredBlock:
         if len(records.extents) == len(chunks) == len(numbers) == 1:
             return self._block(records, numbers, owners)
         firsts = self._layout.firsts
@@ -184,7 +186,7 @@ class _Run(ScanTask):
     def load(self) -> None:
         self._loaded = self._shard._records_of(self._chunks)
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[StoredBlock]:
         if self._loaded is None:
             with contextlib.suppress(BaleError):  # Reading the chunks apart finds the place.
                 self.load()
@@ -198,6 +200,6 @@ class _Fault(ScanTask):
     def __init__(self, options: ReadOptions, damage: Damage) -> None:
         self._log, self._damage, self.size = options.damage, damage, 0
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[StoredBlock]:
         self._log.report(self._damage)
         return iter(())

@@ -11,7 +11,8 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base.blocks import Block, Decoder, RawDecoder
+from bale.formats.base.block import StoredBlock
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.example.decoding import ExampleDecoder
 from bale.formats.example.tfds.columns import decode_columns, stored_schema
@@ -54,7 +55,7 @@ class _Portion(Shard):
         super().__init__(shard.file, shard.options)
         self._shard, self._rows, self._total = shard, rows, total
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         first, stop = self._rows.start + start, self._rows.stop
         reached, skips = 0 if self.options.damage.skips else first, self.options.damage.skips
         for block in self._shard.scan(0 if skips else first):
@@ -76,7 +77,7 @@ class _Portion(Shard):
             raise CorruptError(f"the shard has {count} records, but {_INFO} says {self._total}", path=self.file.name)
         return len(self._rows)
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         rows = rows + (self._lost_before() if self.options.damage.skips else self._rows.start)
         if rows[-1] >= self._shard.count(int(rows[-1]) + 1):
             raise CorruptError(f"the shard has fewer records than {_INFO} says", path=self.file.name)

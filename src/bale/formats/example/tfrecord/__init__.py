@@ -5,7 +5,7 @@ that length, the payload, and a u32 masked CRC-32C of the payload, all little-en
 """
 
 from bale import _core
-from bale.formats.base.blocks import Decoder
+from bale.formats.base.payloads import Decoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import ShardWriter, WriteOptions

@@ -7,10 +7,10 @@ import numpy as np
 from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import FormatError
-from bale.formats.base.blocks import PayloadBlock, ScanTask
-from bale.formats.base.detached import takes_detached, with_blobs
+from bale.formats.base.payloads import PayloadBlock, takes_detached
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.ranges import Frames, split_into_ranges
+from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.scanned import ScannedShard
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
 from bale.io.local import LocalFile
@@ -152,7 +152,7 @@ class TFRecordShard(ScannedShard):
     def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
         arguments = descriptor, start, end, file_end, self.options.max_record_size, takes_detached(self.decoder)
         data, extents, blobs, first, last = _core.tfrecord_read_range(*arguments)
-        return Frames(first, last, [with_blobs(self._block(data, start, extents, 0), blobs)] if len(extents) else [])
+        return Frames(first, last, [self._block(data, start, extents, 0).with_blobs(blobs)] if len(extents) else [])
 
     def _find_extents(self) -> Extents | None:
         offset, size, step, found = 0, self.file.size, CHUNK_SIZE, [np.empty((0, 2), np.int64)]

@@ -13,13 +13,13 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
 from bale.columns.paths import Selection
 from bale.errors import NOT_UTF8, BaleError, CorruptError, DataWarning, FormatError, LimitError
-from bale.formats.base.blocks import PayloadBlock, RawDecoder, RecordDecoder
+from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.csv import dialect as rows
 from bale.formats.text.csv.dialect import CsvOptions, Head, Layout, QuotingError, fault_in, layout_of
 from bale.formats.text.csv.types import Tally, unusual_value
-from bale.formats.text.lines import ColumnarTextBlock, TextBlock, TextShard
+from bale.formats.text.lines import TextShard
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 from bale.io.shard_names import last_suffix
@@ -36,6 +36,8 @@ class _LiteralQuotesError(Exception):
 
 
 class _Decoder(RecordDecoder):
+    min_column_rows = 1
+
     def __init__(self, layout: Layout, kinds: dict[str, int], selection: Selection | None) -> None:
         self._layout, self._kinds = layout, kinds
         self._plan = [(name.encode(), kinds[name], not selection or selection.touches(name)) for name in layout.names]
@@ -79,8 +81,6 @@ class _RowSurvey:
 
 
 class CsvShard(TextShard):
-    block_class = ColumnarTextBlock
-
     def __init__(self, source: File, options: ReadOptions, types: "_Types") -> None:
         super().__init__(source, options, RawDecoder())
         self._choices = CsvOptions.of(options.extra)
@@ -192,9 +192,9 @@ class CsvShard(TextShard):
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         self._prepare()
         for block in self._row_blocks(window):
-            yield from self._decodable_runs(block)
+            yield from self._without_damage(block)
 
-    def _row_blocks(self, window: BufferedStream, *, is_first_pass: bool = False) -> Iterator[TextBlock]:
+    def _row_blocks(self, window: BufferedStream, *, is_first_pass: bool = False) -> Iterator[PayloadBlock]:
         """The first pass cannot tell padding yet, so it yields those empty rows too. It also counts the records."""
         (dialect, names, body_start), line, number = self.layout, self._first_line, 0
         keep_empty_rows = self._choices.keep_empty_rows

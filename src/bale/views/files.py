@@ -1,0 +1,275 @@
+"""The leaf of a view tree: shards, one after another."""
+
+import contextlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from resource import RUSAGE_SELF, getrusage
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bale.aliases import Int64s
+from bale.errors import BaleError
+from bale.formats.base.block import Block, gather, inverse
+from bale.formats.base.payloads import PayloadBlock
+from bale.formats.base.scan_task import ScanTask
+from bale.formats.base.shard import Shard
+from bale.io.file_objects import Pipe
+from bale.io.remote import MOST_REQUESTS, concurrently, warm_up
+from bale.runtime.cores import reading_threads
+from bale.runtime.executor import ordered_map
+from bale.runtime.locks import Lock, cached_property
+from bale.views.edit import Edit, EditedBlock
+from bale.views.info import ViewInfo
+from bale.views.order import BLOCK_SIZE, Blocks
+from bale.views.view import Context, Input, View, without_rowwise
+
+# How many shards are looked at to learn what all of them are like.
+_SAMPLED_SHARDS = 32
+# Reading fewer bytes than this is not worth a thread.
+_LEAST_FOR_A_THREAD = 2 << 20
+
+
+class ShardRows(NamedTuple):
+    """Ascending rows of the shard with this index."""
+
+    shard: int
+    rows: Int64s
+
+
+class Files(View):
+    """`edits` has a list of edits for each shard, for partition columns and for labels that differ between shards."""
+
+    is_prefetched = True
+    shards: list[Shard] = []  # noqa: RUF012
+    pipe: Pipe | None = None
+    is_remote = is_closed = False
+
+    def __init__(self, shards: list[Shard], info: ViewInfo, edits: Sequence[Sequence[Edit]] | None = None) -> None:
+        super().__init__([], info)
+        self.shards, self._edits = shards, edits
+        self.is_remote = any(shard.file.is_remote for shard in shards)
+        self.pipe = next((shard.file for shard in shards if isinstance(shard.file, Pipe)), None)
+        # The first row of each shard, as far as the shards before it have been counted.
+        self._starts = [0]
+        self._lock = Lock()
+        self._uses_released_blocks = False
+        # What the last read was like: whether it had to wait for the disk, and the bytes of each record.
+        self._was_cold, self._last_record_size = False, 0
+
+    def count(self, up_to: int | None = None) -> int:
+        starts, counted = self._starts, 0
+        while len(starts) <= len(self.shards) and (up_to is None or starts[-1] < up_to):
+            if self.pipe:
+                self.pipe.refuse()
+            with self._lock:
+                if len(starts) <= len(self.shards):
+                    if len(starts) > counted:
+                        counted = self._count_remote_shards(len(starts) - 1, up_to is None)
+                    wanted = None if up_to is None else max(up_to - starts[-1], 0)
+                    count = self.shards[len(starts) - 1].count(wanted)
+                    if up_to is not None and starts[-1] + count >= up_to:
+                        return up_to
+                    starts.append(starts[-1] + count)
+        return starts[-1] if up_to is None else min(starts[-1], up_to)
+
+    def _count_remote_shards(self, first: int, wants_all: bool) -> int:
+        """Count some shards from `first` on at the same time, and return the index after the last."""
+        # Skipped damage is reported as it is found, which must be in order.
+        if not self.is_remote or self.shards[0].options.damage.skips:
+            return len(self.shards)
+        # Doubling does at most twice the work that was needed.
+        ahead = self.shards[first : None if wants_all else 2 * first]
+        warm_up(lambda shard: shard.count(), ahead if ahead[1:] else ())
+        return first + len(ahead)
+
+    def describe(self) -> str:
+        return "data"
+
+    def inputs(self, rows: Int64s) -> list[Input]:
+        return []
+
+    @cached_property
+    def is_sequential(self) -> bool:
+        return any(shard.is_sequential for shard in self.shards[:_SAMPLED_SHARDS])
+
+    @cached_property
+    def _stored_record_size(self) -> float:
+        return sum(shard.file.size for shard in self.shards) / max(self.count(), 1)
+
+    @cached_property
+    def _expansion(self) -> float:
+        sample = self.shards[:: len(self.shards) // _SAMPLED_SHARDS + 1]
+        sizes = concurrently(lambda shard: shard.decoded_size(), sample, MOST_REQUESTS if self.is_remote else 0)
+        return sum(sizes) / max(sum(shard.file.size for shard in sample), 1)
+
+    def record_size(self, decoded: bool = False) -> float:
+        return self._stored_record_size * (self._expansion if decoded else 1)
+
+    def blocks(self) -> Blocks:
+        """A format's own groups of records, or else about 4 MiB as stored."""
+        self.count()
+        bounds = [np.zeros(1, np.int64)]
+        for shard, (first, stop) in zip(self.shards, pairwise(self._starts), strict=True):
+            starts = [] if self._uses_released_blocks and shard.options.damage.skips else shard.block_starts()
+            step = max(1, BLOCK_SIZE * (stop - first) // max(shard.file.size, 1))
+            bounds.append(first + np.append(starts or np.arange(0, stop - first, step), stop - first))
+        return Blocks(np.unique(np.concatenate(bounds)))
+
+    def as_released(self, parents: Sequence[View], context: Context) -> View:
+        other = self.with_parents(parents)
+        other._uses_released_blocks = True
+        return other
+
+    def project(self, paths: Sequence[str]) -> View:
+        options = self.info.options
+        # Which records are damaged can depend on which fields are read.
+        if (
+            options.damage.skips
+            or options.raw
+            or (options.selection and not all(map(options.selection.includes, paths)))
+        ):
+            return self
+        options = replace(options, fields=tuple(paths))
+        shards = [shard.project(options) for shard in self.shards]
+        return self if shards == self.shards else Files(shards, replace(self.info, options=options), self._edits)
+
+    def per_shard(self) -> list[View]:
+        edits = self._edits or [()] * len(self.shards)
+        return [Files([shard], self.info, [own]) for shard, own in zip(self.shards, edits, strict=True)]
+
+    @property
+    def knows_length(self) -> bool:
+        # When damage is skipped, only reading tells which records are good.
+        is_stored = not self.info.options.damage.skips and all(shard.stores_count for shard in self.shards)
+        return is_stored and not self.pipe
+
+    @property
+    def known_size(self) -> int | None:
+        """The bytes of all files, if finding that out takes no request."""
+        sizes = [shard.file.known_size for shard in self.shards]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    @property
+    def has_streams(self) -> bool:
+        return any(shard.is_stream for shard in self.shards[:_SAMPLED_SHARDS])
+
+    def shard_bounds(self) -> Int64s:
+        self.count()
+        return np.array(self._starts)
+
+    def is_one_scan(self, earlier: int, later: int) -> bool:
+        """Whether a scan that has reached one row is the cheapest way to reach a later one."""
+        [wanted, *others] = self.by_shard(np.array(sorted((earlier, later))))
+        shard = self.shards[wanted.shard]
+        if others or earlier > later or not (shard.is_stream or shard.decodes_whole_blocks):
+            return False
+        return len(shard.split_by_block(wanted.rows)) == 1
+
+    def shard_at(self, row: int) -> tuple[int, int]:
+        """The index of the shard that holds a row which has been counted, and the shard's first row."""
+        index = bisect_right(self._starts, row) - 1
+        return index, self._starts[index]
+
+    def by_shard(self, rows: Int64s) -> list[ShardRows]:
+        """Divide ascending rows among their shards."""
+        found, done = [], 0
+        self.count(int(rows[-1]) + 1)
+        while done < len(rows):
+            index, first = self.shard_at(rows[done])
+            is_last_counted = index + 1 == len(self._starts)
+            stop = len(rows) if is_last_counted else int(rows.searchsorted(self._starts[index + 1]))
+            found.append(ShardRows(index, rows[done:stop] - first))
+            done = stop
+        return found
+
+    def edited(self, shard: int, block: Block) -> Block:
+        for edit in self._edits[shard] if self._edits else ():
+            block = EditedBlock(edit, block)
+        return block
+
+    def read_shard(self, wanted: ShardRows) -> list[Block]:
+        return [self.edited(wanted.shard, block) for block in self.shards[wanted.shard].read(wanted.rows)]
+
+    def read(self, rows: Int64s, context: Context) -> Block:
+        order = rows.argsort(kind="stable")
+        return gather(self._read_shards(self.by_shard(rows[order]), len(rows), context), inverse(order))
+
+    def _read_shards(self, wanted: list[ShardRows], count: int, context: Context) -> list[Block]:
+        """On several threads where reads wait for a server or for the disk, and where there is much to copy."""
+        before = getrusage(RUSAGE_SELF).ru_inblock if wanted[1:] else None
+        parts = min(count * self._last_record_size // _LEAST_FOR_A_THREAD, count, reading_threads())
+        read = partial(context.read_shard, self)
+        if wanted[1:] and (self.is_remote or self._was_cold):
+            found = concurrently(read, wanted)
+        elif parts > 1 and not self.is_sequential and not context.is_parallel:
+            found = list(ordered_map(read, _in_pieces(wanted, -(-count // parts)), parts, caller_works=True))
+        else:
+            found = list(map(read, wanted))
+        if before is not None:
+            # The count is of 512 bytes. Less than a page for each shard is some other part of the program.
+            self._was_cold = getrusage(RUSAGE_SELF).ru_inblock - before >= 4 * len(wanted)
+        first = found[0][0]
+        self._last_record_size = first.size // len(first) if type(first) is PayloadBlock and not self.is_remote else 0
+        return [block for blocks in found for block in blocks]
+
+    def record_reader(self, context: Context) -> Callable[[int], Any]:
+        if self._edits or any(shard.decodes_whole_blocks for shard in self.shards[:1]):
+            return super().record_reader(context)
+        if len(self.shards) == 1:
+            return self.shards[0].record
+
+        def read_record(row: int) -> Any:
+            if row >= self._starts[-1]:
+                self.check_row(row)
+            index = bisect_right(self._starts, row) - 1
+            return self.shards[index].record(row - self._starts[index])
+
+        return read_record
+
+    def locate(self, error: BaleError, row: int) -> None:
+        """Add the place of a row to an error."""
+        [wanted] = self.by_shard(np.array([row]))
+        shard = self.shards[wanted.shard]
+        with contextlib.suppress(BaleError):  # Only the shard knows the byte offset, and which records it skipped.
+            shard.read(wanted.rows)[0].locate(error, 0)
+        error._at(shard.file.name, wanted.rows.item())
+
+    def scan(self, context: Context, start: int = 0, stop: int | None = None) -> Iterator[ScanTask]:
+        left = None if stop is None else stop - start
+        if left is not None and left <= 0:
+            return
+        if start and len(self.shards) > 1:
+            self.count(start + 1)
+        first, first_row = self.shard_at(start) if start and len(self.shards) > 1 else (0, 0)
+        for index, task in context.scan_shards(self.shards[first:], start - first_row, not start and stop is None):
+            if self.is_closed:
+                raise ValueError("The dataset is closed")
+            task = task.then(partial(self.edited, first + index)) if self._edits else task
+            if left is None:
+                yield task
+                continue
+            for block in task.blocks():
+                yield ScanTask(block if len(block) <= left else block.take(slice(left)))
+                left -= len(block)
+                if left <= 0:
+                    return
+
+    def close(self) -> None:
+        self.is_closed = True
+        for shard in self.shards:
+            shard.close()
+        self.info.options.scratch.close()
+
+
+def files_of(view: View) -> Files | None:
+    """The view's files, if it has all of their records in their order."""
+    ordered = without_rowwise(view)
+    return ordered if isinstance(ordered, Files) else None
+
+
+def _in_pieces(wanted: list[ShardRows], size: int) -> Iterator[ShardRows]:
+    return (ShardRows(shard, rows[at : at + size]) for shard, rows in wanted for at in range(0, len(rows), size))

@@ -1,0 +1,43 @@
+"""Any Python sequence as a view."""
+
+import operator
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from bale.aliases import Int64s
+from bale.formats.base.block import Block, ValueBlock
+from bale.views.info import ViewInfo
+from bale.views.map import Function, Map
+from bale.views.order import Blocks
+from bale.views.view import Context, Input, SizedView, View
+
+
+class _RowNumbers(SizedView):
+    def __init__(self, length: int) -> None:
+        super().__init__([], ViewInfo())
+        self.length = length
+
+    def describe(self) -> str:
+        return "sequence"
+
+    def record_size(self, decoded: bool = False) -> float:
+        return 8
+
+    def blocks(self) -> Blocks:
+        return Blocks.of_even_size(self.length, self.record_size())
+
+    def inputs(self, rows: Int64s) -> list[Input]:
+        return []
+
+    def read(self, rows: Int64s, context: Context) -> Block:
+        return ValueBlock(rows.tolist(), int, "<sequence>", rows, rows.nbytes)
+
+
+def view_of_sequence(sequence: Any) -> View:
+    """Indexing the sequence is a `map` over the row numbers, so that it runs wherever the user's functions do."""
+    is_indexed = hasattr(sequence, "__len__") and hasattr(sequence, "__getitem__")
+    if not is_indexed or isinstance(sequence, str | bytes | os.PathLike | Mapping):
+        raise TypeError(f"A Loader takes what bale.open returns, or another sequence, not {type(sequence).__name__}")
+    return Map(_RowNumbers(len(sequence)), Function(partial(operator.getitem, sequence)))

@@ -1,0 +1,215 @@
+"""`windows`: a record for each step of each episode, with the steps around it."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from bale.aliases import Int64s
+from bale.columns.joining import items_of, taken
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct, Union
+from bale.columns.paths import field_at, is_dicts
+from bale.columns.ragged import offsets_of
+from bale.columns.shaping import with_offsets
+from bale.columns.sorting import typed, typed_parts
+from bale.errors import CorruptError, SchemaError
+from bale.formats.base.block import Block, decode
+from bale.values.tensors import is_tensor
+from bale.views.computed import ComputedBlock
+from bale.views.fields import paths_of
+from bale.views.info import computed_info
+from bale.views.lengths import scan_lengths
+from bale.views.order import Blocks
+from bale.views.view import Context, Input, SizedView, View
+
+# The values of one field in all steps of some episodes, and where each episode begins.
+_Steps = tuple[Column, Int64s]
+
+
+def _steps_in(sequences: Column, path: str) -> _Steps:
+    found = sequences if type(sequences) is Union else typed(sequences)
+    if type(found) is Union and not found.has_gaps:
+        # Episodes from different sources keep their own types.
+        parts = [(rows, _steps_in(part, path)) for rows, part in typed_parts(found) if rows is not None]
+        lengths = np.zeros(len(found), np.int64)
+        for rows, (_, own) in parts:
+            lengths[rows] = np.diff(own)
+        bounds = offsets_of(lengths)
+        return Union(int(bounds[-1]), [(items_of(bounds, rows)[0], items) for rows, (items, _) in parts]), bounds
+    if type(found) is Lists:
+        return typed(found.items), found.bounds()
+    if type(found) is Arrays and found.shapes is None and found.shape:
+        joined = with_offsets(found)
+        assert joined.offsets is not None
+        return Arrays(joined.values, is_tensor=found.is_tensor), joined.offsets
+    if is_dicts(found) and found.fields:
+        inner = {name: _steps_in(field_at(found, name), f"{path}/{name}") for name in found.fields}
+        bounds = _common_bounds({f"{path}/{name}": steps for name, steps in inner.items()})
+        return Struct(int(bounds[-1]), {name: items for name, (items, _) in inner.items()}), bounds
+    episodes = found.to_list()
+    if not all(isinstance(one, list) or ((type(one) is np.ndarray or is_tensor(one)) and one.ndim) for one in episodes):
+        raise SchemaError("the field has no value for each step", field=path)
+    return typed(Objects(list(chain.from_iterable(episodes)))), offsets_of(list(map(len, episodes)))
+
+
+def _common_bounds(fields: dict[str, _Steps]) -> Int64s:
+    (first, (_, bounds)), *others = fields.items()
+    for path, (_, other) in others:
+        if not np.array_equal(bounds, other):
+            raise SchemaError(f"the field has another number of steps than {first}", field=path)
+    return bounds
+
+
+def _fields_in(root: str, names: Sequence[str], episodes: Column) -> tuple[list[Column], Int64s]:
+    """The steps are a dict of sequences, or a list of dicts."""
+    steps = typed(field_at(episodes, root))
+    try:
+        if is_dicts(steps):
+            fields = {name: _steps_in(field_at(steps, name), name) for name in names}
+            return [items for items, _ in fields.values()], _common_bounds(fields)
+        items, bounds = _steps_in(steps, "")
+        return [typed(field_at(items, name)) if len(items) else Nones(0) for name in names], bounds
+    except SchemaError as error:
+        raise SchemaError(error.cause, field=f"{root}/{error.field}".rstrip("/")) from None
+
+
+def _measure(root: str, names: Sequence[str], keep: Sequence[str], episodes: Column) -> tuple[Int64s, None]:
+    episodes = typed(episodes)
+    for path in keep:
+        field_at(episodes, path)
+    return np.diff(_fields_in(root, names, episodes)[1]), None
+
+
+def _windows_of(items: Column, places: Int64s) -> Column:
+    """`places` has a row for each record."""
+    match items:
+        case Numbers(values):
+            return Arrays(values[places])
+        case Arrays(values, None):
+            return replace(items, values=values[places])
+        case Struct(_, fields) if is_dicts(items):
+            return Struct(len(places), {name: _windows_of(typed(field_at(items, name)), places) for name in fields})
+        case Union(_, parts) if not items.has_gaps:
+            groups = [(np.flatnonzero(np.isin(places, rows).all(axis=1)), rows, part) for rows, part in parts]
+            if sum(len(own) for own, _, _ in groups) == len(places):
+                windows = [
+                    (own, _windows_of(typed(part), rows.searchsorted(places[own])))
+                    for own, rows, part in groups
+                    if len(own)
+                ]
+                return windows[0][1] if len(windows) == 1 else Union(len(places), windows)
+    return Lists(len(places), taken(items, places.ravel()))
+
+
+class Windows(SizedView):
+    keeps_all_rows = True
+    # Keeping the decoded episodes, and not their bytes, decodes each once for all of its windows.
+    is_prefetched = True
+
+    def __init__(
+        self,
+        parent: View,
+        context: Context,
+        steps: str,
+        offsets: Mapping[str, Iterable[int]],
+        stride: int,
+        keep: Sequence[str],
+    ) -> None:
+        if not isinstance(steps, str) or not isinstance(offsets, Mapping):
+            raise TypeError('windows takes the name of the steps, and offsets such as {"action": range(4)}')
+        self.root, self.stride, self.keep = steps, operator.index(stride), paths_of(keep, "keep")
+        self.offsets = {name: np.array(list(map(operator.index, own)), np.int64) for name, own in offsets.items()}
+        if self.stride < 1 or not offsets or not all(map(len, self.offsets.values())):
+            raise ValueError("stride must be positive, and offsets must have a field, and a step for each field")
+        names = [*self.offsets, *(f"{name}_is_pad" for name in self.offsets), *self.keep]
+        if len(set(names)) < len(names):
+            raise ValueError(f"two fields would have the name {max(names, key=names.count)!r}")
+        measure = partial(_measure, steps, list(self.offsets), self.keep)
+        self._lengths, _ = scan_lengths(parent, context, [steps, *self.keep], measure, f"windows {steps} {names}")
+        self.starts = offsets_of(-(-self._lengths // self.stride))
+        self.length = int(self.starts[-1])
+        super().__init__([parent], computed_info([parent.info], metadata=self._class_names(parent)))
+        # For callers that go through the steps one by one.
+        self._latest: tuple[_Episodes, ...] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_latest": ()}
+
+    def describe(self) -> str:
+        offsets = {name: own.tolist() for name, own in self.offsets.items()}
+        return f"{self.parents[0].describe()}.windows({self.root!r}, {offsets}, stride={self.stride}, keep={self.keep})"
+
+    def _class_names(self, parent: View) -> dict[str, Any]:
+        """The class names, under the fields' new paths."""
+        classes = parent.info.metadata.get("classes")
+        renamed = (
+            {path.removeprefix(f"{self.root}/"): own for path, own in classes.items()} if type(classes) is dict else {}
+        )
+        tops = tuple(f"{name}/" for name in (*self.offsets, *self.keep))
+        kept = {path: own for path, own in renamed.items() if f"{path}/".startswith(tops)}
+        return {"classes": kept} if kept else {}
+
+    @property
+    def is_sequential(self) -> bool:
+        """One step costs as much to read as its episode."""
+        return True
+
+    def record_size(self, decoded: bool = False) -> float:
+        return self.parents[0].record_size(decoded) * len(self._lengths) / max(self.length, 1)
+
+    def blocks(self) -> Blocks:
+        blocks = self.parents[0].blocks()
+        return blocks.moved(self.starts[blocks.bounds], self.length)
+
+    def inputs(self, rows: Int64s) -> list[Input]:
+        return [Input(self.parents[0], self.starts.searchsorted(rows, "right") - 1)]
+
+    def as_released(self, parents: Sequence[View], context: Context) -> View:
+        if parents[0].describe() == self.parents[0].describe():
+            return self.with_parents(parents)
+        return Windows(parents[0], context, self.root, self.offsets, self.stride, self.keep)
+
+    def _decoded(self, positions: Int64s, episodes: Column) -> "_Episodes":
+        episodes = typed(episodes)
+        fields, bounds = _fields_in(self.root, list(self.offsets), episodes)
+        return _Episodes(self, positions, fields, bounds, [typed(field_at(episodes, path)) for path in self.keep])
+
+    def read(self, rows: Int64s, context: Context) -> Block:
+        source = Input(self.parents[0], np.unique(self.inputs(rows)[0].rows))
+        episodes = next((known for known in self._latest if known.has(source.rows)), None)
+        if episodes is None:
+            block = context.for_input(source, is_computed=True).read(source.view, source.rows)
+            episodes = decode(block, partial(self._decoded, source.rows))
+            if not np.array_equal(np.diff(episodes.bounds), self._lengths[source.rows]):
+                raise CorruptError("an episode has another length than before. A map must always give the same")
+            self._latest = episodes, *self._latest[:1]
+        return ComputedBlock(episodes.column, rows, self.record_size(decoded=True))
+
+
+@dataclass(eq=False)
+class _Episodes:
+    windowed: Windows
+    positions: Int64s
+    fields: list[Column]
+    bounds: Int64s
+    kept: list[Column]
+
+    def has(self, positions: Int64s) -> bool:
+        return bool((self.positions.take(self.positions.searchsorted(positions), mode="clip") == positions).all())
+
+    def column(self, numbers: Int64s) -> Column:
+        view = self.windowed
+        positions = view.starts.searchsorted(numbers, "right") - 1
+        own = self.positions.searchsorted(positions)
+        first, last = self.bounds[own, None], self.bounds[own + 1, None] - 1
+        steps = first + ((numbers - view.starts[positions]) * view.stride)[:, None]
+        columns: dict[Any, Column] = {}
+        for (name, offsets), items in zip(view.offsets.items(), self.fields, strict=True):
+            places = np.minimum(np.maximum(steps + offsets, first), last)
+            columns[name], columns[f"{name}_is_pad"] = _windows_of(items, places), Arrays(places != steps + offsets)
+        columns.update((path, taken(field, own)) for path, field in zip(view.keep, self.kept, strict=True))
+        return Struct(len(numbers), columns)
