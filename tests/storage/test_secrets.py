@@ -44,7 +44,8 @@ def test_a_cached_copy_is_no_more_readable_than_its_source_and_the_umask_allow(i
             bale.open(f"{server.url}/a.jsonl.gz" if is_remote else "a.jsonl.gz", cache_dir="cache")[0]
     finally:
         os.umask(before)
-    assert {stat.S_IMODE(path.stat().st_mode) for path in Path("cache").iterdir() if path.stat().st_size} == {expected}
+    files = [path for path in Path("cache").iterdir() if not path.name.endswith(".lock")]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {expected}
 
 
 def test_data_in_a_message_or_a_repr_stays_text():

@@ -1,31 +1,32 @@
-"""`cache_dir`, which processes and users may share.
+"""The folder that `cache_dir=` names, which processes and users may share.
 
-The files of an entry begin with the digest of its source's identity, so those of a file that changed are never found.
-`KEY.KIND` is a note or a copy. A copy counts once `KEY.KIND.size` stands beside it, whose time is that of its last use.
+An entry is all that is cached for one file. The names of its files begin with a key, the digest of that file's
+identity, so the entry of a file that has changed is never found. `KEY.KIND` is either a note (a small value with a
+checksum, such as an index) or a copy (of a remote file, or of a compressed file's content). A copy is valid once the
+note `KEY.KIND.size` exists. That note's modification time is the copy's last use.
 """
 
 import contextlib
-import fcntl
 import os
-import re
 import stat
 import time
 from collections.abc import Callable, Iterator
 
 from bale import _core
+from bale.io.cache_space import KEY_LENGTH, CacheSpace, create_file, lock_file
 from bale.io.file import File
 from bale.io.local import LocalFile
 from bale.runtime.locks import Lock
 
-# Files are stamped by a clock that lags by up to this many seconds.
+# The clock that stamps files lags behind `time.time` by up to this many seconds.
 _CLOCK_TICK = 0.02
 
 
-def _is_public(source: File) -> bool:
-    """Whether every user may read a local file, so that only the umask need limit who reads its copy."""
-    if not isinstance(source, LocalFile):
+def _is_world_readable(file: File) -> bool:
+    """Whether `file` is a local file that every user may read, through folders that every user may enter."""
+    if not isinstance(file, LocalFile):
         return False
-    path, needed = os.path.realpath(source.path), stat.S_IROTH | stat.S_IRGRP
+    path, needed = os.path.realpath(file.path), stat.S_IROTH | stat.S_IRGRP
     while os.stat(path).st_mode & needed == needed:
         if path == os.path.dirname(path):
             return True
@@ -33,49 +34,32 @@ def _is_public(source: File) -> bool:
     return False
 
 
+def _key_of(file: File) -> str:
+    import hashlib  # Slow to import.
+
+    assert file.identity is not None
+    return hashlib.sha256(os.fsencode(file.identity)).hexdigest()[:KEY_LENGTH]
+
+
 class Cache:
-    """One dataset's use of the folder. What it may not write there, it does without."""
+    """One dataset's use of the cache folder. Anything that it lacks permission to write there is not cached."""
 
     def __init__(self, folder: str, capacity: int) -> None:
         self._folder, self._capacity = os.path.abspath(folder), capacity
+        self._space = CacheSpace(self._folder, capacity)
         self._opened_at = time.time() - _CLOCK_TICK
-        self._lock, self._demand = Lock(), 0
-        # No copy of this size or more can get room.
+        self._lock, self._claimed_size = Lock(), 0
+        # No download of this size or more can get room.
         self._too_large = capacity + 1
 
-    def _path(self, source: File, kind: str) -> str:
-        import hashlib  # Slow to import.
-
-        assert source.identity is not None
-        return os.path.join(self._folder, f"{hashlib.sha256(os.fsencode(source.identity)).hexdigest()[:32]}.{kind}")
-
-    def _create(self, path: str, mode: int) -> int:
-        os.makedirs(self._folder, exist_ok=True)
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+    def _path(self, file: File, kind: str) -> str:
+        return os.path.join(self._folder, f"{_key_of(file)}.{kind}")
 
     @contextlib.contextmanager
-    def _holding(self, path: str) -> Iterator[None]:
-        try:
-            descriptor = self._create(path, 0o600)
-            # A lock holds no data, and whoever may use the folder must be able to take it.
-            with contextlib.suppress(OSError):
-                os.fchmod(descriptor, os.stat(self._folder).st_mode & 0o666)
-        except FileExistsError:
-            descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
-        try:
-            with contextlib.suppress(OSError):  # Without locks, work may be done twice, but is still right.
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do while a forked child has a copy.
-            os.close(descriptor)
-
-    @contextlib.contextmanager
-    def draft(self, source: File, kind: str) -> Iterator[tuple[str, int]]:
-        """The path and the descriptor of a new file, which is removed unless it has been renamed."""
-        path = self._path(source, f"{kind}.{os.urandom(4).hex()}.draft")
-        descriptor = self._create(path, 0o666 if source.is_remote or _is_public(source) else 0o600)
+    def draft(self, file: File, kind: str) -> Iterator[tuple[str, int]]:
+        """Yield the path and descriptor of a new file, which is removed afterwards unless it has been renamed."""
+        path = self._path(file, f"{kind}.{os.urandom(4).hex()}.draft")
+        descriptor = create_file(path, 0o666 if file.is_remote or _is_world_readable(file) else 0o600)
         try:
             yield path, descriptor
         finally:
@@ -83,107 +67,105 @@ class Cache:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
-    def load(self, source: File, kind: str) -> bytes | None:
-        """What `store` kept, if it is still there and intact."""
+    def load(self, file: File, kind: str) -> bytes | None:
+        """Return the note that `store` saved, or None if it is missing or damaged."""
         try:
-            with open(self._path(source, kind), "rb") as file:
-                data = file.read()
+            with open(self._path(file, kind), "rb") as note:
+                data = note.read()
         except (FileNotFoundError, PermissionError):
             return None
         return data[4:] if data[:4] == _core.crc32c(data[4:]).to_bytes(4, "little") else None
 
-    def store(self, source: File, kind: str, data: bytes) -> None:
-        with contextlib.suppress(FileNotFoundError, PermissionError), self.draft(source, kind) as (path, descriptor):
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(_core.crc32c(data).to_bytes(4, "little") + data)
-            os.replace(path, self._path(source, kind))
+    def store(self, file: File, kind: str, data: bytes) -> None:
+        """Save a note about `file`, unless it is larger than the whole cache."""
+        if len(data) < self._capacity:
+            with contextlib.suppress(FileNotFoundError, PermissionError), self._space.locked():
+                self._space.add(_key_of(file), self._write_note(file, kind, data))
 
-    def _mark_as_used(self, source: File, kind: str) -> None:
+    def _write_note(self, file: File, kind: str, data: bytes) -> int:
+        """Write a note atomically, and return the size of its file."""
+        with self.draft(file, kind) as (path, descriptor):
+            with open(descriptor, "wb", closefd=False) as note:
+                size = note.write(_core.crc32c(data).to_bytes(4, "little") + data)
+            os.replace(path, self._path(file, kind))
+        return size
+
+    def _mark_as_used(self, file: File, kind: str) -> None:
         with contextlib.suppress(OSError):
-            os.utime(self._path(source, f"{kind}.size"))
+            os.utime(self._path(file, f"{kind}.size"))
 
-    def find_copy(self, source: File, kind: str) -> File | None:
-        size = self.load(source, f"{kind}.size")
+    def find_copy(self, file: File, kind: str) -> File | None:
+        """Open a complete copy and mark it as used, or return None."""
+        size = self.load(file, f"{kind}.size")
+        if not size:
+            return None
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            if size and (copy := LocalFile(self._path(source, kind), source.name)).size == int(size):
+            copy = LocalFile(self._path(file, kind), file.name)
+            if copy.size == int(size):
                 copy.handle()  # An open file stays readable even if it is evicted at once.
-                self._mark_as_used(source, kind)
+                self._mark_as_used(file, kind)
                 return copy
         return None
 
-    def keep(self, source: File, kind: str, draft: tuple[str, int]) -> File | None:
-        """Make the draft a copy. None if it cannot be kept."""
+    def keep(self, file: File, kind: str, draft: tuple[str, int], reserved: int = 0) -> File | None:
+        """Turn a finished draft into a copy and open it, or return None if it cannot be kept.
+
+        Other entries are evicted to make room for it, apart from the `reserved` bytes that it has been granted before.
+        """
         path, descriptor = draft
         os.fsync(descriptor)
-        with contextlib.suppress(FileNotFoundError, PermissionError), self._holding(f"{self._folder}/.lock"):
-            if not self.find_copy(source, kind):  # Another process may have been faster, and be reading.
-                os.replace(path, self._path(source, kind))
-                self.store(source, f"{kind}.size", b"%d" % os.fstat(descriptor).st_size)
-            return self.find_copy(source, kind)
+        with contextlib.suppress(FileNotFoundError, PermissionError), self._space.locked():
+            if not self.find_copy(file, kind):  # Another process may have been faster, and be reading its copy.
+                size = os.fstat(descriptor).st_size
+                os.replace(path, self._path(file, kind))
+                size += self._write_note(file, f"{kind}.size", b"%d" % size)
+                self._space.add(_key_of(file), size - reserved)
+            return self.find_copy(file, kind)
         return None
 
-    def _entries(self) -> list[tuple[float, int, list[str]]]:
-        """The last use, the size and the files of each, the latest last."""
-        files: dict[str, list[tuple[float, int, str]]] = {}
-        with os.scandir(self._folder) as found:
-            for file in (file for file in found if re.match(r"[0-9a-f]{32}\.", file.name)):
-                with contextlib.suppress(FileNotFoundError):
-                    status = file.stat()
-                    used_at = 0 if file.name.endswith(".lock") else status.st_mtime
-                    files.setdefault(file.name[:32], []).append((used_at, status.st_size, file.path))
-        return sorted(
-            (max(own)[0], sum(size for _, size, _ in own), [path for _, _, path in own]) for own in files.values()
-        )
-
-    def make_room(self, size: int, *, spares_those_in_use: bool) -> bool:
-        """Evict the entries that were used longest ago, unless even that would not make `size` more bytes fit."""
-        entries = self._entries()
-        excess = sum(own for _, own, _ in entries) + size - self._capacity
-        old = [entry for entry in entries if entry[0] < self._opened_at] if spares_those_in_use else entries[:-1]
-        if spares_those_in_use and sum(own for _, own, _ in old) < excess:
+    def claim(self, file: File) -> bool:
+        """Record that the dataset will read this remote file, and return whether the cache could hold it."""
+        size = file.known_size
+        if file.identity is None or size is None or size > self._capacity:
             return False
-        for _, own, paths in old:
-            if excess > 0 and own:
-                with contextlib.suppress(PermissionError):
-                    for path in paths:
-                        with contextlib.suppress(FileNotFoundError):
-                            os.unlink(path)
-                    excess -= own
-        return excess <= 0
-
-    def claim(self, source: File) -> bool:
-        """Note that the dataset will read this remote file, and return whether the cache could hold it."""
-        if source.identity is None or (size := source.known_size) is None or size > self._capacity:
-            return False
-        self._mark_as_used(source, "remote")
+        self._mark_as_used(file, "remote")
         with self._lock:
-            self._demand += size
+            self._claimed_size += size
         return True
 
     @property
     def can_hold_all(self) -> bool:
-        return self._demand <= self._capacity
+        """Whether all claimed files fit in the cache together."""
+        return self._claimed_size <= self._capacity
 
-    def download(self, source: File, write: Callable[[int], None]) -> File | None:
-        """A copy that `write` makes through a descriptor, unless another process has. None if there is no room.
+    def download(self, file: File, write: Callable[[int], None]) -> File | None:
+        """Return a copy of a remote file, or None if there is no room for one.
 
-        What has been used since the dataset was opened is not evicted for it. A dataset larger than the cache would
-        otherwise push out each shard before it is needed again.
+        `write` downloads the file to a descriptor. It is not called if another process has made the copy meanwhile.
+        Entries used since the dataset was opened are not evicted, since a dataset larger than the cache would otherwise
+        push out each shard before it is needed again.
         """
-        if source.size >= self._too_large:
+        size = file.size
+        if size >= self._too_large:
             return None
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as stack:
             try:
-                held.enter_context(self._holding(self._path(source, "remote.lock")))
-                if copy := self.find_copy(source, "remote"):
+                stack.enter_context(lock_file(self._path(file, "remote.lock")))
+                if copy := self.find_copy(file, "remote"):
                     return copy
-                with self._holding(f"{self._folder}/.lock"):
-                    if not self.make_room(source.size, spares_those_in_use=True):
-                        self._too_large = source.size
+                with self._space.locked():
+                    if not self._space.reserve(size, unused_since=self._opened_at):
+                        self._too_large = size
                         return None
-                    draft = held.enter_context(self.draft(source, "remote"))
-                    os.ftruncate(draft[1], source.size)  # Now it counts for those who look for room.
+                    path, descriptor = stack.enter_context(self.draft(file, "remote"))
+                    os.ftruncate(descriptor, size)  # A listing must count the reserved bytes too.
             except (FileNotFoundError, PermissionError):
                 return None
-            write(draft[1])
-            return self.keep(source, "remote", draft)
+            try:
+                write(descriptor)
+            except BaseException:
+                with contextlib.suppress(OSError), self._space.locked():
+                    os.unlink(path)
+                    self._space.invalidate()
+                raise
+            return self.keep(file, "remote", (path, descriptor), reserved=size)
