@@ -1,4 +1,9 @@
-"""Read, write and convert machine-learning records: fast, safely, and without their frameworks."""
+"""Read, write and convert machine-learning records: fast, safely, and without their frameworks.
+
+`open` returns a `Dataset` for a file, folder or URL in any supported format, a `Loader` turns a dataset into training
+batches, and `Writer`, `write` and `convert` store records. Importing bale loads only NumPy and the compiled core. Other
+libraries, and the parts of bale that reading does not need, are imported on first use.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -20,6 +25,7 @@ from bale.errors import (
     UnsafeError,
 )
 from bale.message.codec import dump_buffers, dumps, loads
+from bale.runtime.fork import install_fork_hooks
 from bale.schema.field import Field
 from bale.values.image import Image
 from bale.values.recordings import Audio, Video
@@ -80,8 +86,10 @@ __all__ = [
     "write",
 ]
 
-_FACES = ("dam", "docarray", "litdata", "rpc")
-# These are imported when they are first used, so that programs which only read start sooner.
+install_fork_hooks()
+
+# These submodules and names are imported on first use, so that programs which only read start sooner.
+_LAZY_SUBMODULES = ("dam", "docarray", "litdata", "rpc")
 _MODULE_OF = {
     "Writer": "writer.writer",
     "write": "writer.writer",
@@ -101,10 +109,11 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _FACES:
+    if name in _LAZY_SUBMODULES:
         return importlib.import_module(f"bale.{name}")
     if name in _MODULE_OF:
-        return globals().setdefault(name, getattr(importlib.import_module(f"bale.{_MODULE_OF[name]}"), name))
+        module = importlib.import_module(f"bale.{_MODULE_OF[name]}")
+        return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module 'bale' has no attribute {name!r}")
 
 
