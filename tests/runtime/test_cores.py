@@ -18,7 +18,7 @@ V1 = "3:cpuset:/other\n2:cpu,cpuacct:/docker/a\n"
         ("", {}, None),
     ],
 )
-def test_the_quota_is_the_least_of_a_group_and_those_above(tmp_path, membership, files, expected):
+def test_the_quota_is_the_smallest_of_a_group_and_its_ancestors(tmp_path, membership, files, expected):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": membership}
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

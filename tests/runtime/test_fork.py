@@ -8,7 +8,7 @@ from support import run_python
 
 import bale
 
-# Holds up the first import of a module until a fork is under way, and a little longer. Hooks run in reverse order of
+# Delays the first import of a module until a fork is under way, and a little longer. Hooks run in reverse order of
 # registration, so the one here runs before bale's. Like many libraries, the module then asks for a logger.
 PRELUDE = """
 import faulthandler, importlib.machinery, os, sys, threading, time, warnings

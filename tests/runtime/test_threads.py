@@ -24,7 +24,7 @@ def test_no_more_calls_run_at_once_than_were_asked_for(threads):
     assert max(counts) <= threads
 
 
-def test_maps_may_nest_and_use_the_same_threads_again():
+def test_maps_may_nest_and_reuse_threads():
     def inner(count):
         return sum(ordered_map(abs, range(count), 2))
 
@@ -34,7 +34,7 @@ def test_maps_may_nest_and_use_the_same_threads_again():
     assert threading.active_count() < before + 30
 
 
-def test_a_loop_that_is_left_stops_its_transforms():
+def test_leaving_a_loop_early_stops_its_transforms():
     bale.write("a.bale", range(10_000))
     calls = []
     batches = iter(bale.Loader(bale.open("a.bale"), 10, transform=lambda record, rng: calls.append(1), threads=2))
@@ -65,7 +65,7 @@ def test_python_exits_while_a_daemon_thread_reads(loop):
     assert [run_python(code).stderr for _ in range(4)] == [""] * 4
 
 
-def test_a_thread_reads_on_after_the_main_one_has_ended():
+def test_a_thread_keeps_reading_after_the_main_thread_has_ended():
     bale.write("a.bale", range(5000))
     code = """
         import bale, threading

@@ -11,7 +11,7 @@ import bale
 RECORDS = [{"id": i, "blob": i.to_bytes(2) * 500} for i in range(1000)]
 
 
-def test_the_cache_spares_downloads_and_stays_within_its_size():
+def test_the_cache_avoids_downloads_and_stays_within_its_size():
     bale.write("x.bale", RECORDS, shard_size=250)
     with web_server(".") as server:
         for _ in range(2):
@@ -47,13 +47,13 @@ def test_a_cache_smaller_than_the_data_does_not_multiply_downloads():
     size = sum(path.stat().st_size for path in Path("data").iterdir())
     with web_server("data") as server:
         dataset = bale.open(f"{server.url}/x@40.bale", cache_dir="cache", cache_size=size // 2)
-        for most in (1.15, 0.6):
+        for max_share in (1.15, 0.6):
             assert sum(len(batch["id"]) for batch in bale.Loader(dataset, 32, shuffle=True)) == 10_000
-            assert server.sent < most * size
+            assert server.sent < max_share * size
             server.forget()
 
 
-def test_processes_download_a_shard_once_between_them():
+def test_processes_that_share_a_cache_download_each_shard_once():
     bale.write("x.bale", RECORDS * 8)
     code = """
         import os, sys, bale

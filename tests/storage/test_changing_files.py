@@ -1,4 +1,4 @@
-"""A local file may grow while it is read, and nothing else."""
+"""A local file may grow while it is read. Any other change raises an error."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ READS = {
 }
 
 
-def stored_long_ago(name, records):
+def write_old_file(name, records):
     bale.write(name, records, compression="none")
     file = Path(name, "chunk-0-0.bin") if name.endswith("litdata") else Path(name)
     os.utime(file, (0, 0))
@@ -27,8 +27,8 @@ def stored_long_ago(name, records):
 @pytest.mark.parametrize("suffix", ["bale", "tfrecord", "jsonl", "litdata", "protobuf"])
 def test_a_rewrite_of_the_middle_alone_is_noticed(suffix, read):
     records = [{"text": record["text"]} for record in RECORDS]
-    file = stored_long_ago(f"old.{suffix}", records)
-    other = stored_long_ago(f"new.{suffix}", [*records[:15_000], {"text": "b" * 100}, *records[15_001:]])
+    file = write_old_file(f"old.{suffix}", records)
+    other = write_old_file(f"new.{suffix}", [*records[:15_000], {"text": "b" * 100}, *records[15_001:]])
     dataset = bale.open(f"old.{suffix}")
     for _ in range(2):
         READS[read](dataset)
@@ -40,8 +40,8 @@ def test_a_rewrite_of_the_middle_alone_is_noticed(suffix, read):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 @pytest.mark.parametrize("is_file_object", [False, True])
-def test_a_rewrite_that_is_longer_is_not_taken_for_growth(suffix, is_file_object):
-    file, other = stored_long_ago(f"old.{suffix}", RECORDS), stored_long_ago(f"new.{suffix}", RECORDS[::-1] * 2)
+def test_a_rewrite_that_is_longer_is_not_mistaken_for_growth(suffix, is_file_object):
+    file, other = write_old_file(f"old.{suffix}", RECORDS), write_old_file(f"new.{suffix}", RECORDS[::-1] * 2)
     with open(file, "rb") as opened:
         dataset = bale.open(opened if is_file_object else file)
         assert dataset[0] == RECORDS[0]
@@ -52,7 +52,7 @@ def test_a_rewrite_that_is_longer_is_not_taken_for_growth(suffix, is_file_object
 
 @pytest.mark.parametrize("suffix", ["bale", "tfrecord", "jsonl"])
 def test_growing_renaming_and_replacing_do_not_disturb_a_reader(suffix):
-    file = stored_long_ago(f"x.{suffix}", RECORDS)
+    file = write_old_file(f"x.{suffix}", RECORDS)
     records = iter(bale.open(file, schema={"id": int, "text": str}))
     found = [next(records)]
     with open(file, "ab") as growing:
@@ -64,7 +64,7 @@ def test_growing_renaming_and_replacing_do_not_disturb_a_reader(suffix):
 
 
 def test_an_append_that_is_undone_does_not_disturb_readers():
-    stored_long_ago("x.bale", RECORDS)
+    write_old_file("x.bale", RECORDS)
     before = bale.open("x.bale")
     writer = bale.Writer("x.bale", append=True)
     writer.write({"blob": bytes(1 << 20)})

@@ -18,7 +18,7 @@ LINES = [f"line {number}" for number in range(30_000)]
 
 
 def gcs_with(objects):
-    """GCS with gzip-encoded objects. It states their stored size, and ignores ranges."""
+    """Serve gzip-encoded objects as GCS does: it states their stored size, and ignores ranges."""
 
     def answer(request):
         name = request.name.partition("/o/")[2]

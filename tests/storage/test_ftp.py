@@ -9,7 +9,7 @@ import pytest
 
 import bale
 
-# pyftpdlib uses deprecated modules, and a collection finds the sockets that the S3 client has left.
+# pyftpdlib uses deprecated modules, and garbage collection may find sockets that the S3 client left open.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 RECORDS = [{"id": i, "blob": bytes(i)} for i in range(900)]
@@ -23,7 +23,7 @@ def server():
     from pyftpdlib.servers import FTPServer
 
     class Handler(FTPHandler):
-        # Each of `before` is called once, and tells whether to go on with the command.
+        # `before` maps commands to hooks. Each hook runs once, and returns whether the command should go ahead.
         authorizer, before = DummyAuthorizer(), None
 
         def process_command(self, command, *arguments, **options):
@@ -71,7 +71,7 @@ def test_threads_take_turns_while_an_earlier_connection_is_collected(server):
         earlier.clear()
         gc.collect()
         other.start()
-        # No command may come while this one awaits its reply.
+        # No other command may arrive while this one awaits its response.
         found.append(select.select([handler.socket], [], [], 0.3)[0])
         return True
 
@@ -90,7 +90,7 @@ def test_ranges_that_end_while_the_server_is_still_sending(server):
 
 
 @pytest.mark.parametrize("command", ["anything", "RETR"])
-def test_reading_goes_on_after_the_server_hangs_up(server, command):
+def test_reading_continues_after_the_server_hangs_up(server, command):
     bale.write("home/x.bale", RECORDS)
     dataset = bale.open(f"{server.url}/x.bale")
     assert dataset[300] == RECORDS[300]
@@ -99,7 +99,7 @@ def test_reading_goes_on_after_the_server_hangs_up(server, command):
     assert not server.handler.before
 
 
-def test_a_server_that_has_hung_up_is_not_taken_for_an_empty_one(server):
+def test_a_server_that_has_hung_up_is_not_mistaken_for_an_empty_one(server):
     bale.write("home/x.bale", RECORDS)
     server.handler.before = {"anything": server.handler.handle_timeout}
     with pytest.raises(FileExistsError):
@@ -107,7 +107,7 @@ def test_a_server_that_has_hung_up_is_not_taken_for_an_empty_one(server):
     assert list(bale.open("home/x.bale")) == RECORDS
 
 
-def test_an_interrupted_read_leaves_no_reply_for_the_next(server, monkeypatch):
+def test_an_interrupted_read_leaves_no_stale_response_for_the_next(server, monkeypatch):
     bale.write("home/x.bale", RECORDS)
     dataset = bale.open(f"{server.url}/x.bale")
     assert dataset[300] == RECORDS[300]

@@ -1,4 +1,4 @@
-"""Passwords, tokens and private records go no further than their source."""
+"""Passwords, tokens and private records do not leak into messages, output files or the cache."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ from support import run_bale
 import bale
 
 
-def test_no_command_repeats_the_secrets_of_a_url():
+def test_no_command_prints_the_secrets_of_a_url():
     bale.write("a.jsonl", [{"id": 1}])
     bale.write("b.jsonl", [{"id": 2}])
     with web_server(".") as server:
@@ -23,7 +23,7 @@ def test_no_command_repeats_the_secrets_of_a_url():
             run_bale("repair", url),
             run_bale("convert", "a.jsonl", url, status=2),
         ]
-    assert "hush" not in Path("page.html").read_text() + "".join(own.stdout + own.stderr for own in results)
+    assert "hush" not in Path("page.html").read_text() + "".join(result.stdout + result.stderr for result in results)
 
 
 def test_an_error_of_build_names_its_input_without_secrets():
@@ -48,7 +48,7 @@ def test_a_cached_copy_is_no_more_readable_than_its_source_and_the_umask_allow(i
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {expected}
 
 
-def test_data_in_a_message_or_a_repr_stays_text():
+def test_data_is_quoted_or_escaped_in_messages_and_reprs():
     Path("a.csv").write_text("id,note\n1,1\n2,2\n3,3\n4,set format=csv\n")
     assert "'set format=csv'" in run_bale("show", "a.csv").stderr
     bale.write("a\x1b[31m.bale", [1])

@@ -19,7 +19,7 @@ from support import run_python
 import bale
 from bale.io.stores.uploads import part_size
 
-# The S3 client and server leave sockets to the collector, and use deprecated calls.
+# The S3 client and server leave their sockets to the garbage collector, and use deprecated calls.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 RECORDS = [{"id": i, "blob": i.to_bytes(2) * 500} for i in range(1000)]
@@ -31,26 +31,26 @@ def s3():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     options = {"key": "test", "secret": "test", "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}
-    files = s3fs.S3FileSystem(**options, use_listings_cache=False)
-    files.mkdir("bucket")
-    yield files, {"storage_options": options}
+    client = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    client.mkdir("bucket")
+    yield client, {"storage_options": options}
     server.stop()
 
 
 @pytest.mark.parametrize("name", ["a.tfrecord.gz", "b.bale", "c.litdata", "d.parquet", "e.protobuf", "f.jsonl"])
 def test_every_format_on_s3(s3, name):
-    files, options = s3
+    client, options = s3
     records, url = [{"id": str(i), "text": "é"} for i in range(50)], f"s3://bucket/{name}/{name}"
     bale.write(url, records[:9], shard_size=3, **options)
     bale.write(name, records, shard_size=25)
     bale.convert(name, url, shard_size=25, overwrite=True, **options)
     dataset = pickle.loads(pickle.dumps(bale.open(url, schema={"id": str, "text": str}, **options)))
     assert (list(dataset), dataset.take([49, 3])) == (records, [records[49], records[3]])
-    assert len(files.find(f"bucket/{name}")) == 2 + name.endswith("litdata")
+    assert len(client.find(f"bucket/{name}")) == 2 + name.endswith("litdata")
 
 
 def test_a_failed_upload_leaves_nothing(s3):
-    files, options = s3
+    client, options = s3
 
     def failing():
         yield from [bytes(1 << 20)] * 45
@@ -58,7 +58,7 @@ def test_a_failed_upload_leaves_nothing(s3):
 
     with pytest.raises(KeyError):
         bale.write("s3://bucket/failed/x.bale", failing(), shard_size=25, **options)
-    assert files.find("bucket/failed") == files.list_multipart_uploads("bucket") == []
+    assert client.find("bucket/failed") == client.list_multipart_uploads("bucket") == []
     with (
         bale.Writer("s3://bucket/failed/x.bale", **options) as writer,
         pytest.raises(ValueError, match="cannot be flushed"),
@@ -76,34 +76,34 @@ def test_an_object_that_changes_is_noticed(s3):
 
 
 def test_a_large_shard_is_uploaded_in_parts_that_can_reach_the_limits_of_s3(s3):
-    files, options = s3
+    client, options = s3
     records = [os.urandom(1 << 20) for _ in range(40)]
     bale.write("s3://bucket/large.bale", records, **options)
     assert list(bale.open("s3://bucket/large.bale", **options)) == records
     sizes = [part_size(number) for number in range(1, 10_001)]
     assert 5 << 20 <= min(sizes) <= max(sizes) <= 5 << 30
     assert sum(sizes) >= 5 << 40
-    assert files.list_multipart_uploads("bucket") == []
+    assert client.list_multipart_uploads("bucket") == []
 
 
-def test_the_root_of_a_bucket_and_markers_of_folders(s3):
-    files, options = s3
-    files.mkdir("root")
+def test_the_root_of_a_bucket_and_folder_markers(s3):
+    client, options = s3
+    client.mkdir("root")
     bale.write("s3://root/x.bale", RECORDS, shard_size=400, **options)
-    files.pipe_file("root/old_$folder$", b"")
+    client.pipe_file("root/old_$folder$", b"")
     assert list(bale.open("s3://root", **options)) == list(bale.open("s3://root/x-*", **options)) == RECORDS
 
 
-def test_a_listing_tells_the_sizes_and_a_random_read_is_one_request():
+def test_a_listing_provides_the_sizes_and_a_random_read_is_one_request():
     bale.write("bucket/x.bale", RECORDS, shard_size=50)
     with web_server(".") as server:
-        asked, answer = [], server.answer
-        server.answer = lambda request: (asked.append(request.command), answer(request))
+        methods, answer = [], server.answer
+        server.answer = lambda request: (methods.append(request.command), answer(request))
         dataset = bale.open("s3://bucket/x-*", storage_options={"anon": True, "endpoint_url": server.url})
         assert dataset[20] == RECORDS[20]
-        assert asked.count("HEAD") <= 1
-        asked.clear()
-        assert (dataset[30], asked) == (RECORDS[30], ["GET"])
+        assert methods.count("HEAD") <= 1
+        methods.clear()
+        assert (dataset[30], methods) == (RECORDS[30], ["GET"])
 
 
 def test_google_cloud_storage():
@@ -118,7 +118,7 @@ def test_google_cloud_storage():
         bale.write("gs://bucket/data/x.bale", records, shard_size=300, **options)
         dataset = bale.open("gs://bucket/data", **options)
         assert list(dataset) == records and dataset[450] == records[450]
-        # The emulator serves the latest bytes for any generation, so these get other names.
+        # The emulator serves the latest bytes for any generation, so the new shards need different names.
         bale.write("gs://bucket/data/x.bale", records[::-1], shard_size=450, overwrite=True, **options)
         assert list(bale.open("gs://bucket/data/x.bale", **options)) == records[::-1]
         try:
@@ -143,7 +143,7 @@ def test_chains_and_quoted_file_urls():
         assert (list(dataset), dataset[500]) == (RECORDS, RECORDS[500])
 
 
-def test_a_commit_outlasts_failed_looks_and_waits_for_a_late_copy():
+def test_a_commit_retries_failed_lookups_and_waits_for_a_delayed_copy():
     class Late(MemoryFileSystem):
         protocol, failures = "late", 0
 

@@ -52,7 +52,7 @@ def test_connections_are_reused_and_paths_need_not_be_ascii():
     assert len(ports) == 1
 
 
-def test_only_what_may_pass_is_retried_and_not_before_the_server_allows():
+def test_only_transient_errors_are_retried_and_retry_after_is_obeyed():
     times = []
 
     def answer(request):
@@ -105,15 +105,15 @@ def test_secrets_stay_out_of_errors_reprs_and_files():
 def test_a_wrong_content_range_is_refused(shift, cause):
     def answer(request):
         start, last = map(int, request.headers["Range"][6:].split("-"))
-        told = f"bytes {start + bool(start)}-{last + (shift if start else 0)}/{len(LINES)}"
-        request.reply(206, LINES[start : last + 1], Content_Range=told)
+        content_range = f"bytes {start + bool(start)}-{last + (shift if start else 0)}/{len(LINES)}"
+        request.reply(206, LINES[start : last + 1], Content_Range=content_range)
 
     with serving(answer) as server, pytest.raises(OSError, match=cause):
         list(bale.open(f"{server.url}/x.jsonl"))
 
 
 @pytest.mark.parametrize("name", ["x.jsonl", "x.jsonl.gz"])
-def test_chunked_replies_with_a_content_encoding_that_break_off(name):
+def test_a_chunked_response_with_a_content_encoding_resumes_after_a_break(name):
     body, calls = gzip.compress(LINES), []
 
     def answer(request):

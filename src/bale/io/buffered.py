@@ -1,4 +1,4 @@
-"""A sliding view of a stream, for parsers that take buffers."""
+"""A sliding buffer over a stream, for parsers that work on arrays of bytes."""
 
 from collections.abc import Iterator
 
@@ -6,36 +6,37 @@ from bale import _core
 from bale.aliases import ByteArray
 from bale.io.file import File, Stream
 
-# Small enough to stay in a core's cache between reading, checking and parsing.
+# Small enough to stay in the CPU's cache between reading, checking and parsing.
 CHUNK_SIZE = 512 << 10
 
 
 class StreamBreakError(Exception):
-    """A stream lost bytes here, or cannot vouch for those before. It may go on afterwards."""
+    """A stream has lost bytes here, or the bytes before failed a checksum. Reading may continue afterwards."""
 
 
-class PieceStream:
-    """A stream of what an iterator yields."""
+class ChunkStream:
+    """A stream of the chunks that an iterator yields. A yielded error is raised, without ending the iterator."""
 
-    def __init__(self, pieces: Iterator[bytes | StreamBreakError]) -> None:
-        self._pieces = pieces
+    def __init__(self, chunks: Iterator[bytes | StreamBreakError]) -> None:
+        self._chunks = chunks
         self._rest = memoryview(b"")
 
     def read_into(self, buffer: memoryview) -> int:
         while not self._rest:
-            piece = next(self._pieces, None)
-            if piece is None:
+            chunk = next(self._chunks, None)
+            if chunk is None:
                 return 0
-            if isinstance(piece, StreamBreakError):
-                raise piece
-            self._rest = memoryview(piece)
+            if isinstance(chunk, StreamBreakError):
+                raise chunk
+            self._rest = memoryview(chunk)
         count = min(len(buffer), len(self._rest))
-        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        buffer[:count] = self._rest[:count]
+        self._rest = self._rest[count:]
         return count
 
 
 class BufferedStream:
-    """`data` holds the unconsumed bytes read so far, and begins at `offset` in the stream.
+    """Buffers a stream. `data` holds the bytes that are read but not consumed, and begins at `offset` in the stream.
 
     Bytes are never overwritten, so slices of `data` stay valid. At a `StreamBreakError` the stream seems to end, with
     the cause in `breakage`, until `resume` is called.
@@ -46,6 +47,7 @@ class BufferedStream:
         self.restart(stream, offset)
 
     def restart(self, stream: Stream, offset: int) -> None:
+        """Discard the buffer, and continue with another stream, which begins at `offset`."""
         self._stream = stream
         self._buffer = _core.new_buffer(0)
         self._start = self._end = 0
@@ -53,8 +55,9 @@ class BufferedStream:
         self.breakage: str | None = None
 
     @classmethod
-    def over(cls, source: File, offset: int = 0, end: int | None = None) -> "BufferedStream":
-        return cls(source.stream(offset), offset, end or source.known_size)
+    def over(cls, file: File, offset: int = 0, end: int | None = None) -> "BufferedStream":
+        """Stream a file from `offset` to `end`, or to its end."""
+        return cls(file.stream(offset), offset, end or file.known_size)
 
     @property
     def data(self) -> ByteArray:
@@ -64,10 +67,11 @@ class BufferedStream:
         return self._end - self._start
 
     def may_hold(self, count: int) -> bool:
-        """False if the stream is known to end within `count` bytes."""
+        """Return False if the stream is known to end less than `count` bytes after `offset`."""
         return self._size is None or self.offset + count <= self._size
 
     def advance(self, count: int) -> None:
+        """Consume `count` bytes of `data`."""
         self._start += count
         self.offset += count
 
@@ -89,19 +93,19 @@ class BufferedStream:
         return True
 
     def take(self, count: int) -> bytes:
-        """Consume `count` bytes, or as many as there are."""
+        """Consume and return `count` bytes, or as many as are left."""
         self.fill(count)
         taken = self.data[:count].tobytes()
         self.advance(len(taken))
         return taken
 
     def find(self, marker: bytes) -> bool:
-        """Move to the next `marker`, or to the end if there is none."""
+        """Advance to the next `marker` and return True, or advance to the end and return False."""
         while self.fill(len(marker)):
             data = self.data[: 16 << 10].tobytes()
-            at = data.find(marker)
-            self.advance(len(data) - len(marker) + 1 if at < 0 else at)
-            if at >= 0:
+            position = data.find(marker)
+            self.advance(len(data) - len(marker) + 1 if position < 0 else position)
+            if position >= 0:
                 return True
         self.advance(len(self))
         return False
@@ -111,22 +115,24 @@ class BufferedStream:
             self.advance(len(self))
 
     def resume(self) -> None:
+        """Allow reading to continue after a break."""
         self.breakage = None
 
     def _grow(self, wanted: int) -> None:
-        kept = self.data
+        unconsumed = self.data
         if self._size is None:
-            # `wanted` comes from the data, so room is granted only in step with what has really arrived.
-            size = max(min(wanted, 4 * len(kept)), len(kept) + CHUNK_SIZE)
+            # `wanted` may be a damaged length, so the buffer grows only in proportion to the bytes that have arrived.
+            size = max(min(wanted, 4 * len(unconsumed)), len(unconsumed) + CHUNK_SIZE)
         else:
-            size = min(max(wanted, len(kept) + CHUNK_SIZE), self._size - self.offset)
+            size = min(max(wanted, len(unconsumed) + CHUNK_SIZE), self._size - self.offset)
         self._buffer = _core.new_buffer(size)
-        self._buffer[: len(kept)] = kept
-        self._start, self._end = 0, len(kept)
+        self._buffer[: len(unconsumed)] = unconsumed
+        self._start, self._end = 0, len(unconsumed)
 
 
-def pieces_of(stream: Stream) -> Iterator[tuple[int, ByteArray]]:
-    window = BufferedStream(stream)
-    while window.fill(1):
-        yield window.offset, window.data
-        window.advance(len(window))
+def iter_chunks(stream: Stream) -> Iterator[tuple[int, ByteArray]]:
+    """Yield the rest of a stream as (offset, chunk) pairs."""
+    buffered = BufferedStream(stream)
+    while buffered.fill(1):
+        yield buffered.offset, buffered.data
+        buffered.advance(len(buffered))

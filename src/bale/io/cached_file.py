@@ -1,4 +1,4 @@
-"""A remote file behind the cache."""
+"""A remote file that is read from its copy in the cache."""
 
 import contextlib
 import os
@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from bale._core import Handle
 from bale.aliases import ByteArray, Extents
 from bale.errors import CorruptError
-from bale.io.buffered import pieces_of
+from bale.io.buffered import iter_chunks
 from bale.io.cache import Cache
 from bale.io.file import File, Stream
-from bale.io.prefetch import LONGEST_REQUEST
+from bale.io.prefetch import MAX_REQUEST_SIZE
 from bale.io.remote import RemoteFile
 from bale.io.scratch import write_pieces
 from bale.runtime.executor import ordered_map, stop_if_unwanted
@@ -19,20 +19,21 @@ from bale.runtime.locks import Lock
 
 Result = TypeVar("Result")
 
-# Counting a large file's records looks only this near to its ends, which is no reason to download it.
-_NEAR_AN_END, _SMALL_FILE = 64 << 10, 1 << 20
+# Counting records reads only this many bytes at either end of a file, which is no reason to download a large one.
+_METADATA_SIZE = 64 << 10
+_MAX_SMALL_FILE_SIZE = 1 << 20
 
 
 class CachedFile(File):
-    """It is downloaded whole when it is first read, and never again. Without a copy, reads go to the remote file."""
+    """Downloads `remote` into the cache on its first read, and at most once. Without a copy, it reads `remote`."""
 
     is_remote = True
 
     def __init__(self, remote: File, cache: Cache) -> None:
         self.name, self._remote, self._cache = remote.name, remote, cache
-        self.place, self.requests_at_once = remote.place, remote.requests_at_once
+        self.remote_path, self.requests_at_once = remote.remote_path, remote.requests_at_once
         self._copy: File | None = None
-        self._lock, self._has_had_its_turn = Lock(), False
+        self._lock, self._has_tried_download = Lock(), False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_copy": None}
@@ -56,52 +57,58 @@ class CachedFile(File):
     def _download(self, descriptor: int) -> None:
         remote = self._remote
         if not isinstance(remote, RemoteFile):
-            write_pieces(descriptor, 0, pieces_of(remote.stream()))
+            write_pieces(descriptor, 0, iter_chunks(remote.stream()))
             return
+        # After a failure the caller closes its descriptor, while other threads may still be writing.
+        handle = Handle(os.dup(descriptor))
 
-        def copy_from(start: int) -> None:
-            end = min(start + LONGEST_REQUEST, remote.size)
-            remote.transfer(start, end, lambda offset, piece: write_pieces(own.descriptor, offset, [(0, piece)]))
+        def download_part(start: int) -> None:
+            end = min(start + MAX_REQUEST_SIZE, remote.size)
+            with contextlib.closing(remote.download(start, end)) as chunks:
+                write_pieces(handle.descriptor, 0, chunks)
 
-        # After a failure, some threads may still write. This keeps the descriptor theirs.
-        own = Handle(os.dup(descriptor))
-        for _ in ordered_map(copy_from, range(0, remote.size, LONGEST_REQUEST), remote.requests_at_once):
+        for _ in ordered_map(download_part, range(0, remote.size, MAX_REQUEST_SIZE), remote.requests_at_once):
             stop_if_unwanted()
 
-    def copy(self, *, downloads: bool = True) -> File | None:
+    def local_copy(self, *, may_download: bool = True) -> File | None:
+        """Return the copy in the cache, or None if there is none and none can be made."""
         if copy := self._copy:
             return copy
         with self._lock:
             self._copy = self._copy or self._cache.find_copy(self._remote, "remote")
-            if downloads and not self._has_had_its_turn:
+            if may_download and not self._has_tried_download:
                 self._copy = self._copy or self._cache.download(self._remote, self._download)
-                self._has_had_its_turn = True
+                self._has_tried_download = True
             return self._copy
 
     def _read(self, read: Callable[[File], Result], start: int, end: int) -> Result:
-        is_glance = self.size > _SMALL_FILE and (end <= _NEAR_AN_END or start >= self.size - _NEAR_AN_END)
-        if copy := self.copy(downloads=not is_glance):
-            with contextlib.suppress(FileNotFoundError, CorruptError):  # It may have been evicted.
+        """Apply `read`, which stays between `start` and `end`, to the copy or else to the remote file."""
+        is_metadata = end <= _METADATA_SIZE or start >= self.size - _METADATA_SIZE
+        if copy := self.local_copy(may_download=not is_metadata or self.size <= _MAX_SMALL_FILE_SIZE):
+            with contextlib.suppress(FileNotFoundError, CorruptError):  # The copy may have been evicted.
                 return read(copy)
             self._copy = None
         return read(self._remote)
 
     def peek(self, size: int) -> bytes:
-        return self._read(lambda source: source.peek(size), 0, size)
+        return self._read(lambda file: file.peek(size), 0, size)
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
-        return self._read(lambda source: source.read_into(buffer, offset), offset, offset + len(buffer))
+        return self._read(lambda file: file.read_into(buffer, offset), offset, offset + len(buffer))
 
     def read_extents(self, extents: Extents) -> ByteArray:
         start, end = int(extents.min(initial=self.size)), int(extents.max(initial=0))
-        return self._read(lambda source: source.read_extents(extents), start, end)
+        return self._read(lambda file: file.read_extents(extents), start, end)
 
     def stream(self, offset: int = 0) -> Stream:
-        return super().stream(offset) if self.copy() else self._remote.stream(offset)
+        return super().stream(offset) if self.local_copy() else self._remote.stream(offset)
 
 
-def file_to_fetch_from(source: File) -> RemoteFile | None:
-    """What a pass over `source` will make requests to. A file that the cache has room for is downloaded now."""
-    if isinstance(source, CachedFile) and not source.copy():
-        source = source._remote
-    return source if isinstance(source, RemoteFile) and not source.is_at_hand else None
+def file_to_fetch_from(file: File) -> RemoteFile | None:
+    """Return the file that reading `file` will send range requests to, or None if there will be none.
+
+    A file for which the cache has room is downloaded now.
+    """
+    if isinstance(file, CachedFile) and not file.local_copy():
+        file = file._remote
+    return file if isinstance(file, RemoteFile) and not file.is_in_memory else None

@@ -1,4 +1,4 @@
-"""The files that a manifest, an index or a template may name."""
+"""Keeps the paths that a manifest, an index or a template names inside its folder."""
 
 import os
 import posixpath
@@ -8,9 +8,10 @@ from bale.io.paths import LocalPath, Path
 
 
 class Confinement:
-    """The folder in which `listing` stands, and no more.
+    """The folder that holds the file `listing`. Joining a path to it with `/` raises if the result lies outside.
 
-    If `listing` is a link, others may lead into the folder of its real file, as all do in Hugging Face's cache.
+    If `listing` is a symbolic link, other links may lead into the folder of its target, as all do in Hugging Face's
+    cache. `advice` is appended to the error message.
     """
 
     def __init__(self, listing: Path, advice: str = "") -> None:
@@ -20,13 +21,13 @@ class Confinement:
             os.path.join(path, "") for path in (self._folder.canonical, os.path.dirname(listing.canonical))
         )
 
-    def __truediv__(self, path: str) -> Path:
-        plain = posixpath.normpath(path)
-        place = self._folder / plain
-        if "\0" in path or "://" in path or f"{plain}/".startswith(("/", "../")):
-            way = ""
-        elif isinstance(place, LocalPath) and not os.path.join(place.canonical, "").startswith(self._real_folders):
-            way = " by a link"
+    def __truediv__(self, name: str) -> Path:
+        normalized = posixpath.normpath(name)
+        path = self._folder / normalized
+        if "\0" in name or "://" in name or f"{normalized}/".startswith(("/", "../")):
+            how = ""
+        elif isinstance(path, LocalPath) and not os.path.join(path.canonical, "").startswith(self._real_folders):
+            how = " by a link"
         else:
-            return place
-        raise FormatError(f"the path {path!r:.200} leaves the folder{way}{self._advice}", path=str(self._listing))
+            return path
+        raise FormatError(f"the path {name!r:.200} leaves the folder{how}{self._advice}", path=str(self._listing))

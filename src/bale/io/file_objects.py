@@ -1,4 +1,4 @@
-"""Sources that the caller opened: file objects, pipes and bytes in memory."""
+"""Adapters between `File` and Python's own objects: file objects, pipes, bytes in memory and Arrow streams."""
 
 import io
 import os
@@ -12,9 +12,9 @@ from bale.runtime.locks import Lock
 
 
 def wrap_file_object(file: Any) -> File:
-    """Wrap a binary file object, from its current position on. It is never closed here."""
+    """Wrap a binary file object, starting at its current position. bale never closes it."""
     if isinstance(file, io.TextIOBase):
-        raise TypeError('the file is open in text mode. Open it with "rb"')
+        raise TypeError('The file is open in text mode. Open it with "rb"')
     name = getattr(file, "name", None)
     name = name if isinstance(name, str) else f"<{type(file).__name__}>"
     is_seekable = hasattr(file, "seekable") and file.seekable()
@@ -32,6 +32,8 @@ def _read_into(file: Any, buffer: memoryview) -> int:
 
 
 class MemoryFile(File):
+    """Bytes in memory."""
+
     def __init__(self, data: Buffer, name: str = "<bytes>") -> None:
         self.name = name
         self._data = data
@@ -51,11 +53,11 @@ class MemoryFile(File):
 
 
 class FileObject(io.RawIOBase):
-    """The reverse: a stretch of a source as a file object, for other libraries."""
+    """Presents a range of a `File` as a Python file object, for other libraries."""
 
-    def __init__(self, source: File, start: int = 0, end: int | None = None) -> None:
-        self._source, self._start = source, start
-        self._size = (source.size if end is None else end) - start
+    def __init__(self, file: File, start: int = 0, end: int | None = None) -> None:
+        self._file, self._start = file, start
+        self._size = (file.size if end is None else end) - start
         self._position = 0
 
     def readable(self) -> bool:
@@ -65,20 +67,23 @@ class FileObject(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        origin = (0, self._position, self._size)[whence]
+        self._position = max(0, origin + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
         return self.read_buffer(size).tobytes()
 
     def read_buffer(self, size: int = -1) -> ByteArray:
-        """pyarrow prefers this to `read`, which spares a copy."""
+        """Like `read`, but without copying into `bytes`. pyarrow calls this method if it exists."""
         start = min(self._position, self._size)
         self._position = self._size if size < 0 else min(self._size, start + size)
-        return self._source.read(self._start + start, self._start + self._position)
+        return self._file.read(self._start + start, self._start + self._position)
 
 
 class _SeekableFile(File):
+    """A seekable file object. If it is an operating-system file, changes to it are detected as for a `LocalFile`."""
+
     def __init__(self, file: Any, name: str) -> None:
         self.name = name
         self._file = file
@@ -90,7 +95,7 @@ class _SeekableFile(File):
         self._version: FileVersion | None = None
         if isinstance(getattr(file, "raw", file), io.FileIO):
             self._version = FileVersion(name, os.fstat(file.fileno()))
-            self._version.confirm(file.fileno())
+            self._version.check_unchanged(file.fileno())
 
     @property
     def size(self) -> int:
@@ -98,9 +103,9 @@ class _SeekableFile(File):
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         if self._version:
-            # A forked child shares the file's position with its parent, so that must not be used.
+            # A forked child shares the file's position with its parent, so seeking would disturb the other process.
             count = os.preadv(self._file.fileno(), [buffer[: 1 << 30]], self._start + offset)
-            self._version.confirm(self._file.fileno())
+            self._version.check_unchanged(self._file.fileno())
             return count
         with self._lock:
             self._file.seek(self._start + offset)
@@ -108,7 +113,7 @@ class _SeekableFile(File):
 
 
 class Pipe(File):
-    """Bytes that can be read once."""
+    """A file that can be streamed only once. `peek` works before that, and all other access raises `TypeError`."""
 
     is_pipe = True
 
@@ -171,7 +176,7 @@ class _PipeStream:
 
 
 class ArrowStream(Pipe):
-    """Another library's table. Its `reader` is pyarrow's, and gives the batches once."""
+    """Another library's table. `reader` is a `pyarrow.RecordBatchReader`, which yields its batches only once."""
 
     def __init__(self, reader: Any, name: str) -> None:
         super().__init__(io.BytesIO(), name)
@@ -179,7 +184,10 @@ class ArrowStream(Pipe):
 
     @classmethod
     def of(cls, table: Any) -> "ArrowStream | None":
-        """None for what is no table, which a single column is not. bale's own datasets are more exact as records."""
+        """Wrap an object that exports an Arrow table, or return None for anything else, such as a single column.
+
+        A bale `Dataset` also gives None, because its records preserve more than its Arrow export does.
+        """
         if not hasattr(type(table), "__arrow_c_stream__") or type(table).__module__ == "bale":
             return None
         import pyarrow as pa

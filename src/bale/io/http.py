@@ -1,4 +1,4 @@
-"""One request to a web server, over a pooled connection."""
+"""HTTP GET requests over pooled connections, with proxies, logins and redirects. Retries are left to the caller."""
 
 import contextlib
 import functools
@@ -14,80 +14,87 @@ from typing import Any, Self
 
 import urllib3
 
-from bale.io.remote import MOST_REQUESTS
+from bale.io.remote import MAX_REQUESTS
 from bale.io.retry import StatusError
-from bale.io.urls import digest_of_choices, public
+from bale.io.urls import options_digest, redact
 
-_MOST_REDIRECTS = 10
-_REFUSALS = {404: FileNotFoundError, 410: FileNotFoundError, 401: PermissionError, 403: PermissionError}
-_PORTS = {"http": 80, "https": 443}
+_MAX_REDIRECTS = 10
+_ERROR_TYPES = {404: FileNotFoundError, 410: FileNotFoundError, 401: PermissionError, 403: PermissionError}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+# The scheme, host and port.
 _Origin = tuple[str, str | None, int]
 
 
 @functools.cache
-def _connections(proxy: str | None) -> urllib3.PoolManager:
+def _connection_pool(proxy: str | None) -> urllib3.PoolManager:
     if proxy is None:
-        return urllib3.PoolManager(32, maxsize=MOST_REQUESTS)
-    proxy, login = _without_login(proxy if "://" in proxy else f"http://{proxy}")
+        return urllib3.PoolManager(32, maxsize=MAX_REQUESTS)
+    proxy, login = _split_login(proxy if "://" in proxy else f"http://{proxy}")
     headers = {"Proxy-Authorization": login} if login else None
-    return urllib3.ProxyManager(proxy, 32, proxy_headers=headers, maxsize=MOST_REQUESTS)
+    return urllib3.ProxyManager(proxy, 32, proxy_headers=headers, maxsize=MAX_REQUESTS)
 
 
-os.register_at_fork(after_in_child=_connections.cache_clear)
+os.register_at_fork(after_in_child=_connection_pool.cache_clear)
 
 
-def _without_login(url: str) -> tuple[str, str | None]:
-    """The login comes as the value of a header."""
-    found = re.match(r"(\w+://)([^/?#]*)@", url)
-    if not found:
+def _split_login(url: str) -> tuple[str, str | None]:
+    """Return the URL without its `user:password@`, and that login as the value of an Authorization header."""
+    match = re.match(r"(\w+://)([^/?#]*)@", url)
+    if not match:
         return url, None
-    login = urllib.parse.unquote(found[2] if ":" in found[2] else f"{found[2]}:")
+    login = urllib.parse.unquote(match[2] if ":" in match[2] else f"{match[2]}:")
     header = urllib3.make_headers(basic_auth=login.encode().decode("latin-1"))["authorization"]
-    return found[1] + url[found.end() :], header
+    return match[1] + url[match.end() :], header
 
 
 def _origin_of(url: str) -> _Origin:
     try:
         parts = urllib.parse.urlsplit(url)
         if parts.hostname:
-            return parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme]
+            return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS[parts.scheme]
     except (ValueError, KeyError):
         pass
-    raise ValueError(f"{public(url)} is not the URL of a web server")
+    raise ValueError(f"{redact(url)} is not a valid HTTP or HTTPS URL")
 
 
 def _proxy_for(origin: _Origin) -> str | None:
-    proxy = urllib.request.getproxies().get(origin[0])
-    return proxy if proxy and not urllib.request.proxy_bypass(f"{origin[1]}:{origin[2]}") else None
+    scheme, host, port = origin
+    proxy = urllib.request.getproxies().get(scheme)
+    return proxy if proxy and not urllib.request.proxy_bypass(f"{host}:{port}") else None
 
 
-def _seconds_in(retry_after: str) -> float:
+def _parse_retry_after(header: str) -> float:
+    """Return the seconds to wait, which the header gives as a number or as a date."""
     try:
-        is_number = retry_after.strip().isdecimal()
-        return max(0, int(retry_after) if is_number else parsedate_to_datetime(retry_after).timestamp() - time.time())
+        if header.strip().isdecimal():
+            return int(header)
+        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
     except ValueError:
         return 0
 
 
 class Response:
-    """Its body begins at `start` in a file of `size` bytes, if the server tells."""
+    """A response with file content. Its body begins at offset `start`, and `file_size` is None if it is not stated."""
 
     def __init__(self, response: Any) -> None:
         self._response, headers = response, response.headers
-        self.tag: str | None = headers.get("ETag") or headers.get("Last-Modified")
+        self.version: str | None = headers.get("ETag") or headers.get("Last-Modified")
         self.is_gzip = headers.get("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip")
         self.is_partial = response.status != 200
-        self.start, self.size = 0, response.length_remaining
+        self.start, self.file_size = 0, response.length_remaining
+        # 416 means that the range lies beyond the end, as any range of an empty file does.
         self._is_empty = response.status == 416
         if self.is_partial:
-            told = headers.get("Content-Range", "bytes */0" if self._is_empty else "")
-            found = re.fullmatch(r"bytes +(?:(\d+)-(-?\d+)|\*)/(\d+|\*)", told.strip())
-            if not found or not (
-                self._is_empty or (found[1] and self.size in (None, int(found[2]) + 1 - int(found[1])))
-            ):
-                self.close()
-                raise OSError(f"the server's Content-Range {told!r:.100} does not describe what it sent")
-            self.start, self.size = int(found[1] or 0), None if found[3] == "*" else int(found[3])
+            self._parse_content_range(headers.get("Content-Range", "bytes */0" if self._is_empty else ""))
+
+    def _parse_content_range(self, header: str) -> None:
+        if match := re.fullmatch(r"bytes +(?:(\d+)-(-?\d+)|\*)/(\d+|\*)", header.strip()):
+            first, last, total = match.groups()
+            if self._is_empty or (first and self._response.length_remaining in (None, int(last) + 1 - int(first))):
+                self.start, self.file_size = int(first or 0), None if total == "*" else int(total)
+                return
+        self.close()
+        raise OSError(f"the server's Content-Range {header!r:.100} does not describe what it sent")
 
     def __enter__(self) -> Self:
         return self
@@ -96,85 +103,89 @@ class Response:
         self.close()
 
     def read(self, size: int) -> bytes:
-        """Fewer only at the end, or before a break."""
+        """Read `size` bytes. There are fewer only at the end of the body, or just before the connection broke."""
         return b"" if self._is_empty else self._response.read(size)
 
-    def read_arrived(self, size: int) -> bytes:
+    def read_available(self, size: int) -> bytes:
+        """Read up to `size` bytes, waiting only if none has arrived."""
         return b"" if self._is_empty else self._response.read1(size)
 
     def close(self) -> None:
-        """A connection whose reply was read to its end is back in the pool by now."""
+        """Close the connection, unless the body was read to its end, which has returned it to the pool."""
         self._response.close()
         self._response.release_conn()
 
 
 class HttpClient:
-    """A URL, and how to ask for it. The headers go only to its own origin."""
+    """Requests one URL. Its login and the headers in `options` are sent only to the URL's own origin."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
-        self._url, login = _without_login(url)
+        self._url, login = _split_login(url)
         self._origin, self._timeout = _origin_of(self._url), options.get("timeout", 60)
-        given = {str(name).lower(): str(value) for name, value in (options.get("headers") or {}).items()}
-        self._headers = ({"authorization": login} if login else {}) | given
-        for name, value in given.items():
+        headers = {str(name).lower(): str(value) for name, value in (options.get("headers") or {}).items()}
+        self._headers = ({"authorization": login} if login else {}) | headers
+        for name, value in headers.items():
             if not value.isprintable() or max(value, default="") > "\xff":
-                raise ValueError(f"the header {name} holds a line break, or another character that HTTP does not allow")
-        self.choices = digest_of_choices(self._url, {"headers": given})
-        # Where the last redirects led.
-        self._shortcut: str | None = None
+                raise ValueError(f"The header {name} holds a line break, or another character that HTTP does not allow")
+        self.options_digest = options_digest(self._url, {"headers": headers})
+        # The URL at which the latest redirects ended. Later requests go straight there.
+        self._redirect_target: str | None = None
         self._proxies: dict[_Origin, str | None] = {}
 
     def get(self, start: int | None = None, end: int = 0) -> Response:
-        """Makes one attempt."""
-        wanted = {} if start is None else {"range": f"bytes={start}-{end - 1}"}
-        if shortcut := self._shortcut:
+        """Make one attempt at a range, or at the whole file if `start` is None."""
+        range_header = {} if start is None else {"range": f"bytes={start}-{end - 1}"}
+        if target := self._redirect_target:
             try:
-                return self._follow(shortcut, wanted)
+                return self._follow_redirects(target, range_header)
             except (FileNotFoundError, PermissionError, StatusError) as error:
-                if getattr(error, "status", 400) != 400:
+                if isinstance(error, StatusError) and error.status != 400:
                     raise
-                self._shortcut = None  # Its signature may have expired.
-        return self._follow(self._url, wanted)
+                self._redirect_target = None  # The target's signature may have expired.
+        return self._follow_redirects(self._url, range_header)
 
-    def _follow(self, url: str, wanted: dict[str, str]) -> Response:
-        for _ in range(_MOST_REDIRECTS):
-            response = self._ask(url, wanted)
+    def _follow_redirects(self, url: str, range_header: dict[str, str]) -> Response:
+        for _ in range(_MAX_REDIRECTS):
+            response = self._send(url, range_header)
             if response.status in (200, 206, 416):
-                self._shortcut = None if url == self._url else url
+                self._redirect_target = None if url == self._url else url
                 return Response(response)
+            # Reading a short body to its end lets the connection be used again.
             if response.length_remaining is not None and response.length_remaining < 1 << 16:
                 response.drain_conn()
             response.close()
             response.release_conn()
-            if not (location := response.get_redirect_location()):
-                raise self._refusal(response)
-            # Python takes the bytes of a header for Latin-1.
+            location = response.get_redirect_location()
+            if not location:
+                raise self._status_error(response)
+            # Python decodes headers as Latin-1, so encoding as Latin-1 restores the server's bytes.
             url = urllib.parse.urljoin(url, urllib.parse.quote(location, "!#$%&'()*+,/:;=?@[]~", "latin-1"))
-        raise OSError("the server's redirects do not end")
+        raise OSError("the server redirected too many times")
 
-    def _ask(self, url: str, wanted: dict[str, str]) -> Any:
+    def _send(self, url: str, range_header: dict[str, str]) -> Any:
         origin = _origin_of(url)
         if origin not in self._proxies:
             self._proxies[origin] = _proxy_for(origin)
-        response = _connections(self._proxies[origin]).urlopen(
+        response = _connection_pool(self._proxies[origin]).urlopen(
             "GET",
             url,
-            headers=(self._headers if origin == self._origin else {}) | wanted,
+            headers=(self._headers if origin == self._origin else {}) | range_header,
             timeout=self._timeout,
             retries=False,
             redirect=False,
             preload_content=False,
             decode_content=False,
         )
-        # Some servers hold a short body back until its header is acknowledged, which Linux puts off for 40 ms.
+        # Some servers hold a short body back until its header is acknowledged, which Linux delays by 40 ms.
         with contextlib.suppress(AttributeError, OSError):
             response.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # type: ignore[union-attr]
         return response
 
-    def _refusal(self, response: Any) -> OSError:
+    def _status_error(self, response: Any) -> OSError:
         cause = f"HTTP {response.status} {response.reason}"
-        if kind := _REFUSALS.get(response.status):
-            return kind(f"{public(self._url.partition('?')[0])}: {cause}")
+        if error_type := _ERROR_TYPES.get(response.status):
+            return error_type(f"{redact(self._url.partition('?')[0])}: {cause}")
         error = StatusError(cause)
-        error.status, error.pause = response.status, _seconds_in(response.headers.get("Retry-After", ""))
+        error.status = response.status
+        error.retry_after_seconds = _parse_retry_after(response.headers.get("Retry-After", ""))
         return error

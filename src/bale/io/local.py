@@ -13,14 +13,15 @@ from bale.io.file import File
 from bale.io.versions import FileVersion
 
 MAX_OPEN_FILES = 64
-# Ctrl-C has to wait for a read to end.
-_LONGEST_READ = 64 << 20
+# Ctrl-C cannot interrupt a read, so each is kept short.
+_MAX_READ_SIZE = 64 << 20
 
-_opened: deque["weakref.ref[LocalFile]"] = deque()
+# The files with open handles, in the order in which they were opened.
+_open_files: deque["weakref.ref[LocalFile]"] = deque()
 
 
 class LocalFile(File):
-    """A file as it was when this was made. It may grow later, but any other change makes reading fail."""
+    """A file as it was when this object was created. It may grow later, but after any other change reads raise."""
 
     def __init__(self, path: str, name: str | None = None) -> None:
         self.name = name or path
@@ -38,13 +39,13 @@ class LocalFile(File):
     @property
     def identity(self) -> str:
         self.handle()
-        return f"{self.path}:{self.size}:{self._version.modified}:{self._version.sample}"
+        return f"{self.path}:{self.size}:{self._version.modified}:{self._version.ends_crc}"
 
     def close(self) -> None:
         self._handle = None
 
     def is_being_appended_to(self) -> bool:
-        """Whether what lies at the end may be the unfinished work of a living writer."""
+        """Whether the last bytes may be unfinished, because a writer holds the file's lock or did until just now."""
         with open(self.path, "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -55,38 +56,39 @@ class LocalFile(File):
             return os.fstat(file.fileno()).st_size > self.size
 
     def end_at(self, size: int) -> None:
+        """Treat the file as if it had only its first `size` bytes."""
         self._version.end_at(size)
-        self.confirm(self._open())
+        self.check_unchanged(self._open())
 
     def handle(self) -> Handle:
-        """Whoever reads through it calls `confirm` afterwards."""
+        """Return an open handle. After reading through it, the caller must call `check_unchanged`."""
         return self._handle or self._open()
 
     def _open(self) -> Handle:
         handle = Handle(os.open(self.path, os.O_RDONLY))
-        self.confirm(handle)
+        self.check_unchanged(handle)
         self._handle = handle
-        _opened.append(weakref.ref(self))
-        if len(_opened) > MAX_OPEN_FILES and (oldest := _opened.popleft()()):
+        _open_files.append(weakref.ref(self))
+        if len(_open_files) > MAX_OPEN_FILES and (oldest := _open_files.popleft()()):
             oldest.close()
         return handle
 
-    def confirm(self, handle: Handle) -> None:
-        """Raise if what was read through `handle` may be from another version of the file."""
+    def check_unchanged(self, handle: Handle) -> None:
+        """Raise if the bytes read through `handle` may come from another version of the file."""
         if stamp := handle.new_stamp():
-            self._version.confirm(handle.descriptor)
+            self._version.check_unchanged(handle.descriptor)
             handle.accepted_stamp = stamp
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         handle = self.handle()
-        count = os.preadv(handle.descriptor, [buffer[:_LONGEST_READ]], offset)
-        self.confirm(handle)
+        count = os.preadv(handle.descriptor, [buffer[:_MAX_READ_SIZE]], offset)
+        self.check_unchanged(handle)
         return count
 
     def read_extents(self, extents: Extents) -> ByteArray:
         handle = self.handle()
         data = _core.read_extents(handle.descriptor, extents)
-        self.confirm(handle)
+        self.check_unchanged(handle)
         if data is None:
-            raise self._shrank(None)
+            raise self._truncated_error(None)
         return data

@@ -1,4 +1,4 @@
-"""Names of files and directories, with the few operations that finding and writing datasets need."""
+"""The `Path` interface, with the few operations that finding and writing datasets need, and its local kind."""
 
 import contextlib
 import glob
@@ -14,7 +14,7 @@ from bale.io.sinks import FileSink, Sink
 
 
 class Path(ABC):
-    """A path that need not exist. `str` gives it as the user wrote it."""
+    """The name of a file or directory, which need not exist. `str` gives it as the user wrote it, without secrets."""
 
     is_remote = False
 
@@ -31,30 +31,30 @@ class Path(ABC):
     @property
     def parent(self) -> Self:
         head, slash, _ = self._text.rpartition("/")
-        return self._like(head or slash)
+        return self._with_text(head or slash)
 
     def __truediv__(self, name: str) -> Self:
-        return self._like(os.path.join(self._text, name))
+        return self._with_text(os.path.join(self._text, name))
 
     def sibling(self, name: str) -> Self:
-        """The place beside this one whose `name` is that. Unlike `/`, this escapes nothing in a URL."""
-        return self._like(os.path.join(self.parent._text, name))
+        """Return the path with this `name` in the same directory. Unlike `/`, this escapes nothing in a URL."""
+        return self._with_text(os.path.join(self.parent._text, name))
 
     def read_bytes(self) -> bytes:
-        source = self.open()
+        file = self.open()
         try:
-            return source.peek(source.size)
+            return file.peek(file.size)
         finally:
-            source.close()
+            file.close()
 
     @abstractmethod
-    def _like(self, text: str) -> Self:
-        """Another place in the same store."""
+    def _with_text(self, text: str) -> Self:
+        """Return another path in the same file system."""
 
     @property
     @abstractmethod
     def canonical(self) -> str:
-        """Text that is equal for all names of one place."""
+        """Text that is equal for all paths to the same file or directory."""
 
     @abstractmethod
     def exists(self) -> bool: ...
@@ -64,11 +64,11 @@ class Path(ABC):
 
     @abstractmethod
     def names(self) -> list[str]:
-        """What is in this directory, in no order. Nothing if it does not exist."""
+        """Return the names in this directory in arbitrary order, or an empty list if it does not exist."""
 
     @abstractmethod
     def matches(self) -> list[Self]:
-        """What this matches as a glob pattern."""
+        """Return the paths that match this one as a glob pattern."""
 
     @abstractmethod
     def open(self) -> File: ...
@@ -82,7 +82,7 @@ class Path(ABC):
 
     @abstractmethod
     def move_to(self, target: Self) -> None:
-        """Rename the file, or raise. It is let go only once it has surely arrived."""
+        """Rename the file. The original is removed only once the target is known to be complete."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -92,7 +92,7 @@ class Path(ABC):
         """Give this file the mode and the owners of `other`, as far as the store and the user's rights allow."""
 
     def remove_if_empty(self) -> None:  # noqa: B027
-        """Delete the directory, in stores that have such things."""
+        """Delete the directory if it is empty, in file systems that have directories."""
 
     def sync(self) -> None:  # noqa: B027
         """Make the entries of this directory durable."""
@@ -101,11 +101,11 @@ class Path(ABC):
 class LocalPath(Path):
     def __init__(self, text: str, base: str | None = None) -> None:
         super().__init__(text)
-        # Kept so that changing the working directory, or being sent to another process, does not move the place.
+        # With a fixed base, a relative path keeps its meaning after `chdir` and in another process.
         self._base = base or ("/" if os.path.isabs(text) else os.getcwd())
         self.path = os.path.join(self._base, self._text)
 
-    def _like(self, text: str) -> Self:
+    def _with_text(self, text: str) -> Self:
         return type(self)(text, self._base)
 
     @property
@@ -120,13 +120,16 @@ class LocalPath(Path):
 
     def is_stream(self) -> bool:
         """Whether this is a named pipe or a device, such as /dev/stdin."""
-        return self.exists() and not stat.S_ISREG(mode := os.stat(self.path).st_mode) and not stat.S_ISDIR(mode)
+        if not self.exists():
+            return False
+        mode = os.stat(self.path).st_mode
+        return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
     def names(self) -> list[str]:
         return os.listdir(self.path) if self.is_directory() else []
 
     def matches(self) -> list[Self]:
-        return [self._like(text) for text in glob.glob(self._text, root_dir=self._base, recursive=True)]
+        return [self._with_text(text) for text in glob.glob(self._text, root_dir=self._base, recursive=True)]
 
     def open(self) -> File:
         if self.is_stream():
@@ -135,7 +138,7 @@ class LocalPath(Path):
 
     def create(self) -> Sink:
         os.makedirs(self.parent.path, exist_ok=True)
-        self.remove()  # What stands there may be a link.
+        self.remove()  # An existing file may be a link, and writing through it would change another file.
         return FileSink(self.path, "xb")
 
     def write_bytes(self, data: bytes) -> None:
@@ -165,6 +168,7 @@ class LocalPath(Path):
             status = os.stat(other.path)
         except FileNotFoundError:
             return
+        # The group is set separately, because a user may be allowed to change it but not the owner.
         for owners in ((-1, status.st_gid), (status.st_uid, -1)):
             with contextlib.suppress(OSError):
                 os.chown(self.path, *owners)
@@ -176,7 +180,7 @@ class LocalPath(Path):
             os.rmdir(self.path)
 
     def sync(self) -> None:
-        # Some file systems cannot sync a directory, and need not.
+        # Some file systems cannot sync a directory, and do not need to.
         with contextlib.suppress(OSError):
             descriptor = os.open(self.path, os.O_RDONLY)
             try:

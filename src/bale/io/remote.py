@@ -1,10 +1,13 @@
-"""What object stores and web servers share: many requests at once, for ranges that are merged and read ahead."""
+"""A file that is read by range requests, whether from a web server or an object store.
+
+The server-specific part is one function that makes one attempt at one range. `RemoteFile` adds the rest. It takes what
+it can from prefetchers, merges nearby ranges, splits long ones, sends requests in parallel, and resumes broken ones.
+"""
 
 import contextlib
 import os
 import threading
-from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,69 +16,76 @@ from bale import _core
 from bale.aliases import ByteArray, Extents
 from bale.errors import CorruptError
 from bale.io.file import File, Stream
-from bale.io.prefetch import DEFAULT_BUDGET, LONGEST_REQUEST, MERGED_GAP, FileRequest, Prefetcher
+from bale.io.prefetch import DEFAULT_BUDGET, MAX_MERGED_GAP, MAX_REQUEST_SIZE, FileRequest, Prefetcher
 from bale.io.retry import Backoff
 from bale.runtime.executor import ordered_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# So much of each end of a file is kept, since formats look there again and again.
+# Makes one attempt at the bytes from `start` to `end`, and yields them in chunks. It may stop short of `end`, but must
+# raise rather than yield bytes from another version of the file.
+RangeReader = Callable[[int, int], Generator[bytes, None, None]]
+# An offset in the file, and the array to fill from there.
+_Target = tuple[int, ByteArray]
+
+# This many bytes at each end of a file stay in memory, because formats read headers and footers repeatedly.
 END_SIZE = 4096
-_LONGEST_HEAD = 64 << 10
-# For the whole process. It is more than a plan takes, so that a read which is needed now need not queue.
-MOST_REQUESTS = 2 * File.requests_at_once
+_MAX_HEAD_SIZE = 64 << 10
+# The limit for the whole process. It exceeds what one prefetcher uses, so that an urgent read need not queue.
+MAX_REQUESTS = 2 * File.requests_at_once
 
-_slots = threading.Semaphore(MOST_REQUESTS)
-
-
-def _renew_slots() -> None:
-    global _slots
-    _slots = threading.Semaphore(MOST_REQUESTS)
+_request_slots = threading.Semaphore(MAX_REQUESTS)
 
 
-os.register_at_fork(after_in_child=_renew_slots)
+def _reset_request_slots() -> None:
+    global _request_slots
+    _request_slots = threading.Semaphore(MAX_REQUESTS)
 
 
-def concurrently(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int = MOST_REQUESTS
+os.register_at_fork(after_in_child=_reset_request_slots)
+
+
+def map_concurrently(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = MAX_REQUESTS
 ) -> list[Result]:
-    """Like `map`, for calls that mostly wait."""
+    """Like `map`, but on many threads, for calls that mostly wait for the network."""
     items = list(items)
-    return list(ordered_map(function, items, threads if items[1:] else 0, caller_works=True))
+    return list(ordered_map(function, items, threads if len(items) > 1 else 0, caller_works=True))
 
 
-def warm_up(function: Callable[[Item], object], items: Iterable[Item], threads: int = MOST_REQUESTS) -> None:
-    """For calls that remember their results. Whoever repeats them one by one meets any errors, in order."""
+def warm_up(function: Callable[[Item], object], items: Iterable[Item], threads: int = MAX_REQUESTS) -> None:
+    """Concurrently call a function that caches its results.
 
-    def quietly(item: Item) -> None:
+    Errors are ignored. The caller meets them, in a fixed order, when it repeats the calls one by one.
+    """
+
+    def call_quietly(item: Item) -> None:
         with contextlib.suppress(Exception):
             function(item)
 
-    concurrently(quietly, items, threads)
+    map_concurrently(call_quietly, items, threads)
 
 
 def changed_error(name: str) -> CorruptError:
     return CorruptError("the object changed while it was being read. Open it again", path=name)
 
 
-# Where some bytes begin in the file, and the room for them.
-_Wanted = tuple[int, ByteArray]
-
-
 class RemoteFile(File):
-    """A subclass makes one attempt at one range."""
+    """A file that is read through `read_range`, which must pickle. `head` is its first bytes, if those are known."""
 
     is_remote = True
+    # The memory that a stream of this file may use for prefetching.
     budget = DEFAULT_BUDGET
-    plans: tuple[Prefetcher, ...] = ()
-    _head = _tail = b""
+    prefetchers: tuple[Prefetcher, ...] = ()
 
-    def __init__(self, name: str, size: int, identity: str | None) -> None:
+    def __init__(self, name: str, size: int, identity: str | None, read_range: RangeReader, head: bytes = b"") -> None:
         self.name, self._size, self._identity = name, size, identity
+        self._read_range = read_range
+        self._head, self._tail = head, b""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "plans": ()}
+        return {**self.__dict__, "prefetchers": ()}
 
     @property
     def size(self) -> int:
@@ -85,142 +95,157 @@ class RemoteFile(File):
     def identity(self) -> str | None:
         return self._identity
 
-    @abstractmethod
-    def _request(self, start: int, end: int) -> Generator[bytes, None, None]:
-        """The bytes from `start` on, which are surely of this version of the file. They may stop short of `end`."""
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether the file is so small that all of it has been fetched as its head."""
+        return len(self._head) >= self._size
 
-    def transfer(self, start: int, end: int, put: Callable[[int, bytes], object]) -> None:
-        """Give `put` each piece and its offset. After a break, go on from where it came."""
-        patience = Backoff(self.name)
-        while (before := start) < end:
-            with _slots, contextlib.closing(self._request(start, end)) as pieces:
-                while not isinstance(piece := _next_or_error(pieces), Exception | None):
-                    put(start, piece[: end - start])
-                    start, patience.failures = min(end, start + len(piece)), 0
-            if piece is not None:
-                patience.wait_after(piece)
-            elif start == before:
-                raise changed_error(self.name)
+    def download(self, start: int, end: int) -> Generator[tuple[int, bytes], None, None]:
+        """Yield a range as (offset, chunk) pairs. After a transient error, resume at the first missing byte."""
+        backoff, offset = Backoff(self.name), start
+        while offset < end:
+            attempt_start = offset
+            try:
+                with _request_slots, contextlib.closing(self._read_range(offset, end)) as chunks:
+                    for chunk in filter(None, chunks):
+                        yield offset, chunk[: end - offset]
+                        offset = min(end, offset + len(chunk))
+                        backoff.failures = 0
+            except Exception as error:
+                backoff.wait_after(error)
+            else:
+                if offset == attempt_start:
+                    raise changed_error(self.name)
 
-    def fetch(self, start: int, end: int, room: ByteArray | None = None) -> ByteArray:
-        data = _core.new_buffer(end - start) if room is None else room
+    def fetch(self, start: int, end: int, out: ByteArray | None = None) -> ByteArray:
+        """Download a range into `out` or a new array, without consulting any prefetcher."""
+        data = _core.new_buffer(end - start) if out is None else out
         view = data.data
-
-        def put(offset: int, piece: bytes) -> None:
-            view[offset - start : offset - start + len(piece)] = piece
-
-        self.transfer(start, end, put)
+        with contextlib.closing(self.download(start, end)) as chunks:
+            for offset, chunk in chunks:
+                view[offset - start : offset - start + len(chunk)] = chunk
         return data
 
     def peek(self, size: int) -> bytes:
-        if size > _LONGEST_HEAD:
+        if size > _MAX_HEAD_SIZE:
             return super().peek(size)
         head = self._head
         if len(head) < min(size, self._size):
             more = _core.new_buffer(min(max(size, END_SIZE), self._size) - len(head))
-            planned = self.read_planned(more.data, len(head))
-            self.fetch(len(head) + planned, len(head) + len(more), more[planned:])
+            prefetched = self.read_prefetched(more.data, len(head))
+            self.fetch(len(head) + prefetched, len(head) + len(more), more[prefetched:])
             head = self._head = head + more.tobytes()
         return head[:size]
 
-    def expect_ends(self) -> None:
+    def prefetch_ends(self) -> None:
         if self._size > END_SIZE and not (self._head or self._tail):
-            concurrently(lambda start: self._at_an_end(start, start + 1), (0, self._size - 1))
+            map_concurrently(lambda start: self._read_head_or_tail(start, start + 1), (0, self._size - 1))
 
-    def _at_an_end(self, start: int, end: int) -> bytes | None:
+    def _read_head_or_tail(self, start: int, end: int) -> bytes | None:
+        """Return a range that lies within either end of the file, fetching that end if need be. Otherwise None."""
         if end <= max(len(self._head), END_SIZE):
             return self.peek(end)[start:]
-        if start < (first := max(0, self._size - END_SIZE)):
+        tail_start = max(0, self._size - END_SIZE)
+        if start < tail_start:
             return None
-        self._tail = self._tail or self.fetch(first, self._size).tobytes()
-        return self._tail[start - first : end - first]
+        self._tail = self._tail or self.fetch(tail_start, self._size).tobytes()
+        return self._tail[start - tail_start : end - tail_start]
 
-    @property
-    def is_at_hand(self) -> bool:
-        return len(self._head) >= self._size
-
-    def read_planned(self, buffer: memoryview, offset: int) -> int:
-        """Returns 0 if no plan has the byte at `offset`."""
-        return next(filter(None, (plan.read_into(self, buffer, offset) for plan in self.plans)), 0)
+    def read_prefetched(self, buffer: memoryview, offset: int) -> int:
+        """Like `read_into`, but return 0 if no prefetcher has the byte at `offset`."""
+        for prefetcher in self.prefetchers:
+            if count := prefetcher.read_into(self, buffer, offset):
+                return count
+        return 0
 
     def read_into(self, buffer: memoryview, offset: int) -> int:
         count = max(0, min(len(buffer), self._size - offset))
         self.read_extents_into(buffer, np.array([[offset, offset + count]]))
         return count
 
-    def read_extents_into(self, rest: memoryview, extents: Extents) -> None:
-        room, missing = np.frombuffer(rest, np.uint8), list[_Wanted]()
-        for start, end in _joined(extents):
+    def read_extents_into(self, buffer: memoryview, extents: Extents) -> None:
+        rest = np.frombuffer(buffer, np.uint8)
+        missing: list[_Target] = []
+        for start, end in _join_adjacent(extents):
             if end > self._size:
-                raise self._shrank(self._size)
-            own, room = room[: end - start], room[end - start :]
-            if (known := self._at_an_end(start, end)) is not None:
-                own[:] = np.frombuffer(known, np.uint8)
+                raise self._truncated_error(self._size)
+            out, rest = rest[: end - start], rest[end - start :]
+            known = self._read_head_or_tail(start, end)
+            if known is not None:
+                out[:] = np.frombuffer(known, np.uint8)
             else:
-                while len(own) and (count := self.read_planned(own.data, start)):
-                    start, own = start + count, own[count:]
-                missing += [(start, own)] if len(own) else []
-            for plan in self.plans if len(own) else ():
-                plan.mark_consumed(self, start, end)
-        concurrently(self._fetch_together, _requests(missing), self.requests_at_once)
+                while len(out) and (count := self.read_prefetched(out.data, start)):
+                    start, out = start + count, out[count:]
+                if not len(out):
+                    continue
+                missing.append((start, out))
+            # These bytes do not come from a prefetcher, so none should fetch them again.
+            for prefetcher in self.prefetchers:
+                prefetcher.mark_consumed(self, start, end)
+        groups = _group_into_requests(missing)
+        if len(groups) == 1:
+            self._fetch_group(groups[0])
+        elif groups:
+            map_concurrently(self._fetch_group, groups, self.requests_at_once)
 
-    def _fetch_together(self, wanted: list[_Wanted]) -> None:
-        first, end = wanted[0][0], max(start + len(room) for start, room in wanted)
-        data = self.fetch(first, end, None if wanted[1:] else wanted[0][1])
-        for start, room in wanted if wanted[1:] else ():
-            room[:] = data[start - first : start - first + len(room)]
+    def _fetch_group(self, targets: list[_Target]) -> None:
+        """Fill all `targets` from one request."""
+        first, out = targets[0]
+        if len(targets) == 1:
+            self.fetch(first, first + len(out), out)
+            return
+        data = self.fetch(first, max(start + len(out) for start, out in targets))
+        for start, out in targets:
+            out[:] = data[start - first : start - first + len(out)]
 
     def stream(self, offset: int = 0) -> Stream:
-        return super().stream(offset) if self.is_at_hand else _PlannedStream(self, offset)
+        return super().stream(offset) if self.is_in_memory else _PrefetchingStream(self, offset)
 
 
-def _next_or_error(pieces: Iterator[bytes]) -> bytes | Exception | None:
-    """Keeps the errors of the connection apart from those of whoever takes the pieces."""
-    try:
-        return next(filter(None, pieces), None)
-    except Exception as error:
-        return error
-
-
-def _joined(extents: Extents) -> list[list[int]]:
-    """Those that follow one another become one."""
+def _join_adjacent(extents: Extents) -> list[list[int]]:
+    """Drop empty extents, and join each that starts where the previous one ends."""
     extents = extents[extents[:, 1] > extents[:, 0]]
-    is_break = np.append(True, extents[1:, 0] != extents[:-1, 1])[: len(extents)]
-    return np.stack([extents[is_break, 0], extents[np.roll(is_break, -1), 1]], 1).tolist()  # type: ignore[no-any-return]
+    is_first = np.append(True, extents[1:, 0] != extents[:-1, 1])[: len(extents)]
+    is_last = np.roll(is_first, -1)
+    return np.stack([extents[is_first, 0], extents[is_last, 1]], 1).tolist()  # type: ignore[no-any-return]
 
 
-def _requests(wanted: list[_Wanted]) -> list[list[_Wanted]]:
-    """Neighbours share a request, and what is long is shared among connections."""
-    longest = min(max(sum(len(room) for _, room in wanted) // 8, LONGEST_REQUEST // 2), LONGEST_REQUEST)
-    requests: list[list[_Wanted]] = []
-    first = last = -MERGED_GAP - 1
-    for whole_start, whole in sorted(wanted, key=lambda item: item[0]):
-        for done in range(0, len(whole), longest):
-            start, room = whole_start + done, whole[done : done + longest]
-            if start > last + MERGED_GAP or start + len(room) > first + longest:
-                requests.append([])
-                first = last = start
-            requests[-1].append((start, room))
-            last = max(last, start + len(room))
-    return requests
+def _group_into_requests(targets: list[_Target]) -> list[list[_Target]]:
+    """Let nearby targets share a request, and split long ones so that several connections share the work."""
+    total = sum(len(out) for _, out in targets)
+    max_size = min(max(total // 8, MAX_REQUEST_SIZE // 2), MAX_REQUEST_SIZE)
+    groups: list[list[_Target]] = []
+    group_start = group_end = -MAX_MERGED_GAP - 1
+    for offset, whole in sorted(targets, key=lambda target: target[0]):
+        for done in range(0, len(whole), max_size):
+            start, out = offset + done, whole[done : done + max_size]
+            if start > group_end + MAX_MERGED_GAP or start + len(out) > group_start + max_size:
+                groups.append([])
+                group_start = group_end = start
+            groups[-1].append((start, out))
+            group_end = max(group_end, start + len(out))
+    return groups
 
 
-class _PlannedStream:
-    """It follows the plan of a pass while there is one, and otherwise makes its own."""
+class _PrefetchingStream:
+    """Reads from the file's shared prefetchers for as long as they have the bytes, and then starts one of its own."""
 
     def __init__(self, file: RemoteFile, offset: int) -> None:
         self._file, self._offset = file, offset
-        self._plan: Prefetcher | None = None
+        self._prefetcher: Prefetcher | None = None
 
     def read_into(self, buffer: memoryview) -> int:
         file, offset = self._file, self._offset
         if offset >= file.size:
             return 0
-        count = self._plan.read_into(file, buffer, offset) if self._plan else file.read_planned(buffer, offset)
+        if self._prefetcher:
+            count = self._prefetcher.read_into(file, buffer, offset)
+        else:
+            count = file.read_prefetched(buffer, offset)
         if not count:
-            need = FileRequest(file.size - offset, lambda: (file, [(offset, file.size)]))
-            self._plan = Prefetcher([need], file.budget, file.requests_at_once, is_shared=False)
-            self._plan.advance_to(0)
-            count = self._plan.read_into(file, buffer, offset)
+            rest = FileRequest(file.size - offset, lambda: (file, [(offset, file.size)]))
+            self._prefetcher = Prefetcher([rest], file.budget, file.requests_at_once, is_shared=False)
+            self._prefetcher.advance_to(0)
+            count = self._prefetcher.read_into(file, buffer, offset)
         self._offset += count
         return count

@@ -1,4 +1,4 @@
-"""The place that a path or a URL names."""
+"""Turns a local path or a URL into the right kind of `Path`."""
 
 import os
 import re
@@ -12,32 +12,36 @@ from bale.io.paths import LocalPath, Path
 def resolve_path(
     path: Any, storage_options: Mapping[str, Any] | None = None, stores: dict[str, Any] | None = None
 ) -> Path:
-    """Places for reading come with `stores`, in which they share connections and what listings have told."""
+    """Return the `Path` for a string or a path-like object.
+
+    A reader passes the same `stores` dict for all its paths, so that they share connections and cached listings.
+    """
     text = os.fsdecode(path)
     if text.startswith("file://"):
-        text = _path_in(text)
+        text = _parse_file_url(text)
     if not text:
-        raise ValueError("the path is empty")
+        raise ValueError("The path is empty")
     if not re.match(r"([a-z]+::)*[a-z][a-z0-9+]+://", text):
         return LocalPath(os.path.expanduser(text))
-    # These are slow to import.
+    # The modules for remote paths are slow to import.
     if text.startswith(("http://", "https://")):
         from bale.io.web import WebPath
 
         return WebPath(text, storage_options or {})
     from bale.io.stores.paths import StorePath
 
-    return StorePath.at(text, storage_options or {}, stores)
+    return StorePath.from_url(text, storage_options or {}, stores)
 
 
-def _path_in(url: str) -> str:
-    """Some programs quote such URLs and others do not, so a name that exists as it is written stands."""
+def _parse_file_url(url: str) -> str:
+    """Return the path in a file:// URL. Not all programs escape these, so a path that exists as written is kept."""
     from urllib.parse import unquote
 
     path = re.sub(r"^file://(localhost(?=/))?", "", url)
-    is_literal = os.path.exists(path) or ("%" in os.path.dirname(path) and os.path.isdir(os.path.dirname(path)))
+    folder = os.path.dirname(path)
+    is_literal = os.path.exists(path) or ("%" in folder and os.path.isdir(folder))
     return path if is_literal else unquote(path, errors="surrogateescape")
 
 
-def path_of_file(source: File) -> Path:
-    return source.place or LocalPath(source.name)
+def path_of_file(file: File) -> Path:
+    return file.remote_path or LocalPath(file.name)

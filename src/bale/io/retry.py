@@ -1,34 +1,35 @@
-"""Trying a request again, for as long as its failure may pass."""
+"""Retries requests after transient errors, with exponential backoff."""
 
 import errno
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from bale.errors import BaleError
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.runtime.executor import stop_if_unwanted
 
 Result = TypeVar("Result")
 
-_ATTEMPTS = 5
-_LONGEST_PAUSE = 300
-_BUSY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
-# s3fs gives a server's errors these numbers. The last is that of a name server that is busy.
-_BUSY_ERRNOS = {errno.EBUSY, errno.EIO, errno.ENETUNREACH, errno.EHOSTUNREACH, getattr(errno, "EREMOTEIO", -3), -3}
-# Each client library has its own classes for a broken connection, and bale imports few of them.
-_BROKEN = re.compile(r"Connect|Timeout|Protocol|Incomplete|Payload|Streaming|Proxy|EOF|error_temp")
-_LASTING = re.compile(r"Certificate|CertVerification")
+_MAX_ATTEMPTS = 5
+_MAX_RETRY_AFTER_SECONDS = 300
+_TRANSIENT_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+# s3fs translates a server's errors into these numbers. -3 is EAI_AGAIN, from a busy name server.
+_TRANSIENT_ERRNOS = {errno.EBUSY, errno.EIO, errno.ENETUNREACH, errno.EHOSTUNREACH, getattr(errno, "EREMOTEIO", -3), -3}
+# Each client library has its own exceptions for a broken connection. Matching their names avoids importing them all.
+_TRANSIENT_CLASS_NAMES = re.compile(r"Connect|Timeout|Protocol|Incomplete|Payload|Streaming|Proxy|EOF|error_temp")
+_PERMANENT_CLASS_NAMES = re.compile(r"Certificate|CertVerification|gaierror")
 
 
 class StatusError(OSError):
-    """A server's refusal, with the seconds that it asks to be left alone for."""
+    """An HTTP error status, with the delay that the server asked for in `Retry-After`."""
 
-    status, pause = 0, 0.0
+    status, retry_after_seconds = 0, 0.0
 
 
 def is_transient(error: BaseException) -> bool:
+    """Whether another attempt may succeed, judging by the error and the chain of its causes."""
     if isinstance(error, BaleError | FileNotFoundError | PermissionError | NotImplementedError):
         return False
     causes: list[BaseException] = []
@@ -36,55 +37,59 @@ def is_transient(error: BaseException) -> bool:
     while cause is not None and len(causes) < 8:
         causes.append(cause)
         cause = cause.__cause__
-    names = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
     for cause in causes:
-        numbers = (getattr(cause, name, None) for name in ("status", "status_code", "code"))
-        if status := next((number for number in numbers if isinstance(number, int) and number >= 400), None):
-            return status in _BUSY_STATUSES
-        if getattr(cause, "errno", None) in _BUSY_ERRNOS:
+        for attribute in ("status", "status_code", "code"):
+            status = getattr(cause, attribute, None)
+            if isinstance(status, int) and status >= 400:
+                return status in _TRANSIENT_STATUSES
+        if getattr(cause, "errno", None) in _TRANSIENT_ERRNOS:
             return True
-    return bool(_BROKEN.search(names)) and not _LASTING.search(names) and "gaierror" not in names
+    names = " ".join(error_type.__name__ for cause in causes for error_type in type(cause).__mro__)
+    return bool(_TRANSIENT_CLASS_NAMES.search(names)) and not _PERMANENT_CLASS_NAMES.search(names)
 
 
 class Backoff:
-    """Counts the failures in a row."""
+    """Counts consecutive failures of requests for the file `name`, and waits longer after each."""
 
     def __init__(self, name: str) -> None:
         self._name, self.failures = name, 0
 
     def wait_after(self, error: Exception) -> None:
-        """Raises if there is no hope."""
+        """Sleep until the next attempt is due. Raise instead if the error is permanent or the attempts are used up."""
         import random  # Slow to import.
 
-        # An attempt may itself have made a request, whose error has the name already.
-        text = public(str(error)).removeprefix(f"{self._name}: ") or type(error).__name__
-        asked = getattr(error, "pause", 0)
+        # The name is already there if the attempt itself called `call_with_retries`.
+        cause = redact(str(error)).removeprefix(f"{self._name}: ") or type(error).__name__
         if not is_transient(error):
-            if isinstance(error, BaleError) or (public(str(error)) == str(error) and _is_pythons(error)):
-                raise error
-            kind = type(error) if isinstance(error, FileNotFoundError | PermissionError) else OSError
-            raise kind(f"{self._name}: {text}") from None
+            self._raise_permanent(error, cause)
         self.failures += 1
-        if asked > _LONGEST_PAUSE:
-            raise OSError(f"{self._name}: {text}. The server asks for a pause of {asked:.0f} seconds") from None
-        if self.failures == _ATTEMPTS:
-            raise OSError(f"{self._name}: gave up after {_ATTEMPTS} attempts: {text}") from None
-        # Chance keeps those that failed together from coming back together. It must not disturb a seeded program.
-        deadline = time.monotonic() + asked + random.SystemRandom().uniform(0.5, 1.5) * 0.05 * 2**self.failures
-        while (left := deadline - time.monotonic()) > 0:
+        retry_after = error.retry_after_seconds if isinstance(error, StatusError) else 0
+        if retry_after > _MAX_RETRY_AFTER_SECONDS:
+            raise OSError(f"{self._name}: {cause}. The server asks for a pause of {retry_after:.0f} seconds") from None
+        if self.failures == _MAX_ATTEMPTS:
+            raise OSError(f"{self._name}: gave up after {_MAX_ATTEMPTS} attempts: {cause}") from None
+        # Jitter spreads out requests that failed together. SystemRandom leaves a seeded program's generator alone.
+        jitter = random.SystemRandom().uniform(0.5, 1.5)
+        deadline = time.monotonic() + retry_after + jitter * 0.05 * 2**self.failures
+        while (remaining := deadline - time.monotonic()) > 0:
             stop_if_unwanted()
-            time.sleep(min(left, 0.2))
+            time.sleep(min(remaining, 0.2))
+
+    def _raise_permanent(self, error: Exception, cause: str) -> NoReturn:
+        """Raise an error as it is if its type means something to the caller, and otherwise as an `OSError`."""
+        is_specific_builtin = type(error).__module__ == "builtins" and type(error) is not OSError
+        has_secrets = redact(str(error)) != str(error)
+        if isinstance(error, BaleError) or (is_specific_builtin and not has_secrets):
+            raise error
+        error_type = type(error) if isinstance(error, FileNotFoundError | PermissionError) else OSError
+        raise error_type(f"{self._name}: {cause}") from None
 
 
-def _is_pythons(error: Exception) -> bool:
-    """Such errors mean something to the caller. Those of a client library become `OSError`."""
-    return type(error).__module__ == "builtins" and type(error) is not OSError
-
-
-def retried(name: str, attempt: Callable[[], Result]) -> Result:
-    patience = Backoff(name)
+def call_with_retries(name: str, attempt: Callable[[], Result]) -> Result:
+    """Call `attempt` until it succeeds or `Backoff` gives up. `name` is the file that error messages name."""
+    backoff = Backoff(name)
     while True:
         try:
             return attempt()
         except Exception as error:
-            patience.wait_after(error)
+            backoff.wait_after(error)

@@ -1,4 +1,4 @@
-"""Which split a file belongs to, judged by its path inside a folder, and which files `split=` selects."""
+"""Assigns the files of a folder to splits by their paths, and selects the files that `split=` asks for."""
 
 import re
 import warnings
@@ -16,53 +16,60 @@ _KEYWORDS = {
     "validation": ("validation", "valid", "dev", "val"),
     "test": ("test", "testing", "eval", "evaluation"),
 }
-USUAL_SPLITS = tuple(_KEYWORDS)
+STANDARD_SPLITS = tuple(_KEYWORDS)
 _SPLIT_OF = {keyword: split for split, keywords in _KEYWORDS.items() for keyword in keywords}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_GLUED_NOUN = re.compile(r"(dataset|data|set|split)s?$")
+# An ending that may follow a keyword without a separator, as in `testset`.
+_NOUN_ENDING = re.compile(r"(dataset|data|set|split)s?$")
 # The names that Hugging Face's `push_to_hub` gives to shards.
 PUSHED_SHARD = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 
 
-def usual_name(name: str) -> str:
-    """The usual spelling of a split's name, such as `validation` for `dev`. Other names stay as they are."""
+def standard_split_name(name: str) -> str:
+    """Return the standard spelling of a split's name, such as `validation` for `dev`. Other names stay as they are."""
     return _SPLIT_OF.get(name.lower(), name)
 
 
-def is_keyword(name: str) -> bool:
+def is_split_keyword(name: str) -> bool:
+    """Whether a name is one of the spellings of a standard split."""
     return name.lower() in _SPLIT_OF
 
 
-def split_in(path: str) -> str | None:
-    """The innermost split that a path names: `test` for `training_data/testset.csv` and for `train-test.jsonl`."""
+def split_of_path(path: str) -> str | None:
+    """Return the innermost split that a path names: `test` for `training_data/testset.csv` and `train-test.jsonl`."""
     for name in reversed(path.split("/")):
         if name.lower().startswith("split="):
             return name.partition("=")[2]
         for word in reversed(_WORD.findall(name)):
-            if split := _SPLIT_OF.get(_GLUED_NOUN.sub("", word.lower())):
+            if split := _SPLIT_OF.get(_NOUN_ENDING.sub("", word.lower())):
                 return split
     return None
 
 
-def grouped(items: Iterable[Item], split_of: Callable[[Item], str | None]) -> dict[str, list[Item]]:
-    """The items of each split, with train, validation and test first."""
+def group_by_split(items: Iterable[Item], split_of: Callable[[Item], str | None]) -> dict[str, list[Item]]:
+    """Return the items of each split, with train, validation and test first. Items in no split are left out."""
     splits: dict[str, list[Item]] = {}
     for item in items:
         if split := split_of(item):
             splits.setdefault(split, []).append(item)
-    return {name: splits[name] for name in USUAL_SPLITS if name in splits} | splits
+    return {name: splits[name] for name in STANDARD_SPLITS if name in splits} | splits
 
 
 def splits_of_files(paths: list[str]) -> Splits:
-    pushed = grouped(paths, lambda path: found[1] if (found := PUSHED_SHARD.fullmatch(path)) else None)
-    return pushed or grouped(paths, split_in)
+    """Group paths by the split names that `push_to_hub` wrote or, if there are none, by keywords."""
+    return group_by_split(paths, _split_of_pushed_shard) or group_by_split(paths, split_of_path)
+
+
+def _split_of_pushed_shard(path: str) -> str | None:
+    match = PUSHED_SHARD.fullmatch(path)
+    return match[1] if match else None
 
 
 class SplitChoice:
     """Applies `split=` to the contents of one folder.
 
-    `implied` is the split of a folder whose contents name none. With `reads_all`, leaving `split=` out selects
-    everything. Otherwise that is refused if there are several splits. `names` collects the splits that were selected.
+    `wanted` is the value of `split=`, and `implied` is the split of a folder whose contents name none. Leaving `split=`
+    out is an error if there are several splits, unless `reads_all` is set. `names` collects the selected splits.
     """
 
     def __init__(self, folder: object, wanted: str | None, implied: str | None = None, reads_all: bool = False) -> None:
@@ -73,6 +80,7 @@ class SplitChoice:
     def select(
         self, items: Sequence[Item], splits: Mapping[str, list[Item]], path_of: Callable[[Item], str] = str
     ) -> list[Item]:
+        """Return the wanted `items`, given the items of each split. Warn if items that are in no split are left out."""
         assigned = {item for members in splits.values() for item in members}
         unassigned = [item for item in items if item not in assigned]
         if self.wanted is None and len(splits) + bool(unassigned) > 1:
@@ -88,7 +96,8 @@ class SplitChoice:
         for name in map(str.strip, str(self.wanted).split("+")):
             selected += self._members(name, splits, unassigned, path_of)
             self.names.append(name)
-        if splits and (left_out := sorted(map(path_of, set(unassigned).difference(selected)))):
+        left_out = sorted(map(path_of, set(unassigned).difference(selected)))
+        if splits and left_out:
             cause = f"left out {len(left_out)} files that belong to no split, such as {left_out[0]!r}"
             warnings.warn(f"{self._folder}: {cause}", DataWarning, stacklevel=6)
         return selected
@@ -99,15 +108,16 @@ class SplitChoice:
         if name in splits:
             return splits[name]
         for split, members in splits.items():
-            if usual_name(split) == usual_name(name):
+            if standard_split_name(split) == standard_split_name(name):
                 return members
-        # Any other name works too, if a folder or a file has it.
-        pattern = re.compile(rf"(^|/){re.escape(name)}($|[/.]|-\d)")
-        if not is_keyword(name) and (named := [item for item in unassigned if pattern.search(path_of(item))]):
-            return named
+        # A name that is not a keyword selects the folders and files that have this name.
+        if not is_split_keyword(name):
+            pattern = re.compile(rf"(^|/){re.escape(name)}($|[/.]|-\d)")
+            if named := [item for item in unassigned if pattern.search(path_of(item))]:
+                return named
         if splits:
             raise ValueError(f"{self._folder} has no split {name!r}. Choose one of {', '.join(splits)} with split=")
-        if self._implied is None or usual_name(self._implied) != usual_name(name):
+        if self._implied is None or standard_split_name(self._implied) != standard_split_name(name):
             raise ValueError(
                 f"{self._folder} has no split {name!r}, since none of its files or folders names a split. "
                 "Leave split= out to read all of it"

@@ -1,13 +1,16 @@
-"""Where a dataset waits until it is complete: the hidden directory `.NAME.partial` beside its final name.
+"""The hidden folder `.NAME.partial`, in which a dataset is written before a commit moves it to its final name.
 
-It holds the shards so far and some notes. `lock` admits one writer and describes the output. `keep` says that the
-shards must outlive a failure. `plan` lists the renames of a commit, so that an interrupted one can be finished, and
-`clearing` stands beside it until the old files are gone.
+The folder holds the shards written so far, and up to four small JSON files, called notes:
 
-Object stores have no locks. There the latest writer puts its token into `lock`, and an earlier one fails when it finds
-that its own is gone. Each stages its shards under names of its own.
+    lock      admits one writer at a time, and describes the output
+    keep      says that the shards were flushed, and must survive a failure
+    plan      lists the removals and renames of a commit, so that an interrupted commit can be finished
+    clearing  exists beside `plan` until the old files are removed
 
-One that is found on disk may have come with a download, so nothing in it is trusted.
+Object stores have no locks. There, each writer puts a random token into `lock`, and an earlier writer fails when it
+finds that its token was replaced. Each writer stages its shards under names of its own.
+
+A staging folder found on disk may have come with a download, so nothing in it is trusted.
 """
 
 import contextlib
@@ -39,10 +42,13 @@ def is_staged_name(name: object) -> bool:
 
 
 def lock_exclusively(descriptor: int, name: object) -> None:
+    """Take a writer's lock on an open file, or raise `FileExistsError` if another writer holds it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise FileExistsError(f"{name}: another writer is at work on it") from None
+        raise FileExistsError(
+            f"{name}: another writer is writing to it. Wait until it finishes, or use another name"
+        ) from None
     except OSError as error:
         # Some cluster file systems have no locks.
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
@@ -51,39 +57,39 @@ def lock_exclusively(descriptor: int, name: object) -> None:
 
 def unlock_and_close(descriptor: int) -> None:
     with contextlib.suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do while a forked child has a copy.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not unlock while a forked child has the descriptor.
     os.close(descriptor)
 
 
 def _refuse_links(folder: LocalPath) -> None:
-    """Writing through a link would change a file elsewhere."""
+    """Raise unless the folder holds only regular files, since writing through a link would change a file elsewhere."""
     with contextlib.suppress(FileNotFoundError):
         if not stat.S_ISDIR(os.lstat(folder.path).st_mode):
             raise FileExistsError(f"{folder} is a link or a file, so bale did not make it. Delete it")
         with os.scandir(folder.path) as entries:
             for entry in entries:
-                is_plain = entry.is_file(follow_symlinks=False)
-                if not is_plain or (entry.name == "lock" and entry.stat().st_nlink > 1):
+                is_regular = entry.is_file(follow_symlinks=False)
+                if not is_regular or (entry.name == "lock" and entry.stat().st_nlink > 1):
                     raise FileExistsError(f"{folder} holds {entry.name!r}, which bale did not make. Delete the folder")
 
 
 class Staging:
-    """Making one takes the lock, which `release` or the death of the process gives up.
+    """The staging folder for `dest`. Creating this takes the lock, which is held until `release` or the process ends.
 
-    A forked child neither releases nor discards it.
+    In a forked child, `release` and `discard` do nothing.
     """
 
     def __init__(self, dest: Path) -> None:
         self.dest = dest
         self.folder = staging_path(dest)
         self._descriptor: int | None = None
-        self._owner = os.getpid()
-        # Sets this writer's files apart where there is no real lock.
+        self._owner_pid = os.getpid()
+        # Identifies this writer and its files in stores that have no locks.
         self.token = os.urandom(8).hex() if dest.is_remote else ""
         self._lock()
 
     def take_over(self) -> None:
-        """In an object store, where a dead writer cannot be told from a living one, become the current writer."""
+        """Become the current writer in an object store, where a crashed writer cannot be told from a running one."""
         if self.token:
             self.write_note("lock", {"token": self.token})
 
@@ -97,31 +103,32 @@ class Staging:
             os.makedirs(folder.path, exist_ok=True)
         except OSError as error:
             raise type(error)(error.errno, error.strerror, str(self.dest)) from None
-        # The last holder may remove the directory at any moment, and a lock on a removed file excludes no one.
+        # The previous holder may remove the folder at any moment, and a lock on a removed file excludes no one.
         with contextlib.suppress(FileNotFoundError), open((folder / "lock").path, "ab") as file:
             lock_exclusively(file.fileno(), self.dest)
-            if self._is_lock(file.fileno()):
+            if self._is_lock_file(file.fileno()):
                 self._descriptor = os.dup(file.fileno())
 
-    def _is_lock(self, descriptor: int) -> bool:
+    def _is_lock_file(self, descriptor: int) -> bool:
         try:
             return os.path.samestat(os.fstat(descriptor), os.stat((self.folder / "lock").canonical))
         except FileNotFoundError:
             return False
 
     @property
-    def _was_removed(self) -> bool:
-        """If so, what stands there now may be another writer's."""
+    def _has_lost_lock(self) -> bool:
+        """Whether this writer's `lock` was removed or replaced. If so, the folder may now belong to another writer."""
         if self.token:
             return bool(self.read_note("lock") != {"token": self.token})
-        return self._descriptor is not None and not self._is_lock(self._descriptor)
+        return self._descriptor is not None and not self._is_lock_file(self._descriptor)
 
     def release(self) -> None:
-        if self._descriptor is not None and self._owner == os.getpid():
+        if self._descriptor is not None and self._owner_pid == os.getpid():
             descriptor, self._descriptor = self._descriptor, None
             unlock_and_close(descriptor)
 
     def read_note(self, name: str) -> Any:
+        """Return a note's content, or None if it is missing or is not valid JSON."""
         try:
             return json.loads((self.folder / name).read_bytes())
         except (FileNotFoundError, ValueError, RecursionError):
@@ -131,41 +138,48 @@ class Staging:
         (self.folder / name).write_bytes(json.dumps(content).encode())
 
     def bad_note(self, name: str) -> CorruptError:
+        """Return the error to raise for a note with invalid content."""
         cause = f"bale did not write this note, or it is damaged. Save what you need from {self.folder}, and delete it"
         return CorruptError(cause, path=str(self.folder / name))
 
     def describe(self, description: Any) -> None:
-        """Record what is being written, without the cost of a sync."""
+        """Record in `lock` what is being written. Unlike `keep`, this does not wait for the disk."""
         if self._descriptor is not None:
             os.ftruncate(self._descriptor, 0)
             os.write(self._descriptor, json.dumps(description).encode())
 
     @property
     def description(self) -> Any:
+        """What `keep` or `describe` last recorded, or None."""
         return self.read_note("keep") or (None if self.token else self.read_note("lock"))
 
     @property
     def was_flushed(self) -> bool:
+        """Whether the folder holds data that a writer has promised to keep, by flushing or by starting a commit."""
         return (self.folder / "keep").exists() or (self.folder / "plan").exists()
 
     def keep(self, description: Any) -> None:
+        """Record durably that the staged shards must survive a failure."""
         self.write_note("keep", description)
         self.dest.parent.sync()
 
     def shard_numbers(self) -> list[int]:
-        """Of what a `Writer` wrote, without the copies that a commit or a repair was making of it."""
-        return sorted(int(found[1]) for name in self.folder.names() if (found := re.fullmatch(r"shard-0-(\d+)", name)))
+        """Return the numbers of the shards that a `Writer` staged, ignoring copies made by a commit or a repair."""
+        matches = (re.fullmatch(r"shard-0-(\d+)", name) for name in self.folder.names())
+        return sorted(int(match[1]) for match in matches if match)
 
     def clear(self) -> None:
+        """Remove everything in the folder except the lock."""
         # The plan goes first: without its shards it would look like a commit that has lost them.
         for name in sorted(self.folder.names(), key=lambda name: (name != "plan", name != "keep")):
             if name != "lock":
                 (self.folder / name).remove()
 
     def discard(self) -> None:
-        if self._owner != os.getpid():
+        """Remove the folder and release the lock, unless the folder now holds another writer's work."""
+        if self._owner_pid != os.getpid():
             return
-        if self._was_removed:
+        if self._has_lost_lock:
             if self.token and self.read_note("lock"):
                 return  # The other writer clears the folder when it finishes.
             self.release()
@@ -184,21 +198,23 @@ class Staging:
             self.release()
 
     def check_holds(self, names: list[str]) -> None:
+        """Raise unless this writer still has the lock, and the folder still holds all of `names`."""
         missing = set(names).difference(self.folder.names())
-        was_removed = self._was_removed
-        if was_removed and self.token:
+        has_lost_lock = self._has_lost_lock
+        if has_lost_lock and self.token:
             raise FileExistsError(f"{self.dest} was not written, because another writer to that name started later")
-        if missing or was_removed:
+        if missing or has_lost_lock:
             raise FileNotFoundError(
                 f"{self.dest} was not written, because {self.folder / min(missing, default='lock')} has vanished"
             )
 
     def prepare(self, removals: list[str], moves: list[tuple[str, str]], *, always_plans: bool = False) -> None:
-        """Record a commit, which removes old files and then gives staged ones their final names.
+        """Record the plan of a commit, which removes old files and then gives staged files their final names.
 
-        All names are relative to the parent of `dest`. The caller orders both lists so that the dataset cannot be
-        opened between the first removal and the last move. Unless there is just one move, all that they replace is
-        among the `removals`. So a file under a final name is new.
+        `moves` holds (staged, final) pairs. Removals and final names are relative to the parent of `dest`. The caller
+        orders both lists so that the dataset cannot be opened between the first removal and the last move. If there is
+        more than one move, `removals` must include every file that a move would replace. Recovery can then assume
+        that any file under a final name is new. A single move is atomic, and gets a plan only with `always_plans`.
         """
         self.check_holds([staged for staged, _ in moves])
         if removals:
@@ -206,7 +222,7 @@ class Staging:
         if removals or len(moves) > 1 or always_plans:
             self.write_note("plan", [removals, moves])
             # A writer that starts after this check sees the plan, and refuses.
-            if self.token and self._was_removed:
+            if self.token and self._has_lost_lock:
                 self.remove_plan()
                 self.check_holds([])
 
@@ -214,7 +230,7 @@ class Staging:
         (self.folder / "plan").remove()
 
     def finish_commit(self) -> bool:
-        """Finish a commit that was interrupted, if there is one."""
+        """Finish an interrupted commit, and return whether there was one."""
         present = set(self.folder.names())
         if "plan" not in present:
             return False
@@ -229,23 +245,26 @@ class Staging:
         return True
 
     def _checked_plan(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """Return the plan's removals and moves, after checking that they touch only this dataset's files."""
         try:
             removals, pairs = self.read_note("plan")
             moves = [(staged, final) for staged, final in pairs]
             names = [*removals, *(final for _, final in moves)]
-            own = {self.dest.name, *written_members(self.dest.name, names)}
-            is_sound = all(name in own or self._is_inside(name) for name in names)
+            own_names = {self.dest.name, *written_members(self.dest.name, names)}
+            is_valid = all(name in own_names or self._is_inside(name) for name in names)
         except (TypeError, ValueError, AttributeError):
-            is_sound = False
-        if not is_sound or not moves or not all(is_staged_name(staged) for staged, _ in moves):
+            is_valid = False
+        if not is_valid or not moves or not all(is_staged_name(staged) for staged, _ in moves):
             raise self.bad_note("plan")
         return list(removals), moves
 
     def _is_inside(self, name: str) -> bool:
+        """Whether `name` is that of a file directly inside the folder `dest`."""
         folder, _, inner = name.partition("/")
         return folder == self.dest.name and inner not in ("", ".", "..") and "/" not in inner
 
     def remove_old(self, removals: list[str]) -> None:
+        """Carry out the first half of a commit."""
         for name in removals:
             (self.dest.parent / name).remove()
         if removals:
@@ -254,11 +273,12 @@ class Staging:
             self.folder.sync()
 
     def move_new(self, moves: list[tuple[str, str]]) -> None:
+        """Carry out the second half of a commit, and remove the staging folder."""
         if moves:
             directory = (self.dest.parent / moves[-1][1]).parent
             for position, (staged, final) in enumerate(moves):
                 if 0 < position == len(moves) - 1:
-                    directory.sync()
+                    directory.sync()  # The last move makes the dataset visible, so the others must be durable first.
                 (self.folder / staged).move_to(self.dest.parent / final)
             directory.sync()
         self.remove_plan()

@@ -1,37 +1,42 @@
-"""URLs without their secrets."""
+"""Keeps the credentials in URLs and storage options out of messages and cache keys."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-_SIGNATURES = frozenset({"sig", "signature", "x-amz-signature", "x-goog-signature"})
-# What goes with a signature at Amazon, Google and Azure. Without one, such a name may mean anything.
-_SIGNING = re.compile(
+_SIGNATURE_PARAMETERS = frozenset({"sig", "signature", "x-amz-signature", "x-goog-signature"})
+# The parameters that accompany a signature at Amazon, Google and Azure. In an unsigned URL they may mean anything.
+_SIGNING_PARAMETER = re.compile(
     r"x-(amz|goog)-.*|expires|policy|key-pair-id|awsaccesskeyid|googleaccessid|s(e|t|p|v|r|s|i|rt|pr|ip|k[a-z]+)"
 )
 _SECRET_OPTION = re.compile(r"key|secret|token|passw|credential|auth|cookie", re.IGNORECASE)
 
 
-def public(text: str) -> str:
-    """For the URLs in `text`: no password, and on the web no user and no query, since both may be tokens."""
+def redact(text: str) -> str:
+    """Remove the passwords from all URLs in `text`. HTTP URLs also lose their user and query, which may be tokens."""
     text = re.sub(r"(?i)(https?://)[^/?#\s]*@", r"\1", text)
     text = re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
     return re.sub(r"(?i)(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
 
 
-def digest_of_choices(url: str, options: Mapping[str, Any]) -> str:
-    """Of all in a URL's query and in its options that may select other bytes."""
+def options_digest(url: str, options: Mapping[str, Any]) -> str:
+    """Hash the query parameters and options that may affect which bytes a URL returns. Credentials are left out."""
     import hashlib  # Slow to import.
 
     parameters = [(part.partition("=")[0].lower(), part) for part in url.partition("?")[2].split("&")]
-    is_signed = any(name in _SIGNATURES for name, _ in parameters)
-    kept = [part for name, part in parameters if not (is_signed and (name in _SIGNATURES or _SIGNING.fullmatch(name)))]
-    return hashlib.sha256(repr([kept, _choices_among(options)]).encode()).hexdigest()[:32]
+    if any(name in _SIGNATURE_PARAMETERS for name, _ in parameters):
+        parameters = [
+            (name, part)
+            for name, part in parameters
+            if name not in _SIGNATURE_PARAMETERS and not _SIGNING_PARAMETER.fullmatch(name)
+        ]
+    query = [part for _, part in parameters]
+    return hashlib.sha256(repr([query, _relevant_options(options)]).encode()).hexdigest()[:32]
 
 
-def _choices_among(options: Mapping[str, Any]) -> list[Any]:
+def _relevant_options(options: Mapping[str, Any]) -> list[Any]:
     return [
-        (name, _choices_among(value) if isinstance(value, Mapping) else value)
+        (name, _relevant_options(value) if isinstance(value, Mapping) else value)
         for name, value in sorted(options.items())
         if not _SECRET_OPTION.search(name) and name != "timeout" and isinstance(value, Mapping | str | int)
     ]

@@ -1,4 +1,4 @@
-"""Telling a local file that has only grown from one that was rewritten."""
+"""Tells a local file that has only grown from one that was rewritten."""
 
 import os
 import time
@@ -6,43 +6,45 @@ import time
 from bale import _core
 from bale.errors import CorruptError
 
-_SAMPLE_SIZE = 4096
-# The kernel stamps the time of a write before the file grows, so an append can look like a rewrite for an instant.
-_PAUSES = (0.001, 0.01, 0.1)
+_END_SIZE = 4096
+# The kernel updates a file's time before its size, so for an instant an append looks like a rewrite.
+_RECHECK_DELAYS = (0.001, 0.01, 0.1)
 
 
 class FileVersion:
-    """A file as it was when it had this `status`. It is known by its size, its time, and the bytes at its ends."""
+    """A file as it was when it had this `status`, identified by its size, its time and a checksum of both its ends."""
 
     def __init__(self, name: str, status: os.stat_result) -> None:
         self._name, self._inode = name, status.st_ino
         self.size = status.st_size
         self.modified: int | None = status.st_mtime_ns
-        self.sample: int | None = None
+        # The first `check_unchanged` sets this.
+        self.ends_crc: int | None = None
 
     def end_at(self, size: int) -> None:
-        """Forget what follows, which its writer may yet take back."""
-        self.size, self.modified, self.sample = size, None, None
+        """Ignore the bytes after `size`, which their writer may still take back."""
+        self.size, self.modified, self.ends_crc = size, None, None
 
-    def confirm(self, descriptor: int) -> None:
-        """Raise unless the open file still begins with this version. Call it after reading, to vouch for that."""
-        for pause in (*_PAUSES, None):
+    def check_unchanged(self, descriptor: int) -> None:
+        """Raise unless the open file still begins with this version. Call it after a read, to validate that read."""
+        for delay in (*_RECHECK_DELAYS, 0):
             status = os.fstat(descriptor)
             if status.st_size < self.size:
-                raise self._changed("became shorter")
-            sample = self._sample_of(descriptor)
-            if self.sample not in (None, sample):
+                raise self._changed_error("became shorter")
+            crc = self._crc_of_ends(descriptor)
+            if self.ends_crc not in (None, crc):
                 break
             is_same = status.st_size == self.size and self.modified in (None, status.st_mtime_ns)
-            if is_same or (status.st_ino == self._inode and status.st_size > self.size):
-                self.sample = sample
+            has_grown = status.st_ino == self._inode and status.st_size > self.size
+            if is_same or has_grown:
+                self.ends_crc = crc
                 return
-            time.sleep(pause or 0)
-        raise self._changed("changed")
+            time.sleep(delay)
+        raise self._changed_error("changed")
 
-    def _sample_of(self, descriptor: int) -> int:
-        ends = (0, max(0, self.size - _SAMPLE_SIZE))
-        return _core.crc32c(b"".join(os.pread(descriptor, min(self.size, _SAMPLE_SIZE), at) for at in ends))
+    def _crc_of_ends(self, descriptor: int) -> int:
+        offsets = (0, max(0, self.size - _END_SIZE))
+        return _core.crc32c(b"".join(os.pread(descriptor, min(self.size, _END_SIZE), offset) for offset in offsets))
 
-    def _changed(self, how: str) -> CorruptError:
+    def _changed_error(self, how: str) -> CorruptError:
         return CorruptError(f"the file {how} after the dataset was opened. Open it again", path=self._name)

@@ -1,11 +1,11 @@
-"""Optional libraries."""
+"""Imports optional libraries."""
 
 import importlib
 from typing import Any
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
-    """Import a library that one of bale's extras installs, or say how to get it."""
+    """Import a module that one of bale's extras installs. If it is missing, the error gives the install command."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

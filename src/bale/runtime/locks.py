@@ -1,4 +1,7 @@
-"""Locks that survive `fork` and pickling."""
+"""Locks that survive `fork` and pickling, and compute-once helpers built on them.
+
+A forked child has only the thread that forked, so an ordinary lock that another thread held would stay held forever.
+"""
 
 import os
 import threading
@@ -8,12 +11,12 @@ from typing import Any, Generic, TypeVar, cast
 
 Value = TypeVar("Value")
 
-# Not a WeakSet, whose callback is Python code and would swallow a Ctrl-C that arrived while it ran.
+# A WeakSet would not do: its removal callback is Python code, which swallows a Ctrl-C that arrives while it runs.
 _locks: set["weakref.ref[Lock]"] = set()
 
 
 class Lock:
-    """A re-entrant lock that is free in a forked child and after unpickling."""
+    """A re-entrant lock that is unlocked in a forked child and after unpickling."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -30,7 +33,7 @@ class Lock:
 
 
 class this_process:
-    """Reading `id` spares a system call."""
+    """`this_process.id` equals `os.getpid()`, without the cost of a system call."""
 
     id = os.getpid()
 
@@ -46,7 +49,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 class cached_property(Generic[Value]):
-    """Like that of `functools`, whose one lock for all instances stays taken in a forked child."""
+    """Like `functools.cached_property`, which in Python 3.11 has one lock that can stay held in a forked child."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute, self._name = compute, compute.__name__
@@ -54,15 +57,15 @@ class cached_property(Generic[Value]):
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        known = instance.__dict__
-        with known.setdefault(f"{self._name} lock", Lock()):
-            if self._name not in known:
-                known[self._name] = self._compute(instance)
-        return cast(Value, known[self._name])
+        attributes = instance.__dict__
+        with attributes.setdefault(f"{self._name} lock", Lock()):
+            if self._name not in attributes:
+                attributes[self._name] = self._compute(instance)
+        return cast(Value, attributes[self._name])
 
 
 class Once(Generic[Value]):
-    """A call that the first to need it makes, and that the others wait for. All get its result or its error."""
+    """Wraps a function so that it runs only once. Concurrent callers wait, and all get the same result or error."""
 
     def __init__(self, function: Callable[[], Value]) -> None:
         self._function, self._lock = function, Lock()
@@ -75,7 +78,7 @@ class Once(Generic[Value]):
                     self._outcome = self._function(), None
                 except Exception as error:
                     self._outcome = None, error
-        result, failure = self._outcome
-        if failure:
-            raise failure
+        result, saved_error = self._outcome
+        if saved_error:
+            raise saved_error
         return cast(Value, result)

@@ -24,55 +24,66 @@ class Progress:
         total_records: int | None = None,
         position: Callable[[], int] | None = None,
     ) -> None:
-        """`position` tells how much of `total_size` is done, where the records' own sizes do not."""
+        """Start counting a new phase from zero.
+
+        `position` returns how many bytes of `total_size` are done. Pass it if the sizes of the records do not add up
+        to that total, as with compressed files.
+        """
         self._label, self._total_size, self._total_records, self._position = label, total_size, total_records, position
         self._records = self._size = 0
         self._start = time.monotonic()
-        self._next_drawing = self._start + self._delay
+        self._next_draw_time = self._start + self._delay
 
     def advance(self, records: int, size: int) -> None:
         self._records += records
         self._size += size
-        if self.is_shown and time.monotonic() >= self._next_drawing:
+        if self.is_shown and time.monotonic() >= self._next_draw_time:
             self._draw()
 
-    def _share(self) -> float | None:
+    def _fraction_done(self) -> float | None:
+        """Return the fraction that is done, or None if the total is unknown."""
         if self._total_records:
             return min(self._records / self._total_records, 1)
         done = self._position() if self._position else self._size
         return min(done / self._total_size, 1) if self._total_size else None
 
-    def _text(self, share: float | None) -> str:
+    def _text(self, fraction: float | None) -> str:
         seconds = max(time.monotonic() - self._start, 1e-3)
-        facts = [f"{self._records:,} records", describe_size(self._size), *([] if share is None else [f"{share:.0%}"])]
-        facts += [f"{describe_size(int(self._size / seconds))}/s"]
-        left = seconds * (1 - share) / share if share else None
-        facts += [f"{timedelta(seconds=round(seconds))}" if left is None else f"{timedelta(seconds=round(left))} left"]
-        return f"{self._label}: {', '.join(facts)}"
+        parts = [f"{self._records:,} records", describe_size(self._size)]
+        if fraction is not None:
+            parts.append(f"{fraction:.0%}")
+        parts.append(f"{describe_size(int(self._size / seconds))}/s")
+        if fraction:
+            remaining = seconds * (1 - fraction) / fraction
+            parts.append(f"{timedelta(seconds=round(remaining))} left")
+        else:
+            parts.append(str(timedelta(seconds=round(seconds))))
+        return f"{self._label}: {', '.join(parts)}"
 
     def _draw(self, is_done: bool = False) -> None:
         if self._bar is None:
             from rich import console, progress
 
             self._bar = progress.Progress(
-                *(progress.BarColumn(), progress.TextColumn("{task.fields[text]}", markup=False)),
+                progress.BarColumn(),
+                progress.TextColumn("{task.fields[text]}", markup=False),
                 console=console.Console(stderr=True),
-                auto_refresh=False,  # A drawing thread would not mix with forked workers.
+                auto_refresh=False,  # rich would start a thread, which is unsafe when workers are forked.
                 transient=self._delay > 0,
                 redirect_stdout=False,
             )
             self._task = self._bar.add_task("", total=None, text="")
             self._bar.start()
-        share = self._share()
-        total = None if share is None else 1
-        share = total if is_done else share
-        self._bar.update(self._task, completed=share or 0, total=total, text=self._text(share), refresh=True)
-        self._next_drawing = time.monotonic() + 0.1
+        fraction = self._fraction_done()
+        total = None if fraction is None else 1
+        fraction = total if is_done else fraction
+        self._bar.update(self._task, completed=fraction or 0, total=total, text=self._text(fraction), refresh=True)
+        self._next_draw_time = time.monotonic() + 0.1
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object, *rest: object) -> None:
+    def __exit__(self, error_type: object, *rest: object) -> None:
         if self._bar is not None or (self.is_shown and not self._delay):
-            self._draw(is_done=failure is None)
+            self._draw(is_done=error_type is None)
             self._bar.stop()

@@ -1,4 +1,4 @@
-"""Brotli and Snappy, and many zstd frames in one call, through pyarrow."""
+"""Codecs that come from pyarrow: Brotli, Snappy, and zstd for decompressing many frames in one call."""
 
 from collections.abc import Iterator
 
@@ -12,8 +12,8 @@ from bale.io.file import File
 from bale.io.file_objects import MemoryFile
 
 CODECS = ("brotli", "snappy")
-# No stream of these gives more bytes for each that it has.
-_GREATEST_RATIO = {"zstd": 1 << 15, "snappy": 32}
+# These codecs cannot expand data by more than this factor, so a larger stated size means damage.
+_MAX_RATIO = {"zstd": 1 << 15, "snappy": 32}
 
 
 def compress(data: Buffer, codec: str) -> bytes:
@@ -23,26 +23,27 @@ def compress(data: Buffer, codec: str) -> bytes:
 
 
 def _stated_size(snappy: Buffer) -> int:
+    """Return the content size in the varint at the start of Snappy data, or -1 if there is none."""
     head = bytes(snappy[:5])
-    length = next((at + 1 for at, byte in enumerate(head) if byte < 0x80), 0)
+    length = next((index + 1 for index, byte in enumerate(head) if byte < 0x80), 0)
     return int(_core.decode_varints(head[:length])[0]) if length else -1
 
 
 def decompress_exactly(data: Buffer, codec: str, size: int) -> ByteArray:
-    """The `size` bytes of one stream, or of any number of zstd frames. Other threads run meanwhile."""
+    """Decompress one stream, or any number of zstd frames, to exactly `size` bytes. This releases the GIL."""
     import pyarrow as pa
 
     damaged = CorruptError(f"the {codec} data is damaged")
     if codec == "brotli":
         content = bytearray()
-        for piece in pieces(MemoryFile(data), codec):
-            if isinstance(piece, StreamBreakError) or len(content) + len(piece) > size:
+        for chunk in decompress_chunks(MemoryFile(data), codec):
+            if isinstance(chunk, StreamBreakError) or len(content) + len(chunk) > size:
                 raise damaged
-            content += piece
+            content += chunk
         if len(content) < size:
             raise damaged
         return np.frombuffer(content, np.uint8)
-    if not 0 <= size <= _GREATEST_RATIO[codec] * len(data) or (codec == "snappy" and _stated_size(data) != size):
+    if not 0 <= size <= _MAX_RATIO[codec] * len(data) or (codec == "snappy" and _stated_size(data) != size):
         raise damaged
     try:
         return np.frombuffer(pa.decompress(data, size, codec), np.uint8)
@@ -50,20 +51,20 @@ def decompress_exactly(data: Buffer, codec: str, size: int) -> ByteArray:
         raise damaged from None
 
 
-def pieces(source: File, codec: str) -> Iterator[bytes | StreamBreakError]:
-    """The content of a file that is one stream. Snappy's has to be unpacked all at once."""
+def decompress_chunks(file: File, codec: str) -> Iterator[bytes | StreamBreakError]:
+    """Yield the content of a file that is one compressed stream. Snappy can only be decompressed all at once."""
     import pyarrow as pa
 
     if codec == "snappy":
-        data = source.read(0, source.size)
+        data = file.read(0, file.size)
         try:
             yield decompress_exactly(data, codec, _stated_size(data)).data  # type: ignore[misc]
         except CorruptError as error:
             yield StreamBreakError(error.cause)
         return
-    stream = pa.CompressedInputStream(pa.BufferReader(source.read(0, source.size).data), codec)
+    stream = pa.CompressedInputStream(pa.BufferReader(file.read(0, file.size).data), codec)
     try:
-        while piece := stream.read(CHUNK_SIZE):
-            yield piece
+        while chunk := stream.read(CHUNK_SIZE):
+            yield chunk
     except OSError:
         yield StreamBreakError(f"the {codec} data is damaged or cut off")

@@ -1,4 +1,4 @@
-"""One fsspec file system. The subclasses know how a service does better than fsspec's common calls."""
+"""A wrapper for one fsspec file system, using only calls that all of them have. Subclasses use a service's own."""
 
 import contextlib
 import datetime
@@ -7,29 +7,32 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from bale._core import Handle
-from bale.io.file import File, Stream
+from bale.io.download_only import DownloadOnlyFile
+from bale.io.file import File
 from bale.io.remote import RemoteFile, changed_error
-from bale.io.retry import retried
+from bale.io.retry import call_with_retries
 from bale.io.scratch import Copy
 from bale.io.sinks import Sink
 from bale.io.stores.uploads import Upload
-from bale.io.urls import digest_of_choices, public
+from bale.io.urls import options_digest, redact
 from bale.runtime.extras import require
 from bale.runtime.locks import Lock
 
+# The library that each protocol needs, and the extra that installs it.
 _EXTRAS = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "hf": ("huggingface_hub", "hf")}
-# The first that a file has tells its version. Times come last, since a listing may round them differently.
-_VERSIONS = ("generation", "ETag", "etag", "blob_id", "sha", "CRC", "mtime", "last_modified", "modify", "created")
-# A copy that shows no sign of life gets these seconds, and one more for each of so many bytes.
-_COPY_PATIENCE, _SLOWEST_COPY = 10, 5e6
-# Enough of a file's start to identify its format.
-_HEAD_SIZE = 64 << 10
+# A file's version is the first of these that fsspec reports. Times come last, as a listing may round them differently.
+_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "sha", "CRC", "mtime", "last_modified", "modify", "created")
+# A copy inside a store may take this many seconds, plus the time that its bytes need at this rate per second.
+_COPY_TIMEOUT, _MIN_COPY_RATE = 10, 5e6
 
 
 class FileInfo(NamedTuple):
+    """What a store reports about a file. Its `repr` is part of cache keys."""
+
     is_directory: bool
     size: int
     version: str | None
@@ -37,12 +40,13 @@ class FileInfo(NamedTuple):
     is_encoded: bool = False
 
     @classmethod
-    def of(cls, info: Mapping[str, Any]) -> "FileInfo":
-        version = next((info[key] for key in _VERSIONS if info.get(key) not in (None, "")), None)
-        version = version.timestamp() if isinstance(version, datetime.datetime) else version
-        is_encoded = (info.get("contentEncoding") or "identity").lower() != "identity"
-        size = int(info.get("size") or 0)
-        return cls(info["type"] == "directory", size, None if version is None else str(version), is_encoded)
+    def from_fsspec(cls, details: Mapping[str, Any]) -> "FileInfo":
+        version = next((details[key] for key in _VERSION_KEYS if details.get(key) not in (None, "")), None)
+        if isinstance(version, datetime.datetime):
+            version = version.timestamp()
+        is_encoded = (details.get("contentEncoding") or "identity").lower() != "identity"
+        size = int(details.get("size") or 0)
+        return cls(details["type"] == "directory", size, None if version is None else str(version), is_encoded)
 
 
 def check_range(data: bytes, start: int, end: int) -> None:
@@ -55,271 +59,234 @@ def check_range(data: bytes, start: int, end: int) -> None:
 
 
 class FileSystem:
-    """It connects when it is first used, and anew after `fork` and after pickling.
+    """Operations on the files of one store, which are named by URLs without secrets.
 
-    One that `is_for_reading` remembers what it has learnt of files. A writer must always look again.
+    It connects on first use, and again after a fork or unpickling. With `is_for_reading` it caches listings and file
+    information. A writer must always see the current state.
     """
 
-    copies_at_once: ClassVar[bool] = False
+    # Whether a copy is complete when the store's call returns.
+    has_synchronous_copy: ClassVar[bool] = False
 
     def __init__(self, url: str, options: Mapping[str, Any], is_for_reading: bool) -> None:
         self._url, self._options, self._is_for_reading = url, options, is_for_reading
-        self._made: tuple[int, Any] = (0, None)
-        self._facts: dict[str, FileInfo | None] = {}
+        self._client: Any = None
+        self._client_pid = 0
+        self._infos: dict[str, FileInfo | None] = {}
         self._listings: dict[str, list[str]] = {}
-        self._open_file: tuple[object, Any] = (None, None)
+        # The (path, info) and the fsspec file of the latest read, for stores that are not concurrent.
+        self._last_opened: tuple[object, Any] = (None, None)
         self._lock = Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_made": (0, None), "_facts": {}, "_listings": {}, "_open_file": (None, None)}
+        unconnected = {"_client": None, "_client_pid": 0, "_last_opened": (None, None)}
+        return {**self.__dict__, **unconnected, "_infos": {}, "_listings": {}}
 
     @property
-    def files(self) -> Any:
+    def client(self) -> Any:
+        """This process's fsspec file system."""
         with self._lock:
-            if self._made[0] != os.getpid():
+            if self._client_pid != os.getpid():
                 for protocol in _EXTRAS.keys() & re.findall(r"(?:^|::)(\w+)://", self._url):
                     require(*_EXTRAS[protocol], f"{protocol}://")
-                self._made, self._open_file = (os.getpid(), retried(public(self._url), self._connect)), (None, None)
-            return self._made[1]
+                self._client = call_with_retries(redact(self._url), self._connect)
+                self._last_opened, self._client_pid = (None, None), os.getpid()
+            return self._client
 
-    def _connect(self, **defaults: Any) -> Any:
+    def _connect(self) -> Any:
         import fsspec
 
-        # The others need their cache of listings, or refuse the option. `call` empties theirs.
-        if fsspec.get_filesystem_class(self._url.partition(":")[0]).async_impl:
-            defaults["use_listings_cache"] = False
+        # Synchronous clients need their cache of listings, or reject this option. `call` clears their cache instead.
+        is_async = fsspec.get_filesystem_class(self._url.partition(":")[0]).async_impl
+        defaults = {"use_listings_cache": False} if is_async else {}
         return fsspec.core.url_to_fs(self._url, **(defaults | dict(self._options)))[0]
 
     @property
     def is_concurrent(self) -> bool:
-        """FTP, SFTP and archives have one connection or one position, which threads cannot share."""
-        return bool(self.files.async_impl)
+        """Whether threads can use the client at once. FTP, SFTP and archives have one connection or one position."""
+        return bool(self.client.async_impl)
 
     def connection_lock(self) -> contextlib.AbstractContextManager[None]:
-        # Stores may share a file system, so it keeps the lock. It cannot be a key: it equals any with its options.
-        return contextlib.nullcontext() if self.is_concurrent else vars(self.files).setdefault("_bale_lock", Lock())
+        # Several stores may share a client, so the lock is stored on the client. A table keyed by client would not
+        # work, because fsspec considers all clients with the same options equal.
+        return contextlib.nullcontext() if self.is_concurrent else vars(self.client).setdefault("_bale_lock", Lock())
 
-    def path_of(self, text: str) -> str:
-        return self.files._strip_protocol(text)  # type: ignore[no-any-return]
+    def path_of(self, url: str) -> str:
+        """Return the client's name for `url`."""
+        return self.client._strip_protocol(url)  # type: ignore[no-any-return]
 
-    def call(self, text: str, action: Callable[[Any, str], Any]) -> Any:
-        """`action` gets the file system, and the path that `text` means there."""
-        files, path = self.files, self.path_of(text)
+    def call(self, url: str, action: Callable[[Any, str], Any]) -> Any:
+        """Call `action(client, path)` with retries, where `path` is the client's name for `url`."""
+        client, path = self.client, self.path_of(url)
 
         def attempt() -> Any:
             with self.connection_lock():
                 if not self.is_concurrent:
-                    files.invalidate_cache()
-                return action(files, path)
+                    client.invalidate_cache()
+                return action(client, path)
 
-        return retried(text, attempt)
+        return call_with_retries(url, attempt)
 
-    def look_up(self, text: str) -> FileInfo | None:
-        """None only if the store says that there is no such file. fsspec's `exists` says so after any error."""
+    def _fresh_stat(self, url: str) -> FileInfo | None:
+        # fsspec's `exists` would not do, since it returns False after any error.
         try:
-            return FileInfo.of(self.call(text, lambda files, path: files.info(path)))
+            return FileInfo.from_fsspec(self.call(url, lambda client, path: client.info(path)))
         except FileNotFoundError:
             return None
 
-    def facts(self, text: str) -> FileInfo | None:
+    def stat(self, url: str) -> FileInfo | None:
+        """Describe a file or folder. Return None only if the store says that it does not exist."""
         if not self._is_for_reading:
-            return self.look_up(text)
-        if (path := self.path_of(text).strip("/")) not in self._facts:
-            self._facts[path] = self.look_up(text)
-        return self._facts[path]
+            return self._fresh_stat(url)
+        path = self.path_of(url).strip("/")
+        if path not in self._infos:
+            self._infos[path] = self._fresh_stat(url)
+        return self._infos[path]
 
-    def _noted(self, infos: list[dict[str, Any]]) -> list[str]:
+    def _record_listing(self, entries: list[dict[str, Any]]) -> list[str]:
+        """Cache what a listing says about each entry, and return their distinct paths."""
         # Hadoop marks a folder with an empty file of such a name.
-        infos = [info for info in infos if not info["name"].endswith("_$folder$")]
-        for info in infos if self._is_for_reading else ():
-            path = info["name"].strip("/")
-            if info["type"] == "directory" or info["name"].endswith("/"):
-                self._facts.setdefault(path, FileInfo(True, 0, None))
-            elif info["type"] == "file":
-                self._facts[path] = FileInfo.of(info)
-        return list(dict.fromkeys(info["name"].strip("/") for info in infos))
+        entries = [entry for entry in entries if not entry["name"].endswith("_$folder$")]
+        if self._is_for_reading:
+            for entry in entries:
+                path = entry["name"].strip("/")
+                if entry["type"] == "directory" or entry["name"].endswith("/"):
+                    self._infos.setdefault(path, FileInfo(True, 0, None))
+                elif entry["type"] == "file":
+                    self._infos[path] = FileInfo.from_fsspec(entry)
+        return list(dict.fromkeys(entry["name"].strip("/") for entry in entries))
 
-    def names(self, text: str) -> list[str]:
-        own = self.path_of(text).strip("/")
-        if not self._is_for_reading or own not in self._listings:
+    def list_names(self, url: str) -> list[str]:
+        """Return the names in a folder, or none if it does not exist."""
+        folder = self.path_of(url).strip("/")
+        if not self._is_for_reading or folder not in self._listings:
             try:
-                paths = self._noted(self.call(text, lambda files, path: files.ls(path, detail=True)))
+                paths = self._record_listing(self.call(url, lambda client, path: client.ls(path, detail=True)))
             except FileNotFoundError:
                 paths = []
-            self._listings[own] = [path.rpartition("/")[2] for path in paths if path != own]
-        return self._listings[own].copy()
+            self._listings[folder] = [path.rpartition("/")[2] for path in paths if path != folder]
+        return self._listings[folder].copy()
 
-    def matches(self, text: str) -> list[str]:
-        """Spelt like `text`, which may hold more than the path."""
-        found = self.call(text, lambda files, path: files.glob(path, detail=True))
-        scheme, _, pattern = text.partition("://")
+    def glob(self, url: str) -> list[str]:
+        """Return the URLs that match a pattern. They keep its prefix, such as a host, which fsspec's paths may lack."""
+        matches = self.call(url, lambda client, path: client.glob(path, detail=True))
+        scheme, _, pattern = url.partition("://")
         folder, slash, _ = re.split(r"[*?\[]", pattern)[0].rpartition("/")
-        base = f"{scheme}://{folder}{slash}"
-        skipped = len(self.path_of(base).strip("/"))
-        paths = self._noted([info | {"name": path} for path, info in found.items()])
-        return [base + path[skipped:].lstrip("/") for path in paths]
+        prefix = f"{scheme}://{folder}{slash}"
+        prefix_length = len(self.path_of(prefix).strip("/"))
+        paths = self._record_listing([details | {"name": path} for path, details in matches.items()])
+        return [prefix + path[prefix_length:].lstrip("/") for path in paths]
 
-    def identity(self, text: str, facts: FileInfo) -> str | None:
-        chain = public(self._url.partition("::")[2])
-        return facts.version and f"{text}:{chain}:{digest_of_choices(self._url, self._options)}:{facts}"
+    def _identity(self, url: str, info: FileInfo) -> str | None:
+        chain = redact(self._url.partition("::")[2])
+        return info.version and f"{url}:{chain}:{options_digest(self._url, self._options)}:{info}"
 
-    def source(self, text: str, facts: FileInfo) -> File:
-        return _EncodedFile(text, self, facts) if facts.is_encoded else StoredFile(text, self, facts)
+    def open(self, url: str, info: FileInfo) -> File:
+        """Open the version of a file that `info` describes."""
+        identity = self._identity(url, info)
+        if info.is_encoded:
+            return DownloadOnlyFile(url, identity, partial(self._download, url, info), can_stream=False)
+        file = RemoteFile(url, info.size, identity, partial(self.read_range, url, info))
+        if not self.is_concurrent:
+            file.requests_at_once = 1
+        return file
 
-    def confirm(self, text: str, facts: FileInfo) -> None:
-        if self.look_up(text) != facts:
-            raise changed_error(text)
+    def _check_unchanged(self, url: str, info: FileInfo) -> None:
+        if self._fresh_stat(url) != info:
+            raise changed_error(url)
 
-    def read(self, text: str, facts: FileInfo, start: int, end: int) -> Iterator[bytes]:
-        """One attempt at some bytes of the version in `facts`."""
-        data = self._read_latest(text, facts, start, end)
-        self.confirm(text, facts)
-        yield data
-
-    def _read_latest(self, text: str, facts: FileInfo, start: int, end: int) -> Any:
-        files, path = self.files, self.path_of(text)
-        if self.is_concurrent:
-            data = files.cat_file(path, start=start, end=end)
-            check_range(data, start, end)
-            return data
-        with self.connection_lock():
-            # Opening an archive's member anew would mean reading it from its start.
-            (key, file), self._open_file = self._open_file, (None, None)
-            if key != (path, facts):
-                file = files.open(path, "rb", cache_type="none")
-            file.seek(start)
-            data = file.read(end - start)
-            self._open_file = (path, facts), file
-        return data
-
-    def make_folder_for(self, text: str) -> None:
-        if not self.is_concurrent:  # An object store has no folders, and would make a bucket.
-            self.call(text, lambda files, path: files.makedirs(files._parent(path), exist_ok=True))
-
-    def upload(self, text: str) -> Sink:
-        self.make_folder_for(text)
-        return Upload(self.files, self.path_of(text), self.connection_lock)
-
-    def move(self, source: str, target: str) -> None:
-        """The source is let go only once the target has surely arrived."""
-        if not (facts := self.look_up(source)):
-            raise FileNotFoundError(f"{source} has vanished")
-        before, new_path = None if self.copies_at_once else self.look_up(target), self.path_of(target)
-        self.make_folder_for(target)
+    def read_range(self, url: str, info: FileInfo, start: int, end: int) -> Generator[bytes, None, None]:
+        """Make one attempt at a range of the version that `info` describes."""
         try:
-            self.call(source, lambda files, path: files.cp_file(path, new_path))
-        except NotImplementedError:
-            self.call(source, lambda files, path: _move_without_copy(files, path, new_path))
-        began = time.monotonic()
-        while not self._has_arrived(source, facts, target, before):
-            waited = time.monotonic() - began
-            if self.copies_at_once or waited > _COPY_PATIENCE + facts.size / _SLOWEST_COPY:
-                raise OSError(f"{target}: the store did not copy all of {source} to it")
-            time.sleep(min(0.02 + waited / 4, 2))
-        self.remove(source)
-
-    def _has_arrived(self, source: str, facts: FileInfo, target: str, before: FileInfo | None) -> bool:
-        """Azure's copy returns before it is done."""
-        after = self.look_up(target)
-        if after is None or after.size != facts.size:
-            return False
-        if after != before or not self.look_up(source):
-            return True
-        old, new, step = self.source(target, after), self.source(source, facts), 8 << 20
-        spans = ((start, min(start + step, facts.size)) for start in range(0, facts.size, step))
-        return all(old.read(*span).data == new.read(*span).data for span in spans)
-
-    def remove(self, text: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            if self.is_concurrent or self.look_up(text):  # FTP has one error for what is missing and what is refused.
-                self.call(text, lambda files, path: files.rm_file(path))
-
-
-def _move_without_copy(files: Any, path: str, new_path: str) -> None:
-    import fsspec
-
-    if type(files).mv is not fsspec.AbstractFileSystem.mv:
-        files.mv(path, new_path)
-        return
-    with files.open(path, "rb") as old, files.open(new_path, "wb") as new:
-        shutil.copyfileobj(old, new, 8 << 20)
-
-
-class StoredFile(RemoteFile):
-    def __init__(self, text: str, store: FileSystem, facts: FileInfo) -> None:
-        super().__init__(text, facts.size, store.identity(text, facts))
-        self._store, self._facts = store, facts
-        if not store.is_concurrent:
-            self.requests_at_once = 1
-
-    def _request(self, start: int, end: int) -> Generator[bytes, None, None]:
-        try:
-            yield from self._store.read(self.name, self._facts, start, end)
+            yield from self._request_range(url, info, start, end)
         except OSError:
-            self._store.confirm(self.name, self._facts)
+            self._check_unchanged(url, info)  # A change would explain the error better.
             raise
 
+    def _request_range(self, url: str, info: FileInfo, start: int, end: int) -> Iterator[bytes]:
+        client, path = self.client, self.path_of(url)
+        if self.is_concurrent:
+            data = client.cat_file(path, start=start, end=end)
+            check_range(data, start, end)
+        else:
+            with self.connection_lock():
+                # The file stays open, because reopening a member of an archive would mean reading it from its start.
+                key, file = self._last_opened
+                self._last_opened = None, None  # After an error, the file must not be used again.
+                if key != (path, info):
+                    file = client.open(path, "rb", cache_type="none")
+                file.seek(start)
+                data = file.read(end - start)
+                self._last_opened = (path, info), file
+        # fsspec cannot ask for a particular version, so this takes a second request.
+        self._check_unchanged(url, info)
+        yield data
 
-class _EncodedFile(File):
-    """An object with a Content-Encoding. It can only be downloaded whole, so it is read from a temporary file.
-
-    Random access keeps that file. A pass from the start lets go of it, so that many shards do not fill the disk.
-    """
-
-    is_remote = True
-
-    def __init__(self, text: str, store: FileSystem, facts: FileInfo) -> None:
-        self.name, self._store, self._facts, self._lock = text, store, facts, Lock()
-        self._copy: File | None = None
-        self._size: int | None = None
-        self._head = b""
-        self._keeps_copy = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_copy": None}
-
-    def _download(self) -> File:
+    def _download(self, url: str, info: FileInfo) -> File:
+        """Download a whole object to an unnamed temporary file."""
         import tempfile  # Slow to import.
 
         with tempfile.TemporaryDirectory() as folder:
             local = os.path.join(folder, "object")
-            # With more connections, gcsfs would ask for ranges.
-            self._store.call(self.name, lambda files, path: files.get_file(path, local, concurrency=1))
-            self._store.confirm(self.name, self._facts)
-            return Copy(self.name, Handle(os.open(local, os.O_RDONLY)), 0, os.path.getsize(local))
+            # With more than one connection, gcsfs would ask for ranges.
+            self.call(url, lambda client, path: client.get_file(path, local, concurrency=1))
+            self._check_unchanged(url, info)
+            return Copy(url, Handle(os.open(local, os.O_RDONLY)), 0, os.path.getsize(local))
 
-    def _downloaded(self) -> File:
-        with self._lock:
-            copy = self._copy
-            if copy is None:
-                copy = self._copy = self._download()
-                self._head, self._size = copy.peek(_HEAD_SIZE), copy.size
-            return copy
+    def make_parent(self, url: str) -> None:
+        if not self.is_concurrent:  # An object store has no folders, and `makedirs` would create a bucket.
+            self.call(url, lambda client, path: client.makedirs(client._parent(path), exist_ok=True))
 
-    @property
-    def size(self) -> int:
-        return self._downloaded().size if self._size is None else self._size
+    def create(self, url: str) -> Sink:
+        self.make_parent(url)
+        return Upload(self.client, self.path_of(url), self.connection_lock)
 
-    @property
-    def known_size(self) -> int | None:
-        return self._size
+    def rename(self, source: str, target: str) -> None:
+        """Copy `source` to `target`, and remove the source once the copy is known to be complete."""
+        info = self._fresh_stat(source)
+        if not info:
+            raise FileNotFoundError(f"{source} has vanished")
+        old_target = None if self.has_synchronous_copy else self._fresh_stat(target)
+        target_path = self.path_of(target)
+        self.make_parent(target)
+        try:
+            self.call(source, lambda client, path: client.cp_file(path, target_path))
+        except NotImplementedError:
+            self.call(source, lambda client, path: _move_without_copy(client, path, target_path))
+        started = time.monotonic()
+        while not self._is_copy_complete(source, info, target, old_target):
+            waited = time.monotonic() - started
+            if self.has_synchronous_copy or waited > _COPY_TIMEOUT + info.size / _MIN_COPY_RATE:
+                raise OSError(f"{target}: the store did not copy all of {source} to it")
+            time.sleep(min(0.02 + waited / 4, 2))
+        self.remove(source)
 
-    @property
-    def identity(self) -> str | None:
-        return self._store.identity(self.name, self._facts)
+    def _is_copy_complete(self, source: str, info: FileInfo, target: str, old_target: FileInfo | None) -> bool:
+        """Check on a copy, since some stores, such as Azure's, return from the call before it is done."""
+        new_target = self._fresh_stat(target)
+        if new_target is None or new_target.size != info.size:
+            return False
+        if new_target != old_target or not self._fresh_stat(source):
+            return True
+        # The target looks as it did before the copy, so only its content can tell.
+        copy, original, step = self.open(target, new_target), self.open(source, info), 8 << 20
+        ranges = ((start, min(start + step, info.size)) for start in range(0, info.size, step))
+        return all(copy.read(start, end).data == original.read(start, end).data for start, end in ranges)
 
-    def close(self) -> None:
-        self._copy = None
+    def remove(self, url: str) -> None:
+        """Delete a file, if it exists."""
+        with contextlib.suppress(FileNotFoundError):
+            # FTP reports a missing file and a refusal with the same error, so look first.
+            if self.is_concurrent or self._fresh_stat(url):
+                self.call(url, lambda client, path: client.rm_file(path))
 
-    def peek(self, size: int) -> bytes:
-        return self._head[:size] if min(size, self.size) <= _HEAD_SIZE else self._downloaded().peek(size)
 
-    def read_into(self, buffer: memoryview, offset: int) -> int:
-        self._keeps_copy = True
-        return self._downloaded().read_into(buffer[: max(0, self.size - offset)], offset)
+def _move_without_copy(client: Any, path: str, target_path: str) -> None:
+    """Use the store's own rename if it has one, and otherwise pass the bytes through this process."""
+    import fsspec
 
-    def stream(self, offset: int = 0) -> Stream:
-        copy = self._downloaded()
-        if not offset and not self._keeps_copy:
-            self._copy = None
-        return copy.stream(offset)
+    if type(client).mv is not fsspec.AbstractFileSystem.mv:
+        client.mv(path, target_path)
+        return
+    with client.open(path, "rb") as source, client.open(target_path, "wb") as target:
+        shutil.copyfileobj(source, target, 8 << 20)

@@ -1,4 +1,7 @@
-"""FTP has one connection for commands, which is of use only while each of them gets its own replies."""
+"""FTP, whose single control connection is usable only while commands and responses stay in step.
+
+The connection is checked before each operation, and closed after any that fails or is interrupted.
+"""
 
 import contextlib
 import ftplib
@@ -12,29 +15,29 @@ class Ftp(FileSystem):
     @contextlib.contextmanager
     def connection_lock(self) -> Iterator[None]:
         with super().connection_lock():
-            files = self.files
+            client = self.client
             try:
-                if not _answers(files.ftp):
-                    _reconnect(files)
+                if not _is_connected(client.ftp):
+                    _reconnect(client)
                 yield
             except FileNotFoundError:
                 raise
             except BaseException:
-                files.ftp.close()  # A reply may be on its way, and would be taken for that of the next command.
+                client.ftp.close()  # A late response would be mistaken for that of the next command.
                 raise
 
 
-def _answers(ftp: ftplib.FTP) -> bool:
-    """Servers hang up on an idle client, and fsspec would take their farewell for an empty folder."""
+def _is_connected(ftp: ftplib.FTP) -> bool:
+    """Test the connection. Servers hang up on idle clients, and fsspec would mistake that for an empty folder."""
     try:
         return ftp.sock is not None and bool(ftp.voidcmd("NOOP"))
     except ftplib.all_errors:
         return False
 
 
-def _reconnect(files: Any) -> None:
-    files.ftp.close()
-    files.ftp.connect()
-    files.ftp.login(*files.cred)
-    if files.tls is True:
-        files.ftp.prot_p()
+def _reconnect(client: Any) -> None:
+    client.ftp.close()
+    client.ftp.connect()
+    client.ftp.login(*client.cred)
+    if client.tls is True:
+        client.ftp.prot_p()

@@ -1,4 +1,4 @@
-"""Writing one object. Nothing appears under its name unless the sink is closed."""
+"""Sinks that upload one object. In an object store, nothing appears under the name until the sink is closed."""
 
 import contextlib
 from collections import deque
@@ -8,7 +8,7 @@ from typing import Any
 
 from bale.aliases import Buffer
 from bale.io.prefetch import DEFAULT_BUDGET
-from bale.io.retry import retried
+from bale.io.retry import call_with_retries
 from bale.io.sinks import Sink
 from bale.runtime.executor import in_background
 
@@ -16,66 +16,73 @@ _FIRST_PART_SIZE = 16 << 20
 
 
 def part_size(number: int) -> int:
-    """S3 takes 10,000 parts of up to 5 GiB. Doubling after each thousand lets them add up to its 5 TiB."""
+    """Return the size of a part, counting from 1.
+
+    S3 allows 10,000 parts of up to 5 GiB. Doubling the size after every thousand lets them reach its limit of 5 TiB.
+    """
     return min(_FIRST_PART_SIZE << (number - 1) // 1000, 5 << 30)
 
 
 class Upload(Sink):
-    """Left to itself, fsspec would commit an upload when its file is collected after an exception."""
+    """An upload through fsspec. It commits explicitly, as fsspec would also commit a failed upload on collecting it."""
 
-    def __init__(self, files: Any, path: str, alone: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+    def __init__(self, client: Any, path: str, lock: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
         super().__init__()
-        # Where a file cannot be held back, the name is a staged one, which the writer removes after a failure.
-        self._alone, self._is_held_back = alone, files.async_impl
-        options = {"autocommit": False, "block_size": _FIRST_PART_SIZE} if self._is_held_back else {}
-        with alone():
-            self._file = files.open(path, "wb", **options)
+        # Other stores write in place. That is safe because the name is a staged one, which is removed after a failure.
+        self._lock, self._defers_commit = lock, client.async_impl
+        options = {"autocommit": False, "block_size": _FIRST_PART_SIZE} if self._defers_commit else {}
+        with lock():
+            self._file = client.open(path, "wb", **options)
 
-    def _put(self, data: Buffer) -> None:
-        with self._alone():
+    def _write_through(self, data: Buffer) -> None:
+        with self._lock():
             self._file.write(data if isinstance(data, bytes) else bytes(data))
 
     def _sync(self) -> None:
         pass
 
     def close(self) -> None:
-        self._drain()
-        with self._alone(), self._file:
-            pass
-        if self._is_held_back:
+        self._flush_buffer()
+        with self._lock(), self._file:
+            pass  # Leaving the block closes the file.
+        if self._defers_commit:
             self._file.commit()
 
     def abandon(self) -> None:
         if not self.is_inherited:
-            with contextlib.suppress(Exception), self._alone():
-                self._file.discard() if self._is_held_back else self._file.close()
+            with contextlib.suppress(Exception), self._lock():
+                if self._defers_commit:
+                    self._file.discard()
+                else:
+                    self._file.close()
+        # Marking the file as closed keeps fsspec from flushing it when it is collected.
         with contextlib.suppress(AttributeError):
             self._file.closed = True
 
 
 class S3Upload(Sink):
-    """Its parts travel at the same time, while the next is being filled."""
+    """A multipart upload, whose finished parts are sent in parallel while the next is being filled."""
 
-    def __init__(self, files: Any, path: str, name: str) -> None:
+    def __init__(self, client: Any, path: str, name: str) -> None:
         super().__init__()
-        bucket, key, _ = files.split_path(path)
-        self._files, self._name, self._where = files, name, {"Bucket": bucket, "Key": key}
+        bucket, key, _ = client.split_path(path)
+        self._client, self._name, self._target = client, name, {"Bucket": bucket, "Key": key}
         self._part = bytearray()
         self._sent: list[dict[str, Any]] = []
-        self._on_the_way: deque[Callable[[], dict[str, Any]]] = deque()
+        self._in_flight: deque[Callable[[], dict[str, Any]]] = deque()
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        return retried(self._name, partial(self._files.call_s3, method, **self._where, **arguments))
+        return call_with_retries(self._name, partial(self._client.call_s3, method, **self._target, **arguments))
 
     @property
-    def _number(self) -> int:
-        return len(self._sent) + len(self._on_the_way) + 1
+    def _part_number(self) -> int:
+        return len(self._sent) + len(self._in_flight) + 1
 
-    def _put(self, data: Buffer) -> None:
+    def _write_through(self, data: Buffer) -> None:
         rest = memoryview(data)  # type: ignore[arg-type]
         while rest:
-            # Cloudflare's R2 wants parts of one size.
-            size = part_size(1 if self._files.fixed_upload_size else self._number)
+            # Cloudflare's R2 requires all parts to have the same size.
+            size = part_size(1 if self._client.fixed_upload_size else self._part_number)
             room = size - len(self._part)
             self._part += rest[:room]
             rest = rest[room:]
@@ -83,38 +90,39 @@ class S3Upload(Sink):
                 self._send_part()
 
     def _send_part(self) -> None:
-        if "UploadId" not in self._where:
-            self._where["UploadId"] = self._call("create_multipart_upload")["UploadId"]
-        part, size, self._part = self._part, len(self._part), bytearray()
-        self._on_the_way.append(in_background(partial(self._upload, self._number, part)))
-        while self._on_the_way and (len(self._on_the_way) + 1) * size > DEFAULT_BUDGET:
-            self._sent.append(self._on_the_way.popleft()())
+        if "UploadId" not in self._target:
+            self._target["UploadId"] = self._call("create_multipart_upload")["UploadId"]
+        part, self._part = self._part, bytearray()
+        size = len(part)
+        self._in_flight.append(in_background(partial(self._upload_part, self._part_number, part)))
+        while self._in_flight and (len(self._in_flight) + 1) * size > DEFAULT_BUDGET:
+            self._sent.append(self._in_flight.popleft()())
 
-    def _upload(self, number: int, part: bytearray) -> dict[str, Any]:
-        body = bytes(part)  # The client streams only this type, and can send it again.
+    def _upload_part(self, number: int, part: bytearray) -> dict[str, Any]:
+        body = bytes(part)  # The client streams only `bytes`, which a retry can also send again.
         part.clear()
-        reply = self._call("upload_part", PartNumber=number, Body=body)
-        return {"PartNumber": number} | {key: reply[key] for key in ("ETag", "ChecksumSHA256") if key in reply}
+        response = self._call("upload_part", PartNumber=number, Body=body)
+        return {"PartNumber": number} | {key: response[key] for key in ("ETag", "ChecksumSHA256") if key in response}
 
     def _sync(self) -> None:
         pass
 
     def close(self) -> None:
-        self._drain()
-        if "UploadId" not in self._where:
+        self._flush_buffer()
+        if "UploadId" not in self._target:
             self._call("put_object", Body=bytes(self._part))
             return
         if self._part:
             self._send_part()
-        while self._on_the_way:
-            self._sent.append(self._on_the_way.popleft()())
+        while self._in_flight:
+            self._sent.append(self._in_flight.popleft()())
         self._call("complete_multipart_upload", MultipartUpload={"Parts": self._sent})
 
     def abandon(self) -> None:
-        if "UploadId" in self._where and not self.is_inherited:
-            # A part that arrived after the abort would be stored, and paid for.
-            while self._on_the_way:
+        if "UploadId" in self._target and not self.is_inherited:
+            # Wait for the parts first. One that arrived after the abort would be stored, and billed.
+            while self._in_flight:
                 with contextlib.suppress(Exception):
-                    self._on_the_way.popleft()()
+                    self._in_flight.popleft()()
             with contextlib.suppress(Exception):
                 self._call("abort_multipart_upload")
