@@ -97,7 +97,7 @@ def test_the_lengths_are_kept_in_the_cache_for_every_seed(monkeypatch):
         patch.setattr("bale.views.pack._measure", lambda *_: pytest.fail("it was scanned again"))
         assert_same(list(bale.open("x.bale", cache_dir="cache").pack("t", 8)), first)
         assert len(bale.open("x.bale", cache_dir="cache").shuffle(5).pack("t", 8)) == len(first)
-    assert len(list(Path("cache").iterdir())) == 1
+    assert len(list(Path("cache").glob("[!.]*"))) == 1
     dataset = bale.open("x.bale", cache_dir="cache")
     assert [len(dataset.pack("u", 8)), len(dataset[:5].pack("t", 8)), len(dataset.select([19]).pack("t", 8))] == [
         5,

@@ -18,9 +18,9 @@ from bale.formats.registry import identify
 from bale.io.file import File
 from bale.io.file_objects import wrap_file_object
 from bale.io.paths import Path
-from bale.io.remote import concurrently, warm_up
+from bale.io.remote import map_concurrently, warm_up
 from bale.io.resolve import resolve_path
-from bale.io.shard_names import names_whole_set
+from bale.io.shard_names import is_set_name
 from bale.schema.classes import Classes, classes_in, merge_classes
 
 
@@ -62,7 +62,7 @@ def _members(
         # Only the folders that a pattern leaves open can be partitions.
         fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
         # The listing that a set needs anyway spares asking a store for its name.
-        is_set = named.is_remote and names_whole_set(named.name) and named.name not in named.parent.names()
+        is_set = named.is_remote and is_set_name(named.name) and named.name not in named.parent.names()
         for place in [named] if not is_set and named.exists() else expand(named, options.damage):
             if not place.is_directory():
                 yield FolderFile(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
@@ -88,7 +88,7 @@ def _opened(files: list[FolderFile], format: Format | None, options: ReadOptions
     def source_of(file: FolderFile) -> File:
         return file.place if isinstance(file.place, File) else options.open_file(file.place)
 
-    sources = concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
+    sources = map_concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
     format = format or identify(sources)
     if all(file.options is not None for file in files):
         given = {name: value for name, value in (files[0].options or {}).items() if name in format.read_options}
@@ -144,7 +144,7 @@ def _classes_of_shards(contents: Contents) -> list[Classes]:
         return first if metadata is None else classes_in(metadata)
 
     is_remote = contents.shards[0].file.is_remote and not contents.shards[0].options.damage.skips
-    return concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))
+    return map_concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))
 
 
 def _with_merged_classes(contents: Contents, classes: list[Classes], options: ReadOptions) -> Contents:

@@ -17,7 +17,7 @@ from bale.io.confinement import Confinement
 from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.shard_names import MANIFEST_NAMES, is_media, natural_order
-from bale.io.split_names import PUSHED_SHARD, SplitChoice, Splits, split_in, splits_of_files
+from bale.io.split_names import PUSHED_SHARD, SplitChoice, Splits, split_of_path, splits_of_files
 
 FOLDER_OPTIONS = ("split", "config")
 # A folder's own files are its records. This much of what lies deeper is looked at, for a warning.
@@ -53,7 +53,7 @@ def members_of(directory: Path, format: Format | None, options: ReadOptions) -> 
         )
     # On the Hugging Face Hub, a repository that names no split is all training data.
     is_repository = card is not None or str(directory).startswith("hf://")
-    implied = split_in(directory.name) or ("train" if is_repository else None)
+    implied = split_of_path(directory.name) or ("train" if is_repository else None)
 
     def new_choice() -> SplitChoice:
         return SplitChoice(directory, split, implied, options.reads_every_split)

@@ -12,7 +12,7 @@ from bale.formats.registry import format_by_suffix
 from bale.io.paths import Path
 from bale.io.remote import warm_up
 from bale.io.shard_names import is_manifest, is_media, is_sidecar, last_suffix, parse_shard_name, plain_suffix
-from bale.io.split_names import PUSHED_SHARD, split_in
+from bale.io.split_names import PUSHED_SHARD, split_of_path
 
 _MOST_LEVELS = 8
 # A folder with one of these is a dataset of its own.
@@ -71,7 +71,7 @@ def holds_media(paths: list[str]) -> bool:
         return True
     tables = [path for path in others if path.endswith(WHOLE_DATASET) or (is_candidate(path) and kind_of(path))]
     return media >= max(len(tables), 1) and not any(
-        path.startswith("data/") or split_in(path) for path in tables if kind_of(path) != "csv"
+        path.startswith("data/") or split_of_path(path) for path in tables if kind_of(path) != "csv"
     )
 
 
@@ -121,5 +121,5 @@ def _looks_like_records(place: Path) -> bool:
     source.close()
     head = data.decode(json.detect_encoding(data), "replace")
     if plain_suffix(place.name) == "txt":
-        return head.count("\n") > 1 or bool(split_in(place.name))
+        return head.count("\n") > 1 or bool(split_of_path(place.name))
     return re.match(r"\s*(\[\s*\{|\{.*\}\s*\n\s*\{|\{[^\n]{15000})", head) is not None

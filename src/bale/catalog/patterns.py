@@ -11,12 +11,12 @@ from bale.damage import Damage, DamageLog
 from bale.errors import FormatError, UnsafeError
 from bale.io.paths import Path
 from bale.io.shard_names import (
+    conflicting_members,
+    expand_set_name,
     is_sidecar,
     members_of,
     missing_members,
     natural_order,
-    rival_members,
-    spelled_out,
     written_members,
 )
 from bale.io.staging import staging_path
@@ -28,7 +28,7 @@ def expand(place: Path, damage: DamageLog) -> list[Path]:
     """The files or directories that a name which does not itself exist stands for."""
     siblings = place.parent.names()
     members = written_members(place.name, siblings) or members_of(place.name, siblings)
-    if members := members or (spelled_out(place.name) if place.is_remote else []):
+    if members := members or (expand_set_name(place.name) if place.is_remote else []):
         return _whole(list(map(place.sibling, members)), place.parent, damage)
     if re.search(r"[*?\[]", str(place)):
         matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
@@ -82,7 +82,7 @@ def check_sets(places: list[Path], damage: DamageLog, pattern: str = "*") -> Non
 def _whole(files: list[Path], directory: Path, damage: DamageLog, pattern: str = "*") -> list[Path]:
     """Check that no numbered set among `files` lacks a shard that `pattern` asks for."""
     names = [file.name for file in files]
-    if rivals := rival_members(names):
+    if rivals := conflicting_members(names):
         cause = f"{rivals[0]} and {rivals[1]} are from different runs. Remove one set, or choose one as name@N"
         raise FormatError(cause, path=str(directory) or ".")
     for name in missing_members(names):

@@ -14,7 +14,7 @@ from bale.cli.diff import diff_as_json, print_diff
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, progress_bar, remark, remark_on
 from bale.display.rendering import counted
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.ops.convert import Conversion, Result
 from bale.ops.sampling import Choice
 
@@ -78,7 +78,7 @@ def convert(
     source = common.source_of(sources if sources[1:] else sources[0])
     choice = Choice(limit, shuffle, seed, sample, None if split_into is None else _shares_in(split_into))
     job = Conversion(source, common.dest_of(dest, as_json), source_format, renames, choice, check, options)
-    dest = public(dest)
+    dest = redact(dest)
     if dest == "-" and sys.stdout.isatty() and (not job.target.format.is_text or job.target.options.compression):
         raise ValueError("these are binary records, which a terminal cannot show. Redirect standard output")
     with progress_bar() as progress, _naming_the_destination(dest):
@@ -95,7 +95,7 @@ def convert(
     if job.view.info.is_typed and not job.target.format.is_typed and "raw" not in reading:
         remark(
             'TFRecord records neither shapes nor text. To read them back, use schema "infer", '
-            f"or the exact one that `bale info {shlex.join(map(public, sources))} --schema` prints"
+            f"or the exact one that `bale info {shlex.join(map(redact, sources))} --schema` prints"
         )
     return remark_on(job.view.damage) or (DAMAGED if any(result.diff for result in results) else CLEAN)
 

@@ -9,7 +9,7 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, emit_table, progress_bar
 from bale.display.rendering import counted
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.ops.diff import compare_sources
 from bale.ops.diff.report import Diff
 
@@ -38,7 +38,7 @@ def diff(
         found = compare_sources(
             common.source_of(a), common.source_of(b), common.names_in(fields), tolerance, options, progress
         )
-    emit_json(diff_as_json(found)) if as_json else print_diff(found, public(a), public(b))
+    emit_json(diff_as_json(found)) if as_json else print_diff(found, redact(a), redact(b))
     return CLEAN if found.same else DAMAGED
 
 

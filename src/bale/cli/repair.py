@@ -8,7 +8,7 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar, remark_on
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.ops.repair import repair_with_progress
 
 
@@ -28,4 +28,4 @@ def repair(
         report = repair_with_progress(common.source_of(source), common.dest_of(dest, as_json), options, progress)
     if dest == "-":
         return remark_on(report.damage)
-    return print_report(report, f"saved to {public(dest or source)}", as_json)
+    return print_report(report, f"saved to {redact(dest or source)}", as_json)

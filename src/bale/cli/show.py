@@ -15,7 +15,7 @@ from bale.engine import engine
 from bale.engine.tracking import with_inferred_schema
 from bale.io.paths import Path
 from bale.io.resolve import resolve_path
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.ops.stats import Statistics
 from bale.ops.verify import open_to_inspect, splits_note
 from bale.runtime.progress import Progress
@@ -60,7 +60,7 @@ def show(
             place = _place_for_page(html)
             if guesses_text and schema is None and not view.pipe:
                 chosen = with_inferred_schema(chosen, Progress())
-            place.write_bytes(_page(" ".join(map(public, sources)), view, list(engine.records(chosen)), start).encode())
+            place.write_bytes(_page(" ".join(map(redact, sources)), view, list(engine.records(chosen)), start).encode())
             emit(str(place))
             return remark_on(view.damage)
         for number, record in enumerate(engine.records(chosen), start):

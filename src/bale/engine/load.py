@@ -18,7 +18,7 @@ from bale.engine.spill import SpilledBlock, compact, spill
 from bale.errors import BaleError
 from bale.formats.base.block import Block, gather, joinable_groups
 from bale.formats.base.cursor import ScanCursor
-from bale.io.remote import concurrently
+from bale.io.remote import map_concurrently
 from bale.io.scratch import Scratch
 from bale.runtime.executor import stop_if_unwanted
 from bale.runtime.locks import Lock
@@ -145,7 +145,7 @@ class Load:
             return
         wanted = files.by_shard(self._rows)
         if len(wanted) > 1 and files.is_remote:
-            for pieces in concurrently(lambda own: list(self._read_shard(files, own, context)), wanted):
+            for pieces in map_concurrently(lambda own: list(self._read_shard(files, own, context)), wanted):
                 yield from pieces
         else:
             for own in wanted:

@@ -31,14 +31,14 @@ def announce(view: View, progress: Progress, label: str) -> Progress:
     else:
         # Only the stored size is known, and how far each stream has been read.
         for shard in files.shards:
-            shard.file.streamed = 0
+            shard.file.stream_position = 0
         total = None if files.is_remote else files.known_size
         progress.restart(label, total_size=total, position=partial(_streamed, files.shards))
     return progress
 
 
 def _streamed(shards: list[Shard]) -> int:
-    return sum(shard.file.streamed for shard in shards)
+    return sum(shard.file.stream_position for shard in shards)
 
 
 def tracked_blocks(view: View, progress: Progress, label: str) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from bale._core import Handle
 from bale.aliases import Buffer
-from bale.io.buffered import pieces_of
+from bale.io.buffered import iter_chunks
 from bale.io.cache import Cache
 from bale.io.file import File
 from bale.runtime.locks import Lock
@@ -108,10 +108,8 @@ class Scratch:
             if cache is None or draft is None:
                 return self.temporary_copy(source.name, pieces)
             size = write_pieces(draft[1], 0, pieces)
-            copy = cache.keep(source, kind, draft) or Copy(source.name, Handle(os.dup(draft[1])), 0, size)
-        cache.make_room(0, spares_those_in_use=False)
-        return copy
+            return cache.keep(source, kind, draft) or Copy(source.name, Handle(os.dup(draft[1])), 0, size)
 
     def seekable(self, source: File) -> File:
         """`source`, or a temporary copy if it is a pipe."""
-        return self.make_copy(source, "piped", pieces_of(source.stream())) if source.is_pipe else source
+        return self.make_copy(source, "piped", iter_chunks(source.stream())) if source.is_pipe else source

@@ -12,7 +12,7 @@ from bale.engine.engine import context_for
 from bale.errors import BaleError
 from bale.formats.base.shard import Shard
 from bale.io.file import File
-from bale.io.remote import concurrently
+from bale.io.remote import map_concurrently
 from bale.views.files import Files, files_of
 from bale.views.info import ViewInfo
 from bale.views.slice import without_slice
@@ -31,7 +31,7 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
         source, start, end = piece
         return source.read(max(start, 0), min(end, source.size))
 
-    for data in concurrently(read, pieces) if is_remote else map(read, pieces):
+    for data in map_concurrently(read, pieces) if is_remote else map(read, pieces):
         crc = _core.crc32c(data, crc)
     return f"{crc:08x}"
 
@@ -48,7 +48,7 @@ def _listed_files_checksum(listings: list[Shard]) -> str:
         except BaleError:  # Reading the record for a batch reports it.
             return 0
 
-    return f"{_core.crc32c(repr(concurrently(checksum, rows, 4)).encode()):08x}"
+    return f"{_core.crc32c(repr(map_concurrently(checksum, rows, 4)).encode()):08x}"
 
 
 def fingerprint(view: View) -> dict[str, str]:

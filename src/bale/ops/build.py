@@ -10,7 +10,7 @@ from bale.engine.processes import in_processes
 from bale.errors import BaleError, add_context
 from bale.formats.base.writer import DECLARED_TYPES
 from bale.io.resolve import resolve_path
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.ops.code_fingerprints import code_fingerprint
 from bale.ops.fingerprints import fingerprint
 from bale.ops.parts import CODE, Part, write_parts
@@ -87,7 +87,7 @@ def _write_inputs(
         except Exception as error:
             if isinstance(error, BaleError) and error.path is None:
                 error.record = None  # It would count within this part only.
-            add_context(error, f"input {number} ({public(repr(item)):.200})")
+            add_context(error, f"input {number} ({redact(repr(item)):.200})")
             raise
         if writer.progress:
             writer.progress.advance(writer.count - before, writer.size - size)

@@ -8,7 +8,7 @@ from typing import Any
 from bale.engine.tracking import tracked_blocks
 from bale.errors import BaleError
 from bale.io.paths import LocalPath
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.message.json_text import write_line
 from bale.runtime.progress import Progress
 from bale.values.image import Image
@@ -59,7 +59,7 @@ class _Extractor:
 def extract(view: View, directory: str, progress: Progress) -> int:
     folder = LocalPath(directory)
     if "://" in directory or folder.names() or (folder.exists() and not folder.is_directory()):
-        raise FileExistsError(f"{public(directory)} must be a new or empty local directory")
+        raise FileExistsError(f"{redact(directory)} must be a new or empty local directory")
     # Until it is whole, the folder has a hidden name.
     draft = (
         LocalPath(os.path.dirname(folder.canonical)) / f".{os.path.basename(folder.canonical)}.{os.urandom(4).hex()}"

@@ -12,7 +12,7 @@ from bale.formats.base.format import Format
 from bale.formats.registry import format_by_suffix
 from bale.io.paths import Path
 from bale.io.shard_names import split_at_suffix
-from bale.io.split_names import is_keyword, split_in
+from bale.io.split_names import is_split_keyword, split_of_path
 from bale.views.select import Select
 from bale.views.shuffle import Shuffle
 from bale.views.slice import limited
@@ -69,7 +69,7 @@ class Choice:
             folder, prefix, suffix = dest, "", f".{format.suffixes[0]}"
         places = [folder / f"{prefix}{name}{suffix}" for name in self.split_into]
         for name, place in zip(self.split_into, places, strict=True):
-            if (taken_for := split_in(place.name)) != split_in(name):
+            if (taken_for := split_of_path(place.name)) != split_of_path(name):
                 raise ValueError(
                     f"{place} would be read as the split {taken_for}. Choose a destination that names no split"
                 )
@@ -81,7 +81,7 @@ def _refuse_stale_splits(folder: Path, prefix: str, suffix: str, names: Iterable
     """A part of an earlier split overlaps the parts of the new one."""
     pattern = re.compile(rf"{re.escape(prefix)}(\w+)(-\d+-of-\d+)?{re.escape(suffix)}")
     for sibling in sorted(folder.names()):
-        if (found := pattern.fullmatch(sibling)) and is_keyword(found[1]) and found[1] not in names:
+        if (found := pattern.fullmatch(sibling)) and is_split_keyword(found[1]) and found[1] not in names:
             raise FileExistsError(
                 f"{folder / sibling} would stay beside the new splits, and may share records with them. "
                 "Remove it, or choose another destination"

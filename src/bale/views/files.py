@@ -18,7 +18,7 @@ from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import Shard
 from bale.io.file_objects import Pipe
-from bale.io.remote import MOST_REQUESTS, concurrently, warm_up
+from bale.io.remote import MAX_REQUESTS, map_concurrently, warm_up
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.locks import Lock, cached_property
@@ -103,7 +103,7 @@ class Files(View):
     @cached_property
     def _expansion(self) -> float:
         sample = self.shards[:: len(self.shards) // _SAMPLED_SHARDS + 1]
-        sizes = concurrently(lambda shard: shard.decoded_size(), sample, MOST_REQUESTS if self.is_remote else 0)
+        sizes = map_concurrently(lambda shard: shard.decoded_size(), sample, MAX_REQUESTS if self.is_remote else 0)
         return sum(sizes) / max(sum(shard.file.size for shard in sample), 1)
 
     def record_size(self, decoded: bool = False) -> float:
@@ -204,7 +204,7 @@ class Files(View):
         parts = min(count * self._last_record_size // _LEAST_FOR_A_THREAD, count, reading_threads())
         read = partial(context.read_shard, self)
         if wanted[1:] and (self.is_remote or self._was_cold):
-            found = concurrently(read, wanted)
+            found = map_concurrently(read, wanted)
         elif parts > 1 and not self.is_sequential and not context.is_parallel:
             found = list(ordered_map(read, _in_pieces(wanted, -(-count // parts)), parts, caller_works=True))
         else:

@@ -12,7 +12,7 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.columns.paths import find
 from bale.errors import SchemaError
-from bale.io.split_names import USUAL_SPLITS, usual_name
+from bale.io.split_names import STANDARD_SPLITS, standard_split_name
 from bale.values.tensors import is_tensor
 from bale.views.fields import paths_of
 from bale.views.filter import results_of
@@ -92,8 +92,8 @@ def split(view: View, context: Context, shares: Mapping[str, float], seed: int, 
 
 def _share_order(name: str, share: float) -> tuple[float, int, str]:
     """Which records a part gets must not depend on the order of the caller's dict."""
-    usual = usual_name(str(name))
-    return -share, USUAL_SPLITS.index(usual) if usual in USUAL_SPLITS else len(USUAL_SPLITS), str(name)
+    usual = standard_split_name(str(name))
+    return -share, STANDARD_SPLITS.index(usual) if usual in STANDARD_SPLITS else len(STANDARD_SPLITS), str(name)
 
 
 def _refuse_shared_data(view: View) -> None:

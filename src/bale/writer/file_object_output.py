@@ -3,7 +3,7 @@
 import shutil
 
 from bale.formats.base.writer import StagedShard
-from bale.io.buffered import pieces_of
+from bale.io.buffered import iter_chunks
 from bale.io.paths import LocalPath
 from bale.io.sinks import Sink
 from bale.writer.compaction import pack
@@ -30,7 +30,7 @@ class FileObjectOutput:
 
     def commit(self, shards: list[StagedShard]) -> None:
         [shard] = pack(shards, self._folder, self._target)
-        for _, piece in pieces_of((self._folder / shard.name).open().stream()):
+        for _, piece in iter_chunks((self._folder / shard.name).open().stream()):
             self._sink.write(piece)
         self._sink.close()
         shutil.rmtree(self._folder.path, ignore_errors=True)

@@ -9,7 +9,7 @@ from typing import Any
 from bale.formats.base.format import WritesDirectories
 from bale.formats.base.writer import StagedShard
 from bale.io.paths import LocalPath, Path
-from bale.io.shard_names import ShardName, names_whole_set, split_at_suffix, written_members
+from bale.io.shard_names import ShardName, is_set_name, split_at_suffix, written_members
 from bale.io.staging import Staging, staged_name
 from bale.writer.compaction import pack
 from bale.writer.part import PartWriter
@@ -57,7 +57,7 @@ class Output:
     def begin(
         cls, dest: Path, target: Target, overwrite: bool, append: bool = False, *, keeps_parts: bool = False
     ) -> "Output":
-        if names_whole_set(dest.name):
+        if is_set_name(dest.name):
             raise ValueError(f"{dest}: to write shards, give a plain name and shard_size")
         if str(dest).startswith(("http://", "https://")):
             raise ValueError(f"{dest}: bale cannot write to a web server")

@@ -17,7 +17,7 @@ from bale.formats.registry import format_named
 from bale.io.file_objects import ArrowStream
 from bale.io.paths import LocalPath, Path
 from bale.io.resolve import resolve_path
-from bale.io.sinks import INHERITED, FileObjectSink, FileSink
+from bale.io.sinks import FORKED_WRITER_MESSAGE, FileObjectSink, FileSink
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
 from bale.schema.classes import classes_in
@@ -127,7 +127,7 @@ class Writer:
         if self._is_closed:
             raise ValueError("the writer is closed")
         if self._owner != this_process.id:
-            raise ValueError(INHERITED)
+            raise ValueError(FORKED_WRITER_MESSAGE)
         return self._part
 
     def write(self, record: Any) -> None:

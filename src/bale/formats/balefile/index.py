@@ -10,7 +10,7 @@ from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import Trailer
 from bale.io.file import File
-from bale.io.remote import concurrently
+from bale.io.remote import map_concurrently
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Index:
         """Returns whether any was not loaded yet."""
         positions = set((self.bounds.searchsorted(rows, "right") - 1).tolist())
         missing = [position for position in sorted(positions) if self.pages[position] is None]
-        return bool(concurrently(self._load, missing) if self._source.is_remote else list(map(self._load, missing)))
+        return bool(map_concurrently(self._load, missing) if self._source.is_remote else list(map(self._load, missing)))
 
     def _load(self, position: int) -> Page:
         (offset, size), (first, stop) = self._places[position], self.firsts[position : position + 2]

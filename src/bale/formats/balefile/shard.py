@@ -44,7 +44,7 @@ class BaleShard(Shard):
         """The last trailer, and whether a dead writer or damage has left something after it."""
         if self.file.is_pipe:
             return None, False
-        self.file.expect_ends()
+        self.file.prefetch_ends()
         encoding.is_file_header(self.file.peek(encoding.FILE_HEADER_SIZE), self.file.name)
         if trailer := encoding.read_trailer(self.file, self.file.size):
             return trailer, False
@@ -168,7 +168,7 @@ class BaleShard(Shard):
         read = _core.bale_read_records(*arguments)
         if read is None and index.load_pages(rows):
             read = _core.bale_read_records(*arguments)
-        file.confirm(handle)
+        file.check_unchanged(handle)
         if read is None:
             return None
         data, extents, places, blobs = read

@@ -17,7 +17,7 @@ from bale.formats.base.numbered import NumberedShard
 from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
 from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
-from bale.io.compression.streams import window_into
+from bale.io.compression.streams import open_decompressed
 from bale.io.file import File
 from bale.io.local import LocalFile
 from bale.runtime.locks import Lock, cached_property
@@ -79,7 +79,7 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
 
     def _whole_content(self) -> BufferedStream:
         """For reading all of the shard."""
-        return window_into(self.file, self._stream_codec)
+        return open_decompressed(self.file, self._stream_codec)
 
     def _fail(self, cause: str, record: int | None = None, offset: int | None = None) -> NoReturn:
         raise CorruptError(cause, path=self.file.name, record=record, offset=offset)
@@ -172,7 +172,7 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
 
     def _streamed_header(self) -> AnyHeader:
         codec = self._stream_codec
-        return self._read_header(window_into(self.file, codec), None if codec else self.file)
+        return self._read_header(open_decompressed(self.file, codec), None if codec else self.file)
 
     def _open(self) -> tuple[File, AnyHeader]:
         with self._lock:
@@ -215,7 +215,7 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
             if end <= store.size and end - start <= min(self.options.max_record_size, 1 << 30):
                 handle = store.handle()
                 data = os.pread(handle.descriptor, end - start, start)
-                store.confirm(handle)
+                store.check_unchanged(handle)
                 # After an error, the general path names the place.
                 with contextlib.suppress(BaleError, IndexError):
                     return self._decoder.record(data, 0, end - start)

@@ -3,7 +3,7 @@
 import re
 
 from bale.formats.base.text import decode_text
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 from bale.io.file_objects import MemoryFile
 from bale.io.shard_names import last_suffix
@@ -84,7 +84,7 @@ class Probe:
     def _inflated(self) -> tuple[bytes, bool]:
         # A codec with large blocks may give nothing for the first 64 KiB.
         source = MemoryFile(self.file.peek(16 * HEAD_SIZE)) if self.file.is_pipe and self.codec else self.file
-        window = window_into(source, self.codec)
+        window = open_decompressed(source, self.codec)
         return window.take(HEAD_SIZE), window.breakage is None
 
     @property

@@ -66,7 +66,7 @@ class _Range(ScanTask):
     def _read(self, start: int, end: int) -> Frames:
         handle = self._chain.file.handle()
         frames = self._chain.shard._read_range(handle.descriptor, start, end, self._chain.end)
-        self._chain.file.confirm(handle)
+        self._chain.file.check_unchanged(handle)
         return frames
 
     def load(self) -> None:

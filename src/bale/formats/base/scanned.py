@@ -14,7 +14,7 @@ from bale.formats.base.block import StoredBlock, skipping, without_damage
 from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
-from bale.io.compression.streams import window_into
+from bale.io.compression.streams import open_decompressed
 from bale.io.file import File
 from bale.runtime.locks import Lock, cached_property
 
@@ -95,7 +95,7 @@ class ScannedShard(Shard):
         self.options.damage.report(Damage(self.file.name, offset, end, record, cause, lost))
 
     def _window(self) -> BufferedStream:
-        return window_into(self.file, self.stream_codec)
+        return open_decompressed(self.file, self.stream_codec)
 
     @property
     def is_sequential(self) -> bool:

@@ -52,7 +52,6 @@ class ReadOptions:
         source, cache = place.open(), self.scratch.cache
         if not place.is_remote:
             return source
-        source.place = place
         if isinstance(source, RemoteFile):
             source.budget = self.read_ahead
         return CachedFile(source, cache) if cache and cache.claim(source) else source

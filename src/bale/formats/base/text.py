@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 
 from bale.aliases import ByteArray
-from bale.io.buffered import BufferedStream, PieceStream, StreamBreakError
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.buffered import BufferedStream, ChunkStream, StreamBreakError
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 
 
@@ -41,10 +41,10 @@ def checked_encoding(encoding: str | None) -> str | None:
 
 def utf8_window(source: File, codec: str | None, encoding: str | None = None) -> BufferedStream:
     """The text as UTF-8, after any byte-order mark."""
-    window = window_into(source, codec)
+    window = open_decompressed(source, codec)
     window.fill(4)
     if encoding := foreign_encoding(window.data[:4].tobytes(), encoding):
-        window = BufferedStream(PieceStream(_transcoded(window, encoding)))
+        window = BufferedStream(ChunkStream(_transcoded(window, encoding)))
         window.fill(3)
     # The core parses UTF-8 in place, so no decoder is there to drop the mark.
     if json.detect_encoding(window.data[:3].tobytes()) == "utf-8-sig":

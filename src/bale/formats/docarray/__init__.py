@@ -14,7 +14,7 @@ from bale.formats.docarray.decoding import DocumentDecoder
 from bale.formats.docarray.shards import ArrayShard, StreamShard, WholeShard
 from bale.formats.docarray.sniffing import first_field, from_base64, is_base64, is_docarray, is_version_2
 from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, settings_of
-from bale.io.compression.streams import compressing, window_into
+from bale.io.compression.streams import open_decompressed, with_compression
 from bale.io.file import File
 from bale.io.sinks import Sink
 
@@ -60,7 +60,7 @@ class DocArray(Writable):
     def _shard(self, source: File, options: ReadOptions, decoder: Any) -> Shard:
         probe = Probe(source)
         if is_base64(probe):
-            window = window_into(source, None)
+            window = open_decompressed(source, None)
             window.fill(2**62)
             source = from_base64(source, window.data.tobytes())
             probe = Probe(source)
@@ -93,7 +93,7 @@ class DocArray(Writable):
             return StreamWriter(sink, version)
         # With these protocols DocArray ignores zlib, and cannot load a file that really uses it.
         codec = None if options.compression == "zlib" else options.compression
-        return ArrayWriter(compressing(sink, codec), protocol == "pickle-array")
+        return ArrayWriter(with_compression(sink, codec), protocol == "pickle-array")
 
 
 FORMAT = DocArray()

@@ -22,7 +22,7 @@ from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
 from bale.io.buffered import BufferedStream
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 from bale.message.json_text import check_nesting
 from bale.runtime.locks import cached_property
@@ -117,7 +117,7 @@ class WholeShard(Shard):
         return None if self.file.is_pipe else codec_of(self.file.peek(6))
 
     def _load(self) -> tuple[list[Any], int]:
-        window, limit = window_into(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
+        window, limit = open_decompressed(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
         try:
             if window.fill(limit + 1):
                 raise LimitError(

@@ -188,7 +188,7 @@ class Chunk(OffsetTableShard[_Header]):
         file: Any = self.file
         places, handle = self._places_of(header, numbers), file.handle()
         read = self._decoder.read(handle.descriptor, places)  # type: ignore[attr-defined]
-        file.confirm(handle)
+        file.check_unchanged(handle)
         # The ordinary read explains a failure.
         data, blobs = read or (file.read_extents(places), [])
         return PayloadBlock(self._decoder, data, joined_extents(places), file.name, numbers, places[:, 0]).with_blobs(

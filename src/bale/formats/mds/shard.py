@@ -16,7 +16,7 @@ from bale.formats.base.shard import ReadOptions
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
 from bale.io.buffered import BufferedStream
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 from bale.io.file_objects import MemoryFile
 from bale.io.local import LocalFile
@@ -87,11 +87,11 @@ class MdsShard(OffsetTableShard[Header]):
                 source = MemoryFile(self._fetched(), source.name)
             self._check(BufferedStream.over(source), file)
             if codec and self._entry.plain and self._checks_all:
-                self._check(window_into(source, codec), self._entry.plain)
+                self._check(open_decompressed(source, codec), self._entry.plain)
             # A local file that changes cannot be read any more.
             self._is_checked = source is self.file
             self._awaits_check = False
-        return window_into(source, codec)
+        return open_decompressed(source, codec)
 
     def record(self, row: int) -> Any:
         if self._awaits_check and row < self._total and type(self.file) is LocalFile:
@@ -168,7 +168,7 @@ def compression_of(source: File) -> str | None:
 def own_entry(source: File) -> ListedShard:
     """What a shard says of itself."""
     compression = compression_of(source)
-    window = window_into(source, compression and codec_named(compression))
+    window = open_decompressed(source, compression and codec_named(compression))
     count, first = np.frombuffer(window.take(8).ljust(8, b"\0"), "<u4").tolist()
     table_end, columns = 4 * (count + 2), None
     while window.offset < table_end and window.fill(1):

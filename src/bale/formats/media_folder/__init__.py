@@ -19,7 +19,7 @@ from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.resolve import path_of_file
 from bale.io.shard_names import MANIFEST_NAMES, is_manifest
-from bale.io.split_names import SplitChoice, Splits, grouped
+from bale.io.split_names import SplitChoice, Splits, group_by_split
 
 _WAY_OUT = ". If that is meant, open the manifest with format= images"
 
@@ -80,7 +80,7 @@ class Images(ReadsListings):
 def _splits_of(entries: list[_Entry], declared: Splits | None) -> dict[str, list[_Entry]]:
     """A manifest's `split` column decides first, then the dataset card, and then the path."""
     by_path = split_finder([entry.path for entry in entries])
-    splits = grouped(entries, lambda entry: entry.split or (None if declared else by_path(entry.path)))
+    splits = group_by_split(entries, lambda entry: entry.split or (None if declared else by_path(entry.path)))
     for name, paths in (declared or {}).items():
         known = set(paths)
         splits.setdefault(name, []).extend(entry for entry in entries if not entry.split and entry.path in known)

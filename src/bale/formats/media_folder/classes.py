@@ -8,8 +8,8 @@ from typing import Any
 from bale.errors import DataWarning
 from bale.formats.base.shard import ReadOptions
 from bale.io.paths import Path
-from bale.io.shard_names import PICTURE_SUFFIXES, SOUND_SUFFIXES, is_sidecar, plain_suffix
-from bale.io.split_names import is_keyword, split_in
+from bale.io.shard_names import AUDIO_SUFFIXES, IMAGE_SUFFIXES, is_sidecar, plain_suffix
+from bale.io.split_names import is_split_keyword, split_of_path
 
 _CAPTION_SUFFIXES = ("txt", "caption")
 
@@ -28,8 +28,8 @@ def split_level(folders: set[tuple[str, ...]]) -> int | None:
 
 def _are_splits(names: set[str]) -> bool:
     """`train` may also be a class of vehicles, and `test tube` one of many classes."""
-    named = [split for name in names if (split := split_in(name))]
-    exact = {split_in(name) for name in names if is_keyword(name)}
+    named = [split for name in names if (split := split_of_path(name))]
+    exact = {split_of_path(name) for name in names if is_split_keyword(name)}
     if len(set(named)) > 1:
         return len(exact) > 1 or 2 * len(named) >= len(names)
     return bool(exact) and len(named) == len(names)
@@ -41,10 +41,10 @@ def split_finder(paths: list[str]) -> Callable[[str], str | None]:
 
     def by_folder(path: str) -> str | None:
         folders = path.split("/")[:-1]
-        return None if level is None or len(folders) <= level else split_in(folders[level]) or folders[level]
+        return None if level is None or len(folders) <= level else split_of_path(folders[level]) or folders[level]
 
     def by_name(path: str) -> str | None:
-        return split_in(posixpath.basename(path))
+        return split_of_path(posixpath.basename(path))
 
     # The names of single files count only if all of them follow the scheme, as in train_001.jpg and test_001.jpg.
     if level is None and all(map(by_name, paths)) and len(set(map(by_name, paths))) > 1:
@@ -58,7 +58,7 @@ def folders_of(paths: list[str]) -> set[tuple[str, ...]]:
 
 class ClassFolders:
     def __init__(self, directory: Path, paths: list[str], manifests: list[str], options: ReadOptions) -> None:
-        kinds = ([path for path in paths if plain_suffix(path) in kind] for kind in (PICTURE_SUFFIXES, SOUND_SUFFIXES))
+        kinds = ([path for path in paths if plain_suffix(path) in kind] for kind in (IMAGE_SUFFIXES, AUDIO_SUFFIXES))
         self.media = max(kinds, key=len)
         others = set(paths).difference(self.media)
         stems = {path.rpartition(".")[0] for path in self.media} if others else set()
@@ -71,7 +71,7 @@ class ClassFolders:
         if left := sorted(
             path for path in others if path in beside or not (path in empty or is_sidecar(posixpath.basename(path)))
         ):
-            noun = "sound" if self.media and plain_suffix(self.media[0]) in SOUND_SUFFIXES else "pictures"
+            noun = "sound" if self.media and plain_suffix(self.media[0]) in AUDIO_SUFFIXES else "pictures"
             cause = f"left out {len(left)} files that are not {noun}, such as {left[0]!r}"
             warnings.warn(f"{directory}: {cause}", DataWarning, stacklevel=2)
         level = split_level(folders_of(self.media + manifests))

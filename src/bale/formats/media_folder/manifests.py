@@ -16,7 +16,7 @@ from bale.io.confinement import Confinement
 from bale.io.file import File
 from bale.io.file_objects import FileObject
 from bale.io.paths import Path
-from bale.io.split_names import usual_name
+from bale.io.split_names import standard_split_name
 from bale.message.json_text import JsonDecoder, read_line, write_line
 from bale.schema.field import Field
 
@@ -65,7 +65,7 @@ class Manifest:
         split = next((value for name, value in row.items() if name.lower() == "split"), None)
         return (
             posixpath.normpath(path.replace("\\", "/")) if isinstance(path, str) else "",
-            None if split is None else usual_name(str(split).strip()),
+            None if split is None else standard_split_name(str(split).strip()),
         )
 
     def shards(self, rows: list[bytes]) -> list[Shard]:

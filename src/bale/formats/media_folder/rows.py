@@ -9,7 +9,7 @@ from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import checked_encoding, decode_text
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
-from bale.io.shard_names import SOUND_SUFFIXES, plain_suffix
+from bale.io.shard_names import AUDIO_SUFFIXES, plain_suffix
 from bale.message.json_text import read_line
 from bale.values.image import Image, reported_as_damage
 from bale.values.recordings import Audio, Video
@@ -24,7 +24,7 @@ _TERF_COLUMNS = {
 }
 
 
-names_recording = re.compile(rf'\.({"|".join([*SOUND_SUFFIXES, *_VIDEO_SUFFIXES])})"'.encode(), re.IGNORECASE).search
+names_recording = re.compile(rf'\.({"|".join([*AUDIO_SUFFIXES, *_VIDEO_SUFFIXES])})"'.encode(), re.IGNORECASE).search
 
 
 def is_path_column(name: str) -> bool:
@@ -52,7 +52,7 @@ class RowLoader:
             path = row[self._path_column] if self._path_column == "path" else row.pop(self._path_column)
             if not isinstance(path, str) or not path:
                 raise SchemaError("the row has no path", field=self._path_column)
-            is_sound = plain_suffix(path) in SOUND_SUFFIXES and "audio" not in row and not self._is_imagenet
+            is_sound = plain_suffix(path) in AUDIO_SUFFIXES and "audio" not in row and not self._is_imagenet
             name = "audio" if is_sound else "image"
             is_wanted = self._fields is None or name in self._fields or self._is_imagenet
             record = {name: self._media(path) if is_wanted else None, **self._loaded(row)}
@@ -79,7 +79,7 @@ class RowLoader:
             elif lower.endswith("_file_names") and isinstance(item, list):
                 record[name[: -len("_file_names")]] = list(map(self._media, item))
             elif lower == "file_names" and isinstance(item, list):
-                is_sound = any(plain_suffix(str(path)) in SOUND_SUFFIXES for path in item[:1])
+                is_sound = any(plain_suffix(str(path)) in AUDIO_SUFFIXES for path in item[:1])
                 record["audios" if is_sound else "images"] = list(map(self._media, item))
             else:
                 record[name] = (
@@ -96,7 +96,7 @@ class RowLoader:
 
     def _media(self, path: Any) -> Any:
         suffix = plain_suffix(str(path))
-        return (Audio if suffix in SOUND_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image)(
+        return (Audio if suffix in AUDIO_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image)(
             self._bytes_at(path)
         )
 

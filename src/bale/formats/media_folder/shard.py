@@ -10,7 +10,7 @@ from bale.formats.base.block import StoredBlock, ValueBlock, without_damage
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.media_folder.rows import RowLoader, names_recording
 from bale.io.file_objects import MemoryFile
-from bale.io.remote import MOST_REQUESTS
+from bale.io.remote import MAX_REQUESTS
 from bale.message.json_text import write_line
 from bale.runtime.executor import ordered_map
 
@@ -18,7 +18,7 @@ _SHARD_SIZE = 1024
 
 
 def _map_remote(load: RowLoader, lines: list[bytes]) -> Iterator[Any]:
-    return ordered_map(load, lines, MOST_REQUESTS if len(lines) > 1 else 0)
+    return ordered_map(load, lines, MAX_REQUESTS if len(lines) > 1 else 0)
 
 
 class _Shard(Shard):

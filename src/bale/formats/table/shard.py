@@ -22,8 +22,8 @@ from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.table.blocks import FAULTS, Rows, TableBlock, TableSchema
 from bale.io.file import File
-from bale.io.overlays import Preloaded
-from bale.io.prefetch import Ranges, merged
+from bale.io.overlays import preload
+from bale.io.prefetch import Ranges, merge_ranges
 from bale.io.remote import warm_up
 from bale.runtime.locks import cached_property
 
@@ -125,13 +125,13 @@ class TableShard(Shard):
     def scan_ranges(self) -> Ranges:
         if self.options.damage.skips and "_outline" not in self.__dict__:
             return super().scan_ranges()  # Reading the outline may report damage, which must wait for its turn.
-        return merged(chain.from_iterable(map(self.ranges_of_group, range(len(self._firsts) - 1))))
+        return merge_ranges(chain.from_iterable(map(self.ranges_of_group, range(len(self._firsts) - 1))))
 
     def _source_of(self, group: int) -> File:
         """The columns of a remote group come in one go, unless they are too large for that."""
         ranges = self.ranges_of_group(group) if self.file.is_remote else []
         is_small = 0 < sum(end - start for start, end in ranges) <= self.options.read_ahead // 4
-        return Preloaded(self.file, ranges) if is_small else self.file
+        return preload(self.file, ranges) if is_small else self.file
 
     def _runs(self, group: int, source: File | None = None) -> Iterator[Rows]:
         left = int(self._firsts[group + 1] - self._firsts[group])

@@ -16,7 +16,7 @@ from bale.formats.base.writer import Encoder, JoiningWriter, ShardWriter, WriteO
 from bale.formats.text.json_objects import begins_with_multiline_object, scan_objects
 from bale.formats.text.lines import LinesShard
 from bale.io.buffered import BufferedStream
-from bale.io.compression.streams import compressing
+from bale.io.compression.streams import with_compression
 from bale.io.file import File
 from bale.io.sinks import Sink
 from bale.message.json_text import JsonDecoder, read_line, write_line, write_lines
@@ -79,7 +79,7 @@ class JsonLines(Writable):
         return _Encoder(options.raw)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        return JoiningWriter(compressing(sink, options.compression))
+        return JoiningWriter(with_compression(sink, options.compression))
 
 
 FORMAT = JsonLines()

@@ -11,7 +11,7 @@ from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions
 from bale.formats.webdataset.labels import KEY
 from bale.formats.webdataset.shard import BLOCK_SIZE, PADDED_SIZE, TarShard, begins_with_header
-from bale.io.compression.streams import compressing
+from bale.io.compression.streams import with_compression
 from bale.io.file import File
 from bale.io.shard_names import last_suffix
 from bale.io.sinks import Sink
@@ -64,7 +64,7 @@ class WebDataset(Writable):
         return RawMembers() if options.raw else MemberEncoder(options.allow_pickle)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        return _TarWriter(compressing(sink, options.compression))
+        return _TarWriter(with_compression(sink, options.compression))
 
 
 FORMAT = WebDataset()

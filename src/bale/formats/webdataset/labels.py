@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from bale.io.shard_names import PICTURE_SUFFIXES, SOUND_SUFFIXES
+from bale.io.shard_names import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 
 KEY = "__key__"
 ADDED = "+"
@@ -26,8 +26,8 @@ _EXTENSIONS = {
     "ten": "ten tb",
     "pickle": "pkl pickle pyd",
     "torch": "pth",
-    "picture": " ".join(PICTURE_SUFFIXES) + " apng dds dib ico j2k jpf jpx pcx psd sgi tga xbm xpm",
-    "sound": " ".join(SOUND_SUFFIXES) + " sox wma",
+    "picture": " ".join(IMAGE_SUFFIXES) + " apng dds dib ico j2k jpf jpx pcx psd sgi tga xbm xpm",
+    "sound": " ".join(AUDIO_SUFFIXES) + " sox wma",
     "video": "mp4 ogv mjpeg avi mov h264 mpg mpeg webm wmv mkv video",
 }
 _KINDS = {extension: kind for kind, extensions in _EXTENSIONS.items() for extension in extensions.split()}

@@ -45,7 +45,7 @@ class Layout:
 
 
 def layout_of(source: File) -> Layout:
-    source.expect_ends()
+    source.prefetch_ends()
     layout, head = None, source.peek(len(SIGNATURE))
     with contextlib.suppress(CorruptError, LimitError):
         layout = _from_footer(source)

@@ -9,7 +9,7 @@ from bale.aliases import Int64s
 from bale.formats.base.writer import ShardWriter
 from bale.formats.example.arrayrecord.chunks import RECORDS
 from bale.formats.example.arrayrecord.layout import BLOCK_SIZE, ENTRY_TAGS, POSTSCRIPT_END, SIGNATURE
-from bale.io.compression.codecs import library
+from bale.io.compression.codecs import codec_module
 from bale.io.sinks import Sink
 
 _HEADER_SIZE, _BLOCK_HEADER_SIZE = 40, 24
@@ -23,7 +23,7 @@ def _varint(number: int) -> bytes:
 class ArrayRecordWriter(ShardWriter):
     def __init__(self, sink: Sink, codec: str | None) -> None:
         super().__init__(sink)
-        self._zstd = library("zstd").ZstdCompressor() if codec else None
+        self._zstd = codec_module("zstd").ZstdCompressor() if codec else None
         self._head_of_single = functools.lru_cache(1 << 14)(lambda size: self._head(_varint(size), size))
         self._starts, self._sizes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         self._size = len(SIGNATURE)

@@ -11,7 +11,7 @@ from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import ShardWriter, WriteOptions
 from bale.formats.example.format import ExampleFormat
 from bale.formats.example.tfrecord.shard import OVERHEAD, TFRecordShard, begins_with_header, holds_header
-from bale.io.compression.streams import compressing
+from bale.io.compression.streams import with_compression
 from bale.io.file import File
 from bale.io.sinks import Sink
 
@@ -38,7 +38,7 @@ class TFRecord(ExampleFormat):
         return TFRecordShard(source, options, decoder)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        return _FrameWriter(compressing(sink, options.compression))
+        return _FrameWriter(with_compression(sink, options.compression))
 
 
 FORMAT = TFRecord()

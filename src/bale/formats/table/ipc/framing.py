@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bale.formats.base.probe import Probe
 from bale.io.file import File
-from bale.io.overlays import ReadInOrder
+from bale.io.overlays import read_forward
 from bale.runtime.executor import ordered_map
 
 MAGIC = b"ARROW1"
@@ -128,7 +128,7 @@ def stream_messages(source: File) -> Iterator[Message]:
         # Each header tells where the next one is. A server sends small batches faster than it answers for each.
         is_small = message.kind == BATCH and message.end - start < _WORTH_A_REQUEST
         if is_small and reader is source and source.is_slow_to_seek and source.size - message.end > _WORTH_A_REQUEST:
-            reader = ReadInOrder(source, message.end)
+            reader = read_forward(source, message.end)
         if message.kind == END:
             if message.end < source.size:
                 raise ValueError("more bytes follow the end of the stream")
