@@ -1,4 +1,4 @@
-"""Type aliases and limits that all layers share."""
+"""Type aliases that all layers share."""
 
 from typing import Any, TypeAlias
 
@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 ByteArray: TypeAlias = NDArray[np.uint8]
 Int64s: TypeAlias = NDArray[np.int64]
-# Half-open ranges of byte offsets, with shape (n, 2).
+# Byte ranges, as an array of shape (n, 2). Each row is a start and an exclusive end.
 Extents: TypeAlias = NDArray[np.int64]
 Buffer: TypeAlias = bytes | bytearray | memoryview | ByteArray
-
-MAX_DEPTH = 100
-MAX_RECORD_SIZE = 2**31

@@ -1,4 +1,8 @@
-"""`DamEncoder` and `DamDecoder`, which replace NVFlare's classes: the same bytes and methods, and arrays besides."""
+"""Replacements for NVFlare's `DamEncoder` and `DamDecoder`.
+
+They have the same methods and produce the same bytes as NVFlare's classes. They also accept and return NumPy arrays.
+The byte layout itself is implemented in `bale.formats.dam.encoding`.
+"""
 
 import io
 import struct
@@ -35,24 +39,28 @@ _SIGNATURES = encoding.SIGNATURE, encoding.LOCAL_SIGNATURE
 
 
 class _WrongTypeError(FormatError, RuntimeError):
-    """NVFlare raises `RuntimeError` here, and its callers may catch that."""
+    """An entry has another type than the one requested. Callers may catch `RuntimeError`, which NVFlare raises."""
 
 
-def _rounded(numbers: Any, refusal: SchemaError) -> list[float]:
+def _round_to_doubles(numbers: Any, error: SchemaError) -> list[float]:
+    """Convert real numbers to doubles, and warn if an integer changes. Raises `error` for any other input."""
     items = numbers.tolist() if hasattr(numbers, "tolist") else list(numbers)
     if hasattr(numbers, "mask") or not all(isinstance(item, Real) for item in items):
-        raise refusal
+        raise error
     try:
         doubles = list(map(float, items))
     except OverflowError:
-        raise refusal from None
+        raise error from None
     if any(isinstance(item, Integral) and int(item) != double for item, double in zip(items, doubles, strict=True)):
-        warnings.warn("integers in a DAM float array were rounded to doubles", PrecisionWarning, stacklevel=3)
+        warnings.warn("Integers in a DAM float array were rounded to doubles", PrecisionWarning, stacklevel=3)
     return doubles
 
 
 class DamEncoder:
-    """Builds one message. Values are checked and copied as they are added. `local` chooses the signature NVDADAML."""
+    """Builds one DAM message. Values are checked and copied as they are added.
+
+    With `local=True`, the message has the signature NVDADAML instead of NVDADAM1.
+    """
 
     def __init__(self, data_set_id: int, *, local: bool = False) -> None:
         self.data_set_id = data_set_id
@@ -68,12 +76,12 @@ class DamEncoder:
         self._add_array(value, np.int64)
 
     def add_float_array(self, value: Iterable[float]) -> None:
-        """An integer that no double holds is rounded, as by NVFlare, but with a warning."""
+        """Add an array of doubles. An integer that no double can hold is rounded as in NVFlare, but with a warning."""
         numbers = value if isinstance(value, Sized) else list(value)
         try:
             self._add_array(numbers, np.float64)
-        except SchemaError as refusal:
-            self._add_array(_rounded(numbers, refusal), np.float64)
+        except SchemaError as error:
+            self._add_array(_round_to_doubles(numbers, error), np.float64)
 
     def add_buffer(self, value: Buffer) -> None:
         self._parts += encoding.buffer_entry(memoryview(value).tobytes())  # type: ignore[arg-type]
@@ -82,7 +90,7 @@ class DamEncoder:
         self._parts += encoding.buffer_array_entry([memoryview(item).tobytes() for item in value])  # type: ignore[arg-type]
 
     def write_int64(self, value: int) -> None:
-        """Add bare bytes to `buffer`, as do `write_float` and `write_str`. They come ahead of the message."""
+        """Append raw bytes to `buffer`, like `write_float` and `write_str`. `finish` puts them before the message."""
         self.buffer.write(struct.pack("<q", value))
 
     def write_float(self, value: float) -> None:
@@ -92,14 +100,15 @@ class DamEncoder:
         self.buffer.write(value.encode())
 
     def finish(self) -> bytes:
-        """The message. Calling this again gives the same bytes."""
+        """Return the encoded message. Calling this again returns the same bytes."""
         return self.buffer.getvalue() + encoding.join_message(self.data_set_id, self._is_local, self._parts)
 
 
 class DamDecoder:
-    """Reads the first message in `buffer`. Making one never raises, whatever the bytes.
+    """Reads the first DAM message in `buffer`. The constructor accepts any bytes without raising.
 
-    After an error the position is unchanged. The `view_` methods copy nothing, so their results live on `buffer`.
+    A read that fails leaves the position unchanged. The `view_` methods do not copy, so their results share memory with
+    `buffer`.
     """
 
     def __init__(self, buffer: Buffer) -> None:
@@ -113,50 +122,50 @@ class DamDecoder:
 
     @classmethod
     def messages(cls, buffer: Buffer) -> Iterator[Self]:
-        """A decoder for each of a run of messages, of either signature. Other bytes after them are ignored."""
-        rest = cls(buffer)._view
-        while rest[:8] in _SIGNATURES:
-            decoder = cls(rest)
-            rest = rest[len(decoder._message()) :]
+        """Yield a decoder for each consecutive message of either signature. Trailing bytes are ignored."""
+        remaining = cls(buffer)._view
+        while remaining[:8] in _SIGNATURES:
+            decoder = cls(remaining)
+            remaining = remaining[len(decoder._checked_message()) :]
             yield decoder
 
-    def _is_whole(self, signature: bytes) -> bool:
+    def _is_complete(self, signature: bytes) -> bool:
         return self._view[:8] == signature and HEADER.size <= self.size <= len(self._view)
 
     def is_valid(self) -> bool:
-        """Whether this is a whole message with the signature NVDADAM1. NVFlare forwards anything else untouched."""
-        return self._is_whole(encoding.SIGNATURE)
+        """Return whether this is a complete NVDADAM1 message. NVFlare forwards anything else unchanged."""
+        return self._is_complete(encoding.SIGNATURE)
 
     def is_local(self) -> bool:
-        """Whether this is a whole message with the C++ plugins' signature NVDADAML. It can be decoded all the same."""
-        return self._is_whole(encoding.LOCAL_SIGNATURE)
+        """Return whether this is a complete NVDADAML message, as the C++ plugins write. It can be decoded too."""
+        return self._is_complete(encoding.LOCAL_SIGNATURE)
 
     def get_data_set_id(self) -> int:
         return self.data_set_id
 
-    def _message(self) -> memoryview:
+    def _checked_message(self) -> memoryview:
         if self._view[:8] not in _SIGNATURES:
             raise FormatError("the bytes are not a DAM message")
         if not HEADER.size <= self.size <= len(self._view):
-            raise CorruptError(f"the DAM message claims {self.size} bytes, but {len(self._view)} are there")
+            raise CorruptError(f"the DAM message declares {self.size} bytes, but the buffer has {len(self._view)}")
         return self._view[: self.size]
 
-    def _entry(self, wanted: int) -> Any:
-        message = self._message()
-        kind = encoding.entry_type(message, self.pos)
-        if kind != wanted:
-            found = encoding.TYPE_NAMES.get(kind, f"type {kind}")
+    def _read_entry(self, expected_type: int) -> Any:
+        message = self._checked_message()
+        entry_type = encoding.entry_type(message, self.pos)
+        if entry_type != expected_type:
+            found = encoding.TYPE_NAMES.get(entry_type, f"type {entry_type}")
             raise _WrongTypeError(
-                f"Invalid data type for {encoding.TYPE_NAMES[wanted]}: found {found}", offset=self.pos
+                f"Invalid data type for {encoding.TYPE_NAMES[expected_type]}: found {found}", offset=self.pos
             )
         value, self.pos = encoding.read_entry(message, self.pos)
         return value
 
     def view_int_array(self) -> Array:
-        return self._entry(encoding.INT_ARRAY)  # type: ignore[no-any-return]
+        return self._read_entry(encoding.INT_ARRAY)  # type: ignore[no-any-return]
 
     def view_float_array(self) -> Array:
-        return self._entry(encoding.FLOAT_ARRAY)  # type: ignore[no-any-return]
+        return self._read_entry(encoding.FLOAT_ARRAY)  # type: ignore[no-any-return]
 
     def decode_int_array(self) -> list[int]:
         return self.view_int_array().tolist()  # type: ignore[no-any-return]
@@ -165,23 +174,23 @@ class DamDecoder:
         return self.view_float_array().tolist()  # type: ignore[no-any-return]
 
     def decode_buffer(self) -> bytes:
-        return bytes(self._entry(encoding.BUFFER))
+        return bytes(self._read_entry(encoding.BUFFER))
 
     def decode_buffer_array(self) -> list[bytes]:
-        return list(map(bytes, self._entry(encoding.BUFFER_ARRAY)))
+        return list(map(bytes, self._read_entry(encoding.BUFFER_ARRAY)))
 
-    def _take(self, size: int) -> memoryview:
-        message = self._message()
+    def _read_bytes(self, size: int) -> memoryview:
+        message = self._checked_message()
         if not 0 <= size <= len(message) - self.pos:
-            raise CorruptError("the DAM message ends here", offset=self.pos)
+            raise CorruptError("the read goes past the end of the DAM message", offset=self.pos)
         self.pos += size
         return message[self.pos - size : self.pos]
 
     def read_string(self, length: int) -> str:
-        return bytes(self._take(length)).decode("latin1")
+        return bytes(self._read_bytes(length)).decode("latin1")
 
     def read_int64(self) -> int:
-        return int.from_bytes(self._take(8), "little", signed=True)
+        return int.from_bytes(self._read_bytes(8), "little", signed=True)
 
     def read_float(self) -> float:
-        return float(struct.unpack("<d", self._take(8))[0])
+        return float(struct.unpack("<d", self._read_bytes(8))[0])

@@ -1,17 +1,22 @@
-"""Damage as a value, and the choice between stopping at it and reading on."""
+"""Reporting of damaged data.
+
+A shard that finds unreadable bytes describes them as a `Damage` and passes that to its dataset's `DamageLog`. The log
+either raises `CorruptError` or records the damage and lets reading continue, depending on `on_damage=`.
+"""
 
 import warnings
 from dataclasses import dataclass
 
-from bale.errors import CorruptError, DamageWarning, describe_place
+from bale.errors import CorruptError, DamageWarning, format_location
 
 
 @dataclass(frozen=True)
 class Damage:
-    """A stretch of a file that could not be read.
+    """A region of a file that could not be read.
 
-    `offset` and `end` count bytes, after decompression if the file is one compressed stream. `record` is the number,
-    within the file, of the first record affected. `lost` is how many records are gone, or None if nothing tells.
+    `offset` and `end` are byte positions, counted after decompression if the file is one compressed stream. `record` is
+    the index within the file of the first affected record. `lost` is the number of lost records, or None if that is
+    unknown.
     """
 
     __module__ = "bale"
@@ -24,7 +29,7 @@ class Damage:
     lost: int | None = None
 
     def __str__(self) -> str:
-        return f"{describe_place(self.path, self.record, self.offset)}: {self.cause}"
+        return f"{format_location(self.path, self.record, self.offset)}: {self.cause}"
 
     def _as_error(self) -> CorruptError:
         advice = "`bale repair` can save the intact records"
@@ -32,12 +37,16 @@ class Damage:
 
 
 class DamageLog:
-    """Where the shards of one dataset report damage."""
+    """Collects the damage that the shards of one dataset report.
+
+    If `skips` is false, the first report raises. Otherwise each distinct damage is recorded once, with a
+    `DamageWarning` if `warns` is true.
+    """
 
     def __init__(self, *, skips: bool, warns: bool = True) -> None:
         self.skips = skips
         self._warns = warns
-        # A dict as an ordered set: each pass over a dataset meets the same damage again.
+        # Used as an ordered set, because every pass over a dataset reports the same damage again.
         self._found: dict[Damage, None] = {}
 
     @property
@@ -45,10 +54,10 @@ class DamageLog:
         return list(self._found)
 
     def report(self, damage: Damage) -> None:
-        """Raise `CorruptError`, unless damage is being skipped."""
+        """Record `damage` if skipping is enabled, and raise `CorruptError` otherwise."""
         if not self.skips:
             raise damage._as_error()
         if damage not in self._found:
             self._found[damage] = None
             if self._warns:
-                warnings.warn(f"skipped damage in {damage}", DamageWarning, stacklevel=2)
+                warnings.warn(f"Skipped damage in {damage}", DamageWarning, stacklevel=2)

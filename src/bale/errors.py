@@ -1,14 +1,20 @@
-"""What bale raises and warns of. Wrong arguments raise `TypeError` or `ValueError` instead."""
+"""The exceptions and warnings of bale.
+
+Unreadable bytes and values that cannot be stored raise a `BaleError`. Wrong arguments raise `TypeError` or `ValueError`
+instead.
+"""
 
 from typing import Self
 
+# The end of an error message. The caller supplies the subject, such as "the record".
 NOT_UTF8 = "is not UTF-8. Save the file as UTF-8, or name its encoding with encoding="
 
 
 class BaleError(Exception):
-    """Bytes that cannot be read, or a value that cannot be stored.
+    """The base class of errors for bytes that cannot be read and values that cannot be stored.
 
-    `path`, `record`, `offset` and `field` say where, as far as that is known. `record` counts from 0 within the file.
+    `cause` describes the fault. `path`, `record`, `offset` and `field` give its location, and are None where that is
+    unknown. `record` counts from 0 within the file.
     """
 
     __module__ = "bale"
@@ -29,35 +35,35 @@ class BaleError(Exception):
         self.offset = offset
         self.field = field
 
-    def _at(self, path: str | None = None, record: int | None = None, offset: int | None = None) -> Self:
-        """Add the parts of the place that the code which raised could not know."""
+    def _with_location(self, path: str | None = None, record: int | None = None, offset: int | None = None) -> Self:
+        """Fill in the parts of the location that are still unknown, and return this error."""
         self.path = path if self.path is None else self.path
         self.record = record if self.record is None else self.record
         self.offset = offset if self.offset is None else self.offset
         return self
 
     def _within(self, parent: object) -> Self:
-        """Put the name of the enclosing field ahead of the field's path."""
+        """Prefix the field path with the enclosing field's name, and return this error. The core calls this too."""
         self.field = str(parent) if self.field is None else f"{parent}/{self.field}"
         return self
 
-    def _again(self) -> Self:
-        """A copy to raise, since an exception that is kept would gather tracebacks."""
+    def _copy(self) -> Self:
+        """Return a fresh copy. Raising one stored exception repeatedly would make its traceback grow."""
         return type(self)(self.cause, path=self.path, record=self.record, offset=self.offset, field=self.field)
 
     def __str__(self) -> str:
-        place = describe_place(self.path, self.record, self.offset, self.field)
-        return f"{place}: {self.cause}" if place else self.cause
+        location = format_location(self.path, self.record, self.offset, self.field)
+        return f"{location}: {self.cause}" if location else self.cause
 
 
 class FormatError(BaleError):
-    """The bytes are not in the expected format, or use a part of it that bale does not read."""
+    """The bytes are not in the expected format, or use a feature of it that bale does not support."""
 
     __module__ = "bale"
 
 
 class CorruptError(BaleError):
-    """The bytes are damaged, cut off or missing."""
+    """The bytes are damaged, truncated or missing."""
 
     __module__ = "bale"
 
@@ -69,7 +75,7 @@ class SchemaError(BaleError):
 
 
 class UnsafeError(BaleError):
-    """Going on would take running code that the data names."""
+    """Reading the data would run code that the data specifies, as unpickling does."""
 
     __module__ = "bale"
 
@@ -81,7 +87,7 @@ class LimitError(BaleError):
 
 
 class UnknownOptionError(TypeError):
-    """An option of reading that this source has no use for."""
+    """A read option does not apply to this source. `option` is its name."""
 
     def __init__(self, cause: str, option: str = "") -> None:
         super().__init__(cause)
@@ -95,33 +101,39 @@ class PrecisionWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """Something was guessed, left out, or stored in a way that other programs cannot read."""
+    """bale guessed something, left something out, or stored it in a way that other programs cannot read."""
 
     __module__ = "bale"
 
 
 class DamageWarning(UserWarning):
-    """Damage was skipped, as `on_damage="skip"` asks."""
+    """Damaged data was skipped because `on_damage="skip"` was passed."""
 
     __module__ = "bale"
 
 
-def add_context(error: Exception, place: str) -> None:
-    """Say where an error from the caller's own function came from, without changing its type."""
+def add_context(error: Exception, location: str) -> None:
+    """Add `location` to an error that was raised by the user's function, without changing the error's type."""
     if isinstance(error, BaleError):
-        error.cause = f"{error.cause} (from {place})"
+        error.cause = f"{error.cause} (from {location})"
     elif type(error).__str__ is Exception.__str__ and len(error.args) <= 1:
-        error.args = (f"{place}: {error}",)
-    error.add_note(f"While working on {place}")
+        error.args = (f"{location}: {error}",)
+    error.add_note(f"While working on {location}")
 
 
-def describe_place(path: str | None, record: int | None, offset: int | None, field: str | None = None) -> str:
-    position = " at ".join(
-        f"{word} {number}" for word, number in (("record", record), ("byte", offset)) if number is not None
-    )
-    return ", ".join(part for part in (path, position, field and f"field {field}") if part)
+def format_location(path: str | None, record: int | None, offset: int | None, field: str | None = None) -> str:
+    """Return text such as "a.bale, record 8 at byte 640, field x", leaving out the parts that are None."""
+    position = []
+    if record is not None:
+        position.append(f"record {record}")
+    if offset is not None:
+        position.append(f"byte {offset}")
+    parts = [path, " at ".join(position), field and f"field {field}"]
+    return ", ".join(part for part in parts if part)
 
 
 def escape_controls(text: str) -> str:
-    """Make text from the data safe to print on a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escape unprintable characters, so that text from a dataset is safe to print on a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,4 +1,4 @@
-"""litdata's `Serializer` interface and its classic sixteen serializers, for `serializers=` and for use alone."""
+"""litdata's `Serializer` interface and its sixteen classic serializers, for `serializers=` or for direct use."""
 
 from bale.formats.litdata.serializers import (
     SERIALIZERS,
@@ -44,5 +44,6 @@ __all__ = [
     "VideoSerializer",
 ]
 
+# Make reprs and pickles name this public module instead of the internal one.
 for _name in __all__[1:]:
     globals()[_name].__module__ = __name__

@@ -1,4 +1,8 @@
-"""Ray Serve's RPC serializer, without Ray, and with a sixth method that is safe and holds arrays."""
+"""A replacement for Ray Serve's RPC serializer that does not need Ray.
+
+It has Ray's five methods and adds "bale", the default, which supports arrays and is safe to load from untrusted
+senders.
+"""
 
 import functools
 import pickle
@@ -9,11 +13,12 @@ from bale.message.codec import dumps, loads
 
 __all__ = ["RPCSerializer", "SerializationMethod", "clear_serializer_cache"]
 
+# A pair of functions: (serialize, deserialize).
 _Codec = tuple[Callable[[Any], bytes], Callable[[bytes], Any]]
 
 
 class SerializationMethod:
-    """The methods' names. Loading with `PICKLE` or `CLOUDPICKLE` runs whatever code the sender chose."""
+    """The names of the methods. Loading with `PICKLE` or `CLOUDPICKLE` runs whatever code the sender chose."""
 
     BALE = "bale"
     CLOUDPICKLE = "cloudpickle"
@@ -42,18 +47,19 @@ def _orjson() -> _Codec:
         try:
             return orjson.dumps(value)
         except TypeError as error:
-            raise TypeError(f"orjson serialization failed: {error}. The 'bale' method holds more types") from error
+            raise TypeError(f"orjson serialization failed: {error}. The 'bale' method supports more types") from error
 
     return encode, orjson.loads
 
 
-def _unchanged(data: Any) -> bytes:
+def _require_bytes(data: Any) -> bytes:
     if not isinstance(data, bytes):
-        raise TypeError(f"a bytes-like object is required, got {type(data).__name__}. 'noop' takes only bytes")
+        raise TypeError(f"A bytes-like object is required, got {type(data).__name__}. 'noop' takes only bytes")
     return data
 
 
-_CODECS: dict[str, Callable[[], _Codec]] = {
+# Each codec is created on demand, so that its library is imported only if it is used.
+_CODEC_LOADERS: dict[str, Callable[[], _Codec]] = {
     SerializationMethod.BALE: lambda: (dumps, loads),
     SerializationMethod.CLOUDPICKLE: _cloudpickle,
     SerializationMethod.PICKLE: lambda: (
@@ -62,27 +68,29 @@ _CODECS: dict[str, Callable[[], _Codec]] = {
     ),
     SerializationMethod.MSGPACK: _msgpack,
     SerializationMethod.ORJSON: _orjson,
-    SerializationMethod.NOOP: lambda: (_unchanged, _unchanged),
+    SerializationMethod.NOOP: lambda: (_require_bytes, _require_bytes),
 }
 
 _cache: dict[tuple[str, str], "RPCSerializer"] = {}
 
 
-def _codec(method: str, direction: str) -> _Codec:
-    if method not in _CODECS:
-        raise ValueError(f"Unsupported {direction} serialization method: {method}. Choose from {', '.join(_CODECS)}")
-    return _CODECS[method]()
+def _load_codec(method: str, direction: str) -> _Codec:
+    if method not in _CODEC_LOADERS:
+        raise ValueError(
+            f"Unsupported {direction} serialization method: {method}. Choose from {', '.join(_CODEC_LOADERS)}"
+        )
+    return _CODEC_LOADERS[method]()
 
 
 class RPCSerializer:
-    """One method for requests and one for responses, named in any letter case."""
+    """Serializes requests with one method and responses with another. Method names are case-insensitive."""
 
     def __init__(
         self, request_method: str = SerializationMethod.BALE, response_method: str = SerializationMethod.BALE
     ) -> None:
         self.request_method, self.response_method = request_method.lower(), response_method.lower()
-        self._dump_request, self._load_request = _codec(self.request_method, "request")
-        self._dump_response, self._load_response = _codec(self.response_method, "response")
+        self._dump_request, self._load_request = _load_codec(self.request_method, "request")
+        self._dump_response, self._load_response = _load_codec(self.response_method, "response")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.request_method, self.response_method)
@@ -91,7 +99,7 @@ class RPCSerializer:
     def get_cached_serializer(
         cls, request_method: str = SerializationMethod.BALE, response_method: str = SerializationMethod.BALE
     ) -> "RPCSerializer":
-        """The one instance for this pair of methods."""
+        """Return the shared serializer for this pair of methods, creating it on first use."""
         key = request_method.lower(), response_method.lower()
         return _cache.get(key) or _cache.setdefault(key, cls(*key))
 
@@ -109,4 +117,5 @@ class RPCSerializer:
 
 
 def clear_serializer_cache() -> None:
+    """Forget the instances that `RPCSerializer.get_cached_serializer` created."""
     _cache.clear()

@@ -1,3 +1,5 @@
+"""`bale.collate` and `Ragged`."""
+
 import numpy as np
 import pytest
 import torch
@@ -27,11 +29,11 @@ from bale import Ragged
         ([torch.ones(2), torch.zeros(2)], torch.tensor([[1.0, 1], [0, 0]])),
     ],
 )
-def test_columns(records, expected):
+def test_collate_chooses_an_array_a_ragged_or_a_list(records, expected):
     assert_same(bale.collate(records), expected)
 
 
-def test_ragged_rows_slices_and_padding():
+def test_a_ragged_can_be_indexed_sliced_and_padded():
     ragged = Ragged([1, 2, 3, 4], [0, 1, 1, 4])
     assert len(ragged) == 3
     assert_same(ragged[-1], ints(2, 3, 4))
@@ -44,7 +46,7 @@ def test_ragged_rows_slices_and_padding():
         ragged[3]
 
 
-def test_rows_that_differ_on_several_axes():
+def test_rows_that_differ_on_several_axes_keep_their_shapes():
     rows = [ints([1, 2]), ints([3], [4])]
     ragged = bale.collate(rows)
     assert_same(list(ragged), rows)

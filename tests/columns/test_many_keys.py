@@ -1,4 +1,4 @@
-"""Cost follows the data, also where each record has keys of its own."""
+"""Memory and file size stay proportional to the data when every record has its own keys."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import bale
 RECORDS = [{"id": i, f"k{i}": i} for i in range(5000)]
 
 
-def test_inference_leaves_rare_fields_alone_only_among_very_many():
+def test_inference_skips_rare_fields_only_if_there_are_very_many_fields():
     bale.write("a.tfrecord", RECORDS)
     assert bale.open("a.tfrecord", schema="infer").schema == {"id": int}
     bale.convert("a.tfrecord", "a.bale")
@@ -24,14 +24,14 @@ def test_inference_leaves_rare_fields_alone_only_among_very_many():
     assert len(bale.open("few.tfrecord", schema="infer").schema) == 501
 
 
-def test_a_batch_that_would_be_nearly_all_gaps_is_refused():
+def test_a_batch_that_would_be_nearly_all_gaps_is_rejected():
     bale.write("a.tfrecord", RECORDS)
     with pytest.raises(bale.LimitError, match="fields="):
         next(bale.open("a.tfrecord").batches(5000))
 
 
 @pytest.mark.parametrize("source_size", [None, 700, 2000])
-def test_parquet_keeps_what_gets_no_column(source_size):
+def test_parquet_keeps_the_fields_that_get_no_column(source_size):
     records = [*RECORDS, {"id": 0, "k1500": "text", "__bale_rest__": 1, "__bale_empty__": 2}]
     bale.write("a.bale", records, shard_size=source_size)
     with pytest.warns(bale.DataWarning, match="only bale reads"):

@@ -13,7 +13,7 @@ class Pair(NamedTuple):
     y: Any
 
 
-def pair_of(record, rng=None):
+def to_pair(record, rng=None):
     return Pair(np.full(2, record["n"]), {"inner": Pair(record["n"], "text")})
 
 
@@ -24,11 +24,11 @@ def dataset():
 
 
 BATCHES = {
-    "collate": lambda dataset: bale.collate(map(pair_of, dataset)),
-    "map": lambda dataset: next(dataset.map(pair_of).batches(4)),
-    "concat": lambda dataset: next(bale.concat([dataset[:1].map(pair_of), dataset[1:].map(pair_of)]).batches(4)),
-    "list": lambda dataset: next(iter(bale.Loader(list(map(pair_of, dataset)), 4))),
-    "transform": lambda dataset: next(iter(bale.Loader(dataset, 4, transform=pair_of))),
+    "collate": lambda dataset: bale.collate(map(to_pair, dataset)),
+    "map": lambda dataset: next(dataset.map(to_pair).batches(4)),
+    "concat": lambda dataset: next(bale.concat([dataset[:1].map(to_pair), dataset[1:].map(to_pair)]).batches(4)),
+    "list": lambda dataset: next(iter(bale.Loader(list(map(to_pair, dataset)), 4))),
+    "transform": lambda dataset: next(iter(bale.Loader(dataset, 4, transform=to_pair))),
 }
 
 
@@ -47,9 +47,9 @@ def test_a_batch_from_worker_processes_keeps_the_class(dataset):
     assert batch.n.tolist() == [0, 1, 2, 3]
 
 
-def test_the_arrays_inside_become_tensors(dataset):
+def test_arrays_inside_named_tuples_become_tensors(dataset):
     torch = pytest.importorskip("torch")
-    mapped = bale.open("a.bale", arrays="torch").map(pair_of)
+    mapped = bale.open("a.bale", arrays="torch").map(to_pair)
     for batch in (next(mapped.batches(4)), next(iter(bale.Loader(mapped, 4)))):
         assert (type(batch.x), type(batch.y["inner"].x)) == (torch.Tensor, torch.Tensor)
 

@@ -1,3 +1,5 @@
+"""`bale.dumps` and `bale.loads`: round trips, zero-copy arrays, custom types, and malformed messages."""
+
 import collections
 import dataclasses
 import datetime
@@ -22,12 +24,13 @@ import bale
 SEEDED = settings(derandomize=True, max_examples=300, deadline=None, database=None)
 
 
-def message_of(structure):
+def wrap_in_message(structure):
+    """Return a message with this MessagePack structure and no array data."""
     return b"\xc1B\x01\x00" + struct.pack("<Q", len(structure)) + structure
 
 
 @pytest.mark.parametrize("kind", version_1())
-def test_every_value_comes_back_exactly(kind):
+def test_every_value_round_trips_exactly(kind):
     value = version_1()[kind]
     data = bale.dumps(value)
     assert b"".join(bale.dump_buffers(value)) == data
@@ -39,7 +42,7 @@ def test_every_value_comes_back_exactly(kind):
         assert_same(decoded, value)
 
 
-def test_the_golden_message_of_version_1():
+def test_the_golden_message_of_version_1_is_read_and_reproduced():
     data = (GOLDEN / "message" / "version-1.bin").read_bytes()
     assert_same(bale.loads(data), version_1())
     assert bale.dumps(version_1()) == data
@@ -70,15 +73,15 @@ VALUES = st.recursive(
 @SEEDED
 @given(PLAIN)
 def test_the_structure_is_standard_messagepack(value):
-    assert bale.dumps(value) == message_of(msgpack.packb(value))
+    assert bale.dumps(value) == wrap_in_message(msgpack.packb(value))
 
 
 @SEEDED
 @given(VALUES, st.integers(1, 200))
-def test_round_trip_however_a_transport_cuts_the_message(value, step):
+def test_a_message_loads_from_buffers_split_at_any_size(value, step):
     data = bale.dumps(value)
     assert_same(bale.loads(data), value)
-    assert_same(bale.loads([data[at : at + step] for at in range(0, len(data), step)]), value)
+    assert_same(bale.loads([data[offset : offset + step] for offset in range(0, len(data), step)]), value)
 
 
 def test_arrays_are_views_and_read_only_if_the_input_is():
@@ -99,7 +102,7 @@ def test_arrays_are_views_and_read_only_if_the_input_is():
         buffer.clear()
 
 
-def test_buffers_leave_large_arrays_uncopied_both_ways():
+def test_dump_buffers_and_loads_do_not_copy_large_arrays():
     value = {"big": np.zeros(100_000), "small": np.zeros(3), "tensor": torch.zeros(100_000)}
     decoded = bale.loads(bale.dump_buffers(value), arrays="numpy")
     assert np.shares_memory(decoded["big"], value["big"])
@@ -107,7 +110,7 @@ def test_buffers_leave_large_arrays_uncopied_both_ways():
     assert not decoded["big"].flags.writeable
 
 
-def test_the_choice_of_arrays():
+def test_the_arrays_option_chooses_between_numpy_and_torch():
     data = bale.dumps([np.ones(1), torch.ones(1, requires_grad=True), np.array(["a"]), np.ones(1, ">f4")])
     kinds = {
         choice: [type(item).__name__[0] for item in bale.loads(data, arrays=choice)]
@@ -125,11 +128,11 @@ class Box:
     size: int
 
 
-class Colour(enum.IntEnum):
+class Color(enum.IntEnum):
     RED = 1
 
 
-def test_relatives_of_the_built_in_types():
+def test_dataclasses_subclasses_and_sparse_arrays_are_stored_as_plain_values():
     dense = np.float32([[0, 2], [3, 0]])
     pair = collections.namedtuple("pair", "a b")(1, 2)
     assert_same(bale.loads(bale.dumps([Box(1), pair, collections.OrderedDict(a=1)])), [{"size": 1}, (1, 2), {"a": 1}])
@@ -137,7 +140,7 @@ def test_relatives_of_the_built_in_types():
         assert_same(bale.loads(bale.dumps(sparse)).to_dense(), dense)
 
 
-def test_registered_types():
+def test_a_registered_type_round_trips_under_its_name():
     bale.register(datetime.date, "test.date", datetime.date.toordinal, datetime.date.fromordinal)
     data = bale.dumps({datetime.date(2020, 1, 2): 1})
     assert bale.loads(data) == {datetime.date(2020, 1, 2): 1}
@@ -151,7 +154,7 @@ def test_registered_types():
     "value",
     [
         object(),
-        Colour.RED,
+        Color.RED,
         np.array([None]),
         np.zeros(1, "i4,i4"),
         np.ma.array([1]),
@@ -161,20 +164,20 @@ def test_registered_types():
     ],
     ids=lambda value: type(value).__name__,
 )
-def test_what_cannot_be_held_is_refused_with_its_path(value):
+def test_the_error_for_an_unsupported_value_names_its_path(value):
     with pytest.raises(bale.SchemaError) as caught:
         bale.dumps({"a": [0, {"b": value}]})
     assert caught.value.field == "a/1/b"
 
 
-def test_pickle_needs_consent_on_both_sides():
-    data = bale.dumps([Colour.RED.__class__.__name__, range(3)], allow_pickle=True)
+def test_pickle_must_be_allowed_when_dumping_and_when_loading():
+    data = bale.dumps([Color.RED.__class__.__name__, range(3)], allow_pickle=True)
     with pytest.raises(bale.UnsafeError, match="allow_pickle"):
         bale.loads(data)
-    assert bale.loads(data, allow_pickle=True) == ["Colour", range(3)]
+    assert bale.loads(data, allow_pickle=True) == ["Color", range(3)]
 
 
-def test_depth_and_cycles():
+def test_deep_nesting_and_cycles_raise_limit_error():
     value = []
     for _ in range(99):
         value = [value]
@@ -184,7 +187,7 @@ def test_depth_and_cycles():
     for attempt in (
         lambda: bale.dumps([value]),
         lambda: bale.dumps(cycle),
-        lambda: bale.loads(message_of(b"\x91" * 100_000 + b"\0")),
+        lambda: bale.loads(wrap_in_message(b"\x91" * 100_000 + b"\0")),
     ):
         with pytest.raises(bale.LimitError):
             attempt()
@@ -196,7 +199,7 @@ SMALL = bale.dumps(
 )
 
 
-def test_cut_at_every_length_or_extended():
+def test_a_truncated_or_extended_message_is_corrupt():
     for data in [SMALL[:length] for length in range(len(SMALL))] + [SMALL + b"\0"]:
         with pytest.raises(bale.CorruptError):
             bale.loads(data)
@@ -204,13 +207,13 @@ def test_cut_at_every_length_or_extended():
 
 @pytest.mark.parametrize("bits", [0x01, 0x08, 0x40, 0xFF])
 def test_a_change_to_any_byte_of_the_structure_gives_a_value_or_a_bale_error(bits):
-    refused = 0
-    for at in range(12 + int.from_bytes(SMALL[4:12], "little")):
+    rejected = 0
+    for offset in range(12 + int.from_bytes(SMALL[4:12], "little")):
         try:
-            bale.loads(flipped(SMALL, at, bits))
+            bale.loads(flipped(SMALL, offset, bits))
         except bale.BaleError:
-            refused += 1
-    assert refused > 100
+            rejected += 1
+    assert rejected > 100
 
 
 @pytest.mark.parametrize(
@@ -223,10 +226,10 @@ def test_a_change_to_any_byte_of_the_structure_gives_a_value_or_a_bale_error(bit
     ],
     ids=["list", "dict", "nested lists", "array"],
 )
-def test_claimed_sizes_allocate_nothing(structure):
+def test_huge_declared_sizes_allocate_nothing(structure):
     tracemalloc.start()
     with pytest.raises(bale.CorruptError):
-        bale.loads(message_of(structure), copy=True)
+        bale.loads(wrap_in_message(structure), copy=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1_000_000
@@ -237,11 +240,11 @@ def test_a_newer_version_says_to_upgrade():
         bale.loads(flipped(bale.dumps(1), 2, 3))
 
 
-def test_wide_dicts_keep_their_own_keys_after_many_alike():
+def test_a_wide_dict_keeps_its_own_keys_after_many_dicts_with_equal_keys():
     usual = {f"key{i}": i for i in range(12)}
-    for place in range(12):
-        for odd in ("other", 5, f"key{place}é"):
-            differing = {odd if i == place else key: -i for i, key in enumerate(usual)}
+    for position in range(12):
+        for other_key in ("other", 5, f"key{position}é"):
+            differing = {other_key if i == position else key: -i for i, key in enumerate(usual)}
             values = [usual] * 200 + [differing, dict(reversed(usual.items())), {**usual, "key3": differing}]
             assert repr(bale.loads(bale.dumps(values))) == repr(values)
     bale.loads(bale.dumps([usual] * 200))

@@ -1,3 +1,5 @@
+"""`bale.rpc.RPCSerializer`."""
+
 import pickle
 
 import numpy as np
@@ -8,14 +10,14 @@ import bale
 from bale.rpc import RPCSerializer, SerializationMethod, clear_serializer_cache
 
 
-def test_the_default_holds_arrays_and_refuses_pickles():
+def test_the_default_method_supports_arrays_and_rejects_pickles():
     serializer = RPCSerializer()
     assert_same(serializer.loads_request(serializer.dumps_request((np.ones(2),))), (np.ones(2),))
     with pytest.raises(bale.FormatError):
         serializer.loads_request(pickle.dumps(1))
 
 
-def test_each_direction_has_its_method_in_any_case():
+def test_requests_and_responses_have_separate_case_insensitive_methods():
     serializer = pickle.loads(pickle.dumps(RPCSerializer("OrJSON", SerializationMethod.NOOP)))
     assert (serializer.dumps_request([1]), serializer.dumps_response(b"x")) == (b"[1]", b"x")
     with pytest.raises(TypeError):
@@ -24,7 +26,7 @@ def test_each_direction_has_its_method_in_any_case():
         RPCSerializer("pickle", "json")
 
 
-def test_the_cache():
+def test_cached_serializers_are_shared_until_the_cache_is_cleared():
     first = RPCSerializer.get_cached_serializer("pickle", "msgpack")
     assert RPCSerializer.get_cached_serializer("PICKLE", "msgpack") is first
     clear_serializer_cache()

@@ -1,3 +1,5 @@
+"""Applying and inferring schemas. The tests use TFRecord, because it stores neither types nor shapes."""
+
 import io
 import json
 
@@ -9,7 +11,7 @@ import bale
 from bale import Field, Ragged
 
 
-def through_tfrecord(records, schema, **options):
+def tfrecord_dataset(records, schema, **options):
     file = io.BytesIO()
     bale.write(file, records, format="tfrecord")
     file.seek(0)
@@ -43,7 +45,7 @@ def through_tfrecord(records, schema, **options):
     ],
 )
 def test_a_field_gives_the_same_value_in_records_and_batches(stored, field, expected):
-    dataset = through_tfrecord([{"a": stored, "other": 1}] * 2, {"a": field})
+    dataset = tfrecord_dataset([{"a": stored, "other": 1}] * 2, {"a": field})
     assert_same(dataset[0], {"a": expected, "other": ints(1)})
     row = next(dataset.batches(2))["a"][1]
     assert_same(row.item() if isinstance(row, np.generic) and not isinstance(expected, np.generic) else row, expected)
@@ -68,8 +70,8 @@ def test_a_field_gives_the_same_value_in_records_and_batches(stored, field, expe
         (b"\x08\x09", b"junk", Field(int, encoding="tensor"), "not a serialized tensor"),
     ],
 )
-def test_a_value_that_does_not_fit_is_named(good, bad, field, cause):
-    dataset = through_tfrecord([{"m": {"a": good}}, {"m": {"a": bad}}], {"m": {"a": field}})
+def test_the_error_for_a_value_that_does_not_fit_names_its_record_and_field(good, bad, field, cause):
+    dataset = tfrecord_dataset([{"m": {"a": good}}, {"m": {"a": bad}}], {"m": {"a": field}})
     for read in (list, lambda dataset: list(dataset.batches(2))):
         with pytest.raises(bale.SchemaError, match=cause) as caught:
             read(dataset)
@@ -77,26 +79,26 @@ def test_a_value_that_does_not_fit_is_named(good, bad, field, cause):
 
 
 def test_a_columns_type_never_changes_between_batches():
-    dataset = through_tfrecord([{"a": [1, 2]}, {"a": [3, 4]}, {"a": [5]}, {}, {}], {"a": Field(int, (None,))})
+    dataset = tfrecord_dataset([{"a": [1, 2]}, {"a": [3, 4]}, {"a": [5]}, {}, {}], {"a": Field(int, (None,))})
     expected = [Ragged([1, 2, 3, 4], [0, 2, 4]), Ragged([5], [0, 1, 1]), Ragged(ints(), [0, 0])]
     assert_same([batch["a"] for batch in dataset.batches(2)], expected)
 
 
 def test_a_nested_schema_gathers_flat_names():
-    dataset = through_tfrecord([{"image": {"width": 2, "name": "a"}}], {"image": {"width": int}})
+    dataset = tfrecord_dataset([{"image": {"width": 2, "name": "a"}}], {"image": {"width": int}})
     assert_same(dataset[0], {"image": {"width": 2, "name": [b"a"]}})
     assert_same(next(dataset.batches(1)), {"image": {"width": ints(2), "name": [[b"a"]]}})
 
 
 def test_defaults_are_not_shared_between_records():
-    dataset = through_tfrecord([{}, {}], {"a": Field(int, (1,), default=[0])})
+    dataset = tfrecord_dataset([{}, {}], {"a": Field(int, (1,), default=[0])})
     dataset[0]["a"][0] = 5
     assert_same(dataset[1]["a"], ints(0))
 
 
-def test_feature_lists_take_a_schema():
+def test_inference_covers_feature_lists():
     lists = [{"x": [[1, 2], [3, 4]], "y": [[1], [2, 3]], "w": ["a", "b"]}, {"x": [[5, 6]], "y": [], "w": []}]
-    dataset = through_tfrecord([{"context": {"id": 1}, "feature_lists": steps} for steps in lists], "infer")
+    dataset = tfrecord_dataset([{"context": {"id": 1}, "feature_lists": steps} for steps in lists], "infer")
     steps = {"x": Field(int, (None, 2)), "y": Field(int, (None, None)), "w": Field(str, (None,))}
     assert dataset.schema["context"] == {"id": int}
     assert {name: field.shape for name, field in dataset.schema["feature_lists"].items()} == {
@@ -108,7 +110,7 @@ def test_feature_lists_take_a_schema():
     assert_same(batch["y"].pad(), ints([[1, 0], [2, 3]], [[0, 0], [0, 0]]))
 
 
-def test_tensorflows_serialized_tensors():
+def test_tensors_serialized_by_tensorflow_are_decoded():
     path = GOLDEN / "tfrecord" / "tensors.tfrecord"
     names = [name for name in bale.open(path)[0] if name != "string"]
     schema = {name: Field(name.removeprefix("filled_"), encoding="tensor") for name in names}
@@ -121,16 +123,16 @@ def test_tensorflows_serialized_tensors():
         assert record[name].flags.writeable
 
 
-def test_a_tiny_tensor_cannot_demand_a_huge_array():
+def test_a_tiny_tensor_that_declares_a_huge_shape_is_rejected():
     huge = b"\x08\x01" + delimited(2, delimited(2, b"\x08" + varint(2**40)))
     with pytest.raises(bale.LimitError):
-        through_tfrecord([{"a": huge}], {"a": Field("float32", encoding="tensor")})[0]
+        tfrecord_dataset([{"a": huge}], {"a": Field("float32", encoding="tensor")})[0]
 
 
 def test_inference_sees_every_record():
     usual = {"label": 1, "score": 0.5, "text": "é", "blob": b"a", "pair": [1, 2], "grows": 1, "rare": 1, "mixed": 1}
     last = {**usual, "blob": b"\xff", "grows": [1, 2], "rare": None, "mixed": "a", "late": "x"}
-    dataset = through_tfrecord([usual] * 30_000 + [last], "infer")
+    dataset = tfrecord_dataset([usual] * 30_000 + [last], "infer")
     assert dataset.schema == {
         "label": int,
         "score": float,
@@ -145,14 +147,14 @@ def test_inference_sees_every_record():
     assert next(dataset.batches(2))["score"].dtype == np.float32
 
 
-def test_the_json_form():
+def test_a_schema_can_be_given_in_its_json_form():
     text = '{"a": "int", "m": {"b": {"$type": "float32", "shape": [null, 2], "default": [[1, 2]]}}}'
-    dataset = through_tfrecord([{"a": 1}], json.loads(text))
+    dataset = tfrecord_dataset([{"a": 1}], json.loads(text))
     assert dataset.schema == {"a": int, "m": {"b": Field("float32", (None, 2), [[1, 2]])}}
     assert_same(dataset[0], {"a": 1, "m": {"b": floats([1, 2])}})
 
 
 @pytest.mark.parametrize("spec", ["flaot", list, None, {"$type": "int", "shap": []}, Field(int, (2,), [1, 2, 3])])
-def test_a_wrong_schema_is_a_value_error(spec):
+def test_an_invalid_schema_raises_value_error(spec):
     with pytest.raises(ValueError, match=r"schema field a|default"):
-        through_tfrecord([{"a": 1}], {"a": spec})
+        tfrecord_dataset([{"a": 1}], {"a": spec})

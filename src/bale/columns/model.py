@@ -1,8 +1,14 @@
-"""The column model: the values at one place in many records.
+"""The column classes. A column holds the values of one field across many records, one row for each record.
 
-Values and offsets are as in Arrow. In place of validity, a `Union` lists the rows of each type, so that what is absent
-takes no room and mixed types stay exact. Whoever gets a column owns it, and may change it. The core makes these classes
-by the order of their fields, without applying defaults, so a new field needs a value in `python/columns.cpp` too.
+Values and offsets are laid out as in Arrow, but there is no validity bitmap. Instead, a `Union` lists the rows that
+have each type. An absent value then takes no memory, and values of mixed types stay exact. A row in which the field is
+absent is called a gap; it differs from a row that holds None.
+
+Lists and arrays can have more than one form: rows of equal length may be stored with or without offsets. The form
+decides whether a batch gets an array or a `Ragged`.
+
+Code that receives a column owns it and may modify it. The core constructs these classes positionally and does not apply
+defaults, so a new field also needs a value in `python/columns.cpp`.
 """
 
 from abc import ABC, abstractmethod
@@ -15,15 +21,17 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
 from bale.values.tensors import array_to_tensor
 
-# In the order of the core's `Class`.
+# The order matches the core's `Class` enum.
 STRING_CLASSES = (bytes, str, Image, Video, Audio)
 
 
 class Column(ABC):
+    """The base class of all columns."""
+
     __slots__ = ()
 
     @abstractmethod
@@ -31,11 +39,13 @@ class Column(ABC):
 
     @abstractmethod
     def to_list(self) -> list[Any]:
-        """The Python value of each row. Arrays may be views of the column."""
+        """Return the Python value of each row. Arrays in the result may be views of the column."""
 
 
 @dataclass(slots=True, eq=False)
 class Nones(Column):
+    """A column in which every row is None."""
+
     count: int
 
     def __len__(self) -> int:
@@ -47,7 +57,7 @@ class Nones(Column):
 
 @dataclass(slots=True, eq=False)
 class Numbers(Column):
-    """Single numbers: Python's, or else NumPy's scalars."""
+    """One number for each row. The rows are Python numbers if `is_python`, and NumPy scalars otherwise."""
 
     values: Array
     is_python: bool
@@ -61,10 +71,13 @@ class Numbers(Column):
 
 @dataclass(slots=True, eq=False)
 class Arrays(Column):
-    """Arrays of one dtype and rank.
+    """One array for each row, all of the same dtype and rank. The rows are torch tensors if `is_tensor`.
 
-    Without `offsets` they have one shape, and are stacked in `values`. With them they are joined on their first axis.
-    If other axes vary too, `values` is flat and `shapes` has each one's shape.
+    There are three forms:
+
+    - Stacked, without `offsets`: all rows have the same shape, and row `i` is `values[i]`.
+    - With `offsets`: only the first axis varies, and row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    - With `offsets` and `shapes`: other axes vary too. `values` is flat, and each slice is reshaped to `shapes[i]`.
     """
 
     values: Array
@@ -77,14 +90,17 @@ class Arrays(Column):
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """Of each array, with None for a length that may vary."""
+        """The shape of a row, with None for each axis whose length may vary."""
         if self.shapes is not None:
-            return tuple(int(axis[0]) if len(axis) and (axis == axis[0]).all() else None for axis in self.shapes.T)
-        return self.values.shape[1:] if self.offsets is None else (None, *self.values.shape[1:])
+            return tuple(map(_common_length, self.shapes.T))
+        if self.offsets is not None:
+            return None, *self.values.shape[1:]
+        return self.values.shape[1:]
 
     def to_list(self) -> list[Any]:
         values = self.values
         if self.offsets is None:
+            # The ellipsis makes NumPy return a zero-dimensional array instead of a scalar.
             arrays = list(values) if values.ndim > 1 else [values[row, ...] for row in range(len(values))]
         else:
             arrays = [values[start:stop] for start, stop in pairwise(self.offsets.tolist())]
@@ -93,9 +109,16 @@ class Arrays(Column):
         return list(map(array_to_tensor, arrays)) if self.is_tensor else arrays
 
 
+def _common_length(lengths: Int64s) -> int | None:
+    return int(lengths[0]) if len(lengths) and (lengths == lengths[0]).all() else None
+
+
 @dataclass(slots=True, eq=False)
 class Strings(Column):
-    """Bytes, text or media that still lie in their payloads. Text is checked only when it is decoded."""
+    """Bytes, text or media, held as spans of the buffers that they were read from.
+
+    `cls` is the class of the rows, one of `STRING_CLASSES`. Text is not validated as UTF-8 until it is decoded.
+    """
 
     spans: _core.Spans
     cls: type
@@ -110,7 +133,10 @@ class Strings(Column):
 
 @dataclass(slots=True, eq=False)
 class Lists(Column):
-    """Without `offsets`, all have one length."""
+    """One list for each row. Row `i` holds `items[offsets[i]:offsets[i + 1]]`.
+
+    If `offsets` is None, all lists have the same length.
+    """
 
     count: int
     items: Column
@@ -121,10 +147,11 @@ class Lists(Column):
 
     @property
     def length(self) -> int | None:
+        """The length of every list, or None if the column has offsets."""
         return len(self.items) // max(self.count, 1) if self.offsets is None else None
 
     def bounds(self) -> Int64s:
-        """The offsets, also if all have one length."""
+        """Return the offsets, computing them if the column has none."""
         return np.arange(self.count + 1) * (self.length or 0) if self.offsets is None else self.offsets
 
     def to_list(self) -> list[Any]:
@@ -135,7 +162,11 @@ class Lists(Column):
 
 @dataclass(slots=True, eq=False)
 class Union(Column):
-    """Columns that hold some rows each, with those rows in ascending order. In the other rows the field is absent."""
+    """A column with gaps, or with values of several types.
+
+    Each part is a pair `(rows, column)`: the i-th value of `column` belongs to row `rows[i]`, and `rows` is ascending.
+    The rows that no part lists are gaps.
+    """
 
     count: int
     parts: list[tuple[Int64s, Column]]
@@ -148,10 +179,10 @@ class Union(Column):
         return sum(len(rows) for rows, _ in self.parts) < self.count
 
     def to_list(self) -> list[Any]:
-        return self.filled(None)
+        return self.to_filled_list(None)
 
-    def filled(self, filler: Any) -> list[Any]:
-        """The Python value of each row, with `filler` where there is none."""
+    def to_filled_list(self, filler: Any) -> list[Any]:
+        """Return the Python value of each row, with `filler` in the gaps."""
         if len(self.parts) == 1:
             [(rows, part)] = self.parts
             if type(part) is Strings and part.cls in (bytes, str):
@@ -161,11 +192,11 @@ class Union(Column):
 
 @dataclass(slots=True, eq=False)
 class Struct(Column):
-    """Dicts, or tuples of one length, whose fields are then numbered.
+    """Dicts, or tuples of equal length, with one column for each field. A tuple's fields are numbered from 0.
 
-    If some dicts have their keys in another order than `fields`, `key_order` has for each dict the positions of its
-    keys there, and then -1. `gaps_are_empty` in a format that does not tell an absent field from an empty one.
-    `named_tuple` is the class of the tuples, if they are named ones.
+    `key_order` is set if some dicts order their keys differently from `fields`. For each dict it lists the positions of
+    that dict's keys in `fields`, followed by -1. `gaps_are_empty` is true if the format cannot distinguish an absent
+    field from an empty one. `named_tuple` is the class of the tuples if they are named tuples.
     """
 
     count: int
@@ -180,28 +211,31 @@ class Struct(Column):
 
     def to_list(self) -> list[Any]:
         if self.is_tuple:
-            rows = list(zip(*(field.to_list() for field in self.fields.values()), strict=True)) or [()] * self.count
+            columns = [field.to_list() for field in self.fields.values()]
+            rows = list(zip(*columns, strict=True)) if columns else [()] * self.count
             return list(map(self.named_tuple._make, rows)) if self.named_tuple else rows
         present = [(name, *_present_values(field)) for name, field in self.fields.items()]
         return _core.join_dicts(self.count, present, self.key_order)
 
 
 def _present_values(field: Column) -> tuple[Int64s | None, list[Any]]:
+    """Return the rows in which `field` is present, or None for all rows, and the values in those rows."""
     if type(field) is not Union or not field.has_gaps:
         return None, field.to_list()
     if len(field.parts) == 1:
         [(rows, part)] = field.parts
         return rows, part.to_list()
-    rows = np.sort(np.concatenate([own for own, _ in field.parts]))
-    return rows, Union(len(rows), [(rows.searchsorted(own), part) for own, part in field.parts]).to_list()
+    rows = np.sort(np.concatenate([part_rows for part_rows, _ in field.parts]))
+    without_gaps = Union(len(rows), [(rows.searchsorted(part_rows), part) for part_rows, part in field.parts])
+    return rows, without_gaps.to_list()
 
 
 @dataclass(slots=True, eq=False)
 class Objects(Column):
-    """Python values. `typed` sorts them into the other columns, unless they `are_final`."""
+    """Arbitrary Python values. `to_typed_column` converts them to a more specific column, unless `is_final`."""
 
     values: list[Any]
-    are_final: bool = False
+    is_final: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -212,7 +246,10 @@ class Objects(Column):
 
 @dataclass(slots=True, eq=False)
 class Deferred(Column):
-    """Values that are made straight in the form that is asked for: one by one, as a column, or as Arrow's rows."""
+    """Rows that are not decoded yet, so that they can be decoded directly into the representation that is needed.
+
+    `values` produces Python values, `columns` produces a column, and `table`, if present, produces Arrow data.
+    """
 
     count: int
     values: Callable[[], Iterable[Any]]

@@ -1,4 +1,8 @@
-"""Fields by their paths. `a/b` is the field `b` of the dict `a`, or a field of that very name."""
+"""Finding, selecting and renaming fields by path, in records and in columns.
+
+The path `a/b` means the field `b` inside the dict `a`. It also matches a field whose name is literally "a/b", which is
+how flat formats such as TFRecord store nested dicts.
+"""
 
 import contextlib
 import functools
@@ -6,17 +10,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from bale import _core
-from bale.aliases import MAX_DEPTH
 from bale.columns.model import Column, Deferred, Lists, Objects, Struct, Union
-from bale.columns.shaping import with_empty_gaps
-from bale.columns.sorting import typed, typed_parts
+from bale.columns.shapes import fill_gaps_with_empty
+from bale.columns.typed_columns import to_typed_column, typed_parts
 from bale.errors import SchemaError
+from bale.limits import MAX_DEPTH
 
-_NO, _PARTLY, _WHOLLY = range(3)
+# The results of `_core.Selection.wants`. A partly selected field has selected fields inside it.
+_UNSELECTED, _PARTLY_SELECTED, _SELECTED = range(3)
+
+_MISSING = object()
 
 
 class Selection:
-    """The fields that `fields=` names."""
+    """A projection: the fields that `fields=` selects."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.paths = paths
@@ -26,144 +33,164 @@ class Selection:
         return Selection, (self.paths,)
 
     def includes(self, path: str) -> bool:
-        return self._wants(path) == _WHOLLY
+        """Return whether the whole field at `path` is selected."""
+        return self._wants(path) == _SELECTED
 
     def touches(self, path: str) -> bool:
-        """Whether `path` or anything under it is included."""
-        return self._wants(path) != _NO
+        """Return whether the field at `path`, or any field inside it, is selected."""
+        return self._wants(path) != _UNSELECTED
 
-    def of_record(self, record: Any, prefix: str = "") -> dict[Any, Any]:
+    def apply_to_record(self, record: Any, prefix: str = "") -> dict[Any, Any]:
+        """Return a new dict with only the selected fields. `prefix` is the path of `record` if it is nested."""
         if not isinstance(record, dict):
             raise SchemaError(f"fields= needs records that are dicts, but this is a {type(record).__name__}")
-        chosen = {}
+        selected = {}
         for name, value in record.items():
-            wanted = self._wants(f"{prefix}{name}")
-            if wanted == _WHOLLY:
-                chosen[name] = value
-            elif wanted == _PARTLY and isinstance(value, dict):
-                chosen[name] = self.of_record(value, f"{prefix}{name}/")
-        return chosen
+            extent = self._wants(f"{prefix}{name}")
+            if extent == _SELECTED:
+                selected[name] = value
+            elif extent == _PARTLY_SELECTED and isinstance(value, dict):
+                selected[name] = self.apply_to_record(value, f"{prefix}{name}/")
+        return selected
 
-    def of_column(self, column: Column, prefix: str = "") -> Column:
-        column = column.columns() if type(column) is Deferred else column
-        if is_dicts(column):
+    def apply_to_column(self, column: Column, prefix: str = "") -> Column:
+        """Return a column with only the selected fields. `prefix` is the path of `column` if it is nested."""
+        if type(column) is Deferred:
+            column = column.columns()
+        if is_dict_column(column):
             touched = {name: field for name, field in column.fields.items() if self.touches(f"{prefix}{name}")}
-            entered = [name for name in touched if not self.includes(f"{prefix}{name}")]
-            if all(is_dicts(touched[name]) for name in entered):
-                inner = {name: self.of_column(touched[name], f"{prefix}{name}/") for name in entered}
-                return Struct(column.count, touched | inner)
+            partly_selected = [name for name in touched if not self.includes(f"{prefix}{name}")]
+            if all(is_dict_column(touched[name]) for name in partly_selected):
+                projected = {name: self.apply_to_column(touched[name], f"{prefix}{name}/") for name in partly_selected}
+                return Struct(column.count, touched | projected)
             column = Struct(column.count, touched)
-        return Objects([self.of_record(record, prefix) for record in column.to_list()])
+        return Objects([self.apply_to_record(record, prefix) for record in column.to_list()])
 
 
-def is_dicts(column: Column | None) -> TypeGuard[Struct]:
+def is_dict_column(column: Column | None) -> TypeGuard[Struct]:
     return type(column) is Struct and not column.is_tuple
 
 
-def holder_of(
-    fields: dict[Any, Any], path: str, enter: Callable[[dict[Any, Any], str], Any]
+def find_parent_dict(
+    fields: dict[Any, Any], path: str, get_child: Callable[[dict[Any, Any], str], Any]
 ) -> tuple[dict[Any, Any], str]:
-    """The dict in which `path` is or would be, and its key there. `enter(fields, key)` gives an inner dict, if any."""
+    """Return the dict that holds the field at `path`, or would hold it, and the field's key in that dict.
+
+    `get_child(fields, key)` must return the nested dict under `key`, if there is one.
+    """
     while path not in fields:
         head, _, rest = path.partition("/")
-        inner = enter(fields, head) if rest else None
-        if not isinstance(inner, dict):
+        child = get_child(fields, head) if rest else None
+        if not isinstance(child, dict):
             break
-        fields, path = inner, rest
+        fields, path = child, rest
     return fields, path
 
 
-def flat_names(fields: dict[Any, Any], key: str) -> dict[str, str]:
-    """The names that lie under `key`, each with its rest."""
+def flat_children(fields: dict[Any, Any], key: str) -> dict[str, str]:
+    """Map each flat name in `fields` that starts with `key/` to the rest of that name."""
     return {name: name[len(key) + 1 :] for name in fields if isinstance(name, str) and name.startswith(f"{key}/")}
 
 
-def _fields_in(value: Any, through_lists: bool) -> Iterator[Mapping[Any, Any]]:
-    """The dicts of values or of columns that a value or a column consists of."""
+def _field_dicts(value: Any, through_lists: bool) -> Iterator[Mapping[Any, Any]]:
+    """Yield the field dicts of a value or a column. With `through_lists`, also enter list and tuple columns."""
     if isinstance(value, Column):
         for _, part in typed_parts(value):
             if type(part) is Struct and (through_lists or not part.is_tuple):
                 yield part.fields
             elif type(part) is Lists and through_lists:
-                yield from _fields_in(part.items, through_lists)
+                yield from _field_dicts(part.items, through_lists)
     elif isinstance(value, dict):
         yield value
 
 
-def find(value: Any, path: str, *, through_lists: bool = False) -> Iterator[Any]:
-    """What lies at or under `path` in a record or a column."""
-    for fields in _fields_in(value, through_lists):
+def find_at_path(value: Any, path: str, *, through_lists: bool = False) -> Iterator[Any]:
+    """Yield the values or columns at `path` in a record or a column, and those with flat names below `path`."""
+    for fields in _field_dicts(value, through_lists):
         if path in fields:
             yield fields[path]
             continue
-        for key, inner in fields.items():
+        for key, child in fields.items():
             if f"{key}/".startswith(f"{path}/"):
-                yield inner
+                yield child
             elif path.startswith(f"{key}/"):
-                yield from find(inner, path[len(f"{key}/") :], through_lists=through_lists)
+                yield from find_at_path(child, path[len(f"{key}/") :], through_lists=through_lists)
 
 
-def paths_in(value: Any, depth: int = 0) -> Iterator[str]:
-    """Of all fields of a record or a column, at any level."""
-    for fields in _fields_in(value, through_lists=False) if depth < MAX_DEPTH else ():
-        for key, inner in fields.items():
+def iter_field_paths(value: Any, depth: int = 0) -> Iterator[str]:
+    """Yield the path of every field of a record or a column, at every level."""
+    if depth >= MAX_DEPTH:
+        return
+    for fields in _field_dicts(value, through_lists=False):
+        for key, child in fields.items():
             yield str(key)
-            yield from (f"{key}/{path}" for path in paths_in(inner, depth + 1))
+            yield from (f"{key}/{path}" for path in iter_field_paths(child, depth + 1))
 
 
-def renamed(column: Column, names: Mapping[str, str]) -> Column:
-    """`names` maps paths to new names at the top level."""
-    if is_dicts(column) and not any("/" in old for old in names):
-        with contextlib.suppress(SchemaError):  # Fields of one name may yet be in different records.
-            return Struct(column.count, _renamed_fields(dict(column.fields), names))
+def with_renamed_fields(column: Column, names: Mapping[str, str]) -> Column:
+    """Move fields to the top level under new names. `names` maps each old path to its new name.
+
+    Raises `SchemaError` if that would overwrite a field in some record.
+    """
+    if is_dict_column(column) and not any("/" in old for old in names):
+        # Two columns with the same name may never occur in the same record, so a clash is retried record by record.
+        with contextlib.suppress(SchemaError):
+            return Struct(column.count, _rename_in_place(dict(column.fields), names))
     records = column.to_list()
     for row, record in enumerate(records):
         try:
-            records[row] = _renamed_fields(record, names)
+            records[row] = _rename_in_place(record, names)
         except SchemaError as error:
-            raise error._at(record=row) from None
+            raise error._with_location(record=row) from None
     return Objects(records)
 
 
-def _renamed_fields(fields: Any, names: Mapping[str, str]) -> Any:
-    for new, found in [(new, _take_out(fields, old)) for old, new in names.items()]:
-        if found and new in fields:
+def _rename_in_place(fields: Any, names: Mapping[str, str]) -> Any:
+    # All fields are removed before any is added, so that two fields can swap names.
+    moves = [(new, _pop_path(fields, old)) for old, new in names.items()]
+    for new, value in moves:
+        if value is _MISSING:
+            continue
+        if new in fields:
             raise SchemaError("renaming would replace this field", field=new)
-        if found:
-            fields[new] = found[0]
+        fields[new] = value
     return fields
 
 
-def _take_out(fields: Any, path: str) -> list[Any]:
-    """Remove what is at `path`, and the dicts that this empties."""
+def _pop_path(fields: Any, path: str) -> Any:
+    """Remove and return the value at `path`, or return `_MISSING`. Dicts that become empty are removed too."""
     if not isinstance(fields, dict):
-        return []
+        return _MISSING
     if path in fields:
-        return [fields.pop(path)]
+        return fields.pop(path)
     head, _, rest = path.partition("/")
-    found = _take_out(fields.get(head), rest) if rest else []
-    if found and not fields[head]:
+    value = _pop_path(fields.get(head), rest) if rest else _MISSING
+    if value is not _MISSING and not fields[head]:
         del fields[head]
-    return found
+    return value
 
 
-def field_at(column: Column, path: str) -> Column:
-    """The field of each record. Raises `SchemaError` if some lack it, unless its format says that means empty."""
-    found = typed(column)
-    if not is_dicts(found):
+def require_field(column: Column, path: str) -> Column:
+    """Return the column of the field at `path`.
+
+    Raises `SchemaError` if any record lacks the field, unless the format treats an absent field as an empty one.
+    """
+    struct = to_typed_column(column)
+    if not is_dict_column(struct):
         raise SchemaError("the record is not a dict, or lacks the field", field=path)
-    if path in found.fields:
-        field = found.fields[path]
-        field = with_empty_gaps(field) if found.gaps_are_empty and type(field) is Union else field
+    if path in struct.fields:
+        field = struct.fields[path]
+        if struct.gaps_are_empty and type(field) is Union:
+            field = fill_gaps_with_empty(field)
         if type(field) is Union and field.has_gaps:
             raise SchemaError("the record lacks the field", field=path)
         return field
-    if inner := flat_names(found.fields, path):
-        return Struct(found.count, {rest: field_at(found, name) for name, rest in inner.items()})
-    for name in found.fields:
+    if children := flat_children(struct.fields, path):
+        return Struct(struct.count, {rest: require_field(struct, name) for name, rest in children.items()})
+    for name in struct.fields:
         if path.startswith(f"{name}/"):
             try:
-                return field_at(field_at(found, name), path[len(f"{name}/") :])
+                return require_field(require_field(struct, name), path[len(f"{name}/") :])
             except SchemaError as error:
                 raise SchemaError(error.cause, field=path) from None
     raise SchemaError("the record lacks the field", field=path)

@@ -1,4 +1,4 @@
-"""A column whose rows differ in length."""
+"""`Ragged`, the column of a batch whose rows differ in length, and conversion of batches to torch tensors."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,10 @@ from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
 
 class Ragged:
-    """Rows of different lengths, joined: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """Rows of different lengths, stored back to back: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is an array, a tensor, or another `Ragged`. Where rows differ on more axes than the first, `values` is flat
-    and `shapes` holds each row's shape. Rows are views.
+    `values` is an array, a tensor or another `Ragged`. If the rows also differ on axes after the first, `values` is
+    flat and `shapes` holds each row's shape. Indexing and slicing return views of `values`.
     """
 
     __module__ = "bale"
@@ -33,7 +33,7 @@ class Ragged:
         if isinstance(index, slice):
             rows = range(len(self))[index]
             if rows.step != 1:
-                raise ValueError("a slice of a Ragged cannot have a step")
+                raise ValueError("A slice of a Ragged cannot have a step")
             bounds = self.offsets[rows.start : rows.start + len(rows) + 1]
             shapes = None if self.shapes is None else self.shapes[index]
             return Ragged(self.values[int(bounds[0]) : int(bounds[-1])], bounds - bounds[0], shapes)
@@ -48,66 +48,71 @@ class Ragged:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
     def to(self, *arguments: Any, **options: Any) -> "Ragged":
-        """In tensors, with `Tensor.to` applied to the values. The offsets follow them to their device."""
-        own = to_tensors(self)
-        values = own.values.to(*arguments, **options)
+        """Convert to torch tensors and call `Tensor.to` on the values. The offsets move to the same device."""
+        tensors = to_tensors(self)
+        values = tensors.values.to(*arguments, **options)
         device = values.offsets.device if isinstance(values, Ragged) else values.device
-        is_async = options.get("non_blocking", False)
-        shapes = None if own.shapes is None else own.shapes.to(device, non_blocking=is_async)
-        return Ragged(values, own.offsets.to(device, non_blocking=is_async), shapes)
+        non_blocking = options.get("non_blocking", False)
+        shapes = None if tensors.shapes is None else tensors.shapes.to(device, non_blocking=non_blocking)
+        return Ragged(values, tensors.offsets.to(device, non_blocking=non_blocking), shapes)
 
     def pin_memory(self) -> "Ragged":
-        """In tensors whose memory is pinned."""
-        own = to_tensors(self)
-        shapes = None if own.shapes is None else own.shapes.pin_memory()
-        return Ragged(own.values.pin_memory(), own.offsets.pin_memory(), shapes)
+        """Return the same rows as torch tensors in pinned memory."""
+        tensors = to_tensors(self)
+        shapes = None if tensors.shapes is None else tensors.shapes.pin_memory()
+        return Ragged(tensors.values.pin_memory(), tensors.offsets.pin_memory(), shapes)
 
     def pad(self, value: Any = 0, length: int | None = None) -> Any:
-        """One array, with short rows filled up with `value` to the longest row, or to `length`, which never cuts."""
+        """Return one dense array, in which short rows are padded with `value`.
+
+        Rows are padded to the longest row, or to `length` if given. Rows are never truncated: a `length` that is too
+        small raises `ValueError`.
+        """
         values = self.values.pad(value) if isinstance(self.values, Ragged) else self.values
         if is_tensor(values):
             parts = (tensor_to_array(part) if is_tensor(part) else part for part in (values, self.offsets, self.shapes))
             return array_to_tensor(Ragged(*parts).pad(value, length)).to(values.device)
         offsets = np.asarray(self.offsets)
         shapes = np.diff(offsets)[:, None] if self.shapes is None else np.asarray(self.shapes)
-        largest = shapes.max(axis=0, initial=0).tolist()
+        max_shape = shapes.max(axis=0, initial=0).tolist()
         if length is not None:
-            if length < largest[0]:
-                raise ValueError(f"the longest row has {largest[0]} values, which is more than length={length}")
-            largest[0] = length
-        padded = np.full((len(self), *largest, *values.shape[1:]), value, values.dtype)
+            if length < max_shape[0]:
+                raise ValueError(f"The longest row has {max_shape[0]} values, which is more than length={length}")
+            max_shape[0] = length
+        padded = np.full((len(self), *max_shape, *values.shape[1:]), value, values.dtype)
         if not padded.size:
             return padded
         if self.shapes is None:
-            padded[np.arange(largest[0]) < shapes] = values[offsets[0] : offsets[-1]]
+            padded[np.arange(max_shape[0]) < shapes] = values[offsets[0] : offsets[-1]]
         else:
-            for place, row in zip(padded, self, strict=True):
-                place[tuple(map(slice, row.shape))] = row
+            for destination, row in zip(padded, self, strict=True):
+                destination[tuple(map(slice, row.shape))] = row
         return padded
 
 
-def offsets_of(lengths: Sequence[int] | Int64s) -> Int64s:
+def lengths_to_offsets(lengths: Sequence[int] | Int64s) -> Int64s:
+    """Return the offsets of consecutive rows with these lengths: 0, followed by the running totals."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def named_tuple_class(value: object) -> Any:
-    """The class of `value` if it is a named tuple, or else None."""
+    """Return the class of `value` if it is a named tuple, and None otherwise."""
     return type(value) if isinstance(value, tuple) and hasattr(value, "_make") else None
 
 
 def to_tensors(value: Any) -> Any:
-    """A record or a batch with torch tensors in place of its arrays."""
-    kind = type(value)
-    if kind is np.ndarray:
+    """Return a record or a batch with its NumPy arrays replaced by torch tensors."""
+    cls = type(value)
+    if cls is np.ndarray:
         return array_to_tensor(value)
-    if kind is dict:
+    if cls is dict:
         return {name: to_tensors(item) for name, item in value.items()}
-    if kind is list or kind is tuple:
-        return kind([item if type(item) in (str, bytes) else to_tensors(item) for item in value])
-    if kind is Ragged:
+    if cls is list or cls is tuple:
+        return cls([item if type(item) in (str, bytes) else to_tensors(item) for item in value])
+    if cls is Ragged:
         return Ragged(to_tensors(value.values), to_tensors(value.offsets), to_tensors(value.shapes))
-    if named := named_tuple_class(value):
-        return named._make(map(to_tensors, value))
+    if tuple_class := named_tuple_class(value):
+        return tuple_class._make(map(to_tensors, value))
     return value

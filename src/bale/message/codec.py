@@ -1,4 +1,4 @@
-"""`dumps`, `dump_buffers` and `loads`."""
+"""The public functions `dumps`, `dump_buffers` and `loads`. They are the core's own functions, without a wrapper."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -19,7 +19,7 @@ def loads_with_options(
     arrays: Literal["stored", "numpy", "torch"] = "stored",
     allow_pickle: bool = False,
 ) -> Any:
-    """The core hands on to this the calls of `loads` that have any."""
+    """Implement `loads` for calls with keyword arguments. The core forwards those calls to this function by name."""
     if arrays == "stored":
         return _core.load_message(data, copy, True, allow_pickle)
     if arrays not in ("numpy", "torch"):

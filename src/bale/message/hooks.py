@@ -1,4 +1,7 @@
-"""What the core calls for the values that it does not handle itself."""
+"""The Python functions that the core calls, by name, for values that it does not encode or decode itself.
+
+Such a value is usually stored as an object: a type name and a state, which is any value that bale can store.
+"""
 
 import pickle
 from collections.abc import Callable
@@ -7,27 +10,34 @@ from typing import Any
 import numpy as np
 
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError, UnsafeError
-from bale.message.dtypes import code_of, dtype_of, has_code
+from bale.message.dtypes import BYTES_CODE, TEXT_CODE, code_of, dtype_of, has_code
+from bale.values.audio_video import Audio, Video
+from bale.values.custom_types import BY_CLASS, BY_NAME, plain_equivalent
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
-from bale.values.registered import BY_CLASS, BY_NAME, plain_equivalent
 from bale.values.sparse import Sparse
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
 __all__ = ["array_to_tensor", "code_of", "dtype_of", "has_code", "reduce", "restore"]
 
+# The kinds of result that `reduce` returns to the core.
 _REPLACEMENT, _TENSOR, _OBJECT = range(3)
 
 
 def reduce(value: Any, allow_pickle: bool, is_key: bool) -> tuple[int, Any]:
-    """A value to write in place of `value`, the array of a tensor, or an object's name and state."""
+    """Tell the core how to store `value`, or raise `SchemaError`. `is_key` is true if the value must stay hashable.
+
+    Returns `(_REPLACEMENT, another value)`, `(_TENSOR, its array)` or `(_OBJECT, (name, state))`.
+    """
     if registration := BY_CLASS.get(type(value)):
         return _OBJECT, (registration.name, registration.encode(value))
     if is_tensor(value) and "sparse" not in str(value.layout):
         return _TENSOR, tensor_to_array(value)
+    # A NumPy scalar whose dtype has no code is pickled if that is allowed. Otherwise `_name_and_state` raises for it.
     lacks_code = isinstance(value, np.generic) and not isinstance(value, str | bytes) and not has_code(value.dtype)
-    if not (allow_pickle and lacks_code) and (named := _name_and_state(value)):
-        return _OBJECT, named
+    if not (allow_pickle and lacks_code):
+        name_and_state = _name_and_state(value)
+        if name_and_state:
+            return _OBJECT, name_and_state
     equivalent = plain_equivalent(value)
     if equivalent is not None and not (is_key and isinstance(equivalent, dict | list | set)):
         return _REPLACEMENT, equivalent
@@ -42,55 +52,58 @@ def reduce(value: Any, allow_pickle: bool, is_key: bool) -> tuple[int, Any]:
 
 
 def _name_and_state(value: Any) -> tuple[str, Any] | None:
-    kind = type(value)
-    if kind in (Image, Video, Audio):
-        return f"bale.{kind.__name__}", value._state()
-    if kind is Sparse:
+    """Return the name and the state of one of bale's built-in object types, or None for any other value."""
+    cls = type(value)
+    if cls in (Image, Video, Audio):
+        return f"bale.{cls.__name__}", value._state()
+    if cls is Sparse:
         return "bale.Sparse", [value.indices, value.values, list(value.shape)]
-    if kind is bytearray:
+    if cls is bytearray:
         return "bale.bytearray", bytes(value)
-    if kind is str:  # It holds a lone surrogate.
+    if cls is str:  # The core passes on only strings that contain a lone surrogate.
         return "bale.str", value.encode("utf-8", "surrogatepass")
-    if kind is np.str_ or kind is np.bytes_:
-        return f"bale.{kind.__name__}", "".join(value) if kind is np.str_ else bytes(memoryview(value))
+    if cls is np.str_ or cls is np.bytes_:
+        return f"bale.{cls.__name__}", "".join(value) if cls is np.str_ else bytes(memoryview(value))
     if isinstance(value, np.generic):
         return "bale.scalar", [*code_of(value.dtype)[:2], np.array(value).tobytes()]
     return None
 
 
-def _scalar(code: int, parameter: int, data: bytes) -> Any:
-    if code in (64, 65):
+def _restore_scalar(code: int, parameter: int, data: bytes) -> Any:
+    if code in (BYTES_CODE, TEXT_CODE):
         raise ValueError("strings have their own encoding")
     return np.frombuffer(data, dtype_of(code, parameter, False)).reshape(())[()]
 
 
-def _only_bytes(state: Any) -> bytes:
+def _require_bytes(state: Any) -> bytes:
     if type(state) is not bytes:
         raise TypeError("its state is not bytes")
     return state
 
 
-_BUILT_IN: dict[str, Callable[[Any], Any]] = {
-    "bale.Image": lambda state: Image._of_pixels(*state) if type(state) is list else Image(state),
+_BUILT_IN_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "bale.Image": lambda state: Image._from_pixels(*state) if type(state) is list else Image(state),
     "bale.Video": Video,
     "bale.Audio": Audio,
     "bale.Sparse": lambda state: Sparse(*state),
-    "bale.bytearray": lambda state: bytearray(_only_bytes(state)),
-    "bale.str": lambda state: _only_bytes(state).decode("utf-8", "surrogatepass"),
+    "bale.bytearray": lambda state: bytearray(_require_bytes(state)),
+    "bale.str": lambda state: _require_bytes(state).decode("utf-8", "surrogatepass"),
+    # Adding to "" raises `TypeError` unless the state is a string.
     "bale.str_": lambda state: np.str_("" + state),
-    "bale.bytes_": lambda state: np.bytes_(_only_bytes(state)),
-    "bale.scalar": lambda state: _scalar(*state),
+    "bale.bytes_": lambda state: np.bytes_(_require_bytes(state)),
+    "bale.scalar": lambda state: _restore_scalar(*state),
 }
 
 
 def restore(name: Any, state: Any, allow_pickle: bool) -> Any:
+    """Rebuild an object from the name and the state that `reduce` returned."""
     if not isinstance(name, str):
         raise CorruptError("an object in the message has no name")
     if name == "bale.pickle":
         if not allow_pickle:
             raise UnsafeError("the message holds a pickled object. If you trust its source, pass allow_pickle=True")
         return pickle.loads(state)
-    decode = BY_NAME[name].decode if name in BY_NAME else _BUILT_IN.get(name)
+    decode = BY_NAME[name].decode if name in BY_NAME else _BUILT_IN_DECODERS.get(name)
     if decode is None:
         advice = "Upgrade bale" if name.startswith("bale.") else "Call bale.register with that name first"
         raise FormatError(f"the message holds an object of the unknown type {name!r:.100}. {advice}")

@@ -1,4 +1,4 @@
-"""`Field`, and schemas in Python and in JSON."""
+"""`Field`, and conversion of schemas from and to their JSON form. A schema is a nested dict of `Field`s."""
 
 import enum
 import operator
@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
-from bale.values.tensors import dtype_named, is_number_dtype
+from bale.values.tensors import dtype_from_name, is_number_dtype
 
 NUMBER_TYPES: dict[str, type] = {"int": int, "float": float, "bool": bool}
 OBJECT_TYPES: dict[str, type] = {"str": str, "bytes": bytes, "Image": Image, "Video": Video, "Audio": Audio}
@@ -17,6 +17,8 @@ _TYPES = NUMBER_TYPES | OBJECT_TYPES
 
 
 class Unset(enum.Enum):
+    """The type of `UNSET`, which marks a field without a default. None cannot, because it is a valid default."""
+
     UNSET = enum.auto()
 
     def __repr__(self) -> str:
@@ -29,10 +31,12 @@ UNSET = Unset.UNSET
 class Field:
     """The type and shape of one field.
 
-    `dtype` is `int`, `float`, `bool`, `str`, `bytes`, a media class, or a NumPy dtype or its name.
-    `None` in `shape` is a length that
-    varies. An absent or empty value takes `default`. `encoding` reads a bytes value that holds bare array memory
-    (`"raw"`, 1-D unless `shape` says otherwise) or a `tf.io.serialize_tensor` (`"tensor"`, of any shape unless given).
+    `dtype` is `int`, `float`, `bool`, `str`, `bytes`, a media class, or a NumPy dtype or its name. In `shape`, None
+    marks an axis whose length varies. `default` replaces a value that is absent or empty.
+
+    `encoding` decodes an array from a bytes value. With `"raw"`, the bytes are the array's memory, and the array is
+    one-dimensional unless `shape` is given. With `"tensor"`, they come from `tf.io.serialize_tensor`, and the array may
+    have any shape unless `shape` is given.
     """
 
     __module__ = "bale"
@@ -49,7 +53,7 @@ class Field:
     ) -> None:
         if encoding not in (None, "raw", "tensor"):
             raise ValueError(f'encoding must be "raw" or "tensor", not {encoding!r}')
-        self.dtype: Any = _checked_dtype(dtype)
+        self.dtype: Any = _parse_dtype(dtype)
         self.encoding = encoding
         self.default = default
         self.shape: tuple[int | None, ...] | None = {None: (), "raw": (None,), "tensor": None}[encoding]
@@ -57,9 +61,9 @@ class Field:
             lengths = shape if isinstance(shape, tuple | list) else (shape,)
             self.shape = tuple(None if length in (None, -1) else operator.index(length) for length in lengths)
             if any(length is not None and length < 0 for length in self.shape):
-                raise ValueError(f"a shape holds lengths or None, not {shape!r}")
+                raise ValueError(f"shape must contain only non-negative lengths and None, not {shape!r}")
         if encoding == "raw" and not self._holds_numbers:
-            raise ValueError('encoding="raw" needs a dtype of numbers')
+            raise ValueError('encoding="raw" needs a numeric dtype')
 
     @property
     def _holds_numbers(self) -> bool:
@@ -84,40 +88,43 @@ class Field:
 
     def __repr__(self) -> str:
         parts = [repr(self._type_name) if isinstance(self.dtype, np.dtype) else self._type_name]
-        parts += [repr(self.shape)] if self.shape or (self.shape == () and self.encoding) else []
-        parts += [] if self.default is UNSET else [f"default={self.default!r}"]
-        parts += [f"encoding={self.encoding!r}"] if self.encoding else []
+        if self.shape or (self.shape == () and self.encoding):
+            parts.append(repr(self.shape))
+        if self.default is not UNSET:
+            parts.append(f"default={self.default!r}")
+        if self.encoding:
+            parts.append(f"encoding={self.encoding!r}")
         return f"Field({', '.join(parts)})"
 
 
 Schema: TypeAlias = dict[str, "Field | Schema"]
 
 
-def _checked_dtype(dtype: Any) -> Any:
+def _parse_dtype(dtype: Any) -> Any:
     if isinstance(dtype, str) and dtype in _TYPES:
         return _TYPES[dtype]
     if isinstance(dtype, type) and dtype in _TYPES.values():
         return dtype
     try:
-        checked = dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+        parsed = dtype_from_name(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     except (TypeError, SyntaxError):
-        checked = None
-    if dtype is None or checked is None or not is_number_dtype(checked):
-        raise ValueError(f"a field's type is one of {', '.join(_TYPES)} or a NumPy type of numbers, not {dtype!r}")
-    return checked
+        parsed = None
+    if dtype is None or parsed is None or not is_number_dtype(parsed):
+        raise ValueError(f"dtype must be one of {', '.join(_TYPES)} or a numeric NumPy dtype, not {dtype!r}")
+    return parsed
 
 
-def schema_of(given: Any) -> Schema:
-    """A schema with a `Field` at every leaf, from the Python form or the JSON form."""
-    if not isinstance(given, Mapping):
-        raise TypeError(f'schema must be a dict or, when opening, "infer" or "stored", not {given!r}')
+def parse_schema(definition: Any) -> Schema:
+    """Validate a schema in its Python or JSON form, and return it with a `Field` at every leaf."""
+    if not isinstance(definition, Mapping):
+        raise TypeError(f'schema must be a dict or, when opening, "infer" or "stored", not {definition!r}')
     schema: Schema = {}
-    for name, spec in given.items():
+    for name, spec in definition.items():
         try:
             if not isinstance(name, str):
-                raise TypeError("a field's name must be text")
+                raise TypeError("the name must be a string")
             if isinstance(spec, Mapping) and "$type" not in spec:
-                schema[name] = schema_of(spec)
+                schema[name] = parse_schema(spec)
             elif isinstance(spec, Mapping):
                 schema[name] = _field_from_json(dict(spec))
             else:
@@ -127,19 +134,24 @@ def schema_of(given: Any) -> Schema:
     return schema
 
 
-def fields_of(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Field]]:
+def iter_schema_fields(schema: Schema, prefix: str = "") -> Iterator[tuple[str, Field]]:
+    """Yield the path and the `Field` of each leaf of `schema`."""
     for name, spec in schema.items():
-        yield from [(prefix + name, spec)] if isinstance(spec, Field) else fields_of(spec, f"{prefix}{name}/")
+        if isinstance(spec, Field):
+            yield prefix + name, spec
+        else:
+            yield from iter_schema_fields(spec, f"{prefix}{name}/")
 
 
 def _field_from_json(spec: dict[str, Any]) -> Field:
     dtype = spec.pop("$type")
     if unknown := spec.keys() - {"shape", "default", "encoding"}:
-        raise ValueError(f"unknown key {min(unknown)!r}; the keys are $type, shape, default and encoding")
+        raise ValueError(f"unknown key {min(unknown)!r}. The valid keys are $type, shape, default and encoding")
     return Field(dtype, **spec)
 
 
 def field_to_json(field: Field) -> Any:
+    """Return the JSON form of `field`: its type's name, or a dict if it has a shape, a default or an encoding."""
     spec: dict[str, Any] = {"$type": field._type_name}
     if field.shape or (field.shape == () and field.encoding):
         spec["shape"] = list(field.shape)

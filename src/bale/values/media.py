@@ -1,4 +1,4 @@
-"""What `Image`, `Video` and `Audio` share: stored bytes, and a format that is found from them."""
+"""The base class of `Image`, `Video` and `Audio`."""
 
 import os
 import re
@@ -6,9 +6,11 @@ from typing import Any, ClassVar, Self
 
 
 class Media:
+    """The bytes of a media file. The format is detected from the bytes, never from a file name."""
+
     __slots__ = ("_data",)
 
-    # For each format, a pattern that its files begin with.
+    # Maps each format's name to a regular expression that matches the start of its files. The first match wins.
     _signatures: ClassVar[dict[str, bytes]] = {}
 
     def __init__(self, data: bytes | bytearray | memoryview) -> None:
@@ -19,6 +21,7 @@ class Media:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the file at `path` into memory, without decoding it."""
         with open(os.fspath(path), "rb") as file:
             return cls(file.read())
 
@@ -29,18 +32,22 @@ class Media:
 
     @property
     def format(self) -> str:
-        """What the bytes are, such as `"jpeg"` or `"mp4"`, or `"unknown"`."""
-        return self._format_of(self._data) or "unknown"
+        """The format detected from the bytes, such as `"jpeg"` or `"mp4"`, or `"unknown"`."""
+        return self._detect_format(self._data) or "unknown"
 
     @classmethod
-    def _format_of(cls, data: bytes) -> str | None:
-        return next((name for name, pattern in cls._signatures.items() if re.match(pattern, data, re.DOTALL)), None)
+    def _detect_format(cls, data: bytes) -> str | None:
+        for name, pattern in cls._signatures.items():
+            if re.match(pattern, data, re.DOTALL):
+                return name
+        return None
 
     def _state(self) -> Any:
+        """Return the value that represents this object in messages and comparisons."""
         return self._data
 
-    def _as_file(self) -> bytes:
-        """Bytes that other programs can open."""
+    def _file_bytes(self) -> bytes:
+        """Return the media as the bytes of a file that other programs can open."""
         return self._data
 
     def __eq__(self, other: object) -> bool:

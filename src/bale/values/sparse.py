@@ -1,4 +1,4 @@
-"""`Sparse`."""
+"""`Sparse`, a sparse array in coordinate (COO) format, and conversion from the sparse types of SciPy and torch."""
 
 import operator
 import sys
@@ -13,7 +13,11 @@ from bale.values.tensors import is_tensor, tensor_to_array
 
 
 class Sparse:
-    """An array that is zero except for `values[i]` at `indices[i]`, a position on each axis. Repeats add up."""
+    """An array that is zero everywhere except at `indices`, where it has `values`.
+
+    `indices` has shape (count, rank): row `i` holds the coordinates of `values[i]`. Values with the same coordinates
+    add up.
+    """
 
     __module__ = "bale"
 
@@ -22,20 +26,24 @@ class Sparse:
     def __init__(self, indices: Any, values: Any, shape: Iterable[int]) -> None:
         self.shape = tuple(map(operator.index, shape))
         self.values: Array = np.asarray(values)
-        given = np.asarray(indices)
-        if given.size == 0 or (given.ndim == 1 and len(self.shape) == 1):
-            given = given.reshape(len(given) if given.ndim == 2 else given.size, len(self.shape))
-        if self.values.ndim != 1 or given.shape != (len(self.values), len(self.shape)):
+        rank = len(self.shape)
+        coordinates = np.asarray(indices)
+        # Indices may be given flat if there are none, or if the array has one axis.
+        if coordinates.size == 0 or (coordinates.ndim == 1 and rank == 1):
+            count = len(coordinates) if coordinates.ndim == 2 else coordinates.size
+            coordinates = coordinates.reshape(count, rank)
+        if self.values.ndim != 1 or coordinates.shape != (len(self.values), rank):
             raise ValueError(
-                f"{self.values.shape} values need indices of shape (count, {len(self.shape)}), not {given.shape}"
+                f"values of shape {self.values.shape} need indices of shape (count, {rank}), not {coordinates.shape}"
             )
-        if given.size and given.dtype.kind not in "iu":
-            raise ValueError(f"indices must be integers, not {given.dtype}")
-        self.indices: Array = given.astype(np.int64, copy=False)
+        if coordinates.size and coordinates.dtype.kind not in "iu":
+            raise ValueError(f"indices must be integers, not {coordinates.dtype}")
+        self.indices: Array = coordinates.astype(np.int64, copy=False)
         if min(self.shape, default=0) < 0 or (self.indices < 0).any() or (self.indices >= self.shape).any():
-            raise ValueError(f"an index lies outside the shape {self.shape}")
+            raise ValueError(f"An index lies outside the shape {self.shape}")
 
     def to_dense(self) -> Array:
+        """Return the equivalent dense NumPy array."""
         dense = np.zeros(self.shape, self.values.dtype)
         np.add.at(dense, tuple(self.indices.T), self.values)
         return dense
@@ -43,22 +51,23 @@ class Sparse:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sparse):
             return NotImplemented
-        is_alike = (self.shape, self.values.dtype) == (other.shape, other.values.dtype)
-        return is_alike and np.array_equal(self.indices, other.indices) and np.array_equal(self.values, other.values)
+        if self.shape != other.shape or self.values.dtype != other.values.dtype:
+            return False
+        return np.array_equal(self.indices, other.indices) and np.array_equal(self.values, other.values)
 
     def __repr__(self) -> str:
         return f"<bale.Sparse {self.values.dtype} {self.shape}, {len(self.values):,} values>"
 
 
 def as_sparse(value: Any) -> Sparse | None:
-    """`value` as a `Sparse`, if it is that or SciPy's or torch's equivalent."""
+    """Return `value` as a `Sparse` if it is one, or is a sparse array of SciPy or torch. Otherwise return None."""
     if isinstance(value, Sparse):
         return value
-    if (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(value):
+    scipy = sys.modules.get("scipy.sparse")
+    if scipy and scipy.issparse(value):
         matrix = value.tocoo()
-        return Sparse(
-            np.stack(getattr(matrix, "coords", None) or (matrix.row, matrix.col), 1), matrix.data, matrix.shape
-        )
+        coordinates = getattr(matrix, "coords", None) or (matrix.row, matrix.col)
+        return Sparse(np.stack(coordinates, 1), matrix.data, matrix.shape)
     if is_tensor(value) and "sparse" in str(value.layout):
         tensor = value.detach().to_sparse_coo()
         if tensor.dense_dim():

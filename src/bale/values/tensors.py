@@ -1,4 +1,4 @@
-"""torch tensors to and from NumPy arrays. torch is imported only to make a tensor."""
+"""Conversion between torch tensors and NumPy arrays. torch is imported only when a tensor must be created."""
 
 import functools
 import sys
@@ -10,16 +10,16 @@ from bale.aliases import Array
 from bale.errors import SchemaError
 from bale.runtime.extras import require
 
-# The types that torch and ml_dtypes both have, under the same names, but that NumPy lacks.
+# The dtypes that NumPy lacks, and that torch and ml_dtypes both have under the same name.
 EXTENDED_DTYPES = frozenset(
     {"bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"}
 )
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
-    """Like `np.dtype`, with bfloat16 and the float8 types."""
+def dtype_from_name(name: str) -> np.dtype[Any]:
+    """Return `np.dtype(name)`, with added support for bfloat16 and the float8 types."""
     if name == "bfloat16" or name.startswith("float8_"):
-        import ml_dtypes  # noqa: F401  (importing it teaches NumPy the names)
+        import ml_dtypes  # noqa: F401  (the import registers the names with NumPy)
     return np.dtype(name)
 
 
@@ -28,43 +28,48 @@ def is_number_dtype(dtype: np.dtype[Any]) -> bool:
 
 
 def is_tensor(value: object) -> bool:
+    """Return whether `value` is a torch tensor, without importing torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
 
 
 def tensor_to_array(tensor: Any) -> Array:
-    """A view of a dense CPU tensor, or a copy of one from another device."""
+    """Return a dense tensor as an array. The array is a view of a CPU tensor, and a copy of any other."""
     torch = sys.modules["torch"]
     name = str(tensor.dtype).removeprefix("torch.")
     try:
         if name not in EXTENDED_DTYPES:
             return tensor.numpy(force=True)  # type: ignore[no-any-return]
         bits = tensor.detach().view(torch.int16 if name == "bfloat16" else torch.uint8)
-        return bits.numpy(force=True).view(dtype_named(name))  # type: ignore[no-any-return]
+        return bits.numpy(force=True).view(dtype_from_name(name))  # type: ignore[no-any-return]
     except (TypeError, RuntimeError) as error:
-        raise SchemaError(f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} has no array form") from error
+        raise SchemaError(
+            f"a {tensor.layout} tensor of {tensor.dtype} on {tensor.device} cannot be converted to an array"
+        ) from error
 
 
 @functools.cache
 def _torch() -> Any:
-    # Not from sys.modules, where it stands while another thread is still importing it.
+    # `sys.modules` would return a half-initialized torch while another thread is still importing it.
     return require("torch", "torch", 'arrays="torch"')
 
 
 def array_to_tensor(array: Array) -> Any:
-    """A tensor that shares the array's memory where torch allows it. Dtypes that torch lacks stay NumPy."""
+    """Return a tensor that shares the array's memory if possible, or the array itself if torch lacks its dtype."""
     torch = _torch()
     dtype = array.dtype
-    is_extended = dtype.isbuiltin == 2 and dtype.name in EXTENDED_DTYPES
-    if not is_extended and (dtype.isbuiltin == 2 or dtype.char not in "?bBhHiIlLqQefdFD"):
+    is_user_defined = dtype.isbuiltin == 2
+    is_extended = is_user_defined and dtype.name in EXTENDED_DTYPES
+    if not is_extended and (is_user_defined or dtype.char not in "?bBhHiIlLqQefdFD"):
         return array
     flags = array.flags
-    if not (dtype.isnative and flags.writeable and flags.aligned and (flags.c_contiguous or flags.f_contiguous)):
-        array = np.array(array, dtype.newbyteorder("=") if not dtype.isnative else dtype, order="C")
+    is_shareable = dtype.isnative and flags.writeable and flags.aligned and (flags.c_contiguous or flags.f_contiguous)
+    if not is_shareable:
+        array = np.array(array, dtype if dtype.isnative else dtype.newbyteorder("="), order="C")
     if is_extended:
         bits = array.view(np.int16 if dtype.itemsize == 2 else np.uint8)
         return torch.from_numpy(bits).view(getattr(torch, dtype.name))
     try:
         return torch.from_numpy(array)
-    except ValueError:  # An axis of length 1 may have a negative stride, which torch refuses.
+    except ValueError:  # An axis of length 1 may have a negative stride, which torch rejects.
         return torch.from_numpy(np.array(array.tolist(), array.dtype).reshape(array.shape))

@@ -1,7 +1,7 @@
-"""Ray 2.49 to 2.54 pickled the shapes of their tensor types, where other releases write JSON.
+"""Support for tables from Ray 2.49 to 2.54, which pickled the shapes of tensor types instead of writing JSON.
 
-Once a later Ray is imported, pyarrow hands it those shapes while it parses a schema, and Ray refuses them. So bale
-turns them into JSON before pyarrow sees them. Its own reader of pickles does that, and runs no code.
+If a later Ray has been imported, pyarrow passes it those shapes while parsing a schema, and Ray rejects them. So bale
+rewrites them as JSON before pyarrow sees the schema. It uses its own pickle reader, which runs no code.
 """
 
 import json
@@ -10,12 +10,13 @@ import re
 from bale.errors import BaleError
 from bale.message.unpickle.reader import PickleReader
 
-# A FlatBuffer's string is its size, its bytes and a zero. The group is the size of one that begins like a pickle.
+# A FlatBuffers string is a 32-bit size, the bytes and a zero. This finds a short string that starts like a pickle, and
+# captures its size.
 _PICKLED_STRING = re.compile(rb"(?s)(?=(.)\0\0\0\x80[\x02-\x05])")
 
 
-def unpickled_shape(data: bytes) -> bytes | None:
-    """The JSON of a pickled shape or number of axes. None for anything else."""
+def pickled_shape_to_json(data: bytes) -> bytes | None:
+    """Convert a pickled shape or rank to JSON. Returns None if `data` is anything else."""
     if not data.startswith(b"\x80"):
         return None
     try:
@@ -23,17 +24,22 @@ def unpickled_shape(data: bytes) -> bytes | None:
     except BaleError:
         return None
     numbers = value if type(value) is tuple else [value]
-    return json.dumps(value, separators=(",", ":")).encode() if all(type(n) is int for n in numbers) else None
+    if not all(type(number) is int for number in numbers):
+        return None
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def with_json_shapes(schema: bytes) -> bytes:
-    """A serialized Arrow schema, or a header or footer that holds one. Nothing moves, so its size stays the same."""
+    """Rewrite the pickled shapes in a serialized Arrow schema, or in a header or footer that contains one.
+
+    Each shape is overwritten in place, so all offsets and the total size stay the same.
+    """
     if b"ray.data.arrow_" not in schema:
         return schema
-    changed = bytearray(schema)
-    for found in _PICKLED_STRING.finditer(schema):
-        start, size = found.start(), found[1][0]
-        text = unpickled_shape(schema[start + 4 : start + 4 + size])
+    patched = bytearray(schema)
+    for match in _PICKLED_STRING.finditer(schema):
+        start, size = match.start(), match[1][0]
+        text = pickled_shape_to_json(schema[start + 4 : start + 4 + size])
         if text and len(text) <= size:
-            changed[start : start + 4 + size] = len(text).to_bytes(4, "little") + text.ljust(size, b"\0")
-    return bytes(changed)
+            patched[start : start + 4 + size] = len(text).to_bytes(4, "little") + text.ljust(size, b"\0")
+    return bytes(patched)

@@ -1,4 +1,4 @@
-"""Stand-ins for the pickles of NumPy 1 and 2. Arrays are made from a checked dtype, shape and bytes."""
+"""Stand-ins for the globals in pickles of NumPy 1 and 2. Arrays are built from a validated dtype, shape and bytes."""
 
 import functools
 import math
@@ -9,16 +9,17 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import UnsafeError
-from bale.message.unpickle.reader import Rebuild, StandIn, of_arguments, refusal
-from bale.values.tensors import EXTENDED_DTYPES, dtype_named
+from bale.message.unpickle.reader import Rebuild, StandIn, arguments_only, unsafe_global_error
+from bale.values.tensors import EXTENDED_DTYPES, dtype_from_name
+
+# Booleans, numbers, fixed-length strings and times, with an optional byte order.
+_PLAIN_DTYPE = r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SU][0-9]{1,8}|[Mm]8(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?)"
 
 
 @functools.lru_cache(256)
-def dtype_of_text(text: str) -> np.dtype[Any]:
-    """The dtype that a string such as `<f4` names, if its items are plain bytes."""
-    if not re.fullmatch(
-        r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16|[SU][0-9]{1,8}|[Mm]8(\[([1-9][0-9]{0,8})?[a-zA-Z]{1,2}\])?)", text
-    ):
+def parse_plain_dtype(text: str) -> np.dtype[Any]:
+    """Parse a dtype string such as `<f4`. Raises `UnsafeError` for dtypes of objects or structured records."""
+    if not re.fullmatch(_PLAIN_DTYPE, text):
         advice = "If it is in a pickle that you trust, pass allow_pickle=True"
         raise UnsafeError(
             f"an array of dtype {text!r:.40} holds objects or records, which are not plain data. {advice}"
@@ -26,66 +27,71 @@ def dtype_of_text(text: str) -> np.dtype[Any]:
     return np.dtype(text)
 
 
-def array_of_bytes(data: Any, dtype: np.dtype[Any], shape: Any, order: str = "C") -> Array:
-    """A new writable array."""
+def array_from_bytes(data: Any, dtype: np.dtype[Any], shape: Any, order: str = "C") -> Array:
+    """Copy `data` into a new writable array. The arguments come from a pickle, so they are all validated."""
     if not isinstance(data, bytes | bytearray | memoryview) or not isinstance(dtype, np.dtype) or len(shape) > 32:
         raise ValueError("an array lacks its bytes or its dtype")
-    if any(type(length) is not int or length < 0 for length in shape) or math.prod(shape) * dtype.itemsize != len(data):
+    has_valid_lengths = all(type(length) is int and length >= 0 for length in shape)
+    if not has_valid_lengths or math.prod(shape) * dtype.itemsize != len(data):
         raise ValueError("an array's shape does not match its bytes")
     return np.frombuffer(bytearray(data), dtype).reshape(shape, order=order)  # type: ignore[call-overload,no-any-return]
 
 
-def _dtype(arguments: tuple[Any, ...], state: Any, elements: Any, pairs: Any, is_new: bool) -> np.dtype[Any]:
+def _rebuild_dtype(arguments: tuple[Any, ...], state: Any, elements: Any, pairs: Any, is_new: bool) -> np.dtype[Any]:
     name = arguments[0]
     if isinstance(name, StandIn) and name.name.startswith("ml_dtypes."):
-        return dtype_named(name.name.removeprefix("ml_dtypes."))
+        return dtype_from_name(name.name.removeprefix("ml_dtypes."))
     if state is None:
-        return dtype_of_text(name)
+        return parse_plain_dtype(name)
+    # In a dtype's state, item 1 is the byte order and item 8 holds a time's unit.
     if name in ("M8", "m8"):
         unit, step = state[8][1][:2]
         name += "" if unit == b"generic" else f"[{step:d}{unit.decode()}]"
-    return dtype_of_text(state[1] + name)
+    return parse_plain_dtype(state[1] + name)
 
 
-def reconstruct(arguments: tuple[Any, ...], state: Any, elements: Any, pairs: Any, is_new: bool) -> Array:
+def _reconstruct(arguments: tuple[Any, ...], state: Any, elements: Any, pairs: Any, is_new: bool) -> Array:
     shape, dtype, is_fortran, data = state[-4:]
-    return array_of_bytes(data, dtype, shape, "F" if is_fortran else "C")
+    return array_from_bytes(data, dtype, shape, "F" if is_fortran else "C")
 
 
-def _construct(shape: Any, dtype: Any, data: Any) -> Array:
+def _construct_array(shape: Any, dtype: Any, data: Any) -> Array:
     if isinstance(dtype, StandIn):
-        dtype = _dtype((dtype,), None, None, None, False)
-    return array_of_bytes(data, dtype_of_text(dtype) if isinstance(dtype, str) else dtype, shape)
+        dtype = _rebuild_dtype((dtype,), None, None, None, False)
+    return array_from_bytes(data, parse_plain_dtype(dtype) if isinstance(dtype, str) else dtype, shape)
 
 
-def _only_item(array: Array, index: Any) -> Any:
+def _get_scalar(array: Array, index: Any) -> Any:
+    """Stand in for `array[()]`, which is how bale pickles a NumPy scalar. Any other indexing is rejected."""
     if type(array) is not np.ndarray or array.ndim or index != ():
-        raise refusal("operator.getitem")
+        raise unsafe_global_error("operator.getitem")
     return array[()]
 
 
 def _from_buffer(data: Any, dtype: Any, shape: Any, order: str, axes: Any = None) -> Array:
     if order == "K" and axes is not None:
-        return array_of_bytes(data, dtype, shape).transpose(axes)
-    return array_of_bytes(data, dtype, shape, order)
+        return array_from_bytes(data, dtype, shape).transpose(axes)
+    return array_from_bytes(data, dtype, shape, order)
 
 
-def _scalar(dtype: Any, data: bytes) -> Any:
-    return dtype.type() if isinstance(dtype, np.dtype) and dtype.itemsize == 0 else array_of_bytes(data, dtype, ())[()]
+def _rebuild_scalar(dtype: Any, data: bytes) -> Any:
+    if isinstance(dtype, np.dtype) and dtype.itemsize == 0:  # An empty string.
+        return dtype.type()
+    return array_from_bytes(data, dtype, ())[()]
 
 
-NUMPY: dict[str, Rebuild | None] = {
-    "operator.getitem": of_arguments(_only_item),
-    "numpy.dtype": _dtype,
-    "numpy.ndarray": of_arguments(_construct),
+NUMPY_STAND_INS: dict[str, Rebuild | None] = {
+    "operator.getitem": arguments_only(_get_scalar),
+    "numpy.dtype": _rebuild_dtype,
+    "numpy.ndarray": arguments_only(_construct_array),
     **{f"ml_dtypes.{name}": None for name in EXTENDED_DTYPES},
     **{
         f"numpy.{core}.{name}": rebuild
         for core in ("core", "_core")
         for name, rebuild in {
-            "multiarray._reconstruct": reconstruct,
-            "multiarray.scalar": of_arguments(_scalar),
-            "numeric._frombuffer": of_arguments(_from_buffer),
+            "multiarray._reconstruct": _reconstruct,
+            "multiarray.scalar": arguments_only(_rebuild_scalar),
+            "numeric._frombuffer": arguments_only(_from_buffer),
         }.items()
     },
 }

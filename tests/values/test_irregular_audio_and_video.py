@@ -1,4 +1,4 @@
-"""Valid recordings that look damaged, and damaged ones beside them."""
+"""Audio and video files that are valid but look damaged must decode, and damaged ones must still raise."""
 
 import io
 import struct
@@ -14,9 +14,10 @@ SAMPLES = np.arange(5001, dtype=np.int16)[None]
 
 
 def wav_file():
-    with wave.open(file := io.BytesIO(), "wb") as sound:
-        sound.setparams((1, 2, 16000, 0, "NONE", ""))
-        sound.writeframes(SAMPLES.tobytes())
+    file = io.BytesIO()
+    with wave.open(file, "wb") as writer:
+        writer.setparams((1, 2, 16000, 0, "NONE", ""))
+        writer.writeframes(SAMPLES.tobytes())
     return file.getvalue()
 
 
@@ -31,22 +32,22 @@ def test_a_wav_that_was_written_to_a_pipe_decodes(size):
         bale.Audio(data[:-100]).decode()
 
 
-def test_a_title_in_latin_1_does_not_matter():
+def test_a_title_that_is_not_utf8_is_tolerated():
     data = wav_file()
     titled = bale.Audio(data[:36] + b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9\0\0" + data[36:])
     assert np.array_equal(titled.decode(), SAMPLES)
     assert titled.metadata["sample_rate"] == 16000
 
 
-def test_an_edit_list_trims_a_video_and_a_cut_is_still_found():
+def test_an_edit_list_trims_a_video_and_truncation_is_still_detected():
     with av.open("x.mp4", "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("mpeg4", 10, width=32, height=16, options={"g": "5"})
         for i in range(30):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((16, 32, 3), 8 * i, np.uint8))))
         container.mux(stream.encode())
     data = bale.Video.from_file("x.mp4").data
-    at = data.index(b"elst") + 12
-    trimmed = data[:at] + struct.pack(">Ii", 1000, 10 * 1024) + data[at + 8 :]
+    offset = data.index(b"elst") + 12
+    trimmed = data[:offset] + struct.pack(">Ii", 1000, 10 * 1024) + data[offset + 8 :]
     assert np.array_equal(bale.Video(trimmed).decode(), bale.Video(data).decode()[10:20])
     with av.open("x.mp4") as container:
         between_packets = [packet.pos for packet in container.demux()][20]

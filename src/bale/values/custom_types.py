@@ -1,4 +1,8 @@
-"""Users' own types, and the plain values that stand for other common ones."""
+"""Support for types that bale has no encoding for.
+
+Users can `register` an encoding for a class of their own. Other common types, such as dataclasses, are stored as their
+`plain_equivalent`.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -20,30 +24,34 @@ class Registration(NamedTuple):
 BY_CLASS: dict[type, Registration] = {}
 BY_NAME: dict[str, Registration] = {}
 
-_BUILT_IN = (type(None), bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict, np.ndarray)
+_BUILT_IN_TYPES = (type(None), bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict, np.ndarray)
 
 
 def register(cls: type, name: str, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
-    """Let messages and `.bale` files hold instances of exactly `cls`, without pickle.
+    """Allow messages and `.bale` files to store instances of `cls`, but not of its subclasses, without pickle.
 
-    `encode` returns any value that bale can hold, and `decode` gets it back. `name` is stored with it, so readers must
-    register the same name. `decode` may be given hostile data.
+    `encode` turns an instance into any value that bale can store, and `decode` turns that value back into an instance.
+    `name` is stored with each value, so readers must register the same name. `decode` may receive untrusted data.
     """
     if not (isinstance(cls, type) and isinstance(name, str) and callable(encode) and callable(decode)):
         raise TypeError("register takes a class, a name and two functions")
-    if cls in _BUILT_IN or cls.__module__.partition(".")[0] in ("numpy", "bale"):
+    if cls in _BUILT_IN_TYPES or cls.__module__.partition(".")[0] in ("numpy", "bale"):
         raise ValueError(f"bale has its own encoding of {cls.__name__}")
     if not name or name.startswith("bale."):
-        raise ValueError('a name cannot be empty or begin with "bale."')
-    taken = BY_NAME.get(name)
-    # A notebook cell that is run again makes a new class of the same name.
-    if taken and (taken.cls.__module__, taken.cls.__qualname__) != (cls.__module__, cls.__qualname__):
-        raise ValueError(f"the name {name!r} is registered for {taken.cls.__qualname__}")
+        raise ValueError('name cannot be empty or begin with "bale."')
+    existing = BY_NAME.get(name)
+    # Classes are compared by name, because rerunning a notebook cell creates a new class object.
+    if existing and (existing.cls.__module__, existing.cls.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(f"The name {name!r} is already registered for {existing.cls.__qualname__}")
     BY_CLASS[cls] = BY_NAME[name] = Registration(cls, name, encode, decode)
 
 
 def plain_equivalent(value: Any) -> Any:
-    """What bale writes in place of a dataclass, named tuple, PIL image and their like. None for anything else."""
+    """Return the value that bale stores in place of `value`, or None if there is no such replacement.
+
+    This covers dataclasses, mappings, subclasses of the built-in containers, memory maps, memoryviews, Pillow images,
+    and the sparse arrays of SciPy and torch.
+    """
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     for base, plain in ((Mapping, dict), (tuple, tuple), (list, list), (set, set), (frozenset, frozenset)):

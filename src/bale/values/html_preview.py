@@ -1,0 +1,45 @@
+"""HTML previews of media, for pages and notebooks. The media is embedded as a data URL."""
+
+import base64
+import io
+
+from bale.aliases import Array
+from bale.sizes import format_size
+
+_THUMBNAIL_SIZE = 256
+# Smaller images, such as MNIST's digits, are enlarged towards this size without smoothing.
+_TINY_IMAGE_SIZE = 96
+_MAX_PLAYER_BYTES = 16 << 20
+_MIME_SUBTYPES = {"mp3": "mpeg", "m4a": "mp4", "mov": "mp4", "mkv": "webm", "ogv": "ogg"}
+
+
+def figure_html(content: str, details: list[str], format: str, size: int) -> str:
+    """Wrap the HTML `content` in a figure whose caption lists the details, the format and the size in bytes."""
+    import html  # Imported late, to keep `import bale` fast.
+
+    caption = html.escape(", ".join([*details, format, format_size(size)]))
+    return f"<figure>{content}<figcaption>{caption}</figcaption></figure>"
+
+
+def thumbnail_html(pixels: Array) -> str:
+    """Return an `<img>` tag. The pixels are re-encoded, so the browser never parses the dataset's own bytes."""
+    import PIL.Image
+
+    image = PIL.Image.fromarray(pixels)
+    is_tiny = max(image.size) < _TINY_IMAGE_SIZE
+    format = "png" if is_tiny else "jpeg"
+    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    file = io.BytesIO()
+    image.save(file, format, quality=85)
+    zoom = _TINY_IMAGE_SIZE // max(image.size) if is_tiny else 1
+    url = f"data:image/{format};base64,{base64.b64encode(file.getvalue()).decode()}"
+    style = f"image-rendering: {'pixelated' if is_tiny else 'auto'}"
+    return f'<img alt="image" width="{image.width * zoom}" style="{style}" src="{url}">'
+
+
+def player_html(tag: str, format: str, data: bytes) -> str:
+    """Return an `<audio>` or `<video>` element, as `tag` says, or a short notice if `data` is too large."""
+    if len(data) > _MAX_PLAYER_BYTES:
+        return "too large to play here"
+    url = f"data:{tag}/{_MIME_SUBTYPES.get(format, format)};base64,{base64.b64encode(data).decode()}"
+    return f'<{tag} controls preload="metadata" src="{url}"></{tag}>'
