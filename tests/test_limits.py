@@ -88,8 +88,8 @@ def test_a_large_record_has_the_same_json_as_a_small_one(monkeypatch):
         "odd": [np.array([np.nan] * 9), np.ones((2, 0)), {}, [], (1, 2.5), b"x" * 9, None, np.float32(1), 2**70],
     }
     line = json_text.write_line(record)
-    monkeypatch.setattr(json_text, "_LARGE", 0)
-    monkeypatch.setattr(json_text, "_PIECE", 4)
+    monkeypatch.setattr(json_text, "_LARGE_RECORD_SIZE", 0)
+    monkeypatch.setattr(json_text, "_CHUNK_SIZE", 4)
     assert json.loads(json_text.write_line(record)) == json.loads(line)
 
 

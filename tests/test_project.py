@@ -13,7 +13,7 @@ from support import run_python
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "src" / "bale"
 LAYERS = [
-    "errors aliases _core sizes damage",
+    "errors aliases limits _core sizes damage",
     "runtime",
     "io",
     "values columns schema message display",

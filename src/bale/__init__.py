@@ -27,9 +27,9 @@ from bale.errors import (
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.fork import install_fork_hooks
 from bale.schema.field import Field
+from bale.values.audio_video import Audio, Video
+from bale.values.custom_types import register
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
-from bale.values.registered import register
 from bale.values.sparse import Sparse
 
 if TYPE_CHECKING:

@@ -168,6 +168,6 @@ def to_protobuf(records: Any, message_class: Any, ndarray_type: str | None = Non
             try:
                 parts.append(field(1, encode(record)) if is_many else encode(record))
             except BaleError as error:
-                raise error._at(record=number) from None
+                raise error._with_location(record=number) from None
             bar.advance(1, len(parts[-1]))
     return message_class.FromString(b"".join(parts))

@@ -15,7 +15,7 @@ from bale.cli.terminal import explain
 from bale.formats.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
-MARKUP = ("page.py", "charts.py", "embedding.py")
+MARKUP = ("page.py", "charts.py", "html_preview.py")
 # Mosaic's option, and the name of a split.
 NOT_OPTIONS = {"allow_unsafe_types", "train"}
 COMMANDS = typer.main.get_command(app).commands

@@ -13,7 +13,7 @@ from bale.engine import batches as engine_batches
 from bale.engine import scan
 from bale.formats.base.payloads import PayloadBlock, RecordDecoder
 from bale.formats.example.tfds import columns as tfds_columns
-from bale.schema.converter import Converter
+from bale.schema.value_converter import ValueConverter
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def only_columns(monkeypatch):
     def forbid():
         monkeypatch.setattr(PayloadBlock, "_decode", refuse)
         monkeypatch.setattr(RecordDecoder, "columns", refuse)
-        monkeypatch.setattr(Converter, "value", refuse)
+        monkeypatch.setattr(ValueConverter, "value", refuse)
         monkeypatch.setattr(bale._core, "group_by_key", refuse)
 
     return forbid
@@ -62,7 +62,7 @@ def test_gaps_defaults_casts_and_text_on_several_threads(name, only_columns, mon
     bale.write(name, map(everyday, range(40_000)), shard_size=20_000)
     dataset = bale.open(name, schema=SCHEMA)
     expected = [bale.collate(dataset.take(range(start, start + 1000))) for start in (0, 21_000, 39_000)]
-    threads, both, build = set(), threading.Event(), engine_batches.batch_of
+    threads, both, build = set(), threading.Event(), engine_batches.column_to_batch
 
     def batch_of(column):
         threads.add(threading.get_ident())
@@ -71,7 +71,7 @@ def test_gaps_defaults_casts_and_text_on_several_threads(name, only_columns, mon
         assert both.wait(30)
         return build(column)
 
-    monkeypatch.setattr(engine_batches, "batch_of", batch_of)
+    monkeypatch.setattr(engine_batches, "column_to_batch", batch_of)
     monkeypatch.setattr(scan, "core_count", lambda: 2)
     monkeypatch.setattr(scan, "reading_threads", lambda: 2)
     only_columns()

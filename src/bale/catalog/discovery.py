@@ -21,7 +21,7 @@ from bale.io.paths import Path
 from bale.io.remote import map_concurrently, warm_up
 from bale.io.resolve import resolve_path
 from bale.io.shard_names import is_set_name
-from bale.schema.classes import Classes, classes_in, merge_classes
+from bale.schema.classes import Classes, get_class_names, merge_classes
 
 
 def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Path]:
@@ -132,7 +132,7 @@ def find_contents(source: Any, format: Format | None, options: ReadOptions) -> t
 
 def _classes_of_shards(contents: Contents) -> list[Classes]:
     """Reading each shard's metadata takes time, so that is done only if the first one names classes."""
-    first = classes_in(contents.metadata)
+    first = get_class_names(contents.metadata)
     if not first or len(contents.shards) < 2:
         return [first] * len(contents.shards)
 
@@ -141,7 +141,7 @@ def _classes_of_shards(contents: Contents) -> list[Classes]:
             metadata = shard.own_metadata()
         except BaleError:  # Reading the shard reports it, after the records ahead of it.
             return first
-        return first if metadata is None else classes_in(metadata)
+        return first if metadata is None else get_class_names(metadata)
 
     is_remote = contents.shards[0].file.is_remote and not contents.shards[0].options.damage.skips
     return map_concurrently(classes_of, contents.shards) if is_remote else list(map(classes_of, contents.shards))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from bale.columns.model import Column, Objects
-from bale.columns.paths import is_dicts
+from bale.columns.paths import is_dict_column
 from bale.formats.base.shard import Contents
 
 Partition = dict[str, Any]
@@ -45,7 +45,11 @@ class _PartitionColumns:
         return record
 
     def column(self, records: Column) -> Column:
-        if not is_dicts(records) or records.key_order is not None or records.fields.keys() & self._partition.keys():
+        if (
+            not is_dict_column(records)
+            or records.key_order is not None
+            or records.fields.keys() & self._partition.keys()
+        ):
             return Objects(list(map(self.record, records.to_list())))
         added: dict[Any, Column] = {key: Objects([value] * len(records)) for key, value in self._partition.items()}
         return replace(records, fields=records.fields | added)

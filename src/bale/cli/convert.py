@@ -13,7 +13,7 @@ from bale.cli import arguments as common
 from bale.cli.diff import diff_as_json, print_diff
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, progress_bar, remark, remark_on
-from bale.display.rendering import counted
+from bale.display.value_text import format_count
 from bale.io.urls import redact
 from bale.ops.convert import Conversion, Result
 from bale.ops.sampling import Choice
@@ -89,7 +89,7 @@ def convert(
         splits = dict(zip(choice.split_into or (), map(_as_json, results), strict=False))
         emit_json({**total, "splits": splits} if splits else _as_json(results[0]))
     for result in () if as_json or dest == "-" else results:
-        emit(f"{result.dest}: {counted(result.records, 'record')}")
+        emit(f"{result.dest}: {format_count(result.records, 'record')}")
         if result.diff is not None:
             print_diff(result.diff, "the source", result.dest)
     if job.view.info.is_typed and not job.target.format.is_typed and "raw" not in reading:

@@ -8,7 +8,7 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, DAMAGED, emit, emit_json, emit_table, progress_bar
-from bale.display.rendering import counted
+from bale.display.value_text import format_count
 from bale.io.urls import redact
 from bale.ops.diff import compare_sources
 from bale.ops.diff.report import Diff
@@ -73,12 +73,14 @@ def print_diff(found: Diff, a: str, b: str) -> None:
         emit_table([(a, example["a"]), (b, example["b"])], "  ")
     first, second = found.records
     if found.same:
-        emit(f"the same: {counted(first, 'record')}" + ", but for what a format forces" * bool(found.forced))
+        emit(f"the same: {format_count(first, 'record')}" + ", but for what a format forces" * bool(found.forced))
         return
-    causes = [f"{a} has {counted(first, 'record')} and {b} has {second:,}"] if first != second else []
-    causes += [f"values differ in {found.differing:,} of {counted(min(found.records), 'record')}"] * bool(
+    causes = [f"{a} has {format_count(first, 'record')} and {b} has {second:,}"] if first != second else []
+    causes += [f"values differ in {found.differing:,} of {format_count(min(found.records), 'record')}"] * bool(
         found.differing
     )
-    causes += [f"types differ in {counted(len(found.changed_types), 'field')}"] * bool(found.changed_types)
-    causes += [f"class names differ in {counted(len(found.changed_classes), 'field')}"] * bool(found.changed_classes)
+    causes += [f"types differ in {format_count(len(found.changed_types), 'field')}"] * bool(found.changed_types)
+    causes += [f"class names differ in {format_count(len(found.changed_classes), 'field')}"] * bool(
+        found.changed_classes
+    )
     emit(f"different: {'; '.join(causes)}")

@@ -9,7 +9,7 @@ from bale.cli.reading_options import Reading
 from bale.cli.terminal import CLEAN, emit, progress_bar
 from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
-from bale.display.rendering import counted
+from bale.display.value_text import format_count
 from bale.engine.tracking import with_inferred_schema
 from bale.ops import extract as extraction
 from bale.views.fields import warn_of_unseen_fields
@@ -44,5 +44,5 @@ def extract(
             view = with_inferred_schema(view, progress)
         count = extraction.extract(view, directory, progress)
         warn_of_unseen_fields(view)
-    emit(f"{directory}: {counted(count, 'record')}")
+    emit(f"{directory}: {format_count(count, 'record')}")
     return CLEAN

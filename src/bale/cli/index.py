@@ -6,7 +6,7 @@ import typer
 
 from bale.cli import arguments as common
 from bale.cli.terminal import CLEAN, emit, emit_json, progress_bar, remark
-from bale.display.rendering import counted
+from bale.display.value_text import format_count
 from bale.ops.index_files import write_index_files
 
 
@@ -26,7 +26,7 @@ def index(
         emit_json([{"source": file.shard, "index": file.path, "records": file.records} for file in written])
     else:
         for file in written:
-            emit(f"{file.path}: {counted(file.records, 'record')}")
+            emit(f"{file.path}: {format_count(file.records, 'record')}")
     if any(file.is_compressed for file in written):
         remark("offsets into a compressed file count its decompressed bytes, which DALI cannot use")
     return CLEAN

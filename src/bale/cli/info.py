@@ -7,12 +7,12 @@ import typer
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
-from bale.display.rendering import jsonable, shape_text, summary
+from bale.display.value_text import format_shape, summarize_value, to_jsonable
 from bale.ops.summary import Summary, summarize
 from bale.ops.verify import open_to_inspect
 from bale.schema.field import schema_to_json
 from bale.schema.inference import is_text
-from bale.sizes import describe_size
+from bale.sizes import format_size
 from bale.views.slice import limited
 from bale.views.view import View
 
@@ -68,9 +68,9 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
         "bytes": None if view.pipe else sum(shard.file.size for shard in shards),
         "records": found.records,
         "fields": None if found.undecodable else fields,
-        "metadata": jsonable(view.info.metadata, False),
+        "metadata": to_jsonable(view.info.metadata, False),
         "counts": {
-            path: [{"value": jsonable(value, True), "count": count} for value, count in tally.most_common()]
+            path: [{"value": to_jsonable(value, True), "count": count} for value, count in tally.most_common()]
             for path, tally in found.tallies.items()
         },
         "damage": damage_as_json(view.damage),
@@ -81,9 +81,9 @@ def _print(facts: dict[str, Any], found: Summary, is_partial: bool) -> None:
     rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
     rows += [("splits", ", ".join(facts["splits"]))] if facts["splits"] else []
     rows += [("shards", f"{facts['shards']:,}")]
-    rows += [] if facts["bytes"] is None else [("size", describe_size(facts["bytes"]))]
+    rows += [] if facts["bytes"] is None else [("size", format_size(facts["bytes"]))]
     rows += [("records", f"{found.records:,}{' or more' * is_partial}")]
-    rows += [("metadata", summary(facts["metadata"]))] if facts["metadata"] else []
+    rows += [("metadata", summarize_value(facts["metadata"]))] if facts["metadata"] else []
     emit_table(rows)
     if facts["fields"]:
         emit()
@@ -95,9 +95,9 @@ def _print(facts: dict[str, Any], found: Summary, is_partial: bool) -> None:
 
 def _field_row(name: str, field: dict[str, Any]) -> tuple[str, ...]:
     absence = f"absent from {field['absent']:,}" if field["absent"] else ""
-    return name or "(the record)", field["type"], shape_text(field["shape"]), absence
+    return name or "(the record)", field["type"], format_shape(field["shape"]), absence
 
 
 def _label(value: Any) -> str:
     value = value.decode() if isinstance(value, bytes) and is_text(value) else value
-    return value if isinstance(value, str) and 0 < len(value) <= 100 else summary(value)
+    return value if isinstance(value, str) and 0 < len(value) <= 100 else summarize_value(value)

@@ -8,9 +8,9 @@ from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark, remark_on
 from bale.columns.model import Objects
-from bale.display.charts import charts_of
-from bale.display.page import page_of
-from bale.display.rendering import counted, fields_in, jsonable, summary
+from bale.display.charts import render_charts
+from bale.display.page import render_page
+from bale.display.value_text import flatten_fields, format_count, summarize_value, to_jsonable
 from bale.engine import engine
 from bale.engine.tracking import with_inferred_schema
 from bale.io.paths import Path
@@ -65,10 +65,10 @@ def show(
             return remark_on(view.damage)
         for number, record in enumerate(engine.records(chosen), start):
             if as_json:
-                is_read = emit_json(jsonable(record, guesses_text), indent=None)
+                is_read = emit_json(to_jsonable(record, guesses_text), indent=None)
             else:
                 is_read = emit(f"record {number}") and emit_table(
-                    ((path, summary(value)) for path, value in fields_in(record)), "  "
+                    ((path, summarize_value(value)) for path, value in flatten_fields(record)), "  "
                 )
             if not is_read:
                 break
@@ -93,5 +93,5 @@ def _page(title: str, view: View, records: list[Any], start: int) -> str:
         with progress_bar() as progress:
             found = Statistics.of(view, progress, _MOST_DESCRIBED)
         count = f"{len(records):,} of {'' if found.is_complete else 'more than '}{found.records:,}"
-        scope = f"Of {'all' if found.is_complete else 'the first'} {counted(found.records, 'record')}."
-    return page_of(title, enumerate(records, start), count, charts_of(found.figures(), scope))
+        scope = f"Of {'all' if found.is_complete else 'the first'} {format_count(found.records, 'record')}."
+    return render_page(title, enumerate(records, start), count, render_charts(found.figures(), scope))

@@ -6,8 +6,8 @@ import sys
 from bale.cli import arguments as common
 from bale.cli.reading_options import Reading
 from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
-from bale.display import figures
-from bale.display.rendering import counted
+from bale.display import stats_text
+from bale.display.value_text import format_count
 from bale.ops.stats import Statistics
 from bale.ops.verify import open_tolerantly
 from bale.views.slice import limited
@@ -35,13 +35,13 @@ def _bars(counts: list[int]) -> str:
     return "".join(levels[math.ceil(8 * count / max(counts))] for count in counts)
 
 
-def _print(found: figures.Figures) -> None:
-    emit(counted(found["records"], "record") + ". A ~ marks an estimate" * figures.has_estimates(found))
+def _print(found: stats_text.StatsDict) -> None:
+    emit(format_count(found["records"], "record") + ". A ~ marks an estimate" * stats_text.has_estimates(found))
     for path, field in found["fields"].items():
         emit()
-        emit(f"{path or '(the record)'}: {figures.heading(field)}")
-        for label, text, histogram in figures.lines_of(field):
+        emit(f"{path or '(the record)'}: {stats_text.field_heading(field)}")
+        for label, text, histogram in stats_text.field_lines(field):
             emit(f"  {label:<12}{text}" + (f"  {_bars(histogram['counts'])}" if histogram else ""))
-        if commonest := figures.commonest_of(field)[:5]:
+        if commonest := stats_text.most_common_values(field)[:5]:
             emit(f"  {'commonest':<12}" + ", ".join(f"{label} ({count})" for label, _, count in commonest))
-        emit_table(figures.element_rows(field), "  ")
+        emit_table(stats_text.element_rows(field), "  ")

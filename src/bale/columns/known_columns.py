@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bale.columns.paths import Selection, flat_names, holder_of
+from bale.columns.paths import Selection, find_parent_dict, flat_children
 from bale.columns.ragged import Ragged
-from bale.values.tensors import dtype_named
+from bale.values.tensors import dtype_from_name
 
 # How to fill a column that a batch lacks. Any other value is the dtype of a `Ragged` with empty rows.
 _NONES, _LISTS = "none", "list"
@@ -53,17 +53,17 @@ class KnownColumns:
     def _respell(self, batch: dict[Any, Any]) -> None:
         """A schema's `a/b` lies in the dict `a` only in batches that have one. It stays where it first was."""
         for name in [name for name in self._blanks if isinstance(name, str) and name not in batch]:
-            holder, key = holder_of(batch, name, dict.get)
+            holder, key = find_parent_dict(batch, name, dict.get)
             if key in holder:
                 batch[name] = holder.pop(key)
-            elif name in self._inner and (flat := flat_names(batch, name)):
+            elif name in self._inner and (flat := flat_children(batch, name)):
                 batch[name] = {rest: batch.pop(other) for other, rest in flat.items()}
 
 
 def _blank_column(blank: str, count: int) -> Any:
     if blank in (_NONES, _LISTS):
         return [None if blank == _NONES else [] for _ in range(count)]
-    return Ragged(np.empty(0, dtype_named(blank)), np.zeros(count + 1, np.int64))
+    return Ragged(np.empty(0, dtype_from_name(blank)), np.zeros(count + 1, np.int64))
 
 
 def _empty_rows_like(column: Any) -> str:

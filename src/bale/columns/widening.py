@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bale.columns.joining import concatenated, taken
+from bale.columns.concat import concat_columns
 from bale.columns.model import Arrays, Column, Lists, Numbers, Objects, Union
-from bale.columns.paths import is_dicts
-from bale.columns.sorting import typed, typed_parts
+from bale.columns.paths import is_dict_column
+from bale.columns.take import take_rows
+from bale.columns.typed_columns import to_typed_column, typed_parts
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
 Dtypes = Mapping[str, np.dtype[Any]]
@@ -37,9 +38,9 @@ class Widening:
         return record
 
     def column(self, column: Column) -> Column:
-        records = typed(column)
-        assert is_dicts(records)
-        cast = {name: _as_arrays(typed(records.fields[name]), dtype) for name, dtype in self._dtypes.items()}
+        records = to_typed_column(column)
+        assert is_dict_column(records)
+        cast = {name: _as_arrays(to_typed_column(records.fields[name]), dtype) for name, dtype in self._dtypes.items()}
         return replace(records, fields=records.fields | cast)
 
 
@@ -55,20 +56,20 @@ def widenings(sources: Sequence[Dtypes]) -> tuple[Dtypes, list[Widening | None]]
 def _as_arrays(column: Any, dtype: np.dtype[Any]) -> Column:
     if type(column) is Arrays:
         return replace(column, values=column.values.astype(dtype, copy=False))
-    return Arrays(typed(column.items).values.astype(dtype, copy=False), column.bounds())  # type: ignore[attr-defined]
+    return Arrays(to_typed_column(column.items).values.astype(dtype, copy=False), column.bounds())  # type: ignore[attr-defined]
 
 
 def _integer_dtype(column: Column) -> np.dtype[Any] | None:
     """Of arrays or lists of integers."""
-    numbers = typed(column.items) if type(column) is Lists else column if type(column) is Arrays else None
+    numbers = to_typed_column(column.items) if type(column) is Lists else column if type(column) is Arrays else None
     is_flat = type(numbers) is Numbers or (numbers is column and type(numbers) is Arrays)
     return numbers.values.dtype if is_flat and numbers.values.dtype.kind in "iu" else None  # type: ignore[union-attr]
 
 
 def with_common_integers(column: Column) -> Column:
     """For a batch from sources whose types are not known beforehand. Mixed arrays would otherwise become a list."""
-    records = typed(column)
-    if not is_dicts(records):
+    records = to_typed_column(column)
+    if not is_dict_column(records):
         return column
     fields = dict(records.fields)
     for name, field in records.fields.items():
@@ -80,7 +81,7 @@ def with_common_integers(column: Column) -> Column:
         dtypes = [dtype for _, part in parts if (dtype := _integer_dtype(part)) is not None]
         if len(dtypes) == len(parts) > 1 and (dtype := _common_dtype(dtypes)) is not None:
             order = np.concatenate([rows for rows, _ in parts if rows is not None]).argsort()
-            fields[name] = taken(concatenated([_as_arrays(part, dtype) for _, part in parts]), order)
+            fields[name] = take_rows(concat_columns([_as_arrays(part, dtype) for _, part in parts]), order)
     return replace(records, fields=fields)
 
 

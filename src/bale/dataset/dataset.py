@@ -8,7 +8,7 @@ from bale.damage import Damage
 from bale.engine import engine
 from bale.engine.export import arrow_stream, exporter_of
 from bale.errors import escape_controls
-from bale.schema.field import Schema, schema_of
+from bale.schema.field import Schema, parse_schema
 from bale.views.edit import with_wanted_arrays
 from bale.views.files import files_of
 from bale.views.map import Function, Map, with_result_schema
@@ -69,12 +69,17 @@ class Dataset:
         """The first records, for a notebook. Showing a pipe would use it up."""
         if self._view.pipe or self._view.is_closed:
             return None
-        from bale.display.page import framed, page_of  # Slow to import.
+        from bale.display.page import (
+            render_page,  # Slow to import.
+            wrap_in_iframe,
+        )
 
         records = list(engine.records(limited(self._view, 0, _SHOWN + 1)))
         total = len(self) if self._view.knows_length else None if records[_SHOWN:] else len(records)
         count = f"the first {_SHOWN}" if total is None else f"{min(total, _SHOWN)} of {total:,}"
-        return framed(page_of(repr(self).removeprefix("<bale.Dataset ")[:-1], enumerate(records[:_SHOWN]), count))
+        return wrap_in_iframe(
+            render_page(repr(self).removeprefix("<bale.Dataset ")[:-1], enumerate(records[:_SHOWN]), count)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +106,7 @@ class Dataset:
         if not callable(function):
             raise TypeError(f"map needs a function, not {type(function).__name__}")
         mapped = Map(self._view, Function(function))
-        return type(self)(with_result_schema(mapped, None if schema is None else schema_of(schema)))
+        return type(self)(with_result_schema(mapped, None if schema is None else parse_schema(schema)))
 
     def select(self, indices: Iterable[int]) -> "Dataset":
         """A view of the records at `indices`, in that order."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from bale.aliases import MAX_RECORD_SIZE
 from bale.catalog.discovery import find_contents
 from bale.catalog.folders import FOLDER_OPTIONS
 from bale.damage import DamageLog
@@ -18,8 +17,9 @@ from bale.formats.base.writer import DECLARED_TYPES
 from bale.formats.registry import format_named
 from bale.io.cache import Cache
 from bale.io.scratch import Scratch
+from bale.limits import MAX_RECORD_SIZE
 from bale.runtime.progress import Progress
-from bale.schema.field import schema_of
+from bale.schema.field import parse_schema
 from bale.sizes import parse_size
 from bale.views.cast import cast, required_paths
 from bale.views.declared_types import keeping_types
@@ -72,7 +72,7 @@ def open(
     if operator.index(max_record_size) < 0:
         raise ValueError("max_record_size cannot be negative")
     reads_every_split = format_options.pop(READS_EVERY_SPLIT, False)
-    given = None if schema in (None, "infer", "stored") else schema_of(schema)
+    given = None if schema in (None, "infer", "stored") else parse_schema(schema)
     options = ReadOptions(
         fields=None if fields is None else paths_of(fields, "fields"),
         schema=given,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bale.columns.batches import batch_of
+from bale.columns.batches import column_to_batch
 from bale.columns.known_columns import KnownColumns
 from bale.columns.model import Column, Struct
 from bale.columns.widening import with_common_integers
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 
 def _batch_of(column: Column) -> Batch:
-    return Batch(batch_of(column), len(column), type(column) is Struct and column.gaps_are_empty)
+    return Batch(column_to_batch(column), len(column), type(column) is Struct and column.gaps_are_empty)
 
 
 def decode_batch(block: Block, info: ViewInfo) -> Batch:

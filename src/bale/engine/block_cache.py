@@ -95,7 +95,7 @@ class _CachedBlock:
 
 
 def _locate(path: str, numbers: Int64s, error: BaleError, row: int) -> None:
-    error._at(path, int(numbers[row]))
+    error._with_location(path, int(numbers[row]))
 
 
 class _CachedShard:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from bale.engine.shared_memory import Parcel, make_folders, remove_folders, unwrapped, wrapped
 from bale.runtime.locks import Once
-from bale.values import registered
+from bale.values import custom_types
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -33,13 +33,13 @@ _installed: list[Callable[[], Any]] = []
 
 
 def packed(task: Task, folders: list[str] | None = None) -> Parcel:
-    return wrapped((task, list(registered.BY_CLASS.values())), folders)
+    return wrapped((task, list(custom_types.BY_CLASS.values())), folders)
 
 
 def _run(parcel: Parcel) -> Any:
     task, registrations = unwrapped(parcel)
     for registration in registrations:
-        registered.register(*registration)
+        custom_types.register(*registration)
     return task()
 
 

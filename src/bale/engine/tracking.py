@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from bale.columns.sorting import typed
+from bale.columns.typed_columns import to_typed_column
 from bale.engine.engine import blocks, map_blocks
 from bale.formats.base.block import Block, decode
 from bale.formats.base.shard import Shard
@@ -52,6 +52,6 @@ def with_inferred_schema(view: View, progress: Progress) -> View:
     """Scan all records, and cast them to the narrowest schema that they fit."""
     inference = SchemaInference(is_typed=view.info.is_typed)
     announce(view, progress, "inferring the schema")
-    for column in map_blocks(view, lambda block: decode(block, typed), progress=progress):
+    for column in map_blocks(view, lambda block: decode(block, to_typed_column), progress=progress):
         inference.add(column)
     return cast(view, inference.schema())

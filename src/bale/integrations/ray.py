@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bale.columns.arrow.notes import with_notes
+from bale.columns.arrow.bale_metadata import build_table_metadata
 from bale.columns.arrow.types import declared_spec
-from bale.columns.batches import column_of_batch
+from bale.columns.batches import batch_to_column
 from bale.columns.ragged import to_tensors
 from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
@@ -23,7 +23,7 @@ from bale.integrations.ray_sink import Sink
 from bale.io.resolve import resolve_path
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
-from bale.schema.classes import classes_in
+from bale.schema.classes import get_class_names
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.files import files_of
 from bale.views.slice import limited, sliced
@@ -41,7 +41,7 @@ _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
 def _tables(view: View) -> Iterator[Any]:
-    classes = classes_in(view.info.metadata)
+    classes = get_class_names(view.info.metadata)
     for batch, _, _ in engine.map_blocks(view, partial(decode_batch, info=view.info)):
         batch = to_tensors(batch) if view.info.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
@@ -51,14 +51,14 @@ def _tables(view: View) -> Iterator[Any]:
 def _with_classes(table: Any, classes: dict[str, list[Any]]) -> Any:
     """In the schema's metadata, as a Parquet file has them. Ray drops that when a function makes new blocks."""
     layout = {column.name: [declared_spec(column), None] for column in table.schema}
-    return table.replace_schema_metadata(with_notes({}, layout, {"classes": classes}))
+    return table.replace_schema_metadata(build_table_metadata({}, layout, {"classes": classes}))
 
 
 def _table_of(columns: dict[Any, Any]) -> Any:
     """Left to itself, Ray makes lists of the arrays that it has no tensor type for. Those go as Python objects."""
     arrays = {}
     for name, column in columns.items():
-        rows = column if type(column) is list or _is_arrow_array(column) else column_of_batch(column).to_list()
+        rows = column if type(column) is list or _is_arrow_array(column) else batch_to_column(column).to_list()
         if _is_arrow_array(rows) or all(_is_arrow_array(row) or _is_plain(row) for row in rows):
             block = _block.BlockAccessor.batch_to_block({name: rows})
             arrays[name] = _block.BlockAccessor.for_block(block).to_arrow().column(0)

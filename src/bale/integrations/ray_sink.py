@@ -17,10 +17,10 @@ from typing import Any, cast
 import pyarrow as pa
 
 from bale.columns.arrow import types
-from bale.columns.arrow.declarations import Declaration
-from bale.columns.arrow.extensions import fields_in
+from bale.columns.arrow.declared_schema import DeclaredSchema
+from bale.columns.arrow.extensions import iter_nested_fields
 from bale.columns.model import Column, Objects, Struct
-from bale.columns.sorting import typed
+from bale.columns.typed_columns import to_typed_column
 from bale.errors import SchemaError
 from bale.formats.base.block import Block, StoredBlock
 from bale.formats.base.format import HoldsTables
@@ -30,7 +30,7 @@ from bale.formats.table.foreign import contents_of
 from bale.io.file_objects import ArrowStream
 from bale.io.paths import Path
 from bale.runtime.extras import require
-from bale.schema.classes import Classes, Relabeling, classes_in, merge_classes
+from bale.schema.classes import Classes, Relabeling, get_class_names, merge_classes
 from bale.writer.copy import copy_blocks, deferred
 from bale.writer.part import PartWriter
 from bale.writer.table_part import part_in
@@ -52,8 +52,8 @@ class _Description:
     names: list[str]
 
     @property
-    def declaration(self) -> Declaration:
-        return Declaration.from_bytes(self.declared) if self.declared else Declaration(pa.schema([]))
+    def declaration(self) -> DeclaredSchema:
+        return DeclaredSchema.from_bytes(self.declared) if self.declared else DeclaredSchema(pa.schema([]))
 
     def column_types(self) -> dict[str, Any]:
         """In the form that a table's layout compares. None for a column without a declared type."""
@@ -85,7 +85,7 @@ class _RayBlock:
         names = self._table.column_names
         classes = {
             path: listed
-            for path, listed in classes_in(self._contents.metadata).items()
+            for path, listed in get_class_names(self._contents.metadata).items()
             if keeps_classes and (path in names or path.partition("/")[0] in names)
         }
         declared = self._contents.declared_types and self._contents.declared_types()
@@ -98,7 +98,7 @@ class _RayBlock:
 
     def _with_objects(self, block: Block) -> Column:
         """Ray unpickles its columns of Python objects, as it does for any other consumer of the dataset."""
-        records = cast(Struct, typed(block.columns()))
+        records = cast(Struct, to_typed_column(block.columns()))
         first = cast(StoredBlock, block.take(slice(1)))
         rows = self._table.slice(int(first.numbers[0]), len(records))
         fields = records.fields | {name: Objects(rows[name].to_pylist()) for name in self._object_names}
@@ -106,7 +106,7 @@ class _RayBlock:
 
 
 def _holds_objects(column: Any) -> bool:
-    return any(isinstance(inner.type, _extensions.ArrowPythonObjectType) for inner in fields_in(column))
+    return any(isinstance(inner.type, _extensions.ArrowPythonObjectType) for inner in iter_nested_fields(column))
 
 
 class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
@@ -197,7 +197,7 @@ def _common_description(descriptions: list[_Description], classes: Classes) -> _
     declarations = [description.declaration for description in descriptions]
     if not declarations:
         return _Description(None, classes, names)
-    common = Declaration.of_tables([declaration.schema for declaration in declarations], None)
+    common = DeclaredSchema.from_schemas([declaration.schema for declaration in declarations], None)
     members = {column.name: _struct_members(column) for column in common.schema}
     untyped: set[str] = set()
     dictionaries: dict[str, Any] = {}
@@ -209,9 +209,11 @@ def _common_description(descriptions: list[_Description], classes: Classes) -> _
                 untyped.add(column.name)
             if column.name in own.dictionaries and column.type == common.schema.field(column.name).type:
                 dictionaries.setdefault(column.name, own.dictionaries[column.name])
-    common = replace(common, dictionaries=dictionaries).changed(lambda name: name not in untyped, {})
+    common = replace(common, dictionaries=dictionaries).select_and_rename(lambda name: name not in untyped, {})
     return _Description(common.to_bytes() if len(common.schema) else None, classes, names)
 
 
 def _struct_members(column: Any) -> set[frozenset[str]]:
-    return {frozenset(inner.type.names) for inner in fields_in(column) if isinstance(inner.type, pa.StructType)}
+    return {
+        frozenset(inner.type.names) for inner in iter_nested_fields(column) if isinstance(inner.type, pa.StructType)
+    }

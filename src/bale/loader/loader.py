@@ -20,7 +20,7 @@ from bale.loader.ordering import STATE_VERSION, Ordering, as_released, has_other
 from bale.loader.transforms import Transform, Workers
 from bale.loader.world import World, refuse_data_loader_worker
 from bale.runtime.cores import core_count, reading_threads
-from bale.schema.field import schema_of
+from bale.schema.field import parse_schema
 from bale.views.map import Function, Map, with_result_schema
 from bale.views.mix import Mix
 from bale.views.order import key_of
@@ -95,7 +95,7 @@ class Loader:
         if transform:
             view = Map(view, Function(transform, takes_rng=True))
         # `_view` differs from the given one only after a state of an earlier release was loaded.
-        self._view = self._given_view = with_result_schema(view, None if schema is None else schema_of(schema))
+        self._view = self._given_view = with_result_schema(view, None if schema is None else parse_schema(schema))
 
         processes = Workers(view, workers) if workers and view.info.is_mapped else None
         pacer = Pacer() if threads is None and not processes else None

@@ -8,8 +8,7 @@ from functools import partial
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from bale.aliases import MAX_RECORD_SIZE
-from bale.columns.sorting import typed
+from bale.columns.typed_columns import to_typed_column
 from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import SOURCE_OPTIONS
 from bale.dataset.opening import open as open_dataset
@@ -25,6 +24,7 @@ from bale.formats.base.writer import StagedShard
 from bale.io.file_objects import ArrowStream
 from bale.io.paths import LocalPath, Path
 from bale.io.resolve import path_of_file, resolve_path
+from bale.limits import MAX_RECORD_SIZE
 from bale.ops.copying import Copier
 from bale.ops.diff import compare
 from bale.ops.diff.report import Diff
@@ -194,7 +194,7 @@ class Conversion:
         if self._merges_numbers and format.fixes_number_types and not view.pipe:
             kinds = engine.map_blocks(
                 view,
-                lambda block: number_kinds(decode(block, typed)),
+                lambda block: number_kinds(decode(block, to_typed_column)),
                 progress=announce(view, progress, "finding the types of numbers"),
             )
             adjusted = adjusted.merging(set(chain.from_iterable(kinds)))

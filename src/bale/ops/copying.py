@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bale.columns.model import Column
-from bale.columns.paths import renamed
-from bale.columns.sorting import typed
+from bale.columns.paths import with_renamed_fields
+from bale.columns.typed_columns import to_typed_column
 from bale.engine import engine
 from bale.formats.base.block import Block, decode
 from bale.views.fields import ExpectedFields, unseen_fields
@@ -31,11 +31,11 @@ class Copier:
 
         def column_of(block: Block) -> Column:
             column = to_rename.column(self.casts(block.deferred()))
-            return renamed(column, self.rename) if self.rename else column
+            return with_renamed_fields(column, self.rename) if self.rename else column
 
         def checked_payloads(block: Block) -> Column:
             if info.format and info.format.is_text and not info.options.raw:  # No checksum has vouched for these.
-                decode(block, typed)
+                decode(block, to_typed_column)
             return payloads_of(block)
 
         copy_blocks(

@@ -26,7 +26,7 @@ class _Extractor:
         self.number = self.count = 0
 
     def _save(self, media: Media, field: str) -> str:
-        data, kind = media._as_file(), type(media).__name__.lower()
+        data, kind = media._file_bytes(), type(media).__name__.lower()
         suffix = type(media)(data).format.replace("jpeg2000", "jp2")
         suffix = kind if suffix == "unknown" or (suffix == "gif" and not isinstance(media, Image)) else suffix
         folder = re.sub(r"[^a-z0-9_-]+", "_", field.lower())[:40] or kind
@@ -76,6 +76,6 @@ def extract(view: View, directory: str, progress: Progress) -> int:
         manifest.abandon()
         shutil.rmtree(draft.path, ignore_errors=True)
         if isinstance(error, BaleError) and error.path is None:
-            error._at(record=extractor.number)
+            error._with_location(record=extractor.number)
         raise
     return extractor.number

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from bale.columns.batches import batch_of
-from bale.columns.paths import find
+from bale.columns.batches import column_to_batch
+from bale.columns.paths import find_at_path
 from bale.columns.ragged import Ragged
-from bale.columns.sorting import typed, typed_parts
+from bale.columns.typed_columns import to_typed_column, typed_parts
 from bale.engine.tracking import tracked_blocks
 from bale.errors import FormatError, SchemaError
 from bale.formats.base.block import decode
@@ -36,7 +36,7 @@ def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
         if summary.undecodable or not len(block):
             continue
         try:
-            records = decode(block, typed)
+            records = decode(block, to_typed_column)
         except FormatError as error:
             if tallied:
                 raise
@@ -44,9 +44,9 @@ def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
             continue
         summary.survey.add(records)
         for path, tally in summary.tallies.items():
-            for column in find(records, path, through_lists=True):
+            for column in find_at_path(records, path, through_lists=True):
                 for _, part in typed_parts(column):
-                    _tally(batch_of(part, depth=1), tally, path)
+                    _tally(column_to_batch(part, depth=1), tally, path)
     names = ["/".join(map(str, path)) for path in summary.survey.fields]
     for path in tallied:
         if summary.records and not summary.tallies[path] and path not in names:

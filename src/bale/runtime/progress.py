@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Self
 
-from bale.sizes import describe_size
+from bale.sizes import format_size
 
 
 class Progress:
@@ -49,10 +49,10 @@ class Progress:
 
     def _text(self, fraction: float | None) -> str:
         seconds = max(time.monotonic() - self._start, 1e-3)
-        parts = [f"{self._records:,} records", describe_size(self._size)]
+        parts = [f"{self._records:,} records", format_size(self._size)]
         if fraction is not None:
             parts.append(f"{fraction:.0%}")
-        parts.append(f"{describe_size(int(self._size / seconds))}/s")
+        parts.append(f"{format_size(int(self._size / seconds))}/s")
         if fraction:
             remaining = seconds * (1 - fraction) / fraction
             parts.append(f"{timedelta(seconds=round(remaining))} left")

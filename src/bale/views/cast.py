@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bale.aliases import MAX_DEPTH
 from bale.columns.model import Column
 from bale.columns.paths import Selection
+from bale.limits import MAX_DEPTH
 from bale.schema.cast import SchemaCast
-from bale.schema.field import UNSET, Schema, fields_of
+from bale.schema.field import UNSET, Schema, iter_schema_fields
 from bale.views.declared_types import dropping_types
 from bale.views.edit import Edit, Edited, with_wanted_arrays
 from bale.views.info import ViewInfo
@@ -45,7 +45,7 @@ def _with_own_dicts(value: Any, depth: int = 0) -> Any:
 
 def required_paths(schema: Schema | None, selection: Selection | None = None) -> list[str]:
     """The fields of a schema that have no default."""
-    required = (path for path, field in fields_of(schema or {}) if field.default is UNSET)
+    required = (path for path, field in iter_schema_fields(schema or {}) if field.default is UNSET)
     return [path for path in required if selection is None or selection.includes(path)]
 
 

@@ -31,7 +31,7 @@ class ComputedBlock(Block):
         return iter(self.columns().to_list() if len(self) else ())
 
     def locate(self, error: BaleError, row: int) -> None:
-        error._at("<view>", int(self._rows[row]))
+        error._with_location("<view>", int(self._rows[row]))
 
     def can_join(self, other: Block) -> bool:
         return type(other) is ComputedBlock and other._compute == self._compute

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import lengths_to_offsets
 from bale.formats.base.scan_task import ScanTask
 from bale.views.join import by_source, join
 from bale.views.order import Blocks
@@ -18,7 +18,7 @@ class Concat(SizedView):
 
     def __init__(self, sources: Sequence[View]) -> None:
         super().__init__(*join(sources))
-        self._starts = offsets_of(list(map(len, sources)))
+        self._starts = lengths_to_offsets(list(map(len, sources)))
         self.length = int(self._starts[-1])
 
     def describe(self) -> str:
@@ -49,6 +49,6 @@ class Concat(SizedView):
 
     def as_released(self, parents: Sequence[View], context: Context) -> View:
         other = self.with_parents(parents)
-        other._starts = offsets_of(list(map(len, parents)))
+        other._starts = lengths_to_offsets(list(map(len, parents)))
         other.length = int(other._starts[-1])
         return other

@@ -18,9 +18,9 @@ DeclaredTypes = Callable[[], bytes | None] | None
 def _changed(declared: Callable[[], bytes | None], is_kept: Callable[[str], bool], renames: Any) -> bytes | None:
     if not (data := declared()):
         return None
-    from bale.columns.arrow.declarations import Declaration  # pyarrow is slow to import.
+    from bale.columns.arrow.declared_schema import DeclaredSchema  # pyarrow is slow to import.
 
-    return Declaration.from_bytes(data).changed(is_kept, renames).to_bytes()
+    return DeclaredSchema.from_bytes(data).select_and_rename(is_kept, renames).to_bytes()
 
 
 def keeping_types(declared: DeclaredTypes, selection: Selection | None) -> DeclaredTypes:
@@ -50,13 +50,15 @@ def _zoned_columns(sources: Sequence[bytes | None]) -> bytes | None:
     """The columns that hold zoned times in all sources."""
     if not all(sources):
         return None
-    from bale.columns.arrow.declarations import Declaration
+    from bale.columns.arrow.declared_schema import DeclaredSchema
 
-    declarations = [Declaration.from_bytes(data) for data in sources if data]
-    zoned = [{path[0] for path in own.paths_of(lambda leaf: bool(getattr(leaf, "tz", None)))} for own in declarations]
+    declarations = [DeclaredSchema.from_bytes(data) for data in sources if data]
+    zoned = [
+        {path[0] for path in own.paths_with_type(lambda leaf: bool(getattr(leaf, "tz", None)))} for own in declarations
+    ]
     names = set.intersection(*zoned)
-    kept = declarations[0].changed(names.__contains__, {})
-    return Declaration(kept.schema.remove_metadata()).to_bytes() if names else None
+    kept = declarations[0].select_and_rename(names.__contains__, {})
+    return DeclaredSchema(kept.schema.remove_metadata()).to_bytes() if names else None
 
 
 def metadata_to_write(info: ViewInfo, renames: Mapping[str, str] | None = None) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from bale.columns.model import Column
-from bale.columns.paths import Selection, find, paths_in
-from bale.columns.sorting import typed
+from bale.columns.paths import Selection, find_at_path, iter_field_paths
+from bale.columns.typed_columns import to_typed_column
 from bale.errors import BaleError, DataWarning
 from bale.formats.base.block import Block
 from bale.views.declared_types import keeping_types
@@ -28,10 +28,10 @@ class DropOtherFields(Edit):
         self._selection = Selection(paths)
 
     def record(self, record: Any) -> Any:
-        return self._selection.of_record(record)
+        return self._selection.apply_to_record(record)
 
     def column(self, column: Column) -> Column:
-        return self._selection.of_column(column)
+        return self._selection.apply_to_column(column)
 
 
 class ExpectedFields(Edit):
@@ -70,14 +70,14 @@ class ExpectedFields(Edit):
 
     def see(self, records: Any) -> None:
         """Take note of the fields of a record or a column."""
-        records = typed(records) if isinstance(records, Column) else records
+        records = to_typed_column(records) if isinstance(records, Column) else records
         for path in list(self.unseen):
-            if any(True for _ in find(records, path)):
+            if any(True for _ in find_at_path(records, path)):
                 self.unseen.pop(path, None)
         if not self.unseen:
             self._sample_block = None
         elif self._sample_paths is None:
-            self._sample_paths = list(paths_in(records))
+            self._sample_paths = list(iter_field_paths(records))
 
     def project(self, paths: Sequence[str]) -> None:
         return None

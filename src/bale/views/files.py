@@ -236,7 +236,7 @@ class Files(View):
         shard = self.shards[wanted.shard]
         with contextlib.suppress(BaleError):  # Only the shard knows the byte offset, and which records it skipped.
             shard.read(wanted.rows)[0].locate(error, 0)
-        error._at(shard.file.name, wanted.rows.item())
+        error._with_location(shard.file.name, wanted.rows.item())
 
     def scan(self, context: Context, start: int = 0, stop: int | None = None) -> Iterator[ScanTask]:
         left = None if stop is None else stop - start

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import lengths_to_offsets
 from bale.columns.widening import widenings
-from bale.schema.classes import Classes, Relabeling, classes_in, merge_classes
+from bale.schema.classes import Classes, Relabeling, get_class_names, merge_classes
 from bale.views.declared_types import common_types
 from bale.views.edit import Edited, FunctionEdit
 from bale.views.info import ViewInfo, computed_info
@@ -20,7 +20,7 @@ from bale.views.view import View
 def by_source(sources: Int64s) -> list[tuple[int, Int64s]]:
     """Each source that occurs, with the places where it does."""
     order = sources.argsort(kind="stable")
-    bounds = offsets_of(np.bincount(sources)).tolist()
+    bounds = lengths_to_offsets(np.bincount(sources)).tolist()
     return [(source, order[start:stop]) for source, (start, stop) in enumerate(pairwise(bounds)) if start < stop]
 
 
@@ -57,7 +57,7 @@ def _common_metadata(infos: Sequence[ViewInfo]) -> dict[str, Any]:
 
 
 def _merged_classes(sources: Sequence[View]) -> tuple[Classes, list[Relabeling | None]]:
-    own = [classes_in(source.info.metadata) for source in sources]
+    own = [get_class_names(source.info.metadata) for source in sources]
     merged, relabelings = merge_classes(own)
     remapped = {path for relabeling in relabelings if relabeling for path in relabeling.tables}
     for number, source in enumerate(sources):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.batches import with_plain_dicts
+from bale.columns.batches import mappings_to_dicts
 from bale.columns.model import Column, Objects
 from bale.errors import BaleError, add_context
 from bale.formats.base.block import Block, gather
@@ -124,7 +124,7 @@ class _MappedBlock(Block):
         picked = slice(None) if order is None else order
         rows, places = np.concatenate([(block._rows, block._places) for block in blocks], axis=1)[:, picked]
         records = gather([block._block for block in blocks], order).records()
-        return with_plain_dicts(Objects(list(self._context.apply(self._view, records, rows, places))))
+        return mappings_to_dicts(Objects(list(self._context.apply(self._view, records, rows, places))))
 
     def deferred(self) -> Column:
         return self.columns()

@@ -10,13 +10,13 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array, Int64s
 from bale.columns.model import Arrays, Column, Lists, Numbers, Struct
-from bale.columns.paths import field_at
-from bale.columns.ragged import offsets_of
-from bale.columns.shaping import with_offsets
-from bale.columns.sorting import typed
+from bale.columns.paths import require_field
+from bale.columns.ragged import lengths_to_offsets
+from bale.columns.shapes import with_offsets
+from bale.columns.typed_columns import to_typed_column
 from bale.errors import CorruptError, LimitError, SchemaError
 from bale.formats.base.block import Block, decode
-from bale.values.tensors import dtype_named, is_number_dtype, is_tensor, tensor_to_array
+from bale.values.tensors import dtype_from_name, is_number_dtype, is_tensor, tensor_to_array
 from bale.views.computed import ComputedBlock
 from bale.views.fields import paths_of
 from bale.views.info import computed_info
@@ -44,8 +44,8 @@ def _common_dtype(dtypes: set[np.dtype[Any]], path: str) -> np.dtype[Any]:
 
 
 def _tokens_in(records: Column, path: str) -> _Tokens:
-    field = typed(field_at(records, path))
-    if type(field) is Lists and type(items := typed(field.items)) is Numbers:
+    field = to_typed_column(require_field(records, path))
+    if type(field) is Lists and type(items := to_typed_column(field.items)) is Numbers:
         return _Tokens(items.values, field.bounds())
     if type(field) is Arrays and field.shapes is None and field.shape and is_number_dtype(field.values.dtype):
         joined = with_offsets(field)
@@ -57,14 +57,14 @@ def _tokens_in(records: Column, path: str) -> _Tokens:
         if all(one.ndim and is_number_dtype(one.dtype) for one in arrays):
             filled = [one for one in arrays if len(one)] or [np.empty(0, bool)]
             dtype = _common_dtype({one.dtype for one in filled}, path)
-            return _Tokens(np.concatenate(filled, dtype=dtype), offsets_of(list(map(len, arrays))))
+            return _Tokens(np.concatenate(filled, dtype=dtype), lengths_to_offsets(list(map(len, arrays))))
     except ValueError:
         pass
     raise SchemaError("only arrays or lists of numbers can be packed", field=path)
 
 
 def _documents_in(paths: Sequence[str], records: Column) -> list[_Tokens]:
-    records = typed(records)
+    records = to_typed_column(records)
     first, *others = fields = [_tokens_in(records, path) for path in paths]
     for path, other in zip(paths[1:], others, strict=True):
         if not np.array_equal(first.offsets, other.offsets):
@@ -83,7 +83,7 @@ class _Field:
 
     def __init__(self, path: str, types: list[list[Any]], eos: Any, pad: Any) -> None:
         self.path, types = path, types or [["int64"]]
-        self.dtype = _common_dtype({dtype_named(name) for name, *_ in types}, path)
+        self.dtype = _common_dtype({dtype_from_name(name) for name, *_ in types}, path)
         self.shape, *others = {tuple(shape) for _, *shape in types}
         if others or 0 in self.shape:
             raise SchemaError("the documents' tokens differ in shape, or are empty", field=path)
@@ -139,7 +139,7 @@ class Pack(SizedView):
 
     def _plan(self, lengths: Int64s) -> None:
         if self._method == "concat":
-            self._offsets = offsets_of(lengths)
+            self._offsets = lengths_to_offsets(lengths)
             self.length = -(-int(self._offsets[-1]) // self._row_length)
             return
         if lengths.max(initial=0) >> 32:

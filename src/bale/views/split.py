@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.paths import find
+from bale.columns.paths import find_at_path
 from bale.errors import SchemaError
 from bale.io.split_names import STANDARD_SPLITS, standard_split_name
 from bale.values.tensors import is_tensor
@@ -45,7 +45,7 @@ def _groups(view: View, context: Context, by: Any) -> Int64s:
     unseen = set(paths)
 
     def key_in(record: Any) -> Any:
-        found = [list(find(record, path)) for path in paths]
+        found = [list(find_at_path(record, path)) for path in paths]
         unseen.difference_update(path for path, values in zip(paths, found, strict=True) if values)
         return [values or None for values in found]
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.joining import items_of, taken
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct, Union
-from bale.columns.paths import field_at, is_dicts
-from bale.columns.ragged import offsets_of
-from bale.columns.shaping import with_offsets
-from bale.columns.sorting import typed, typed_parts
+from bale.columns.paths import is_dict_column, require_field
+from bale.columns.ragged import lengths_to_offsets
+from bale.columns.shapes import with_offsets
+from bale.columns.take import item_indices, take_rows
+from bale.columns.typed_columns import to_typed_column, typed_parts
 from bale.errors import CorruptError, SchemaError
 from bale.formats.base.block import Block, decode
 from bale.values.tensors import is_tensor
@@ -31,29 +31,29 @@ _Steps = tuple[Column, Int64s]
 
 
 def _steps_in(sequences: Column, path: str) -> _Steps:
-    found = sequences if type(sequences) is Union else typed(sequences)
+    found = sequences if type(sequences) is Union else to_typed_column(sequences)
     if type(found) is Union and not found.has_gaps:
         # Episodes from different sources keep their own types.
         parts = [(rows, _steps_in(part, path)) for rows, part in typed_parts(found) if rows is not None]
         lengths = np.zeros(len(found), np.int64)
         for rows, (_, own) in parts:
             lengths[rows] = np.diff(own)
-        bounds = offsets_of(lengths)
-        return Union(int(bounds[-1]), [(items_of(bounds, rows)[0], items) for rows, (items, _) in parts]), bounds
+        bounds = lengths_to_offsets(lengths)
+        return Union(int(bounds[-1]), [(item_indices(bounds, rows)[0], items) for rows, (items, _) in parts]), bounds
     if type(found) is Lists:
-        return typed(found.items), found.bounds()
+        return to_typed_column(found.items), found.bounds()
     if type(found) is Arrays and found.shapes is None and found.shape:
         joined = with_offsets(found)
         assert joined.offsets is not None
         return Arrays(joined.values, is_tensor=found.is_tensor), joined.offsets
-    if is_dicts(found) and found.fields:
-        inner = {name: _steps_in(field_at(found, name), f"{path}/{name}") for name in found.fields}
+    if is_dict_column(found) and found.fields:
+        inner = {name: _steps_in(require_field(found, name), f"{path}/{name}") for name in found.fields}
         bounds = _common_bounds({f"{path}/{name}": steps for name, steps in inner.items()})
         return Struct(int(bounds[-1]), {name: items for name, (items, _) in inner.items()}), bounds
     episodes = found.to_list()
     if not all(isinstance(one, list) or ((type(one) is np.ndarray or is_tensor(one)) and one.ndim) for one in episodes):
         raise SchemaError("the field has no value for each step", field=path)
-    return typed(Objects(list(chain.from_iterable(episodes)))), offsets_of(list(map(len, episodes)))
+    return to_typed_column(Objects(list(chain.from_iterable(episodes)))), lengths_to_offsets(list(map(len, episodes)))
 
 
 def _common_bounds(fields: dict[str, _Steps]) -> Int64s:
@@ -66,21 +66,21 @@ def _common_bounds(fields: dict[str, _Steps]) -> Int64s:
 
 def _fields_in(root: str, names: Sequence[str], episodes: Column) -> tuple[list[Column], Int64s]:
     """The steps are a dict of sequences, or a list of dicts."""
-    steps = typed(field_at(episodes, root))
+    steps = to_typed_column(require_field(episodes, root))
     try:
-        if is_dicts(steps):
-            fields = {name: _steps_in(field_at(steps, name), name) for name in names}
+        if is_dict_column(steps):
+            fields = {name: _steps_in(require_field(steps, name), name) for name in names}
             return [items for items, _ in fields.values()], _common_bounds(fields)
         items, bounds = _steps_in(steps, "")
-        return [typed(field_at(items, name)) if len(items) else Nones(0) for name in names], bounds
+        return [to_typed_column(require_field(items, name)) if len(items) else Nones(0) for name in names], bounds
     except SchemaError as error:
         raise SchemaError(error.cause, field=f"{root}/{error.field}".rstrip("/")) from None
 
 
 def _measure(root: str, names: Sequence[str], keep: Sequence[str], episodes: Column) -> tuple[Int64s, None]:
-    episodes = typed(episodes)
+    episodes = to_typed_column(episodes)
     for path in keep:
-        field_at(episodes, path)
+        require_field(episodes, path)
     return np.diff(_fields_in(root, names, episodes)[1]), None
 
 
@@ -91,18 +91,20 @@ def _windows_of(items: Column, places: Int64s) -> Column:
             return Arrays(values[places])
         case Arrays(values, None):
             return replace(items, values=values[places])
-        case Struct(_, fields) if is_dicts(items):
-            return Struct(len(places), {name: _windows_of(typed(field_at(items, name)), places) for name in fields})
+        case Struct(_, fields) if is_dict_column(items):
+            return Struct(
+                len(places), {name: _windows_of(to_typed_column(require_field(items, name)), places) for name in fields}
+            )
         case Union(_, parts) if not items.has_gaps:
             groups = [(np.flatnonzero(np.isin(places, rows).all(axis=1)), rows, part) for rows, part in parts]
             if sum(len(own) for own, _, _ in groups) == len(places):
                 windows = [
-                    (own, _windows_of(typed(part), rows.searchsorted(places[own])))
+                    (own, _windows_of(to_typed_column(part), rows.searchsorted(places[own])))
                     for own, rows, part in groups
                     if len(own)
                 ]
                 return windows[0][1] if len(windows) == 1 else Union(len(places), windows)
-    return Lists(len(places), taken(items, places.ravel()))
+    return Lists(len(places), take_rows(items, places.ravel()))
 
 
 class Windows(SizedView):
@@ -130,7 +132,7 @@ class Windows(SizedView):
             raise ValueError(f"two fields would have the name {max(names, key=names.count)!r}")
         measure = partial(_measure, steps, list(self.offsets), self.keep)
         self._lengths, _ = scan_lengths(parent, context, [steps, *self.keep], measure, f"windows {steps} {names}")
-        self.starts = offsets_of(-(-self._lengths // self.stride))
+        self.starts = lengths_to_offsets(-(-self._lengths // self.stride))
         self.length = int(self.starts[-1])
         super().__init__([parent], computed_info([parent.info], metadata=self._class_names(parent)))
         # For callers that go through the steps one by one.
@@ -174,9 +176,11 @@ class Windows(SizedView):
         return Windows(parents[0], context, self.root, self.offsets, self.stride, self.keep)
 
     def _decoded(self, positions: Int64s, episodes: Column) -> "_Episodes":
-        episodes = typed(episodes)
+        episodes = to_typed_column(episodes)
         fields, bounds = _fields_in(self.root, list(self.offsets), episodes)
-        return _Episodes(self, positions, fields, bounds, [typed(field_at(episodes, path)) for path in self.keep])
+        return _Episodes(
+            self, positions, fields, bounds, [to_typed_column(require_field(episodes, path)) for path in self.keep]
+        )
 
     def read(self, rows: Int64s, context: Context) -> Block:
         source = Input(self.parents[0], np.unique(self.inputs(rows)[0].rows))
@@ -211,5 +215,5 @@ class _Episodes:
         for (name, offsets), items in zip(view.offsets.items(), self.fields, strict=True):
             places = np.minimum(np.maximum(steps + offsets, first), last)
             columns[name], columns[f"{name}_is_pad"] = _windows_of(items, places), Arrays(places != steps + offsets)
-        columns.update((path, taken(field, own)) for path, field in zip(view.keep, self.kept, strict=True))
+        columns.update((path, take_rows(field, own)) for path, field in zip(view.keep, self.kept, strict=True))
         return Struct(len(numbers), columns)

@@ -69,7 +69,7 @@ class PartWriter:
         try:
             payload = self._encoder.record(record)
         except BaleError as error:
-            raise error._at(record=self.count) from error.__cause__
+            raise error._with_location(record=self.count) from error.__cause__
         except MemoryError:
             raise LimitError(NO_MEMORY, record=self.count) from None
         self._append(payload, self._encoder.schema)

@@ -7,7 +7,7 @@ from bale.formats.base.format import Writable, WritesDirectories
 from bale.formats.base.writer import DECLARED_TYPES, ShardWriter, WriteOptions
 from bale.formats.registry import codec_by_suffix, format_by_suffix, format_named
 from bale.io.sinks import Sink
-from bale.sizes import rows_or_bytes
+from bale.sizes import parse_rows_or_bytes
 
 
 @dataclass(frozen=True)
@@ -93,5 +93,5 @@ def target_of(
     return Target(
         chosen,
         WriteOptions(codec, raw, metadata, allow_pickle, extra, bool(codec or compression)),
-        *rows_or_bytes(shard_size, "shard_size"),
+        *parse_rows_or_bytes(shard_size, "shard_size"),
     )

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from bale.columns.batches import column_of_batch
+from bale.columns.batches import batch_to_column
 from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
 from bale.formats.base.block import gather
@@ -20,7 +20,7 @@ from bale.io.resolve import resolve_path
 from bale.io.sinks import FORKED_WRITER_MESSAGE, FileObjectSink, FileSink
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
-from bale.schema.classes import classes_in
+from bale.schema.classes import get_class_names
 from bale.views.declared_types import metadata_to_write
 from bale.writer.append import AppendSession, check_appendable
 from bale.writer.copy import copy_blocks
@@ -137,7 +137,7 @@ class Writer:
         """Write each row of a batch or of an Arrow table, or none of them if one is refused."""
         part, table = self._open_part(), _table_in(columns)
         if table is None:
-            part.write_column(column_of_batch(columns))
+            part.write_column(batch_to_column(columns))
         elif blocks := list(table.shards[0].scan()):
             part.write_column(_adjustments(table, part)(gather(blocks).deferred()))
 
@@ -179,10 +179,10 @@ class Writer:
 
 
 def _refuse_other_classes(existing: Any, appended: Mapping[str, Any]) -> None:
-    if not (new := classes_in(appended)):
+    if not (new := get_class_names(appended)):
         return
     with open_dataset(existing) as dataset:
-        old = classes_in(dataset.metadata)
+        old = get_class_names(dataset.metadata)
     for path in old.keys() & new.keys():
         if old[path][: len(new[path])] != new[path]:
             raise ValueError(

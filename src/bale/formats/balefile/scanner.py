@@ -43,7 +43,7 @@ class Scanner:
             plain, extents = encoding.unpack_group(data[start:end], codec, count, limit, self._path)
             self.check_size(int((extents[:, 1] - extents[:, 0]).max()))
         except BaleError as error:
-            raise error._at(self._path, first, offset) from None
+            raise error._with_location(self._path, first, offset) from None
         return PayloadBlock(
             self._decoder, plain, extents, self._path, np.arange(first, first + count), np.full(count, offset)
         )

@@ -85,7 +85,7 @@ class BaleShard(Shard):
         try:
             metadata = frame and _core.load_message(frame.payload, True, self.options.arrays == "stored", False)
         except BaleError as error:
-            raise error._at(self.file.name, None, offset) from None
+            raise error._with_location(self.file.name, None, offset) from None
         if not isinstance(metadata, dict) and not self.options.damage.skips:  # Otherwise the scan reports it.
             self.options.damage.report(Damage(self.file.name, offset, None, None, "the metadata is damaged"))
         return metadata if isinstance(metadata, dict) else {}
@@ -158,7 +158,7 @@ class BaleShard(Shard):
             return trailer.records
         index = self._built_index()
         if index.failure and (up_to is None or index.firsts[-1] < up_to):
-            raise index.failure._again()
+            raise index.failure._copy()
         return index.firsts[-1]
 
     def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> PayloadBlock | None:
@@ -212,7 +212,7 @@ class BaleShard(Shard):
             if record is not NotImplemented:
                 return record
         except BaleError as error:
-            raise error._at(self.file.name, row) from error.__cause__
+            raise error._with_location(self.file.name, row) from error.__cause__
         record = super().record(row)
         source, decoder = self.file, self._decoder
         if self._read_directly is _no_way and isinstance(source, LocalFile) and isinstance(decoder, MessageDecoder):

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from bale.aliases import Buffer, ByteArray, Int64s
-from bale.columns.joining import concatenated, taken
+from bale.columns.concat import concat_columns
 from bale.columns.model import Column, Deferred, Objects
-from bale.columns.paths import paths_in
+from bale.columns.paths import iter_field_paths
+from bale.columns.take import take_rows
 from bale.damage import Damage, DamageLog
 from bale.errors import BaleError, CorruptError
 
@@ -90,7 +91,7 @@ class Block(ABC):
 
     def field_paths(self) -> Iterator[str]:
         """The fields that the records have, including those that `fields=` leaves out."""
-        return paths_in(self.columns())
+        return iter_field_paths(self.columns())
 
 
 class StoredBlock(Block):
@@ -140,7 +141,9 @@ class StoredBlock(Block):
         if self.locator:
             self.locator(error, int(self.numbers[row]))
         else:
-            error._at(self.path, int(self.numbers[row]), None if self.offsets is None else int(self.offsets[row]))
+            error._with_location(
+                self.path, int(self.numbers[row]), None if self.offsets is None else int(self.offsets[row])
+            )
 
 
 class ValueBlock(StoredBlock):
@@ -210,8 +213,8 @@ class GatheredBlock(Block):
         groups = joinable_groups(self.blocks)
         if len(groups) == 1:
             return groups[0][0].joined_columns(groups[0], self.order)
-        column = concatenated([group[0].joined_columns(group, None) for group in groups])
-        return column if self.order is None else taken(column, self.order, keeps_form=True)
+        column = concat_columns([group[0].joined_columns(group, None) for group in groups])
+        return column if self.order is None else take_rows(column, self.order, keep_form=True)
 
     def joined_table(self, blocks: Sequence[Any]) -> Any:
         table = self.blocks[0].joined_table(self.blocks) if len(joinable_groups(self.blocks)) == 1 else None

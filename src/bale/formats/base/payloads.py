@@ -11,7 +11,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Objects
-from bale.columns.paths import paths_in
+from bale.columns.paths import iter_field_paths
 from bale.errors import BaleError
 from bale.formats.base.block import Block, Locator, Serialized, StoredBlock, in_order
 
@@ -168,7 +168,7 @@ class PayloadBlock(StoredBlock):
         super().locate(error, row)
 
     def field_paths(self) -> Iterator[str]:
-        return paths_in(self.decoder.unselected().columns([self.part], None))
+        return iter_field_paths(self.decoder.unselected().columns([self.part], None))
 
 
 def _restored(decoder: Decoder, extents: Extents, data: ByteArray, locator: Locator) -> Block:

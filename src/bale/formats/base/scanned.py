@@ -150,7 +150,7 @@ class ScannedShard(Shard):
     @staticmethod
     def _raise_failure(index: Index) -> None:
         if index.failure:
-            raise index.failure._again()
+            raise index.failure._copy()
 
     def index(self, *, with_copy: bool = False) -> Index:
         needs_copy = with_copy and self._copy is None and self.stream_codec is not None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bale.aliases import MAX_RECORD_SIZE, Int64s
+from bale.aliases import Int64s
 from bale.columns.paths import Selection
 from bale.damage import DamageLog
 from bale.formats.base.block import StoredBlock
@@ -18,6 +18,7 @@ from bale.io.paths import Path
 from bale.io.prefetch import DEFAULT_BUDGET, Ranges
 from bale.io.remote import RemoteFile
 from bale.io.scratch import Scratch
+from bale.limits import MAX_RECORD_SIZE
 from bale.schema.field import Schema
 
 DEFAULT_MEMORY = 512_000_000

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from bale.aliases import MAX_DEPTH
 from bale.errors import SchemaError
+from bale.limits import MAX_DEPTH
 from bale.message.json_text import JsonDecoder
-from bale.values.registered import plain_equivalent
+from bale.values.custom_types import plain_equivalent
 from bale.values.tensors import is_tensor, tensor_to_array
 from bale.values.times import iso_text
 

@@ -94,7 +94,7 @@ class Encoder(ABC):
                 payloads.extend(map(self.record, records))
             except BaleError as error:
                 self.schema = before
-                raise error._at(record=len(payloads)) from None
+                raise error._with_location(record=len(payloads)) from None
             if self.schema is schema:
                 return payloads
 

@@ -19,7 +19,7 @@ from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 from bale.io.sinks import Sink
-from bale.values.casting import array_of_numbers, check_can_be_listed
+from bale.values.numbers import check_tolist_size, to_exact_array
 from bale.values.tensors import is_tensor, tensor_to_array
 
 _STEM = SIGNATURE[:7]
@@ -92,7 +92,7 @@ class _Encoder(Encoder):
         if not isinstance(record["entries"], list | tuple) and getattr(record["entries"], "ndim", 0) != 2:
             raise SchemaError("the entries must be a list", field="entries")
         if hasattr(record["entries"], "shape"):
-            check_can_be_listed(record["entries"])
+            check_tolist_size(record["entries"])
         if record.get("local", False) not in (False, True):
             raise SchemaError("expected a bool", field="local")
         parts: list[Buffer] = []
@@ -110,7 +110,7 @@ class _Encoder(Encoder):
         if isinstance(value, list | tuple):
             if all(isinstance(item, bytes | bytearray | memoryview) for item in value):
                 return encoding.buffer_array_entry(list(map(bytes, value)))
-            value = array_of_numbers(value)
+            value = to_exact_array(value)
         value = tensor_to_array(value) if is_tensor(value) else value
         if not isinstance(value, np.ndarray):
             raise SchemaError(f"a DAM entry is an array, bytes or a list of bytes, not {type(value).__name__}")

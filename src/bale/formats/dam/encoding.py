@@ -12,7 +12,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array, Buffer
 from bale.errors import CorruptError, FormatError, SchemaError
-from bale.values.casting import array_of_numbers, cast_exactly
+from bale.values.numbers import cast_exactly, to_exact_array
 from bale.values.tensors import is_tensor, tensor_to_array
 
 SIGNATURE, LOCAL_SIGNATURE = b"NVDADAM1", b"NVDADAML"
@@ -55,7 +55,7 @@ def numbers_of(values: Any, dtype: type) -> Array:
     if array is not None:
         return array
     array = tensor_to_array(values) if is_tensor(values) else values
-    array = array if isinstance(array, np.ndarray) else array_of_numbers(list(values))
+    array = array if isinstance(array, np.ndarray) else to_exact_array(list(values))
     if array.ndim != 1 or hasattr(array, "mask"):
         raise SchemaError(f"DAM holds only flat, unmasked arrays, not one of shape {array.shape}. Flatten it first")
     if dtype is np.int64 and array.dtype.kind == "f" and array.size:

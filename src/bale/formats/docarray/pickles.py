@@ -8,10 +8,10 @@ import numpy as np
 
 from bale.errors import UnsafeError
 from bale.formats.docarray import v2
-from bale.message.unpickle.numpy_types import NUMPY
-from bale.message.unpickle.reader import PickleReader, Rebuild, StandIn, of_arguments, refusal
+from bale.message.unpickle.numpy_types import NUMPY_STAND_INS
+from bale.message.unpickle.reader import PickleReader, Rebuild, StandIn, arguments_only, unsafe_global_error
 from bale.message.unpickle.standard import standard_table
-from bale.message.unpickle.torch_types import compressed_matrix
+from bale.message.unpickle.torch_types import sparse_from_compressed
 from bale.values.sparse import Sparse
 
 # These lead back to their owners, or only repeat what is elsewhere.
@@ -62,14 +62,16 @@ def _coo(arguments: Parts, state: Any, *others: Any) -> Sparse:
 
 
 def _compressed(is_by_rows: bool, arguments: Parts, state: Any, *others: Any) -> Sparse:
-    return compressed_matrix(state["indptr"], state["indices"], state["data"], state["_shape"], is_by_rows=is_by_rows)
+    return sparse_from_compressed(
+        state["indptr"], state["indices"], state["data"], state["_shape"], is_by_rows=is_by_rows
+    )
 
 
 def _blocked(arguments: Parts, state: Any, *others: Any) -> Sparse:
     blocks = state["data"]
     if blocks.size == 0:
         return Sparse([], blocks.ravel(), state["_shape"])
-    corners = compressed_matrix(
+    corners = sparse_from_compressed(
         state["indptr"], state["indices"], np.empty(len(blocks)), state["_shape"], is_by_rows=True
     ).indices
     within = np.indices(blocks.shape[1:]).reshape(2, -1).T
@@ -105,7 +107,7 @@ def _unknown_class(allow_pickle: bool, module: str, name: str) -> StandIn:
         if module.startswith("docarray.array.") and name.startswith("DocList"):
             return elements or []
         if not allow_pickle:
-            raise refusal(f"{module}.{name}")
+            raise unsafe_global_error(f"{module}.{name}")
         return _really_built(module, name, arguments, state, elements, pairs, is_new)
 
     return StandIn(f"{module}.{name}", rebuild)
@@ -158,9 +160,9 @@ def pickle_reader(makes_tensors: bool, allow_pickle: bool) -> PickleReader:
         "docarray.score.data.NamedScoreData": _score_fields,
         "docarray.array.storage.base.helper.Offset2ID": lambda arguments, state, *others: state["ids"],
         "docarray.array.mixins.io.from_gen._raise_attribute_error": None,
-        "docarray.unpickle_doclist": of_arguments(functools.partial(_nested_stream, makes_tensors)),
-        "docarray.unpickle_docvec": of_arguments(functools.partial(_nested_stream, makes_tensors)),
-        "torch._tensor._rebuild_from_type_v2": of_arguments(
+        "docarray.unpickle_doclist": arguments_only(functools.partial(_nested_stream, makes_tensors)),
+        "docarray.unpickle_docvec": arguments_only(functools.partial(_nested_stream, makes_tensors)),
+        "torch._tensor._rebuild_from_type_v2": arguments_only(
             lambda make, _, parts, state: make.rebuild(parts, None, None, None, False)
         ),
         "scipy.sparse.coo_matrix": _coo,
@@ -171,7 +173,7 @@ def pickle_reader(makes_tensors: bool, allow_pickle: bool) -> PickleReader:
             for kind in ("matrix", "array")
         },
     }
-    for name, rebuild in NUMPY.items() if allow_pickle else ():
+    for name, rebuild in NUMPY_STAND_INS.items() if allow_pickle else ():
         if rebuild and name.startswith("numpy."):
             table[name] = functools.partial(_as_data_or_really_built, name, rebuild)
     return PickleReader(table, functools.partial(_unknown_class, allow_pickle), _IGNORED)

@@ -132,7 +132,7 @@ class WholeShard(Shard):
             self.options.damage.report(Damage(self.file.name, None, None, None, error.cause))
             return [], 0
         except BaleError as error:
-            raise error._at(self.file.name) from None
+            raise error._with_location(self.file.name) from None
         return documents, len(window)
 
     def _parse(self, data: Any) -> Any:

@@ -13,9 +13,9 @@ from bale.errors import SchemaError
 from bale.formats.docarray import v1_reading as names
 from bale.formats.docarray.wire_common import check_depth, field, utf8, varint_field, write_dense, write_entry
 from bale.message.unpickle.emitter import Call
-from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
+from bale.values.custom_types import plain_equivalent
 from bale.values.media import Media
-from bale.values.registered import plain_equivalent
+from bale.values.numbers import PrecisionLog, cast_exactly, to_exact_array
 from bale.values.sparse import Sparse, as_sparse
 from bale.values.tensors import is_tensor, tensor_to_array
 
@@ -73,7 +73,7 @@ def document_of(record: Any) -> dict[str, Any]:
             document[name] = value
         elif name in _NUMBERS and (value is None or _fits(_NUMBERS[name], value)):
             if value is not None:
-                document[name] = value._as_file() if isinstance(value, Media) else value
+                document[name] = value._file_bytes() if isinstance(value, Media) else value
         elif type(value) not in (str, int, float, bool) and (isinstance(value, Media) or _is_array(value)):
             places = "blob" if isinstance(value, Media) else "tensor or embedding"
             raise SchemaError(
@@ -154,7 +154,9 @@ class DocumentWriter:
     def _float32s(self, values: Any, name: str) -> bytes:
         advice = "DocArray stores this field as float32. Keep the number in tags, or round it first"
         doubles = np.array(values, np.float64)
-        return cast_exactly(doubles, np.dtype("<f4"), partial(self._narrowed, name), advice_on_large=advice).tobytes()
+        return cast_exactly(
+            doubles, np.dtype("<f4"), partial(self._narrowed, name), large_number_advice=advice
+        ).tobytes()
 
     def _score(self, score: Mapping[str, Any], name: str) -> bytes:
         texts = [field(number, utf8(score[key])) for number, key in names.SCORE_TEXTS.items() if key in score]
@@ -168,7 +170,7 @@ class DocumentWriter:
             if is_tensor(value):
                 value, library = tensor_to_array(value), "torch"
             elif isinstance(value, list):
-                value, library = array_of_numbers(value), "list"
+                value, library = to_exact_array(value), "list"
         return field(1, write_dense(value)) + field(3, (self._library or library).encode())
 
 

@@ -23,8 +23,8 @@ from bale.formats.docarray.wire_common import (
     write_dense,
     write_entry,
 )
+from bale.values.custom_types import plain_equivalent
 from bale.values.media import Media
-from bale.values.registered import plain_equivalent
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
 
 _COLLECTIONS: dict[int, type] = {9: list, 10: set, 11: tuple}
@@ -129,7 +129,7 @@ def _write_node(value: Any, depth: int) -> bytes:
     if isinstance(value, float):
         return b"\x19" + struct.pack("<d", value)
     if isinstance(value, bytes | Media):
-        return field(5, value if isinstance(value, bytes) else value._as_file())
+        return field(5, value if isinstance(value, bytes) else value._file_bytes())
     if isinstance(value, np.ndarray) or (is_tensor(value) and "sparse" not in str(value.layout)):
         array, wrapper = (tensor_to_array(value), b"torch_tensor") if is_tensor(value) else (value, b"ndarray")
         return field(6, field(1, write_dense(array))) + field(13, wrapper)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from bale import _core
-from bale.aliases import MAX_DEPTH, Array
+from bale.aliases import Array
 from bale.errors import BaleError, LimitError, SchemaError
-from bale.message.unpickle.numpy_types import array_of_bytes, dtype_of_text
+from bale.limits import MAX_DEPTH
+from bale.message.unpickle.numpy_types import array_from_bytes, parse_plain_dtype
 
 # Gives (tag, value) pairs. A tag is a field's number times 8 plus its wire type.
 items = _core.wire_items
@@ -51,7 +52,7 @@ def read_dense(message: bytes) -> Array:
             dtype = value
         elif tag >> 3 == 2:
             shape += read_counts(value)
-    return array_of_bytes(data, dtype_of_text(dtype.decode()), shape)
+    return array_from_bytes(data, parse_plain_dtype(dtype.decode()), shape)
 
 
 def read_counts(value: bytes | int) -> list[int]:
@@ -60,7 +61,7 @@ def read_counts(value: bytes | int) -> list[int]:
 
 def write_dense(array: Array) -> bytes:
     try:
-        dtype = dtype_of_text(array.dtype.str)
+        dtype = parse_plain_dtype(array.dtype.str)
     except BaleError:
         dtype = None
     if max(array.shape, default=0) >= 2**32:

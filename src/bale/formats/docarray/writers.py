@@ -11,7 +11,7 @@ from bale.formats.docarray.v1_writing import DocumentWriter, as_constructor_call
 from bale.formats.docarray.wire_common import field
 from bale.io.compression.codecs import compress
 from bale.io.sinks import FileSink, Sink
-from bale.message.unpickle.emitter import pickle_of
+from bale.message.unpickle.emitter import emit_pickle
 
 PROTOCOLS = ("protobuf", "pickle", "protobuf-array", "pickle-array", "json-array")
 
@@ -36,7 +36,7 @@ class DocumentEncoder(Encoder):
     def record(self, record: Any) -> bytes:
         if self._protocol.startswith("pickle"):
             call = as_constructor_call(record)
-            payload = pickle_of(call, self._options.allow_pickle, is_whole=self._protocol == "pickle")
+            payload = emit_pickle(call, self._options.allow_pickle, is_whole=self._protocol == "pickle")
         else:
             payload = self._write(record)
         if len(payload) >= 2**31:

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from bale import _core
-from bale.aliases import MAX_DEPTH, Array, Int64s
+from bale.aliases import Array, Int64s
 from bale.columns.model import Arrays, Column, Deferred, Lists, Nones, Numbers, Strings, Struct, Union
-from bale.columns.paths import is_dicts
+from bale.columns.paths import is_dict_column
 from bale.columns.ragged import Ragged
 from bale.errors import BaleError, SchemaError
 from bale.formats.base.writer import Encoder
-from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly, check_can_be_listed
+from bale.limits import MAX_DEPTH
 from bale.values.image import Image, is_pil_image
 from bale.values.media import Media
+from bale.values.numbers import PrecisionLog, cast_exactly, check_tolist_size, to_exact_array
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
 from bale.values.times import iso_text
 
@@ -53,7 +54,7 @@ def _flatten(fields: Mapping[Any, Any], title: str, prefix: str = "") -> Iterato
 
 
 def _file_of(value: Any) -> bytes:
-    return (value if isinstance(value, Media) else Image.from_pil(value))._as_file()
+    return (value if isinstance(value, Media) else Image.from_pil(value))._file_bytes()
 
 
 class _Simplifier:
@@ -104,7 +105,7 @@ class _Simplifier:
         if not is_number_dtype(array.dtype) or array.dtype.kind == "c":
             raise SchemaError(f"{self._title} cannot hold {array.dtype.name} values. {_WAY_OUT}")
         dtype = np.dtype(np.int64 if array.dtype.kind in "biu" else np.float32)
-        cast = cast_exactly(array, dtype, partial(self.narrowed, path), advice_on_large=self._advice_on_large)
+        cast = cast_exactly(array, dtype, partial(self.narrowed, path), large_number_advice=self._advice_on_large)
         return np.require(cast, requirements=["C", "A"])
 
     def _from_list(self, items: Any, path: str) -> Any:
@@ -128,7 +129,7 @@ class _Simplifier:
                 if not isinstance(item, int | float | np.ndarray | np.generic) or hasattr(item, "mask"):
                     held = f"a list of {' and '.join(sorted(kind.__name__ for kind in types))} values"
                     raise SchemaError(f"{self._title} cannot hold {held}. {_WAY_OUT}")
-        numbers = array_of_numbers(flat)
+        numbers = to_exact_array(flat)
         if numbers.dtype.kind == "f":
             for item in flat:
                 if isinstance(item, int | np.integer) and abs(int(item)) < 2**127 and int(np.float32(item)) != item:
@@ -163,14 +164,14 @@ class ExampleEncoder(Encoder):
             if not is_steps and steps is not None:
                 raise SchemaError(f"a feature list is a list of steps, not a {type(steps).__name__}", field=path)
             if getattr(steps, "ndim", 0) > 1:
-                check_can_be_listed(steps)
+                check_tolist_size(steps)
             lists[name] = steps
         present = {name: list(steps) for name, steps in lists.items() if steps is not None}
         return self._core.sequence_example(dict(fields["context"]), present)
 
     def column(self, column: Column) -> list[Any]:
         struct = column.columns() if type(column) is Deferred else column
-        if is_dicts(struct) and "feature_lists" not in struct.fields:
+        if is_dict_column(struct) and "feature_lists" not in struct.fields:
             # After an error, going row by row finds the record to name.
             with contextlib.suppress(BaleError):
                 return self._core.rows(list(self._sources(struct, "")), struct.count)
@@ -183,7 +184,7 @@ class ExampleEncoder(Encoder):
                 raise SchemaError(f"{self._title} names must be text, not {key!r}")
             name = prefix + key
             # A dict of which every field has gaps may be empty, which is refused.
-            if is_dicts(field) and any(type(inner) is not Union for inner in field.fields.values()):
+            if is_dict_column(field) and any(type(inner) is not Union for inner in field.fields.values()):
                 yield from self._sources(field, f"{name}/")
                 continue
             parts: list[Any] = field.parts if type(field) is Union else [(None, field)]

@@ -69,7 +69,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         try:
             decoder, token_size = self._decoder(index.schema, index.is_tokens, index.has_old_dtypes, options)
         except BaleError as error:
-            raise error._at(str(directory / INDEX_NAME)) from None
+            raise error._with_location(str(directory / INDEX_NAME)) from None
         shards: list[Shard] = []
         folder = Confinement(directory / INDEX_NAME)
         for chunk in index.chunks:

@@ -60,13 +60,13 @@ def _struct_of(batches: list[Any]) -> Struct:
 
 
 def _column_of(arrays: Sequence[Any]) -> Column:
-    from bale.columns.arrow.reader import spans_of  # Slow to import.
+    from bale.columns.arrow.reader import arrow_to_spans  # Slow to import.
 
     kind = None if any(array.null_count for array in arrays) else str(arrays[0].type)
     if kind in ("bool", "int64", "double"):
         return Numbers(np.concatenate([array.to_numpy(zero_copy_only=False) for array in arrays]), is_python=True)
     if kind in ("string", "large_string", "binary", "large_binary"):
-        return Strings(_core.Spans.concatenated(list(map(spans_of, arrays))), str if "string" in kind else bytes)
+        return Strings(_core.Spans.concatenated(list(map(arrow_to_spans, arrays))), str if "string" in kind else bytes)
     return Objects([value for array in arrays for value in _values_of(array)])
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import ByteArray, Extents, Int64s
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import lengths_to_offsets
 from bale.errors import BaleError
 from bale.formats.base.block import StoredBlock, ValueBlock
 from bale.formats.base.offset_table import Header, OffsetTableShard
@@ -103,7 +103,9 @@ class Chunk(OffsetTableShard[_Header]):
             if head[5] > count:
                 self._fail("the chunk's table of frames is damaged")
             frames = self._numbers(window, _FRAME, head[5])
-            if not np.array_equal([*frames["first"].tolist(), count], offsets_of(frames["count"].astype(np.int64))):
+            if not np.array_equal(
+                [*frames["first"].tolist(), count], lengths_to_offsets(frames["count"].astype(np.int64))
+            ):
                 self._fail("the chunk's table of frames is damaged")
             return _Header(offsets, frames)
         if store and store.size > offsets[-1] == offsets[0] and _ends_as_arrow(store):

@@ -13,8 +13,8 @@ from bale.formats.litdata.json_leaf import read_json_leaf
 from bale.formats.litdata.schemas import SampleSchema
 from bale.formats.litdata.serializers import OLD_NUMPY_DTYPES, SERIALIZERS
 from bale.message.unpickle.standard import read_pickle
+from bale.values.audio_video import Audio
 from bale.values.image import Image
-from bale.values.recordings import Audio
 from bale.values.tensors import array_to_tensor
 
 # The leaves that later releases added, as the classic ones that read the same.

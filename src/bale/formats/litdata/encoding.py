@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from bale import _core
-from bale.aliases import MAX_DEPTH
 from bale.errors import LimitError, SchemaError
 from bale.formats.base.writer import Encoder, WriteOptions
 from bale.formats.litdata.schemas import SampleSchema, unify
@@ -23,10 +22,11 @@ from bale.formats.litdata.serializers import (
     dtype_index,
     joined_files,
 )
-from bale.message.unpickle.emitter import pickle_of
-from bale.values.image import Image, is_pil_image, original_file
-from bale.values.recordings import Audio, Video
-from bale.values.registered import plain_equivalent
+from bale.limits import MAX_DEPTH
+from bale.message.unpickle.emitter import emit_pickle
+from bale.values.audio_video import Audio, Video
+from bale.values.custom_types import plain_equivalent
+from bale.values.image import Image, is_pil_image, original_file_bytes
 from bale.values.tensors import is_tensor, tensor_to_array
 
 # Beyond this, a list is taken for data rather than structure.
@@ -72,9 +72,9 @@ def _leaf_bytes(name: str, value: Any) -> bytes | None:
         return value.data if found.startswith(family) else None
     if name == "jpeg_array":
         is_pictures = type(value) is list and all(type(item) is Image for item in value)
-        return joined_files([item._as_file() for item in value]) if is_pictures else None
+        return joined_files([item._file_bytes() for item in value]) if is_pictures else None
     if name == "jpeg":
-        return value._as_file() if type(value) is Image else None
+        return value._file_bytes() if type(value) is Image else None
     widens = found.startswith(f"no_header_{name}:")
     return SERIALIZERS[family].serialize(value)[0] if found == name or widens else None
 
@@ -115,8 +115,8 @@ class SampleEncoder(Encoder):
                 if serializer.can_serialize(value):
                     data, detailed_name = serializer.serialize(value)
                     return _Serialized(detailed_name or name, bytes(data)), detailed_name or name
-        if is_pil_image(value) and value.mode not in ("P", "PA") and not original_file(value):
-            value = Image._of_pixels(value.tobytes(), value.mode, *value.size)
+        if is_pil_image(value) and value.mode not in ("P", "PA") and not original_file_bytes(value):
+            value = Image._from_pixels(value.tobytes(), value.mode, *value.size)
         elif (equivalent := plain_equivalent(value)) is not None:
             value = equivalent
         if type(value) not in (dict, list, tuple):
@@ -161,7 +161,7 @@ class SampleEncoder(Encoder):
         if family == "no_header_numpy":
             return "array", dtype_at(NUMPY_DTYPES, detail), ()
         if family == "pickle":
-            return "other", partial(pickle_of, allow_pickle=self._options.allow_pickle), ()
+            return "other", partial(emit_pickle, allow_pickle=self._options.allow_pickle), ()
         return "other", partial(_leaf_bytes, schema), ()
 
     @staticmethod

@@ -49,7 +49,7 @@ class Index:
                 cls._parse(document) if isinstance(document, dict) and {"chunks", "config"} & document.keys() else None
             )
         except BaleError as error:
-            raise error._at(str(place)) from None
+            raise error._with_location(str(place)) from None
         except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError) as error:
             raise CorruptError(f"the index is malformed ({type(error).__name__}: {error})", path=str(place)) from None
 

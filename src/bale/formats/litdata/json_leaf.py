@@ -4,8 +4,8 @@ import json
 import struct
 from typing import Any
 
-from bale.aliases import MAX_DEPTH
 from bale.errors import CorruptError, LimitError
+from bale.limits import MAX_DEPTH
 
 
 def read_json_leaf(data: bytes) -> Any:

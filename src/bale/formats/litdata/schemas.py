@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from bale.aliases import MAX_DEPTH
 from bale.errors import FormatError, LimitError, SchemaError
+from bale.limits import MAX_DEPTH
 
 SampleSchema = Any
 

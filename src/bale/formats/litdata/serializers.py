@@ -13,9 +13,9 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import CorruptError, FormatError, SchemaError
 from bale.message.unpickle.standard import read_pickle
-from bale.values.image import Image, is_pil_image, original_file
-from bale.values.recordings import Video
-from bale.values.tensors import dtype_named, is_tensor, tensor_to_array
+from bale.values.audio_video import Video
+from bale.values.image import Image, is_pil_image, original_file_bytes
+from bale.values.tensors import dtype_from_name, is_tensor, tensor_to_array
 
 _COMMON = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 NUMPY_DTYPES = f"{_COMMON} complex64 complex128 bool".split()
@@ -32,7 +32,7 @@ Serialized = tuple[bytes, str | None]
 
 def dtype_at(table: list[str], index: int | str) -> np.dtype[Any]:
     try:
-        return dtype_named(table[int(index)])
+        return dtype_from_name(table[int(index)])
     except (IndexError, TypeError, ValueError):
         raise FormatError(f"an array has the dtype index {index}, which is not one of numbers") from None
 
@@ -194,7 +194,7 @@ class PILSerializer(Serializer):
             picture = item.to_pil() if isinstance(item, Image) else item
             if picture.mode in ("P", "PA"):
                 raise SchemaError("bare pixels would lose the picture's palette. Convert it to RGB first")
-            item = Image._of_pixels(picture.tobytes(), picture.mode, *picture.size)
+            item = Image._from_pixels(picture.tobytes(), picture.mode, *picture.size)
         mode, width, height = item._layout
         return struct.pack("<III", width, height, len(mode)) + mode.encode() + item.data, None
 
@@ -203,7 +203,7 @@ class PILSerializer(Serializer):
         width, height, length = _unpack("<III", data)
         if length > min(16, len(data) - 12):
             raise CorruptError("a picture has an impossible mode")
-        return Image._of_pixels(data[12 + length :], str(data[12 : 12 + length], "latin1"), width, height)
+        return Image._from_pixels(data[12 + length :], str(data[12 : 12 + length], "latin1"), width, height)
 
     def can_serialize(self, item: Any) -> bool:
         return item.format == "raw" if isinstance(item, Image) else is_pil_image(item) and item.format != "JPEG"
@@ -215,7 +215,7 @@ class JPEGSerializer(Serializer):
     def serialize(self, item: Any) -> Serialized:
         if not isinstance(item, Image) and not is_pil_image(item):
             raise TypeError(f"expected a picture, not {type(item).__name__}")
-        stored = item if isinstance(item, Image) else Image(original_file(item) or b"")
+        stored = item if isinstance(item, Image) else Image(original_file_bytes(item) or b"")
         if stored.format == "jpeg":
             return stored.data, None
         picture, file = item.to_pil() if isinstance(item, Image) else item, io.BytesIO()

@@ -12,7 +12,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Arrays, Column, Numbers, Objects, Strings, Struct, Union
-from bale.columns.shaping import arrays_of_shapes
+from bale.columns.shapes import arrays_from_shapes
 from bale.errors import BaleError, CorruptError
 from bale.formats.base.payloads import in_one_buffer
 from bale.formats.base.shard import ReadOptions
@@ -111,7 +111,7 @@ class SampleDecoder:
                 return Numbers(values, is_python=kind in self._python_numbers)
             return Arrays(values.reshape(len(starts), *encoding.shape))
         if kind == "json":
-            column = PLAIN_JSON.plain_columns([(data, np.stack([starts, ends], 1))], None)
+            column = PLAIN_JSON.try_native_columns([(data, np.stack([starts, ends], 1))], None)
         elif kind.startswith("ndarray") and len(starts):
             column = _arrays(data, starts, ends, encoding)
         if column is None:
@@ -158,4 +158,4 @@ def _arrays(data: ByteArray, starts: Int64s, ends: Int64s, encoding: Encoding) -
     has_huge_axes = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64).max() > 2**40
     if has_huge_axes or (shapes.prod(axis=1) * dtype.itemsize != ends - firsts).any():
         return None
-    return arrays_of_shapes(_joined(data, firsts, ends).view(dtype), shapes)
+    return arrays_from_shapes(_joined(data, firsts, ends).view(dtype), shapes)

@@ -13,9 +13,9 @@ from bale.formats.base.stored_values import fields_of, simplified
 from bale.formats.base.writer import Encoder, WriteOptions
 from bale.formats.mds.encodings import ABSENT, DTYPE_NAMES, encoding_named
 from bale.formats.mds.index import Columns
-from bale.message.unpickle.emitter import pickle_of
-from bale.values.casting import PrecisionLog, array_of_numbers, cast_exactly
+from bale.message.unpickle.emitter import emit_pickle
 from bale.values.image import Image, is_pil_image
+from bale.values.numbers import PrecisionLog, cast_exactly, to_exact_array
 
 _FITS_JSON = {"int", "float64", "str", "json"}
 _FAMILIES = {"jpeg": {"jpeg", "png"}, "list[jpeg]": {"list[jpeg]", "list[png]"}}
@@ -107,12 +107,12 @@ class SampleEncoder(Encoder):
             picture = value.to_pil()
             if picture.mode in ("P", "PA"):
                 raise SchemaError("bare pixels would lose the picture's palette. Convert it to RGB first")
-            return Image._of_pixels(picture.tobytes(), picture.mode, *picture.size)
+            return Image._from_pixels(picture.tobytes(), picture.mode, *picture.size)
         if kind in ("jpeg", "png") and type(value) is bytes:
             return Image(value)
         if encoding.dtype is None or not isinstance(value, int | float | list | tuple | np.ndarray | np.generic):
             return value
-        numbers = cast_exactly(array_of_numbers(value), encoding.dtype, partial(self._rounded, name))
+        numbers = cast_exactly(to_exact_array(value), encoding.dtype, partial(self._rounded, name))
         return (
             numbers if kind.startswith("ndarray") or numbers.ndim else numbers.item() if kind == "int" else numbers[()]
         )
@@ -122,7 +122,7 @@ class SampleEncoder(Encoder):
         return (lambda value: ABSENT[kind] if value is _MISSING else write(value)) if kind in ABSENT else write
 
     def _pickled(self, value: Any) -> bytes:
-        return pickle_of(value, self._allow_pickle)
+        return emit_pickle(value, self._allow_pickle)
 
     def _widened(self, fields: dict[str, Any]) -> Columns:
         before: dict[str, str] = dict(self.schema or ())

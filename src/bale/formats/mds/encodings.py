@@ -14,8 +14,8 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import FormatError
 from bale.formats.base.stored_values import PLAIN_JSON, is_json, json_of
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
 
 # By the byte that stands for each.
 DTYPES = {
@@ -104,7 +104,7 @@ def _read_pixels(data: bytes) -> Image:
     width, height, length = struct.unpack_from("<III", data)
     if length > min(16, len(data) - 12):
         raise ValueError("the picture has an impossible mode")
-    return Image._of_pixels(data[12 + length :], data[12 : 12 + length].decode(), width, height)
+    return Image._from_pixels(data[12 + length :], data[12 : 12 + length].decode(), width, height)
 
 
 def _write_pixels(value: Any) -> bytes | None:

@@ -79,7 +79,7 @@ def read_index(directory: Path) -> Index | None:
     try:
         return Index(document["shards"], list(map(_listed, document["shards"])))
     except BaleError as error:
-        raise error._at(str(place)) from None
+        raise error._with_location(str(place)) from None
     except MALFORMED as error:
         raise CorruptError(f"the index is malformed ({type(error).__name__}: {error})", path=str(place)) from None
 

@@ -177,7 +177,7 @@ def own_entry(source: File) -> ListedShard:
         with contextlib.suppress(*MALFORMED):
             columns = columns_in(json.loads(window.take(min(max(first - table_end, 0), _LONGEST_DESCRIPTION))))
     except BaleError as error:
-        raise error._at(source.name) from None
+        raise error._with_location(source.name) from None
     if columns is None:
         cause = "the shard's description is damaged or cut off. If its folder has an index, open that folder"
         raise CorruptError(cause, path=source.name)

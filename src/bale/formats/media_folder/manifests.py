@@ -80,17 +80,19 @@ def _first_among(usual: tuple[str, ...], names: list[str]) -> str | None:
 def _parquet_rows(source: File) -> list[bytes]:
     import pyarrow.parquet as pq  # Slow to import.
 
-    from bale.columns.arrow.notes import read_notes
-    from bale.columns.arrow.reader import Reader
+    from bale.columns.arrow.bale_metadata import read_bale_metadata
+    from bale.columns.arrow.reader import ArrowReader
     from bale.formats.table.blocks import FAULTS
 
     rows: list[Any] = []
     try:
         file = pq.ParquetFile(FileObject(source), pre_buffer=False, page_checksum_verification=True)
-        layout = read_notes(file.schema_arrow, file.metadata.metadata or {}).layout
+        layout = read_bale_metadata(file.schema_arrow, file.metadata.metadata or {}).layout
         for batch in file.iter_batches(use_threads=False):
             arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-            rows += (write_line(row, is_exact=True) for row in Reader().records(len(batch), arrays, layout).to_list())
+            rows += (
+                write_line(row, is_exact=True) for row in ArrowReader().records(len(batch), arrays, layout).to_list()
+            )
     except FAULTS as error:
         raise CorruptError(f"the Parquet file is cut off or damaged: {error!s:.200}", path=source.name) from None
     return rows

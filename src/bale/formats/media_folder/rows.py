@@ -11,8 +11,8 @@ from bale.io.confinement import Confinement
 from bale.io.paths import Path
 from bale.io.shard_names import AUDIO_SUFFIXES, plain_suffix
 from bale.message.json_text import read_line
-from bale.values.image import Image, reported_as_damage
-from bale.values.recordings import Audio, Video
+from bale.values.audio_video import Audio, Video
+from bale.values.image import Image, translate_decoder_errors
 
 _VIDEO_SUFFIXES = ("mp4", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "h264", "mjpeg", "video")
 _TERF_COLUMNS = {
@@ -117,7 +117,7 @@ class RowLoader:
 
 def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:
     image = record.pop("image")
-    with reported_as_damage("picture"):
+    with translate_decoder_errors("picture"):
         picture = image._open(2**62)
     record.pop("path", None)
     names = {**_TERF_COLUMNS, "label": "class/label", "class": "class/text"}

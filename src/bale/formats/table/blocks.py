@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from bale.aliases import Array, ByteArray, Int64s
-from bale.columns.arrow import features, recoding, types
-from bale.columns.arrow.extensions import extended_fields, extensions_in
-from bale.columns.arrow.reader import Reader, python_dtype
-from bale.columns.arrow.specs import NONES, PLACEHOLDER, Layout
+from bale.columns.arrow import array_encodings, hf_features, types
+from bale.columns.arrow.extensions import fields_with_extensions, list_extensions
+from bale.columns.arrow.reader import ArrowReader, python_dtype
+from bale.columns.arrow.specs import NONE_MASKS_COLUMN, PLACEHOLDER_COLUMN, Layout
 from bale.columns.model import Arrays, Column, Numbers
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.base.block import Block, Locator, Serialized, StoredBlock
@@ -31,18 +31,18 @@ class TableSchema:
     def __init__(self, schema: Any, layout: Layout, options: ReadOptions) -> None:
         if repeated := [name for name in set(schema.names) if len(schema.get_all_field_indices(name)) > 1]:
             raise FormatError(f"the table has two columns named {repeated[0]!r:.100}")
-        self.schema, self.layout = features.with_json_marks(schema), layout
-        extended = extended_fields(self.schema)
-        self.reader = Reader(options.arrays == "stored", options.allow_pickle, extended=extended)
-        self.extensions = {name: extensions_in(column) for name, column in extended.items()}
-        self._encoded = {column.name for column in schema if recoding.may_need_decoding(column.type)}
+        self.schema, self.layout = hf_features.with_json_marks(schema), layout
+        extended = fields_with_extensions(self.schema)
+        self.reader = ArrowReader(options.arrays == "stored", options.allow_pickle, extension_fields=extended)
+        self.extensions = {name: list_extensions(column) for name, column in extended.items()}
+        self._encoded = {column.name for column in schema if array_encodings.may_need_decoding(column.type)}
 
     def decoded(self, batch: Any) -> Any:
         """With only such encodings as pyarrow can pick rows from and join."""
         if not self._encoded:
             return batch
         positions = [position for position, name in enumerate(batch.schema.names) if name in self._encoded]
-        return recoding.recoded_table(batch, positions, recoding.decoded_type)
+        return array_encodings.recode_columns(batch, positions, array_encodings.decoded_type)
 
     @cached_property
     def specs(self) -> Layout:
@@ -50,8 +50,8 @@ class TableSchema:
         layout = {}
         for column in self.schema:
             spec, nulls = self.layout.get(column.name, (["arrow"], None))
-            if column.name != PLACEHOLDER and not (column.name == NONES and self.layout):
-                plain = column.with_type(recoding.decoded_type(column.type))
+            if column.name != PLACEHOLDER_COLUMN and not (column.name == NONE_MASKS_COLUMN and self.layout):
+                plain = column.with_type(array_encodings.decoded_type(column.type))
                 layout[column.name] = [types.declared_spec(plain) if spec[0] == "arrow" else spec, nulls]
         return layout
 
@@ -178,7 +178,7 @@ class TableBlock(StoredBlock):
     def serialize(self, blocks: Sequence[Self]) -> Serialized:
         batch = _joined([block._batch() for block in blocks])
         # Each copy would otherwise hold the whole dictionary.
-        batch = types.retyped(batch, _without_dictionaries)
+        batch = types.cast_columns(batch, _without_dictionaries)
         return Serialized(memoryview(batch.serialize()).cast("B"), partial(_restored, self._rows.heading, batch.schema))
 
     def field_paths(self) -> Iterator[str]:
@@ -186,7 +186,7 @@ class TableBlock(StoredBlock):
 
 
 def _without_dictionaries(arrow_type: Any) -> Any:
-    return types.with_leaf_types(arrow_type, lambda leaf: leaf.value_type if pa.types.is_dictionary(leaf) else leaf)
+    return types.map_leaf_types(arrow_type, lambda leaf: leaf.value_type if pa.types.is_dictionary(leaf) else leaf)
 
 
 def _restored(heading: TableSchema, schema: Any, data: ByteArray, locator: Locator) -> Block:

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from bale import _core
 from bale.columns.arrow import specs, types
-from bale.columns.arrow.builder import TableMaker
-from bale.columns.arrow.declarations import Declaration
-from bale.columns.arrow.declared import MisfitError, holds_files, restored
-from bale.columns.arrow.extensions import extended_fields
-from bale.columns.arrow.normalize import column_of_messages, normalized
-from bale.columns.arrow.reader import Reader
-from bale.columns.arrow.specs import ABSENT, NULL, RESERVED, REST, REST_ENTRY, Layout
-from bale.columns.leaves import leaves
+from bale.columns.arrow.builder import RecordBatchBuilder
+from bale.columns.arrow.declared_schema import DeclaredSchema
+from bale.columns.arrow.declared_types import TypeMismatchError, build_declared_array, holds_files
+from bale.columns.arrow.extensions import fields_with_extensions
+from bale.columns.arrow.normalize import messages_to_column, normalize_column
+from bale.columns.arrow.reader import ArrowReader
+from bale.columns.arrow.specs import ABSENT_ENTRY, NULL_SPEC, OVERFLOW_COLUMN, OVERFLOW_ENTRY, RESERVED_COLUMNS, Layout
+from bale.columns.leaves import iter_leaves
 from bale.columns.model import Column, Deferred, Objects, Struct, Union
-from bale.columns.paths import is_dicts
-from bale.columns.sorting import typed
+from bale.columns.paths import is_dict_column
+from bale.columns.typed_columns import to_typed_column
 from bale.errors import BaleError, SchemaError
 from bale.formats.base.writer import DECLARED_TYPES, EncodedBatch, TableEncoder, WriteOptions
 
@@ -29,9 +29,9 @@ _MOST_CELLS = 1 << 21
 _NOT_A_ROW = "a table's record is a dict whose keys are printable text. Write a .bale file"
 
 
-def declaration_in(options: WriteOptions) -> Declaration:
+def declaration_in(options: WriteOptions) -> DeclaredSchema:
     data = (options.metadata or {}).get(DECLARED_TYPES)
-    return Declaration.from_bytes(data) if data else Declaration(pa.schema([]))
+    return DeclaredSchema.from_bytes(data) if data else DeclaredSchema(pa.schema([]))
 
 
 def _present(field: Column) -> int:
@@ -65,10 +65,12 @@ class ArrowEncoder(TableEncoder):
     def _check_names(self, names: Iterable[Any]) -> None:
         if not all(isinstance(name, str) and name.isprintable() for name in names):
             raise SchemaError(_NOT_A_ROW)
-        self._good_names = set(names) | (self._good_names if len(self._good_names) < specs.MANY_COLUMNS else set())
+        self._good_names = set(names) | (
+            self._good_names if len(self._good_names) < specs.MAX_SPARSE_COLUMNS else set()
+        )
 
     def gathered(self, payloads: list[bytes]) -> Iterable[EncodedBatch]:
-        return self._pieces(column_of_messages(payloads, self._allow_pickle))
+        return self._pieces(messages_to_column(payloads, self._allow_pickle))
 
     def pieces(self, column: Column) -> Iterable[EncodedBatch]:
         if not len(column):
@@ -76,13 +78,13 @@ class ArrowEncoder(TableEncoder):
         if type(column) is Deferred and column.table and (piece := self._as_it_is(column.table())):
             return [piece]
         try:
-            return self._pieces(normalized(column, self._allow_pickle))
+            return self._pieces(normalize_column(column, self._allow_pickle))
         except BaleError as error:
             for row, record in enumerate(column.to_list() if error.path is None else ()):
                 try:
                     self.record(record)
                 except BaleError as placed:
-                    raise placed._at(record=row) from None
+                    raise placed._with_location(record=row) from None
             raise
 
     def _as_it_is(self, piece: EncodedBatch | None) -> EncodedBatch | None:
@@ -92,10 +94,10 @@ class ArrowEncoder(TableEncoder):
             spec[0] == "arrow" and self._declared.get(name, spec) != spec for name, (spec, _) in piece.layout.items()
         ):
             return None
-        wider = specs.unify([self.schema, piece.layout])
+        wider = specs.unify_layouts([self.schema, piece.layout])
         if (
             wider is None
-            or not specs.are_alike(wider, piece.layout)
+            or not specs.layouts_match(wider, piece.layout)
             or not piece.rows.schema.equals(self._schema_of(wider))
         ):
             return None
@@ -109,18 +111,18 @@ class ArrowEncoder(TableEncoder):
     def _schema_of(self, layout: Layout) -> Any:
         known = self._arrow_schema
         if known[0] is None or list(known[0].items()) != list(layout.items()):
-            known = self._arrow_schema = layout, types.schema_of(layout)
+            known = self._arrow_schema = layout, types.layout_to_schema(layout)
         return known[1]
 
     def _pieces(self, column: Column) -> Iterable[EncodedBatch]:
-        records = typed(column)
-        if not is_dicts(records):
+        records = to_typed_column(column)
+        if not is_dict_column(records):
             raise SchemaError(_NOT_A_ROW)
         if not self._good_names.issuperset(records.fields):
             self._check_names(records.fields)
         try:
             layout, arrays = self._layout_for(records)
-            width = sum(1 for _ in specs.entries_in(layout))
+            width = sum(1 for _ in specs.iter_entries(layout))
             if len(records) * width <= _MOST_CELLS + 4 * _values_in(records):
                 piece = self._piece(records, layout, arrays)
                 self._widen(layout)
@@ -136,7 +138,8 @@ class ArrowEncoder(TableEncoder):
     def _runs(self, records: Struct, size: int) -> Iterator[Any]:
         rows = records.to_list()
         return (
-            typed(normalized(Objects(rows[at : at + size]), self._allow_pickle)) for at in range(0, len(rows), size)
+            to_typed_column(normalize_column(Objects(rows[at : at + size]), self._allow_pickle))
+            for at in range(0, len(rows), size)
         )
 
     def _layout_for(self, records: Struct) -> tuple[Layout, dict[str, Any]]:
@@ -144,66 +147,81 @@ class ArrowEncoder(TableEncoder):
         known, arrays = self.schema or {}, {}
         found: Layout = {}
         usual_width = sum(map(_present, records.fields.values())) // len(records)
-        room = 0 if REST in known else max(specs.MANY_COLUMNS, _CELLS_FOR_EACH_VALUE * usual_width) - len(known)
+        room = (
+            0
+            if OVERFLOW_COLUMN in known
+            else max(specs.MAX_SPARSE_COLUMNS, _CELLS_FOR_EACH_VALUE * usual_width) - len(known)
+        )
         paths = self._path_fields(known | self.empty_layout())
         for name, field in records.fields.items():
             if paths.get(name) in arrays:
                 continue
-            if name in RESERVED or (name not in known and room <= 0):
-                found[REST] = REST_ENTRY
+            if name in RESERVED_COLUMNS or (name not in known and room <= 0):
+                found[OVERFLOW_COLUMN] = OVERFLOW_ENTRY
                 continue
             room -= name not in known
-            before = known.get(name, ABSENT)[0]
-            spec = self._declared.get(name, NULL) if before == NULL else before
+            before = known.get(name, ABSENT_ENTRY)[0]
+            spec = self._declared.get(name, NULL_SPEC) if before == NULL_SPEC else before
             if spec[0] == "arrow":
-                with contextlib.suppress(MisfitError):
+                with contextlib.suppress(TypeMismatchError):
                     arrays[name] = self._restored(records, name, types.declared_field(spec[1]))
-                    found[name] = [spec, specs.nulls_of(field)]
-            found[name] = found.get(name) or specs.entry_of(field, self._options.merges_numbers)
+                    found[name] = [spec, specs.null_meaning(field)]
+            found[name] = found.get(name) or specs.infer_entry(field, self._options.merges_numbers)
         if self.schema is None:
             return found, arrays
-        layout = {name: specs.unify_entries(known.get(name, ABSENT), found.get(name, ABSENT)) for name in known | found}
+        layout = {
+            name: specs.unify_entries(known.get(name, ABSENT_ENTRY), found.get(name, ABSENT_ENTRY))
+            for name in known | found
+        }
         return layout, arrays
 
     def _path_fields(self, layout: Layout) -> dict[str, str]:
         """The fields that a declared column of files takes in, each with that column."""
         declared = (name for name, (spec, _) in layout.items() if spec[0] == "arrow")
-        with_files = (name for name in declared if holds_files(types.type_of(layout[name][0])))
-        return {types.path_name(name, self._siblings): name for name in with_files}
+        with_files = (name for name in declared if holds_files(types.spec_to_type(layout[name][0])))
+        return {types.path_field_name(name, self._siblings): name for name in with_files}
 
     def _restored(self, records: Struct, name: str, field: Any) -> Any:
         is_declared = name in self._declaration.dictionaries and self._declaration.schema.field(name).type == field.type
-        return restored(
+        return build_declared_array(
             records, name, field, self._siblings, self._declaration.dictionaries[name] if is_declared else None
         )
 
     def _piece(self, records: Struct, layout: Layout, arrays: dict[str, Any]) -> EncodedBatch:
         fields = records.fields
-        if REST in layout:
+        if OVERFLOW_COLUMN in layout:
             paths = self._path_fields(layout)
-            rest = {name: fields[name] for name in fields if name in RESERVED or not (name in layout or name in paths)}
+            rest = {
+                name: fields[name]
+                for name in fields
+                if name in RESERVED_COLUMNS or not (name in layout or name in paths)
+            }
             dicts = Struct(len(records), rest).to_list()
             rows = np.flatnonzero(list(map(len, dicts)))
-            filled = Objects([dicts[row] for row in rows], are_final=True)
-            fields = fields | {REST: Union(len(dicts), [(rows, filled)])}
+            filled = Objects([dicts[row] for row in rows], is_final=True)
+            fields = fields | {OVERFLOW_COLUMN: Union(len(dicts), [(rows, filled)])}
 
         def declared(name: str, field: Any) -> Any:
             return arrays[name] if name in arrays else self._restored(records, name, field)
 
-        maker = TableMaker(self._allow_pickle, declared)
+        maker = RecordBatchBuilder(self._allow_pickle, declared)
         return EncodedBatch(maker.batch(Struct(len(records), fields), layout, self._schema_of(layout)), layout)
 
     def refitted(self, piece: EncodedBatch, layout: Layout) -> Any:
         """The rows of a piece under a wider layout."""
-        if piece.layout is layout or specs.are_alike(piece.layout, layout):
+        if piece.layout is layout or specs.layouts_match(piece.layout, layout):
             return piece.rows
         arrays = dict(zip(piece.rows.schema.names, piece.rows.columns, strict=True))
-        reader = Reader(True, self._allow_pickle, extended=extended_fields(types.schema_of(piece.layout)))
+        reader = ArrowReader(
+            True, self._allow_pickle, extension_fields=fields_with_extensions(types.layout_to_schema(piece.layout))
+        )
         column = reader.records(len(piece.rows), arrays, piece.layout)
-        records = typed(normalized(column, self._allow_pickle))
+        records = to_typed_column(normalize_column(column, self._allow_pickle))
         assert type(records) is Struct
         for name in (
-            records.fields.keys() - layout.keys() - self._path_fields(layout).keys() if REST not in layout else ()
+            records.fields.keys() - layout.keys() - self._path_fields(layout).keys()
+            if OVERFLOW_COLUMN not in layout
+            else ()
         ):
             raise SchemaError("the files that these paths belong to are mixed with other values", field=name)
         return self._piece(records, layout, {}).rows
@@ -214,4 +232,4 @@ class ArrowEncoder(TableEncoder):
 
 
 def _values_in(records: Struct) -> int:
-    return sum(len(leaf) for _, leaf in leaves(records))
+    return sum(len(leaf) for _, leaf in iter_leaves(records))

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.columns.arrow import features, specs, types
-from bale.columns.arrow.specs import NONES, PLACEHOLDER, Layout
+from bale.columns.arrow import hf_features, specs, types
+from bale.columns.arrow.specs import NONE_MASKS_COLUMN, PLACEHOLDER_COLUMN, Layout
 from bale.columns.model import Column
 from bale.errors import SchemaError
 from bale.formats.base.writer import EncodedBatch, WriteOptions
@@ -43,12 +43,16 @@ class Exporter:
 
     def _public_schema(self, layout: Layout) -> Any:
         if self._schema[0] is not layout:
-            if self._schema[0] is None or not specs.are_alike(self._schema[0], layout):
+            if self._schema[0] is None or not specs.layouts_match(self._schema[0], layout):
                 warn_of_messages(layout)
             inherited = declaration_in(self._options).schema.metadata or {}
-            inherited = features.with_names(inherited, {name: name for name in layout})
-            metadata = features.with_features(inherited, layout, (self._options.metadata or {}).get("classes"))
-            columns = [column for column in types.schema_of(layout) if column.name not in (NONES, PLACEHOLDER)]
+            inherited = hf_features.select_features(inherited, {name: name for name in layout})
+            metadata = hf_features.add_features(inherited, layout, (self._options.metadata or {}).get("classes"))
+            columns = [
+                column
+                for column in types.layout_to_schema(layout)
+                if column.name not in (NONE_MASKS_COLUMN, PLACEHOLDER_COLUMN)
+            ]
             self._schema = layout, pa.schema(columns, metadata or None)
         return self._schema[1]
 

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NoReturn
 
 from bale.aliases import Int64s
-from bale.columns.arrow.notes import read_notes
+from bale.columns.arrow.bale_metadata import read_bale_metadata
 from bale.formats.base.block import StoredBlock, skipping
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.table.blocks import Rows, TableBlock, TableSchema
@@ -21,7 +21,7 @@ class _StreamShard(Shard):
     def __init__(self, source: ArrowStream, options: ReadOptions) -> None:
         super().__init__(source, options)
         schema = source.reader.schema
-        self.notes = read_notes(schema, schema.metadata or {})
+        self.notes = read_bale_metadata(schema, schema.metadata or {})
         self.heading = TableSchema(schema, self.notes.layout, options)
         self.first_rows = next(source.reader, None)
 

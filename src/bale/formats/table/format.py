@@ -4,7 +4,7 @@ from abc import abstractmethod
 from functools import partial
 from typing import Any
 
-from bale.columns.arrow.specs import are_alike, unify
+from bale.columns.arrow.specs import layouts_match, unify_layouts
 from bale.formats.base.format import HoldsTables
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import Encoder, WriteOptions
@@ -38,10 +38,10 @@ class TableFormat(HoldsTables):
             raise ValueError(f"{self.name.title()} holds columns, so its records have no raw bytes")
 
     def unify(self, schemas: list[Any]) -> Any:
-        return unify(schemas)
+        return unify_layouts(schemas)
 
     def are_alike(self, left: Any, right: Any) -> bool:
-        return left is right if left is None or right is None else are_alike(left, right)
+        return left is right if left is None or right is None else layouts_match(left, right)
 
     def remark_on(self, schema: Any) -> None:
         from bale.formats.table.writer import warn_of_messages

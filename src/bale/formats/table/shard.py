@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from bale.aliases import Int64s
 from bale.columns.arrow import types
-from bale.columns.arrow.declarations import Declaration
-from bale.columns.arrow.notes import Notes, read_notes
-from bale.columns.arrow.specs import NONES, RESERVED, REST
+from bale.columns.arrow.bale_metadata import BaleMetadata, read_bale_metadata
+from bale.columns.arrow.declared_schema import DeclaredSchema
+from bale.columns.arrow.specs import NONE_MASKS_COLUMN, OVERFLOW_COLUMN, RESERVED_COLUMNS
 from bale.damage import Damage
 from bale.errors import BaleError, LimitError
 from bale.formats.base.block import StoredBlock, skipping
@@ -72,7 +72,7 @@ class TableShard(Shard):
         try:
             yield
         except BaleError as error:
-            raise error._at(self.file.name, record) from None
+            raise error._with_location(self.file.name, record) from None
         except MemoryError:
             raise LimitError(
                 "there is not enough memory to decode the rows", path=self.file.name, record=record
@@ -84,14 +84,14 @@ class TableShard(Shard):
             self.options.damage.report(Damage(self.file.name, None, None, record, cause, lost))
 
     @cached_property
-    def _outline(self) -> tuple[TableSchema, Notes, Int64s]:
+    def _outline(self) -> tuple[TableSchema, BaleMetadata, Int64s]:
         with self.reporting():
             schema, metadata, counts = self.read_outline()
-            notes = Notes({}, {})
+            notes = BaleMetadata({}, {})
             with self.reporting():
-                notes = read_notes(schema, metadata)
+                notes = read_bale_metadata(schema, metadata)
             return TableSchema(schema, notes.layout, self.options), notes, np.cumsum([0, *counts], dtype=np.int64)
-        return TableSchema(pa.schema([]), {}, self.options), Notes({}, {}), np.zeros(1, np.int64)
+        return TableSchema(pa.schema([]), {}, self.options), BaleMetadata({}, {}), np.zeros(1, np.int64)
 
     @property
     def heading(self) -> TableSchema:
@@ -115,7 +115,11 @@ class TableShard(Shard):
             return None
 
         def is_wanted(name: str) -> bool:
-            return name in (REST, NONES) or selection.touches(name) or selection.touches(types.path_name(name, names))
+            return (
+                name in (OVERFLOW_COLUMN, NONE_MASKS_COLUMN)
+                or selection.touches(name)
+                or selection.touches(types.path_field_name(name, names))
+            )
 
         return list(filter(is_wanted, names)) or names[:1]
 
@@ -234,11 +238,11 @@ def declared_types_of(headings: list[TableSchema], first_rows: Any, *, keeps_vie
     """Of the columns that are read by their type alone."""
     schemas = []
     for heading in headings:
-        noted = {name for name, (spec, _) in heading.layout.items() if spec[0] != "arrow"}.union(RESERVED)
+        noted = {name for name, (spec, _) in heading.layout.items() if spec[0] != "arrow"}.union(RESERVED_COLUMNS)
         columns = [column for column in heading.schema if column.name not in noted]
         columns = columns if keeps_views else [column.with_type(types.without_views(column.type)) for column in columns]
         schemas.append(pa.schema(columns, heading.schema.metadata))
     if first_rows is not None and not keeps_views:
         first_rows = Rows(first_rows.slice(0, 1), headings[0]).batch
-    declaration = Declaration.of_tables(schemas, first_rows)
+    declaration = DeclaredSchema.from_schemas(schemas, first_rows)
     return declaration.to_bytes() if len(declaration.schema) else None

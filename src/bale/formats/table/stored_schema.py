@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.columns.arrow.recoding import without_run_ends
-from bale.columns.arrow.specs import MEDIA, RESERVED, Spec
+from bale.columns.arrow.array_encodings import without_run_ends
+from bale.columns.arrow.specs import MEDIA_CLASSES, RESERVED_COLUMNS, Spec
 from bale.columns.arrow.tensors import tensor_type
-from bale.columns.arrow.types import BINARY, TEXT, is_file, is_list, is_number, numpy_dtype
+from bale.columns.arrow.types import BINARY_TYPES, TEXT_TYPES, is_file, is_list, is_number, numpy_dtype
 from bale.formats.table.shard import TableShard, read_outlines
 from bale.schema.field import Field, Schema
 
@@ -30,7 +30,7 @@ def _schema_of(shard: TableShard, nulls: Counter[str]) -> Schema:
     for column in shard.heading.schema:
         spec, _ = shard.heading.layout.get(column.name, (["arrow"], None))
         found = _spec_of(column, column.name, None if spec[0] == "arrow" else spec, nulls)
-        if found and column.name not in RESERVED:
+        if found and column.name not in RESERVED_COLUMNS:
             schema[column.name] = found
     return schema
 
@@ -54,7 +54,7 @@ def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) ->
     if isinstance(arrow_type, pa.FixedShapeTensorType):
         shape, arrow_type = shape + list(arrow_type.shape), arrow_type.value_type
     arrow_type = arrow_type.value_type if types.is_dictionary(arrow_type) else arrow_type
-    if types.is_struct(arrow_type) and not (noted and noted[0] in MEDIA):
+    if types.is_struct(arrow_type) and not (noted and noted[0] in MEDIA_CLASSES):
         # A struct is never null if one of its members never is.
         is_whole = not column.nullable or any(nulls.get(f"{path}.{member.name}") == 0 for member in arrow_type)
         if shape or not is_whole or (noted[0] == "tuple" if noted else is_file(arrow_type)):
@@ -76,11 +76,11 @@ def _spec_of(column: Any, path: str, noted: Spec | None, nulls: Counter[str]) ->
 
 def _type_of(arrow_type: Any, noted: Spec | None, is_single: bool) -> Any:
     types = pa.types
-    if noted and noted[0] in (*MEDIA, "message"):
-        return MEDIA.get(noted[0])
-    if arrow_type in TEXT:
+    if noted and noted[0] in (*MEDIA_CLASSES, "message"):
+        return MEDIA_CLASSES.get(noted[0])
+    if arrow_type in TEXT_TYPES:
         return str
-    if arrow_type in BINARY or types.is_fixed_size_binary(arrow_type):
+    if arrow_type in BINARY_TYPES or types.is_fixed_size_binary(arrow_type):
         return bytes
     if is_number(arrow_type):
         return (_PYTHON_TYPES.get(str(arrow_type)) if is_single else None) or numpy_dtype(arrow_type)

@@ -10,24 +10,24 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.columns.arrow import features, specs, types
-from bale.columns.arrow.notes import KEY, with_notes
-from bale.columns.arrow.specs import MESSAGE, REST, Layout
+from bale.columns.arrow import hf_features, specs, types
+from bale.columns.arrow.bale_metadata import KEY, build_table_metadata
+from bale.columns.arrow.specs import MESSAGE_SPEC, OVERFLOW_COLUMN, Layout
 from bale.errors import DataWarning, SchemaError
 from bale.formats.base.writer import DECLARED_TYPES, EncodedBatch, ShardWriter, WriteOptions
 from bale.formats.table.encoder import ArrowEncoder, declaration_in
 from bale.io.sinks import Sink
 from bale.runtime.executor import in_background
-from bale.sizes import rows_or_bytes
+from bale.sizes import parse_rows_or_bytes
 
 _GROUP_SIZE = 16 << 20
 
 
 def warn_of_messages(layout: Layout) -> None:
-    for path, (spec, _) in specs.entries_in(layout):
-        if path == (REST,):
-            cause = f"some fields got no column, since the records have too many different ones. They are in {REST}"
-        elif spec == MESSAGE:
+    for path, (spec, _) in specs.iter_entries(layout):
+        if path == (OVERFLOW_COLUMN,):
+            cause = f"the records have too many different fields, so some have no column. They are in {OVERFLOW_COLUMN}"
+        elif spec == MESSAGE_SPEC:
             cause = (
                 f"no one Arrow type holds the values of the field {'/'.join(path)!r:.200}. They are stored as messages"
             )
@@ -72,7 +72,7 @@ class TableWriter(ShardWriter):
     def write_group(self, writer: Any, table: Any) -> None: ...
 
     def widen(self, schema: Layout) -> bool:
-        can_widen = self._writer is None or specs.are_alike(self._layout, schema)
+        can_widen = self._writer is None or specs.layouts_match(self._layout, schema)
         self._layout = schema if can_widen else self._layout
         return can_widen
 
@@ -95,8 +95,8 @@ class TableWriter(ShardWriter):
         inherited = {key: value for key, value in (inherited or {}).items() if key != KEY}
         metadata = {key: value for key, value in (self.options.metadata or {}).items() if key != DECLARED_TYPES}
         # A stream needs its notes in any case, since they tell a reader to expect the end mark.
-        stored = with_notes(inherited, self._layout, metadata, always=bool(self.options.extra.get("stream")))
-        return features.without_json_marks(types.schema_of(self._layout).with_metadata(stored))
+        stored = build_table_metadata(inherited, self._layout, metadata, always=bool(self.options.extra.get("stream")))
+        return hf_features.without_json_marks(types.layout_to_schema(self._layout).with_metadata(stored))
 
     def _hand_over(self) -> None:
         self._schema = self._schema or self._schema_with_notes()
@@ -144,5 +144,5 @@ def _refusals() -> Iterator[None]:
 
 def group_limits(options: WriteOptions) -> tuple[int, int]:
     """The most rows, and the most bytes."""
-    rows, size = rows_or_bytes(options.extra.get("row_group_size"), "row_group_size")
+    rows, size = parse_rows_or_bytes(options.extra.get("row_group_size"), "row_group_size")
     return rows or 64 << 20, size or (2**62 if rows else _GROUP_SIZE)

@@ -22,8 +22,8 @@ from bale.message.json_text import check_nesting
 from bale.message.unpickle.standard import read_pickle
 from bale.message.unpickle.torch_files import read_torch_file
 from bale.runtime.extras import require
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
 
 # The kinds whose values can stay where they lie.
 STRING_CLASSES: dict[str, type] = {"bytes": bytes, "text": str, "picture": Image, "sound": Audio, "video": Video}
@@ -131,6 +131,6 @@ class MemberDecoder(RecordDecoder):
         if not (label.is_gzipped or label.dtype):
             if label.kind in STRING_CLASSES and (label.kind != "text" or spans.are_utf8(allows_nul=True)):
                 return Strings(spans, STRING_CLASSES[label.kind])
-            if label.kind == "json" and (column := PLAIN_JSON.plain_columns([(data, extents)], None)) is not None:
+            if label.kind == "json" and (column := PLAIN_JSON.try_native_columns([(data, extents)], None)) is not None:
                 return column
         return Objects([self._read(label, value) for value in spans.to_list(is_text=False)])

@@ -18,11 +18,11 @@ from bale.formats.webdataset.arrays import fits_npy, fits_ten, npy_of, npz_of, t
 from bale.formats.webdataset.decoding import ValueReader
 from bale.formats.webdataset.labels import ADDED, KEY, Label, escaped, label_of
 from bale.io.compression.codecs import compress
-from bale.message.unpickle.emitter import pickle_of
+from bale.message.unpickle.emitter import emit_pickle
 from bale.runtime.extras import require
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
 from bale.values.media import Media
-from bale.values.recordings import Audio, Video
 
 # Folders and a name without a dot, none of which could lead out of the folder that the archive is unpacked into.
 _GOOD_KEY = re.compile(r"(?!__[^/]*__/)((?!\.\./)[^/\0-\x1f\ud800-\udfff]+/)*[^./\0-\x1f\ud800-\udfff]+")
@@ -59,7 +59,7 @@ def _npz(value: Any) -> bytes | None:
 
 
 def _file_of(cls: type[Media], value: Any) -> bytes | None:
-    return value._as_file() if type(value) is cls else None
+    return value._file_bytes() if type(value) is cls else None
 
 
 # Each gives None for a value that would not come back from its kind as it is.
@@ -122,7 +122,7 @@ class RawMembers(_KeyedEncoder):
 
 class MemberEncoder(_KeyedEncoder):
     def __init__(self, allow_pickle: bool) -> None:
-        self._pickle = functools.partial(pickle_of, allow_pickle=allow_pickle)
+        self._pickle = functools.partial(emit_pickle, allow_pickle=allow_pickle)
         self._writers = _WRITERS | {"pickle": self._pickle}
         self._reader, self._prefix = ValueReader(ReadOptions()), ""
 

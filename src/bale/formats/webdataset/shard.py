@@ -47,7 +47,7 @@ class TarShard(ScannedShard):
             for block in scan.blocks():
                 yield from self._without_damage(block)
         except BaleError as error:
-            raise error._at(self.file.name) from None
+            raise error._with_location(self.file.name) from None
 
     def _find_extents(self) -> Extents | None:
         scanner, found, size = _core.TarScanner(0), [np.empty((0, 2), np.int64)], self.file.size

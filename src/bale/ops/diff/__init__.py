@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from bale.columns.paths import renamed
-from bale.columns.sorting import typed as typed
+from bale.columns.paths import with_renamed_fields
 from bale.engine import engine
 from bale.engine.tracking import announce
 from bale.engine.tracking import tracked_blocks as tracked_blocks
@@ -20,7 +19,7 @@ from bale.ops.sources import open_each, viewing
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
-from bale.schema.classes import classes_in
+from bale.schema.classes import get_class_names
 from bale.views.declared_types import metadata_to_write as metadata_to_write
 from bale.views.fields import unseen_fields
 from bale.views.fields import warn_of_unseen_fields as warn_of_unseen_fields
@@ -127,15 +126,21 @@ def compare(
     def compared(step: tuple[Block, Block]) -> tuple[int, Comparer, list[Finding]]:
         own, other = (decode(block, lambda column: column) for block in step)
         comparer = Comparer(leeway)
-        return len(own), comparer, list(comparer.columns(renamed(own, rename) if rename else own, other, ""))
+        return (
+            len(own),
+            comparer,
+            list(comparer.columns(with_renamed_fields(own, rename) if rename else own, other, "")),
+        )
 
     threads = 0 if a.info.is_mapped or b.info.is_mapped else reading_threads()
     for result in ordered_map(compared, steps(), threads, caller_works=True):
         tally.add(*result)
     found = tally.result((tally.compared + first.count_rest(), tally.compared + second.count_rest()))
     if compares_classes:
-        renamed_classes = {(rename or {}).get(path, path): names for path, names in classes_in(a.info.metadata).items()}
-        classes = renamed_classes, classes_in(b.info.metadata)
+        renamed_classes = {
+            (rename or {}).get(path, path): names for path, names in get_class_names(a.info.metadata).items()
+        }
+        classes = renamed_classes, get_class_names(b.info.metadata)
         for path in filter(tally.is_in_both, classes[0] | classes[1]):
             names = classes[0].get(path), classes[1].get(path)
             if None in names and not getattr((a, b)[names.index(None)].info.format, "holds_metadata", False):

@@ -9,10 +9,10 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
-from bale.columns.joining import items_of, taken
+from bale.columns.canonical import canonical_parts, is_tuple_column, unnest
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
-from bale.columns.paths import is_dicts
-from bale.columns.plain import is_tuples, plain_parts, unnested
+from bale.columns.paths import is_dict_column
+from bale.columns.take import item_indices, take_rows
 from bale.formats.base.format import Format
 from bale.formats.base.losses import Loss
 from bale.ops.diff import values
@@ -58,7 +58,7 @@ def _type_of(column: Column) -> str:
         return "int64" if column.values.dtype == object else column.values.dtype.name
     if type(column) is Strings:
         return column.cls.__name__
-    if is_tuples(column):
+    if is_tuple_column(column):
         return "tuple"
     names = {Arrays: "array", Lists: "list", Struct: "dict"}
     return names.get(type(column)) or type(column.to_list()[0]).__name__
@@ -76,7 +76,7 @@ def _finding(
     """Without `rows`, in all."""
 
     def at(row: int) -> tuple[tuple[int, ...], Any, Any]:
-        first, second = (ABSENT if own is None else _values_of(taken(own, np.array([row])))[0] for own in (a, b))
+        first, second = (ABSENT if own is None else _values_of(take_rows(own, np.array([row])))[0] for own in (a, b))
         return (), first, second
 
     if rows is None or len(rows):
@@ -84,14 +84,14 @@ def _finding(
 
 
 def _some(column: Column, rows: Int64s) -> Column:
-    return column if len(rows) == len(column) else next(plain_parts(taken(column, rows, keeps_form=True)))[1]
+    return column if len(rows) == len(column) else next(canonical_parts(take_rows(column, rows, keep_form=True)))[1]
 
 
 def _depth_of(column: Column) -> int:
     if type(column) is Arrays:
         return len(column.shape)
-    nested = unnested(column)
-    return 1 + max((_depth_of(part) for _, part in plain_parts(nested[1])), default=0) if nested else 0
+    nested = unnest(column)
+    return 1 + max((_depth_of(part) for _, part in canonical_parts(nested[1])), default=0) if nested else 0
 
 
 def _flattened(column: Column) -> tuple[Int64s, Column]:
@@ -99,14 +99,14 @@ def _flattened(column: Column) -> tuple[Int64s, Column]:
         size = column.values[:1].size
         offsets = np.arange(len(column) + 1) if column.offsets is None else column.offsets
         return offsets * size, Numbers(column.values.ravel(), False)
-    if not (nested := unnested(column)):
+    if not (nested := unnest(column)):
         return np.arange(len(column) + 1), column
     offsets, items = nested
-    parts = [part for _, part in plain_parts(items)]
+    parts = [part for _, part in canonical_parts(items)]
     if not any(map(_depth_of, parts)):
         return nested
     if len(parts) > 1:
-        parts = [Objects([tuple(item) if _is_nested(item) else (item,) for item in items.to_list()], are_final=True)]
+        parts = [Objects([tuple(item) if _is_nested(item) else (item,) for item in items.to_list()], is_final=True)]
     inner, leaves = _flattened(parts[0])
     return inner[offsets], leaves
 
@@ -118,9 +118,9 @@ def _is_nested(value: Any) -> bool:
 def _lifted(fields: dict[Any, Column], count: int, name: Any, prefix: str) -> dict[Any, Column]:
     """With the fields of the dicts under `name` in their place."""
     found: dict[Any, list[tuple[Int64s, Column]]] = {}
-    for rows, part in plain_parts(fields[name]):
+    for rows, part in canonical_parts(fields[name]):
         own = np.arange(count) if rows is None else rows
-        for key, field in part.fields.items() if is_dicts(part) else [(ABSENT, part)]:
+        for key, field in part.fields.items() if is_dict_column(part) else [(ABSENT, part)]:
             found.setdefault(name if key is ABSENT else f"{prefix}{key}", []).append((own, field))
     lifted = {key: field for key, field in fields.items() if key != name}
     for key, parts in found.items():
@@ -137,7 +137,7 @@ def _are_identical(a: Arrays, b: Arrays) -> bool:
 
 
 def _has_dicts(column: Column) -> bool:
-    return any(is_dicts(part) for _, part in plain_parts(column))
+    return any(is_dict_column(part) for _, part in canonical_parts(column))
 
 
 class Comparer:
@@ -159,7 +159,7 @@ class Comparer:
 
     def columns(self, a: Column | None, b: Column | None, path: str) -> Iterator[Finding]:
         """None is a field that no row has."""
-        firsts, seconds = ([] if column is None else list(plain_parts(column)) for column in (a, b))
+        firsts, seconds = ([] if column is None else list(canonical_parts(column)) for column in (a, b))
         for seen, parts in zip(self.seen, (firsts, seconds), strict=True):
             seen.update([path] if parts else [])
         for rows, first, second in _paired(firsts, seconds):
@@ -183,21 +183,25 @@ class Comparer:
                 yield from _finding(a, b, path)
             return
         rows = None
-        if Loss.EMPTIES in self._leeway.losses and (is_dicts(present[0]) or _depth_of(present[0])):
-            sizes = list(map(len, present[0].to_list())) if is_dicts(present[0]) else np.diff(_flattened(present[0])[0])
+        if Loss.EMPTIES in self._leeway.losses and (is_dict_column(present[0]) or _depth_of(present[0])):
+            sizes = (
+                list(map(len, present[0].to_list()))
+                if is_dict_column(present[0])
+                else np.diff(_flattened(present[0])[0])
+            )
             if len(rows := np.flatnonzero(sizes)) < len(sizes):
                 self._excuses(Loss.EMPTIES, path)
         yield from _finding(a, b, path, rows)
 
     def _parts(self, a: Column, b: Column, path: str) -> Iterator[Finding]:
-        if Loss.SHAPES in self._leeway.losses and not is_dicts(a) and min(_depth_of(a), _depth_of(b)) <= 1:
+        if Loss.SHAPES in self._leeway.losses and not is_dict_column(a) and min(_depth_of(a), _depth_of(b)) <= 1:
             for side, column in enumerate((a, b)):
                 self.shapes[path, side].add_column(column)
         if type(a) is Numbers and type(b) is Numbers:
             return self._numbers(a, b, path)
         if type(a) is Strings and type(b) is Strings:
             return self._strings(a, b, path)
-        if (is_dicts(a) and is_dicts(b)) or _are_alike_tuples(a, b):
+        if (is_dict_column(a) and is_dict_column(b)) or _are_alike_tuples(a, b):
             return self._dicts(a, b, path)  # type: ignore[arg-type]
         if type(a) is Arrays and type(b) is Arrays and _are_identical(a, b):
             self._note_floats(a.values, b.values, path)
@@ -241,18 +245,18 @@ class Comparer:
             types = tuple(f"{own.values.dtype.name} array of {len(own.shape)} axes" for own in (a, b))  # type: ignore[assignment]
             if types[0] != types[1] and not self._excuses(Loss.WIDTHS, path):
                 yield from _finding(a, b, path, types=types, is_of_values=False)
-        yield from self._lists(a, b, path, unnested)
+        yield from self._lists(a, b, path, unnest)
 
     def _lists(self, a: Column, b: Column, path: str, opened: Callable[[Column], Any]) -> Iterator[Finding]:
         (offsets, firsts), (other_offsets, seconds), rows = opened(a), opened(b), None
         if not values.are_identical(offsets, other_offsets):
             is_alike = np.diff(offsets) == np.diff(other_offsets)
             yield from _finding(a, b, path, np.flatnonzero(~is_alike))
-            items, offsets = items_of(offsets, rows := np.flatnonzero(is_alike))
+            items, offsets = item_indices(offsets, rows := np.flatnonzero(is_alike))
             if not len(items):
                 return
-            firsts = taken(firsts, items, keeps_form=True)
-            seconds = taken(seconds, items_of(other_offsets, rows)[0], keeps_form=True)
+            firsts = take_rows(firsts, items, keep_form=True)
+            seconds = take_rows(seconds, item_indices(other_offsets, rows)[0], keep_form=True)
         for finding in self.columns(firsts, seconds, f"{path}[]"):
             yield finding.in_lists(offsets) if rows is None else finding.in_lists(offsets).among(rows)
 
@@ -307,7 +311,7 @@ def _as_files(column: Column) -> Strings:
     if type(column) is Strings:
         return column
     media = column.to_list()
-    return Strings(_core.Spans([value._as_file() for value in media]), type(media[0]))
+    return Strings(_core.Spans([value._file_bytes() for value in media]), type(media[0]))
 
 
 def field_of(path: str) -> str:

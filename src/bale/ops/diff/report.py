@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bale.display.rendering import summary
+from bale.display.value_text import summarize_value
 from bale.formats.base.losses import Loss
 from bale.ops.diff.columns import ABSENT, Comparer, Finding, field_of
 from bale.ops.diff.shapes import ShapeSummary
@@ -53,7 +53,7 @@ def _example(finding: Finding, row: int, first: int) -> dict[str, Any]:
     if isinstance(a, str | bytes) and type(a) is type(b):
         common = next(compress(count(), map(operator.ne, a, b)), min(len(a), len(b)))
         a, b, dots = (a[common - 30 :], b[common - 30 :], "...") if common > 60 else (a, b, "")
-    texts = ["absent" if value is ABSENT else dots + summary(value) for value in (a, b)]
+    texts = ["absent" if value is ABSENT else dots + summarize_value(value) for value in (a, b)]
     return {"record": first + row, "field": place, "a": texts[0], "b": texts[1]}
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.columns.canonical import canonical_parts, unnest
 from bale.columns.model import Arrays, Column
-from bale.columns.plain import plain_parts, unnested
 
 # None stands for a length that varies.
 Shape = tuple[int | None, ...]
@@ -32,9 +32,9 @@ def _shapes_in(column: Column) -> Iterator[Shape]:
             yield from [tuple(map(_common, shapes.T))] if len(shapes) else []
         elif (lengths := np.diff(column.offsets)).any():
             yield (_common(lengths[lengths > 0]), *column.shape[1:])
-    elif nested := unnested(column):
+    elif nested := unnest(column):
         lengths = np.diff(nested[0])
-        for _, items in plain_parts(nested[1]) if lengths.any() else ():
+        for _, items in canonical_parts(nested[1]) if lengths.any() else ():
             yield from ((_common(lengths[lengths > 0]), *inner) for inner in _shapes_in(items))
     else:
         yield ()

@@ -11,7 +11,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
-from bale.values.casting import needs_double
+from bale.values.numbers import needs_float64
 from bale.values.tensors import is_number_dtype
 from bale.values.times import iso_text
 
@@ -59,8 +59,8 @@ def are_rounded(a: Array, b: Array) -> Any:
     """Where one is the other as a float32, and not so large that the rounding makes different integers equal."""
     a, b = _computable(a), _computable(b)
     with np.errstate(over="ignore"):
-        is_a_rounded = (a.astype(np.float32) == b) & np.isfinite(b) & ~needs_double(a)
-        is_b_rounded = (b.astype(np.float32) == a) & np.isfinite(a) & ~needs_double(b)
+        is_a_rounded = (a.astype(np.float32) == b) & np.isfinite(b) & ~needs_float64(a)
+        is_b_rounded = (b.astype(np.float32) == a) & np.isfinite(a) & ~needs_float64(b)
     return is_a_rounded | is_b_rounded
 
 

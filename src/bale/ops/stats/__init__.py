@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from bale.aliases import MAX_DEPTH
+from bale.columns.canonical import canonical_parts, unnest
 from bale.columns.model import Arrays, Column, Numbers, Struct, Union
-from bale.columns.plain import plain_parts, unnested
-from bale.columns.sorting import typed as typed
 from bale.engine import engine
 from bale.engine.tracking import announce
 from bale.engine.tracking import tracked_blocks as tracked_blocks
 from bale.engine.tracking import with_inferred_schema as with_inferred_schema
 from bale.errors import DataWarning, LimitError
 from bale.formats.base.block import Block, decode
+from bale.limits import MAX_DEPTH
 from bale.ops.sources import viewing
 from bale.ops.stats.field import FieldFigures, Shape, real_numbers
 from bale.runtime.progress import Progress
@@ -94,7 +93,7 @@ class Statistics:
                 return
             self._fields[path], self._scopes[path] = FieldFigures(self._is_typed), scope
         field = self._fields[path]
-        for _, part in plain_parts(column):
+        for _, part in canonical_parts(column):
             if type(part) is Struct and not (part.is_tuple and path):
                 field.dicts += len(part)
                 self._add_fields(part, f"{path}/" if path else "", scope, depth)
@@ -117,11 +116,11 @@ class Statistics:
                 field.distributions["length"].add(_first_axes(column))
             if column.values.size:
                 field.add_values(Numbers(column.values.ravel(), False), shape + column.shape)
-        elif nested := unnested(column):
+        elif nested := unnest(column):
             lengths = np.diff(nested[0])
             if not shape:
                 field.distributions["length"].add(lengths)
-            parts = list(plain_parts(nested[1]))
+            parts = list(canonical_parts(nested[1]))
             shape = (*shape, int(lengths[0]) if (lengths == lengths[0]).all() else None)
             if len(parts) > 1 and all(type(part) is Numbers and part.is_python for _, part in parts):
                 parts = [(None, _as_floats(Union(len(nested[1]), parts)))]  # type: ignore[arg-type]

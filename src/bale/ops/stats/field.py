@@ -11,10 +11,10 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array
 from bale.columns.model import Column, Nones, Numbers, Objects, Strings
-from bale.display.rendering import jsonable
+from bale.display.value_text import to_jsonable
 from bale.errors import BaleError
 from bale.ops.stats.distribution import MOST_COMMON, QUANTILES, Distribution
-from bale.schema.inference import FieldSurvey
+from bale.schema.inference import FieldInference
 from bale.values.image import Image
 from bale.values.media import Media
 from bale.values.tensors import is_number_dtype
@@ -41,7 +41,7 @@ def real_numbers(values: Array) -> Array | None:
 
 class FieldFigures:
     def __init__(self, is_typed: bool) -> None:
-        self.survey, self._is_typed = FieldSurvey(is_typed), is_typed
+        self.survey, self._is_typed = FieldInference(is_typed), is_typed
         # How many of its values are dicts, whose fields have their own figures.
         self.dicts = 0
         self.distributions: defaultdict[str, Distribution] = defaultdict(Distribution)
@@ -137,7 +137,7 @@ class FieldFigures:
         for start, size, count, _ in texts:
             # The decoder leaves out a character that was cut in two.
             text = codecs.getincrementaldecoder("utf-8")("replace").decode(start)
-            value = jsonable(start, guesses_text=False) if "bytes" in self.survey.types else text
+            value = to_jsonable(start, guesses_text=False) if "bytes" in self.survey.types else text
             common += [{"value": value, "count": count} | ({"is_cut": True} if len(start) < size else {})]
         missed = self._texts.missed
         if distinct is None or (missed and (not texts or any(own or count <= missed for *_, count, own in texts))):

@@ -6,7 +6,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import ByteArray, Extents, Int64s
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import lengths_to_offsets
 from bale.errors import CorruptError, FormatError, LimitError
 from bale.formats.base.payloads import spans_at
 from bale.io.compression.arrow_codecs import decompress_exactly
@@ -60,10 +60,10 @@ def records_in(data: ByteArray, ranges: Extents, counts: Int64s | None, max_size
         raise LimitError(f"a record has {sizes.max()} bytes, which is more than max_record_size={max_size}")
     if are_single and codec is None:
         return Records(data, np.ascontiguousarray(values[:, :2]))
-    offsets = offsets_of(sizes)
+    offsets = lengths_to_offsets(sizes)
     starts = offsets[:-1]
     if codec is None:
-        starts = starts + np.repeat(values[:, 0] - offsets_of(values[:, 2])[:-1], own_counts)
+        starts = starts + np.repeat(values[:, 0] - lengths_to_offsets(values[:, 2])[:-1], own_counts)
     return Records(_content_of(data, values, codec) if codec else data, np.stack([starts, starts + sizes], 1))
 
 
@@ -72,10 +72,10 @@ def _sizes_in(data: ByteArray, chunks: Int64s, codec: str | None) -> Int64s:
         sizes = _core.decode_varints(_content_of(data, chunks[:, _SIZES], codec))
     except FormatError:
         raise CorruptError(_MALFORMED) from None
-    firsts, totals = offsets_of(chunks[:, _COUNT]), offsets_of(chunks[:, _VALUES][:, 2])
+    firsts, totals = lengths_to_offsets(chunks[:, _COUNT]), lengths_to_offsets(chunks[:, _VALUES][:, 2])
     # Sizes that are no larger than their sum cannot wrap around it unseen, since the sums ascend.
     is_possible = len(sizes) == firsts[-1] and 0 <= sizes.min(initial=0) <= sizes.max(initial=0) <= totals[-1]
-    if not is_possible or (offsets := offsets_of(sizes)).min() < 0 or (offsets[firsts] != totals).any():
+    if not is_possible or (offsets := lengths_to_offsets(sizes)).min() < 0 or (offsets[firsts] != totals).any():
         raise CorruptError(_MALFORMED)
     return sizes
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Extents, Int64s
-from bale.columns.ragged import offsets_of
+from bale.columns.ragged import lengths_to_offsets
 from bale.damage import Damage
 from bale.errors import CorruptError, FormatError, LimitError
 from bale.formats.base.payloads import spans_at
@@ -94,7 +94,7 @@ def _from_footer(source: File) -> Layout | None:
         or counts.sum() != total
     ):
         return None
-    return Layout(np.stack([bounds[:-1], bounds[1:]], 1), offsets_of(counts))
+    return Layout(np.stack([bounds[:-1], bounds[1:]], 1), lengths_to_offsets(counts))
 
 
 def _from_headers(source: File) -> Layout:
@@ -112,12 +112,12 @@ def _from_headers(source: File) -> Layout:
             break
     chunks = np.concatenate(found)
     if (chunks[:, 2] == TRANSPOSED).any():
-        raise refuse_transposed()._at(source.name)
+        raise refuse_transposed()._with_location(source.name)
     chunks = chunks[(chunks[:, 2] == RECORDS) & (chunks[:, 1] <= source.size)]
     # The footer and the postscript are no records, and either may be the one that is damaged.
     footers = (_footer_start(source, start, end) for start, end in chunks[-2:, :2].tolist())
     chunks = chunks[chunks[:, 0] < min(filter(None, footers), default=source.size)]
-    firsts, end = offsets_of(chunks[:, 3]), int(chunks[-1, 1]) if len(chunks) else 0
+    firsts, end = lengths_to_offsets(chunks[:, 3]), int(chunks[-1, 1]) if len(chunks) else 0
     faults = [
         Damage(source.name, start, stop, int(firsts[chunks[:, 0].searchsorted(start)]), "a chunk's header is damaged")
         for start, stop in gaps

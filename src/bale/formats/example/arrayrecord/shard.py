@@ -47,7 +47,7 @@ class ArrayRecordShard(NumberedShard):
         try:
             return layout_of(self.file)
         except BaleError as error:
-            raise error._at(self.file.name) from None
+            raise error._with_location(self.file.name) from None
 
     @property
     def compression(self) -> str | None:
@@ -98,7 +98,7 @@ class ArrayRecordShard(NumberedShard):
                     continue
                 (start, end), (first, stop) = self._layout.ranges[half[0]], self._layout.firsts[half[0] :][:2]
                 if not isinstance(error, CorruptError) or error.path:
-                    raise error._at(self.file.name, int(first), int(start)) from None
+                    raise error._with_location(self.file.name, int(first), int(start)) from None
                 damage = Damage(self.file.name, int(start), int(end), int(first), error.cause, int(stop - first))
                 self.options.damage.report(damage)
             else:

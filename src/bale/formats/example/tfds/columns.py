@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
-from bale.columns.ragged import offsets_of
-from bale.columns.shaping import arrays_of, lists_of, with_offsets
+from bale.columns.ragged import lengths_to_offsets
+from bale.columns.shapes import arrays_from_offsets, lists_from_offsets, with_offsets
 from bale.errors import FormatError, SchemaError
 from bale.formats.example.tfds.features import Feature, Leaf, decode_feature
 from bale.io.compression.codecs import decompress
@@ -78,9 +78,9 @@ def _as_in_records(column: Column, is_text: bool) -> Column:
         case Numbers(values):
             return Numbers(values, is_python=values.dtype in ("i8", "f8", "?"))
         case Arrays(values, offsets, None):
-            return column if offsets is None else arrays_of(values, offsets)
+            return column if offsets is None else arrays_from_offsets(values, offsets)
         case Lists(_, items):
-            return lists_of(_as_in_records(items, is_text), column.bounds())
+            return lists_from_offsets(_as_in_records(items, is_text), column.bounds())
         case Strings(spans, cls) if not is_text or spans.are_utf8(allows_nul=True):
             return Strings(spans, str if is_text else cls)
     raise SchemaError("the values are irregular, or are bytes that are not text")
@@ -92,15 +92,19 @@ def _regrouped(column: Column, stored_lengths: Column, max_size: int) -> Column:
     assert isinstance(lengths, Arrays)
     assert lengths.offsets is not None
     assert isinstance(column, Lists | Arrays)
-    inner = offsets_of(lengths.values)
+    inner = lengths_to_offsets(lengths.values)
     joined = column if isinstance(column, Lists) else with_offsets(column)
     bounds = joined.bounds() if isinstance(joined, Lists) else joined.offsets
     if bounds is None or (np.diff(inner) < 0).any() or not np.array_equal(inner[lengths.offsets], bounds):
         raise SchemaError("the rows' lengths do not add up")
     if len(inner) == 1:
         return Lists(len(column), Nones(0))
-    rows = lists_of(joined.items, inner) if isinstance(joined, Lists) else arrays_of(joined.values, inner)
-    return lists_of(rows, lengths.offsets)
+    rows = (
+        lists_from_offsets(joined.items, inner)
+        if isinstance(joined, Lists)
+        else arrays_from_offsets(joined.values, inner)
+    )
+    return lists_from_offsets(rows, lengths.offsets)
 
 
 def stored_schema(features: dict[str, Feature]) -> Schema:

@@ -35,7 +35,7 @@ MakeShard = Callable[[File, ReadOptions, Decoder], Shard]
 class _Decoder:
     def __init__(self, features: Feature, options: ReadOptions) -> None:
         self._all_features, self._options, selection = features, options, options.selection
-        self._features = features if selection is None else selection.of_record(features)
+        self._features = features if selection is None else selection.apply_to_record(features)
         self._examples, self._max_size = ExampleDecoder(options.fields), options.max_record_size
 
     def record(self, data: Buffer, start: int, end: int) -> Any:
@@ -122,7 +122,7 @@ class _Folder:
                 name: int(split.get("numShards", 0)) for name, split in splits.items() if "shardLengths" not in split
             }
         except BaleError as error:
-            raise error._at(str(place)) from None
+            raise error._with_location(str(place)) from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
             raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(place)) from None
         self.file_format = self.info.get("fileFormat", "tfrecord")

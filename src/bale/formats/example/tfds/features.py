@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bale.aliases import MAX_DEPTH
 from bale.errors import BaleError, FormatError, LimitError, SchemaError
 from bale.io.compression.codecs import decompress
+from bale.limits import MAX_DEPTH
+from bale.values.audio_video import Audio
 from bale.values.image import Image
-from bale.values.recordings import Audio
-from bale.values.tensors import dtype_named
+from bale.values.tensors import dtype_from_name
 
 
 class Leaf(NamedTuple):
@@ -142,15 +142,16 @@ def _values(feature: Leaf, stored: Any, stored_shapes: Any, max_size: int) -> An
         return texts.reshape(steps + shape).tolist() if stored or not rank else []
     if encoding == "none":
         if not len(stored) and (rank or min(shape, default=1) <= 0):
-            return np.empty([max(length, 0) for length in steps + shape], dtype_named(dtype))
-        return np.asarray(stored).astype(dtype_named(dtype), copy=False).reshape(steps + shape)
+            return np.empty([max(length, 0) for length in steps + shape], dtype_from_name(dtype))
+        return np.asarray(stored).astype(dtype_from_name(dtype), copy=False).reshape(steps + shape)
     shapes = [shape] * len(stored) if stored_shapes is None else np.reshape(stored_shapes, (-1, len(shape)))
     parts = (decompress(data, "zlib", max_size // len(stored)) if encoding == "zlib" else data for data in stored)
     arrays = [
-        np.frombuffer(bytearray(data), dtype_named(dtype)).reshape(own) for data, own in zip(parts, shapes, strict=True)
+        np.frombuffer(bytearray(data), dtype_from_name(dtype)).reshape(own)
+        for data, own in zip(parts, shapes, strict=True)
     ]
     is_fixed = min(shape, default=0) >= 0 and math.prod(shape) > 0
-    return np.array(arrays, dtype_named(dtype)).reshape(len(arrays), *shape) if is_fixed else arrays
+    return np.array(arrays, dtype_from_name(dtype)).reshape(len(arrays), *shape) if is_fixed else arrays
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bale.columns.arrow import notes
+from bale.columns.arrow import bale_metadata
 from bale.columns.arrow.pickled_shapes import with_json_shapes
 from bale.columns.arrow.types import is_list
 from bale.formats.table.ipc.framing import BATCH, DICTIONARY, END, MAGIC, SCHEMA, Footer, Message, stream_messages
@@ -35,7 +35,9 @@ class ArrowShard(TableShard):
             raise ValueError("it does not begin with a schema")
         schema, self._messages = self._reader(self.file, head).schema, []
         with self.reporting():
-            self._group(head, messages, needs_end_mark=not self._footer and notes.KEY in (schema.metadata or {}))
+            self._group(
+                head, messages, needs_end_mark=not self._footer and bale_metadata.KEY in (schema.metadata or {})
+            )
         return schema, schema.metadata or {}, [sum(message.rows for message in group) for group in self._messages]
 
     def _group(self, head: list[Message], messages: Iterator[Message], *, needs_end_mark: bool) -> None:

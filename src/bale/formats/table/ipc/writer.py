@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bale.columns.arrow.declared import recoded
+from bale.columns.arrow.declared_types import with_dictionary_prefix
 from bale.formats.table.writer import TableWriter
 
 
@@ -23,6 +23,6 @@ class ArrowWriter(TableWriter):
             arrays = batch.columns
             for position, array in enumerate(arrays):
                 if self._dictionaries is not None and isinstance(array.type, pa.DictionaryType):
-                    arrays[position] = recoded(array, self._dictionaries.get(position, array.dictionary))
+                    arrays[position] = with_dictionary_prefix(array, self._dictionaries.get(position, array.dictionary))
                     self._dictionaries[position] = arrays[position].dictionary
             writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=batch.schema))

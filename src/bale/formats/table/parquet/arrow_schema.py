@@ -40,8 +40,8 @@ def times_in_seconds(schema: Any, metadata: dict[bytes, bytes]) -> dict[str, Any
     written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata[_KEY])))
     found, read = {}, dict(zip(schema.names, schema.types, strict=True))
     for column in written:
-        arrow_type = types.with_leaf_types(column.type, _timestamp_as_read)
-        if "time32[s]" in str(arrow_type) and types.with_leaf_types(arrow_type, _time_as_read) == read.get(column.name):
+        arrow_type = types.map_leaf_types(column.type, _timestamp_as_read)
+        if "time32[s]" in str(arrow_type) and types.map_leaf_types(arrow_type, _time_as_read) == read.get(column.name):
             found[column.name] = arrow_type
     return found
 

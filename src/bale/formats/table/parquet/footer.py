@@ -7,8 +7,8 @@ is in Thrift's compact protocol, where a struct's fields are known by their numb
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bale.aliases import MAX_DEPTH
 from bale.io.file import File
+from bale.limits import MAX_DEPTH
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 _ROW_GROUPS = 4

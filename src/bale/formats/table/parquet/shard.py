@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from bale.columns.arrow.recoding import as_type
+from bale.columns.arrow.array_encodings import recode_array
 from bale.formats.table.parquet.arrow_schema import metadata_with_json_shapes, times_in_seconds
 from bale.formats.table.parquet.footer import column_chunks
 from bale.formats.table.shard import TableShard
@@ -87,7 +87,7 @@ class ParquetShard(TableShard):
             for name, arrow_type in self._retyped.items():
                 if (position := batch.schema.get_field_index(name)) >= 0:
                     field = batch.schema.field(position).with_type(arrow_type)
-                    batch = batch.set_column(position, field, as_type(batch.column(position), arrow_type))
+                    batch = batch.set_column(position, field, recode_array(batch.column(position), arrow_type))
             yield batch
 
     def null_counts(self) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bale.columns.arrow import recoding, types
+from bale.columns.arrow import array_encodings, types
 from bale.formats.table.writer import TableWriter
 
 _SAMPLE_ROWS, _SAMPLE_SIZE = 8192, 256 << 10
@@ -39,8 +39,8 @@ class ParquetWriter(TableWriter):
 
 def _storable(table: Any) -> Any:
     """Parquet has no type for run-end encoded values, and finds the runs itself."""
-    positions = [at for at, own in enumerate(table.schema.types) if recoding.without_run_ends(own) != own]
-    return recoding.recoded_table(table, positions, recoding.without_run_ends)
+    positions = [at for at, own in enumerate(table.schema.types) if array_encodings.without_run_ends(own) != own]
+    return array_encodings.recode_columns(table, positions, array_encodings.without_run_ends)
 
 
 def _leaves(path: str, array: Any) -> Iterator[tuple[str, Any]]:

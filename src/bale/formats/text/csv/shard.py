@@ -26,7 +26,7 @@ from bale.io.shard_names import last_suffix
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.locks import cached_property
-from bale.schema.field import fields_of
+from bale.schema.field import iter_schema_fields
 
 _HEAD_SIZE = 64 << 10
 
@@ -148,7 +148,7 @@ class CsvShard(TextShard):
                 self._choices = replace(self._choices, quote="")
                 layout = layout_of(head, self._choices, expected)
         except BaleError as error:
-            raise error._at(self.file.name) from None
+            raise error._with_location(self.file.name) from None
         return layout._replace(body_start=layout.body_start + skipped)
 
     def tally(self) -> dict[str, Tally]:
@@ -262,7 +262,7 @@ class _Types:
         for shard in [shard for shard in self.shards if shard.first_empty_line][:1]:
             cause = f"rows of empty cells are records of missing values, the first in line {shard.first_empty_line}"
             warnings.warn(f"{shard.file.name}: {cause}. To drop them, pass keep_empty_rows=False", DataWarning, 2)
-        fields, selection = dict(fields_of(self._options.schema or {})), self._options.selection
+        fields, selection = dict(iter_schema_fields(self._options.schema or {})), self._options.selection
         return {
             name: tally.kind(name, fields.get(name), warns=not selection or selection.touches(name))
             for name, tally in tallies.items()
