@@ -186,7 +186,7 @@ def test_a_mix_ends_before_a_repeat_and_goes_on_with_new_weights():
     for weights in ([1, 1], [0, 0, 0], [1, -1, 1], [1, float("nan"), 1]):
         with pytest.raises(ValueError, match="weight"):
             bale.mix(sources, weights)
-    with pytest.raises(ValueError, match="dataset 1 has no records"):
+    with pytest.raises(ValueError, match="Dataset 1 has no records"):
         bale.mix([sources[0], sources[1][:0]], [1, 1])
     with pytest.warns(bale.DataWarning, match="shuffled already"):
         bale.Loader(mixed, 2, shuffle=True)

@@ -17,7 +17,7 @@ Dtypes = Mapping[str, np.dtype[Any]]
 
 
 def _common_dtype(dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any] | None:
-    """None if widening could change a value, or its kind."""
+    """The dtype that holds all of these, or None if widening could change a value or its kind."""
     kinds = {dtype.kind for dtype in dtypes}
     common = np.result_type(*dtypes) if kinds <= set("biu") or kinds == {"f"} else None
     return common if common is not None and (common.kind != "f" or kinds == {"f"}) else None
@@ -60,14 +60,14 @@ def _as_arrays(column: Any, dtype: np.dtype[Any]) -> Column:
 
 
 def _integer_dtype(column: Column) -> np.dtype[Any] | None:
-    """Of arrays or lists of integers."""
+    """The dtype of a column of integer arrays or lists, and None for any other column."""
     numbers = to_typed_column(column.items) if type(column) is Lists else column if type(column) is Arrays else None
     is_flat = type(numbers) is Numbers or (numbers is column and type(numbers) is Arrays)
     return numbers.values.dtype if is_flat and numbers.values.dtype.kind in "iu" else None  # type: ignore[union-attr]
 
 
 def with_common_integers(column: Column) -> Column:
-    """For a batch from sources whose types are not known beforehand. Mixed arrays would otherwise become a list."""
+    """Widen integer arrays from different sources to one dtype. Otherwise their column would become a list."""
     records = to_typed_column(column)
     if not is_dict_column(records):
         return column

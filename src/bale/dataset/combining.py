@@ -26,9 +26,9 @@ class Mix(Dataset):
 
 def _views_of(datasets: Iterable[Dataset]) -> list[View]:
     if isinstance(datasets, Dataset):
-        raise TypeError("expected a list of datasets, not one dataset")
+        raise TypeError("Expected a list of datasets, not one dataset")
     if not (views := list(map(seekable_view_of, datasets))):
-        raise ValueError("there must be at least one dataset")
+        raise ValueError("There must be at least one dataset")
     return views
 
 

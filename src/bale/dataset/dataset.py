@@ -116,7 +116,7 @@ class Dataset:
     def filter(
         self, predicate: Callable[[Any], Any], *, fields: Sequence[str] | None = None, batched: bool = False
     ) -> "Dataset":
-        """A view of the records for which `predicate` is true. It is asked now, once for each, in order.
+        """A view of the records for which `predicate` is true. It is called now, once for each record, in order.
 
         It sees only the `fields`, if they are given. If `batched`, it gets batches and returns a bool for each row.
         """
@@ -214,7 +214,7 @@ class Dataset:
         """
         self._view.check_open(seeks=False)
         if operator.index(size) < 1:
-            raise ValueError(f"a batch holds at least one record, not {size}")
+            raise ValueError(f"A batch needs at least one record, but size is {size}")
         if format not in (None, "arrow"):
             raise ValueError(f'format must be "arrow" or None, not {format!r}')
         if format:
@@ -233,6 +233,6 @@ def view_of(dataset: Dataset) -> View:
 
 def seekable_view_of(dataset: Dataset) -> View:
     if not isinstance(dataset, Dataset):
-        raise TypeError(f"expected what bale.open returns, not {type(dataset).__name__}")
+        raise TypeError(f"Expected a bale.Dataset, not {type(dataset).__name__}")
     dataset._view.check_open(seeks=True)
     return dataset._view

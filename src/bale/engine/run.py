@@ -17,7 +17,7 @@ __all__ = ["Requests", "Run", "Task"]
 Result = TypeVar("Result")
 
 # A task takes steps until it has this many bytes or rows. Its fixed costs are paid with the GIL held.
-_TASK_SIZE, _TASK_ROWS = 2 << 20, 8192
+_TASK_SIZE, _TASK_ROWS = 4 << 20, 8192
 # The first task is small, since nothing tells yet how large the decoded records are.
 _FIRST_TASK_ROWS = 16
 

@@ -1,4 +1,4 @@
-"""What a saved state says of the data, which is equal for a copy in another place."""
+"""The fingerprint of the data in a saved state. A copy of the data in another place has the same one."""
 
 import re
 from bisect import bisect_right
@@ -37,7 +37,7 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
 
 
 def _listed_files_checksum(listings: list[Shard]) -> str:
-    """Of a few evenly spaced records, since two folders may have the same names and other contents."""
+    """A checksum of a few evenly spaced records, since two folders may have the same names but other contents."""
     files = Files([shard.project(replace(shard.options, fields=None)) for shard in listings], ViewInfo())
     read_record = files.record_reader(context_for(files))
     rows = range(0, files.count(), -(-files.count() // _SAMPLED_RECORDS) or 1)
@@ -73,18 +73,20 @@ def fingerprint(view: View) -> dict[str, str]:
 
 
 def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """States of earlier releases lack some of the checksums."""
+    """Raise unless the state is from the same data and views. States of earlier releases lack some of the checksums."""
     saved, views = str(state.get("views", "data")), own.get("views", "data")
     if saved != views and _BLOCKS.sub("", saved) == _BLOCKS.sub("", views):
         pairs = zip(_BLOCKS.findall(saved), _BLOCKS.findall(views), strict=True)
         wanted = next(old for old, new in pairs if old != new)
         raise ValueError(
-            f"the state is from data that was shuffled in another way. Pass blocks={wanted}, as in {saved}"
+            f"This state is from data that was shuffled in another way. Pass blocks={wanted}, as in {saved}"
         )
     if saved != views:
-        raise ValueError(f"the state is from another dataset: its views are {saved}, and these are {views}")
+        raise ValueError(f"This state is from another dataset: its views are {saved}, and these are {views}")
     counts = str(state["dataset"]).partition(":")[0], own["dataset"].partition(":")[0]
     if counts[0] != counts[1]:
-        raise ValueError(f"the state is from another dataset: it had {counts[0]} records, and this one has {counts[1]}")
+        raise ValueError(
+            f"This state is from another dataset: it had {counts[0]} records, and this one has {counts[1]}"
+        )
     if any(state.get(key, own.get(key)) != own.get(key) for key in ("dataset", "sample", "files")):
-        raise ValueError("the state is from another dataset")
+        raise ValueError("This state is from another dataset")

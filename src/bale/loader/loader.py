@@ -212,7 +212,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         refuse_data_loader_worker()
         view, stages, start = self._view, self._stages, self._start
-        rank, _ = self._world.place()
+        rank, _ = self._world.rank_and_size()
         if start.consumed and not self._batch_plan(start.consumed, None) and not self._is_epoch_chosen:
             start = self._start = _Position(start.epoch + 1)
         ordering, key = self._ordering(start.epoch), key_of(self._seed, start.epoch)

@@ -28,7 +28,7 @@ SeedHook = Callable[[Array], None]
 
 
 class _Seed:
-    """Stands for `SeedSequence([key, position])`, which takes ten times as long to make as a generator does."""
+    """A lazy `SeedSequence([key, position])`. The real one takes ten times as long to make as a generator does."""
 
     __slots__ = ("_key", "_position", "_real", "_words")
 

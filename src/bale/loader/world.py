@@ -64,7 +64,7 @@ class World:
         self._rank, self._size = rank, world_size
         self._detected: tuple[int | None, int | None] = None, None
         if rank is not None and world_size is not None:
-            self.place()
+            self.rank_and_size()
         else:
             self._detected = _detect()
 
@@ -83,8 +83,7 @@ class World:
             _refuse_unknown_tasks()
         return 1 if size is None else size
 
-    def place(self) -> tuple[int, int]:
-        """The rank, and the number of ranks."""
+    def rank_and_size(self) -> tuple[int, int]:
         size = self.size
         rank = self._rank if self._rank is not None else 0 if size == 1 else self._detected[0]
         if rank is None and (rank := _detect()[0]) is None:

@@ -37,7 +37,7 @@ class ComputedBlock(Block):
         return type(other) is ComputedBlock and other._compute == self._compute
 
     def joined_columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
-        rows = np.concatenate([block._rows for block in blocks])
+        rows = np.concatenate([block._rows for block in blocks]) if len(blocks) > 1 else self._rows
         return self._compute(rows if order is None else rows[order])
 
     def deferred(self) -> Column:

@@ -23,9 +23,9 @@ _BLOCK_SIZE = 256 << 20
 
 
 def _exact(weight: Any) -> Fraction:
-    """A float stands for the simple fraction that it is nearest to, or else for its digits."""
+    """The weight as a fraction. A float such as 1 / 3 becomes the simple fraction that it rounds from, if any."""
     if not 0 <= weight < math.inf:
-        raise ValueError(f"a weight must be a finite number and not negative, unlike {weight!r}")
+        raise ValueError(f"Each weight must be finite and not negative, but one is {weight!r}")
     if isinstance(weight, Rational):
         return Fraction(int(weight.numerator), int(weight.denominator))
     written = Fraction(str(weight) if isinstance(weight, np.floating) else repr(float(weight)))
@@ -73,9 +73,9 @@ class Mix(SizedView):
         shares = list(map(_exact, weights))
         self._start = [0] * len(sources) if start is None else list(map(operator.index, start))
         if not len(sources) == len(shares) == len(self._start):
-            raise ValueError(f"there are {len(sources)} datasets, and each needs one weight, and one count in start=")
+            raise ValueError(f"There are {len(sources)} datasets, and each needs one weight and one count in start=")
         if not any(shares) or min(self._start) < 0 or not 0 <= operator.index(length or 0) < _LONGEST:
-            raise ValueError("at least one weight must be positive, and neither length nor start negative")
+            raise ValueError("At least one weight must be positive, and length and start must not be negative")
         # A retired source keeps its index, which the others' orders depend on.
         self._active = [index for index, share in enumerate(shares) if share]
         self._chosen_length, self._chosen_blocks = length, False if seed is None else checked_blocks(blocks)
@@ -87,7 +87,7 @@ class Mix(SizedView):
         self._cut(0, len(self._active))
         self._seed = None if seed is None else operator.index(seed)
         if empty := [index for index in self._active if not len(sources[index])]:
-            raise ValueError(f"dataset {empty[0]} has no records. Give it the weight 0")
+            raise ValueError(f"Dataset {empty[0]} has no records. Give it the weight 0")
         self._plan_passes(self._chosen_blocks)
         self.length = self._longest_without_repeats() if length is None else int(length)
 
@@ -106,7 +106,7 @@ class Mix(SizedView):
             self._passes.append(_Passes(len(view), key, layout, window))
 
     def _cut(self, low: int, high: int) -> None:
-        """The shares of the halves, as the core takes them."""
+        """Halve the sources recursively, and store the share of each later half for the core."""
         if high - low > 1:
             cut = (low + high) // 2
             share = Fraction(sum(self._shares[cut:high]), sum(self._shares[low:high])).limit_denominator(_LONGEST)
@@ -128,7 +128,7 @@ class Mix(SizedView):
         return counts
 
     def _longest_without_repeats(self) -> int:
-        """Each source may finish the pass that it is in."""
+        """The length at which the first source has finished the pass that it started in."""
         sizes = dict(zip(self._active, map(len, self.parents), strict=True))
         ends = {index: size * max(1, -(-self._start[index] // size)) for index, size in sizes.items()}
 

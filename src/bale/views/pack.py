@@ -177,8 +177,9 @@ class Pack(SizedView):
         return [Input(self.parents[0], segments[:, _DOCUMENT].copy(), segments[:, _SLOT])]
 
     def read(self, rows: Int64s, context: Context) -> Block:
-        needed = self._segments(rows)[:, _DOCUMENT]
-        documents = np.array(sorted(set(needed.tolist()))) if len(needed) < 64 else np.unique(needed)
+        segments = self._segments(rows)
+        needed = np.sort(segments[:, _DOCUMENT])
+        documents = needed[np.append(True, needed[1:] != needed[:-1])]  # Several times faster than np.unique.
         source = Input(self.parents[0], documents)
         block = context.for_input(source, is_computed=True).read(source.view, documents)
         fields = decode(block, partial(_documents_in, self._paths))
@@ -187,10 +188,14 @@ class Pack(SizedView):
         if (offsets[1:] - offsets[:-1] + self._added != planned).any():
             raise CorruptError("a document has another length than when it was packed. A map must always give the same")
         row_size = self._row_length * (8 + sum(len(field.pad) for field in self._fields))
-        return ComputedBlock(partial(self._assemble, documents, fields), rows, row_size)
 
-    def _assemble(self, documents: Int64s, fields: list[_Tokens], rows: Int64s) -> Struct:
-        segments, count, length = self._segments(rows), len(rows), self._row_length
+        def assemble(wanted: Int64s) -> Column:
+            return self._assemble(segments.copy() if wanted is rows else self._segments(wanted), documents, fields)
+
+        return ComputedBlock(assemble, rows, row_size)
+
+    def _assemble(self, segments: Int64s, documents: Int64s, fields: list[_Tokens]) -> Struct:
+        count, length = segments.item(-1, _SLOT) + 1, self._row_length
         segments[:, _DOCUMENT] = documents.searchsorted(segments[:, _DOCUMENT])
         columns: dict[Any, Column] = {}
         for field, (values, offsets) in zip(self._fields, fields, strict=True):

@@ -24,7 +24,7 @@ from bale.views.windows import Windows
 
 
 def _as_key(value: Any) -> Hashable:
-    """Equal for equal values, in whichever form a format gives them."""
+    """A hashable key that is equal for equal values, whether a format gives them as arrays, lists or scalars."""
     if type(value) in (int, bytes):
         return value  # type: ignore[no-any-return]
     if isinstance(value, str):
@@ -66,13 +66,13 @@ def split(view: View, context: Context, shares: Mapping[str, float], seed: int, 
         all(isinstance(share, Integral) for share in shares.values()),
     )
     if not (total > 0 and min(shares.values()) >= 0 and (are_whole or math.isclose(total, 1, abs_tol=1e-6))):
-        raise ValueError(f"the shares must add up to 1, or be whole numbers, and none may be negative: {dict(shares)}")
+        raise ValueError(f"The shares must add up to 1, or be whole numbers, and none may be negative: {dict(shares)}")
     count, key = len(view), key_of(operator.index(seed), SPLIT)
     if by is None:
         _refuse_shared_data(view)
         ranks = Permutation(count, key)(np.arange(count))
     else:
-        # The groups stand in a row, and each goes to the part in which its middle lies.
+        # The groups are lined up in random order, and each goes to the part that contains its middle.
         groups = _groups(view, context, by)
         sizes = np.bincount(groups)
         order, middles = Permutation(len(sizes), key)(np.arange(len(sizes))), np.empty_like(sizes)

@@ -65,7 +65,7 @@ def _common_bounds(fields: dict[str, _Steps]) -> Int64s:
 
 
 def _fields_in(root: str, names: Sequence[str], episodes: Column) -> tuple[list[Column], Int64s]:
-    """The steps are a dict of sequences, or a list of dicts."""
+    """The fields of all steps, and where each episode begins. Steps are a dict of sequences or a list of dicts."""
     steps = to_typed_column(require_field(episodes, root))
     try:
         if is_dict_column(steps):
@@ -85,7 +85,7 @@ def _measure(root: str, names: Sequence[str], keep: Sequence[str], episodes: Col
 
 
 def _windows_of(items: Column, places: Int64s) -> Column:
-    """`places` has a row for each record."""
+    """A column of windows. Each row of `places` has the indices of one window's items."""
     match items:
         case Numbers(values):
             return Arrays(values[places])
@@ -129,13 +129,13 @@ class Windows(SizedView):
             raise ValueError("stride must be positive, and offsets must have a field, and a step for each field")
         names = [*self.offsets, *(f"{name}_is_pad" for name in self.offsets), *self.keep]
         if len(set(names)) < len(names):
-            raise ValueError(f"two fields would have the name {max(names, key=names.count)!r}")
+            raise ValueError(f"Two fields would have the name {max(names, key=names.count)!r}")
         measure = partial(_measure, steps, list(self.offsets), self.keep)
         self._lengths, _ = scan_lengths(parent, context, [steps, *self.keep], measure, f"windows {steps} {names}")
         self.starts = lengths_to_offsets(-(-self._lengths // self.stride))
         self.length = int(self.starts[-1])
         super().__init__([parent], computed_info([parent.info], metadata=self._class_names(parent)))
-        # For callers that go through the steps one by one.
+        # The episodes that were decoded last, for callers that index the steps one by one.
         self._latest: tuple[_Episodes, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ nb::object permuted(nb::handle positions, int64_t count, uint64_t key) {
 nb::object shuffled_in_windows(nb::handle places, nb::handle start_array, nb::handle first_array, size_t per_window,
                                uint64_t key) {
   const auto starts = int64s_of(start_array), firsts = int64s_of(first_array);
-  if (starts.size() != firsts.size() + 1 || starts[0] || !per_window) throw nb::value_error("the runs make no sense");
+  if (starts.size() != firsts.size() + 1 || starts[0] || !per_window) throw nb::value_error("the blocks make no sense");
   nb::object result = copy_of(all_below(places, starts.back()));
   const auto numbers = items_in<int64_t>(result);
   const ReleaseGilFor work(numbers.size_bytes());
@@ -95,7 +95,11 @@ nb::object plan_fit(nb::handle lengths, nb::handle first_rows, nb::handle nexts,
 template <class Add>
 nb::object segments_of(std::span<const int64_t> rows, Add&& add) {
   std::vector<Segment> segments;
-  for (size_t slot = 0; slot < rows.size(); ++slot) add(rows[slot], int64_t(slot), segments);
+  {
+    // A row takes about as long as copying 512 bytes.
+    const ReleaseGilFor work(512 * rows.size());
+    for (size_t slot = 0; slot < rows.size(); ++slot) add(rows[slot], int64_t(slot), segments);
+  }
   nb::object array = new_array(NPY_INT64, {segments.size(), 4});
   std::ranges::copy(segments, items_in<Segment>(array).begin());
   return array;
@@ -119,6 +123,7 @@ nb::object fitted_segments(nb::handle rows, nb::handle lengths, nb::handle first
 // Calls `put` with each segment, its place among all cells, and its number in its row. `pad` gets the other cells.
 template <class Put, class Pad>
 void lay_out(std::span<const Segment> segments, size_t count, size_t length, Put&& put, Pad&& pad) {
+  const ReleaseGilFor work(count * length);
   auto segment = segments.begin();
   for (size_t slot = 0; slot < count; ++slot) {
     size_t place = slot * length;
@@ -159,6 +164,7 @@ nb::object packed_values(nb::handle segments, size_t count, size_t length, nb::h
   if (eos.size() != width || !width) throw nb::value_error("eos and pad must be one token each");
   nb::object result = new_array(NPY_UINT8, {count, length, width});
   uint8_t* const cells = array_data(result);
+  const auto eos_bytes = bytes_of(eos), pad_bytes = bytes_of(pad);
   lay_out(
       items_in<Segment>(segments), count, length,
       [&](const Segment& segment, size_t place, int32_t) {
@@ -169,10 +175,10 @@ nb::object packed_values(nb::handle segments, size_t count, size_t length, nb::h
           throw nb::index_error("a segment leaves its document");
         const size_t stored = std::min(size, end - first);
         std::copy_n(values.data() + first * width, stored * width, cells + place * width);
-        if (stored < size) std::ranges::copy(bytes_of(eos), cells + (place + stored) * width);
+        if (stored < size) std::ranges::copy(eos_bytes, cells + (place + stored) * width);
       },
       [&](size_t place, size_t size) {
-        for (; size; --size) std::ranges::copy(bytes_of(pad), cells + place++ * width);
+        for (; size; --size) std::ranges::copy(pad_bytes, cells + place++ * width);
       });
   return result;
 }
