@@ -35,7 +35,7 @@ def test_declared_types_come_out():
 
 
 def test_a_stream_has_one_schema_although_a_field_comes_late(monkeypatch):
-    monkeypatch.setattr(exporting, "_SURVEYED", 1)
+    monkeypatch.setattr(exporting, "_SAMPLE_SIZE", 1)
     bale.write("a.jsonl", [{"x": 1}, {"x": 1}, {"x": 0.5, "late": "a"}], shard_size=1)
     assert pa.table(bale.open("a.jsonl")).to_pydict() == {"x": [1, 1, 0.5], "late": [None, None, "a"]}
 

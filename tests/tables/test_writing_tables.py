@@ -28,8 +28,8 @@ def json_lines(rows, name="a.jsonl"):
 def in_small_pieces(monkeypatch):
     """So that a few records go through widening, rewriting and cutting."""
     monkeypatch.setattr(TablePartWriter, "column_size", 600)
-    monkeypatch.setattr(writer, "_GROUP_SIZE", 3000)
-    monkeypatch.setattr(encoder, "_MOST_CELLS", 8)
+    monkeypatch.setattr(writer, "_DEFAULT_GROUP_SIZE", 3000)
+    monkeypatch.setattr(encoder, "_MAX_CELLS", 8)
 
 
 @pytest.mark.filterwarnings("ignore::bale.DataWarning")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 from bale.aliases import Int64s
-from bale.columns.model import Column, Nones, Objects, Struct, Union
+from bale.columns.model import Column, Nones, Numbers, Objects, Struct, Union
 from bale.columns.paths import Selection, find_parent_dict, flat_children, is_dict_column
 from bale.columns.typed_columns import to_typed_column, typed_parts
 from bale.errors import BaleError, SchemaError
@@ -75,6 +75,11 @@ def _cast_struct(tree: _Tree, struct: Struct) -> Struct:
     struct.key_order = None
     fields = struct.fields
     for name, branch in tree.items():
+        # A wide table consists mostly of numbers that have the right dtype already, so this check avoids any call.
+        column = fields.get(name)
+        if type(column) is Numbers and type(branch) is ColumnConverter and column.values.dtype is branch.scalar_dtype:
+            column.is_python = branch.returns_python
+            continue
         parent, key = (fields, name) if name in fields else find_parent_dict(fields, name, _child_fields)
         if isinstance(branch, ColumnConverter):
             parent[key] = branch.column(parent[key] if key in parent else Nones(struct.count))

@@ -46,6 +46,8 @@ class ColumnConverter(ValueConverter):
         self._has_fixed_shape = shape is not None and None not in shape
         self._inner_axes_vary = shape is not None and None in shape[1:]
         self._is_scalar = shape == () and not field.encoding and (self._is_stacked or self._holds_objects)
+        # A `Numbers` column of this dtype needs no conversion. None if the field is not a single number.
+        self.scalar_dtype = self._dtype if self._is_scalar and self._is_stacked else None
         has_numeric_default = self._is_scalar and self._is_stacked and self._default is not UNSET
         self._default_bytes = np.array(self._default, self._dtype).tobytes() if has_numeric_default else None
         # Empty rows need no special handling if they convert to the same value as absent ones.
@@ -60,6 +62,8 @@ class ColumnConverter(ValueConverter):
             scalars = self._try_scalars(part)
             if scalars is not None:
                 return scalars if rows is None else self._fill_scalar_gaps(scalars, rows, len(column))
+        elif type(column) is Arrays and self._is_converted(column):
+            return column
         elif self._is_flat_list:
             lists = self._try_flat_lists(column)
             if lists is not None:
@@ -71,17 +75,24 @@ class ColumnConverter(ValueConverter):
             return Deferred(len(column), lambda: map(self.value, column.to_list()), convert_column)
         return self._convert_column(column)
 
+    def _is_converted(self, arrays: Arrays) -> bool:
+        """Return whether `arrays` is stacked and already has the field's dtype and fixed shape."""
+        values = arrays.values
+        if arrays.offsets is not None or arrays.is_tensor or not self._is_stacked or self._field.encoding:
+            return False
+        return values.ndim > 1 and values.size > 0 and values.dtype == self._dtype and values.shape[1:] == self._shape
+
     def _try_scalars(self, part: Column) -> Column | None:
         """Convert a scalar field on the fast path. Returns None if it does not apply to `part`."""
         if type(part) is Arrays:
             values = part.values
             if values.dtype == self._dtype and part.offsets is None and values.shape[1:] == (1,) and self._is_stacked:
-                return Numbers(values.ravel(), self._returns_python)
+                return Numbers(values.ravel(), self.returns_python)
         elif self._holds_objects:
             return self._try_strings(part.items if type(part) is Lists and part.length == 1 else part)
         elif type(part) is Numbers:
             try:
-                return Numbers(cast_exactly(part.values, self._dtype, self._on_rounding), self._returns_python)
+                return Numbers(cast_exactly(part.values, self._dtype, self._on_rounding), self.returns_python)
             except SchemaError:
                 return None
         return None
@@ -109,7 +120,7 @@ class ColumnConverter(ValueConverter):
     def _fill_scalar_gaps(self, scalars: Column, rows: Int64s, count: int) -> Column:
         """Return a column of `count` rows, with `scalars` at the positions `rows` and the default elsewhere."""
         if type(scalars) is Numbers and self._default_bytes:
-            return Numbers(_core.spread_numbers(count, rows, scalars.values, self._default_bytes), self._returns_python)
+            return Numbers(_core.spread_numbers(count, rows, scalars.values, self._default_bytes), self.returns_python)
         return Objects(Union(count, [(rows, scalars)]).to_filled_list(self._missing_value()), is_final=True)
 
     def _convert_column(self, column: Column) -> Column:
@@ -194,7 +205,7 @@ class ColumnConverter(ValueConverter):
     def _in_field_form(self, arrays: Arrays) -> Column:
         """Return `arrays` in the form that the field's shape implies, even if these rows would fit a simpler one."""
         if self._shape == ():
-            return Numbers(arrays.values, self._returns_python)
+            return Numbers(arrays.values, self.returns_python)
         if self._has_fixed_shape:
             return arrays
         return with_shapes(arrays) if self._inner_axes_vary else with_offsets(arrays)

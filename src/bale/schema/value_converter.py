@@ -62,7 +62,7 @@ class ValueConverter:
         self._field, self._shape = field, field.shape
         self._max_size, self._on_rounding = max_size, on_rounding
         self._holds_objects = not field._holds_numbers
-        self._returns_python = isinstance(field.dtype, type)
+        self.returns_python = isinstance(field.dtype, type)
         self._dtype: np.dtype[Any] = np.dtype(object)
         if field._holds_numbers:
             self._dtype = np.dtype(float_dtype if field.dtype is float else field.dtype)
@@ -97,7 +97,7 @@ class ValueConverter:
         if self._field.encoding:
             return self._convert_array(self._decode(value))
         if type(value) is np.ndarray:
-            if value.shape == (1,) and self._shape == () and value.dtype == self._dtype and self._returns_python:
+            if value.shape == (1,) and self._shape == () and value.dtype == self._dtype and self.returns_python:
                 return value.item()
         elif type(value) is self._field.dtype and self._shape == ():
             return value
@@ -137,7 +137,7 @@ class ValueConverter:
         array = fit_shape(cast_exactly(array, self._dtype, self._on_rounding), self._shape)
         if self._shape != ():
             return array
-        return array.item() if self._returns_python else array[()]
+        return array.item() if self.returns_python else array[()]
 
     def _convert_object(self, item: Any) -> Any:
         target = self._field.dtype

@@ -33,6 +33,8 @@ def decoded_type(arrow_type: Any) -> Any:
 
 def may_need_decoding(arrow_type: Any) -> bool:
     """Return whether arrays of this type may use an encoding that pyarrow supports only in part."""
+    if pa.types.is_primitive(arrow_type):
+        return False
     text = str(arrow_type)
     return "dictionary<" in text or "run_end_encoded<" in text or "_view" in text
 

@@ -82,6 +82,15 @@ def _combine_parts(count: int, parts: list[tuple[Int64s, Column]]) -> Column:
     return Union(count, flat)
 
 
+def with_nulls(values: Column, is_valid: Array, *, are_absent: bool) -> Column:
+    """Return a column with `values` in the rows that are valid. The other rows are gaps or None."""
+    parts = [(np.flatnonzero(is_valid), values)]
+    if not are_absent:
+        none_rows = np.flatnonzero(~is_valid)
+        parts.append((none_rows, Nones(len(none_rows))))
+    return _combine_parts(len(is_valid), parts)
+
+
 @dataclass(frozen=True)
 class ArrowReader:
     """Converts the Arrow arrays of a table to a column of records."""

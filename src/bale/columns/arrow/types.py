@@ -3,7 +3,7 @@
 import base64
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def numpy_dtype(arrow_type: Any) -> np.dtype[Any]:
     return np.dtype(arrow_type.to_pandas_dtype())  # type: ignore[no-any-return]
 
 
-def path_field_name(name: str, siblings: list[str]) -> str:
+def path_field_name(name: str, siblings: Container[str]) -> str:
     """Return the name of the field that holds the paths of the media field `name`. It differs from all `siblings`."""
     name += "_path"
     while name in siblings:

@@ -1,4 +1,4 @@
-"""Columns as Arrow batches of one schema, for other libraries."""
+"""Exporting records as Arrow record batches, for other libraries."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,15 +12,16 @@ from bale.columns.arrow.specs import NONE_MASKS_COLUMN, PLACEHOLDER_COLUMN, Layo
 from bale.columns.model import Column
 from bale.errors import SchemaError
 from bale.formats.base.writer import EncodedBatch, WriteOptions
-from bale.formats.table.encoder import ArrowEncoder, declaration_in
+from bale.formats.table.encoded import concat_batches
+from bale.formats.table.encoder import ArrowEncoder, declared_schema
 from bale.formats.table.writer import warn_of_messages
 
-# This much is looked at before the first batch is handed out.
-_SURVEYED = 64 << 20
+# The schema is inferred from this many bytes before the sample batch is returned.
+_SAMPLE_SIZE = 64 << 20
 
 
 class Exporter:
-    """`columns` begins a pass over the records."""
+    """Converts records to Arrow. Each call of `columns` must start a new pass over the records."""
 
     def __init__(self, columns: Callable[[], Iterator[Column]], options: WriteOptions) -> None:
         self._columns, self._options, self._encoder = columns, options, ArrowEncoder(options)
@@ -30,22 +31,27 @@ class Exporter:
     def _layout(self) -> Layout:
         return self._encoder.empty_layout() if self._encoder.schema is None else self._encoder.schema
 
-    def _begin(self) -> tuple[deque[list[EncodedBatch]], Iterator[list[EncodedBatch]] | None]:
-        """The pieces of the first columns, and those of the others if there are any."""
+    def _encode_sample(self) -> tuple[deque[list[EncodedBatch]], Iterator[list[EncodedBatch]] | None]:
+        """Encode the sample `_SAMPLE_SIZE` bytes of a pass.
+
+        Returns the encoded batches of each column so far, and an iterator over the rest, or None if the pass is over.
+        """
         rest = (list(self._encoder.pieces(column)) for column in self._columns())
-        first: deque[list[EncodedBatch]] = deque()
+        sample: deque[list[EncodedBatch]] = deque()
         size = 0
-        for pieces in rest:
-            first.append(pieces)
-            if (size := size + sum(piece.size for piece in pieces)) >= _SURVEYED:
-                return first, rest
-        return first, None
+        for encoded in rest:
+            sample.append(encoded)
+            size += sum(batch.size for batch in encoded)
+            if size >= _SAMPLE_SIZE:
+                return sample, rest
+        return sample, None
 
     def _public_schema(self, layout: Layout) -> Any:
+        """Return the Arrow schema for `layout`, without the columns that only bale needs."""
         if self._schema[0] is not layout:
             if self._schema[0] is None or not specs.layouts_match(self._schema[0], layout):
                 warn_of_messages(layout)
-            inherited = declaration_in(self._options).schema.metadata or {}
+            inherited = declared_schema(self._options).schema.metadata or {}
             inherited = hf_features.select_features(inherited, {name: name for name in layout})
             metadata = hf_features.add_features(inherited, layout, (self._options.metadata or {}).get("classes"))
             columns = [
@@ -56,30 +62,33 @@ class Exporter:
             self._schema = layout, pa.schema(columns, metadata or None)
         return self._schema[1]
 
-    def _batch(self, pieces: list[EncodedBatch], layout: Layout) -> Any:
+    def _to_record_batch(self, encoded: list[EncodedBatch], layout: Layout) -> Any:
         schema = self._public_schema(layout)
-        batches = [self._encoder.refitted(piece, layout).select(schema.names) for piece in pieces]
-        return (pa.concat_batches(batches) if batches[1:] else batches[0]).replace_schema_metadata(schema.metadata)
+        batches = [self._encoder.refitted(batch, layout).select(schema.names) for batch in encoded]
+        return concat_batches(batches).replace_schema_metadata(schema.metadata)
 
     def batches(self) -> Iterator[Any]:
-        """One for each column. Should later records not fit the schema of the first, it widens."""
-        first, rest = self._begin()
-        for pieces in chain(_drained(first), rest or ()):
-            yield self._batch(pieces, self._layout)
+        """Yield a record batch for each column. The schema widens if later records do not fit it."""
+        sample, rest = self._encode_sample()
+        for encoded in chain(_drain(sample), rest or ()):
+            yield self._to_record_batch(encoded, self._layout)
 
     def reader(self, *, is_uniform: bool, can_repeat: bool) -> Any:
-        """Unless the records are known to be uniform, a first pass over all finds their schema."""
-        first, rest = self._begin()
+        """Return a `RecordBatchReader`, whose schema cannot change.
+
+        If the records are not known to be uniform and can be read twice, a sample pass over them finds the schema.
+        """
+        sample, rest = self._encode_sample()
         if rest and can_repeat and not is_uniform:
-            first.clear()
+            sample.clear()
             deque(rest, maxlen=0)
             rest = (list(self._encoder.pieces(column)) for column in self._columns())
         layout = self._layout
         schema = self._public_schema(layout)
 
         def batches() -> Iterator[Any]:
-            for pieces in chain(_drained(first), rest or ()):
-                batch = self._batch(pieces, self._layout)
+            for encoded in chain(_drain(sample), rest or ()):
+                batch = self._to_record_batch(encoded, self._layout)
                 if not batch.schema.equals(schema):
                     raise SchemaError("later records do not fit the types of the earlier ones. Give them with schema=")
                 yield batch
@@ -87,6 +96,7 @@ class Exporter:
         return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _drained(waiting: deque[list[EncodedBatch]]) -> Iterator[list[EncodedBatch]]:
-    while waiting:
-        yield waiting.popleft()
+def _drain(queue: deque[list[EncodedBatch]]) -> Iterator[list[EncodedBatch]]:
+    """Yield and remove each item, so that its memory is freed once it has been used."""
+    while queue:
+        yield queue.popleft()

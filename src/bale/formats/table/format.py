@@ -1,4 +1,4 @@
-"""The base of Parquet's and Arrow's formats. Importing it does not import pyarrow, so that sniffing stays quick."""
+"""The base class of the Parquet and Arrow formats. It imports pyarrow lazily, so detecting a format stays fast."""
 
 from abc import abstractmethod
 from functools import partial
@@ -14,7 +14,7 @@ from bale.io.file import File
 class TableFormat(HoldsTables):
     @abstractmethod
     def shard(self, source: File, options: ReadOptions) -> Any:
-        """A `TableShard`."""
+        """Return the `TableShard` that reads one file."""
 
     def open(self, sources: list[File], options: ReadOptions) -> Contents:
         from bale.formats.table.shard import declared_types
@@ -30,7 +30,7 @@ class TableFormat(HoldsTables):
         from bale.formats.table.writer import group_limits
 
         self._refuse_raw(options.raw)
-        group_limits(options)  # So that a bad one fails before any work is done.
+        group_limits(options)  # A bad row_group_size should fail before any work is done.
         return ArrowEncoder(options)
 
     def _refuse_raw(self, is_raw: bool) -> None:

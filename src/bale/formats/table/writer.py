@@ -1,4 +1,4 @@
-"""What writing a Parquet file and an Arrow file share."""
+"""The writing code that Parquet and Arrow files share."""
 
 import contextlib
 import io
@@ -15,15 +15,16 @@ from bale.columns.arrow.bale_metadata import KEY, build_table_metadata
 from bale.columns.arrow.specs import MESSAGE_SPEC, OVERFLOW_COLUMN, Layout
 from bale.errors import DataWarning, SchemaError
 from bale.formats.base.writer import DECLARED_TYPES, EncodedBatch, ShardWriter, WriteOptions
-from bale.formats.table.encoder import ArrowEncoder, declaration_in
+from bale.formats.table.encoder import ArrowEncoder, declared_schema
 from bale.io.sinks import Sink
 from bale.runtime.executor import in_background
 from bale.sizes import parse_rows_or_bytes
 
-_GROUP_SIZE = 16 << 20
+_DEFAULT_GROUP_SIZE = 16 << 20
 
 
 def warn_of_messages(layout: Layout) -> None:
+    """Warn about each column that is stored as bale messages, which other tools cannot read."""
     for path, (spec, _) in specs.iter_entries(layout):
         if path == (OVERFLOW_COLUMN,):
             cause = f"the records have too many different fields, so some have no column. They are in {OVERFLOW_COLUMN}"
@@ -37,6 +38,8 @@ def warn_of_messages(layout: Layout) -> None:
 
 
 class _SinkFile(io.RawIOBase):
+    """A file object for pyarrow that writes to `sink`, or discards the bytes once `sink` is None."""
+
     def __init__(self, sink: Sink) -> None:
         self.sink: Sink | None = sink
 
@@ -50,26 +53,30 @@ class _SinkFile(io.RawIOBase):
 
 
 class TableWriter(ShardWriter):
-    """Pieces wait until they fill a group of rows, which another thread writes. Until then the layout may widen."""
+    """Collects batches until they fill a row group, which another thread then writes.
+
+    The layout can widen only until the first group is written.
+    """
 
     def __init__(self, sink: Sink, options: WriteOptions) -> None:
         super().__init__(sink)
         self.options, self._encoder = options, ArrowEncoder(options)
         self._layout: Layout = self._encoder.empty_layout() if options.schema is None else options.schema
-        self._most_rows, self._most_bytes = group_limits(options)
-        self._waiting: list[EncodedBatch] = []
-        self._rows = self._bytes = 0
-        self._file, self._owner = _SinkFile(sink), os.getpid()
+        self._max_rows, self._max_bytes = group_limits(options)
+        self._pending: list[EncodedBatch] = []
+        self._pending_rows = self._pending_bytes = 0
+        self._file, self._pid = _SinkFile(sink), os.getpid()
         self._schema: Any = None
         self._writer: Any = None
-        self._wait: Callable[[], object] | None = None
+        self._wait_for_write: Callable[[], object] | None = None
 
     @abstractmethod
-    def begin(self, file: Any, first: Any) -> Any:
-        """pyarrow's writer, for a file that begins with the table `first`."""
+    def open_writer(self, file: Any, first: Any) -> Any:
+        """Return pyarrow's writer for `file`. `first` is the first row group, which must not be written yet."""
 
     @abstractmethod
-    def write_group(self, writer: Any, table: Any) -> None: ...
+    def write_group(self, writer: Any, table: Any) -> None:
+        """Write `table` as one row group. This runs on another thread."""
 
     def widen(self, schema: Layout) -> bool:
         can_widen = self._writer is None or specs.layouts_match(self._layout, schema)
@@ -77,65 +84,68 @@ class TableWriter(ShardWriter):
         return can_widen
 
     def extend(self, payloads: list[EncodedBatch]) -> None:
-        for piece in payloads:
-            row_size = max(piece.size // len(piece.rows), len(piece.layout), 1)
-            while len(piece.rows):
-                room = max(1, min(self._most_rows - self._rows, -((self._bytes - self._most_bytes) // row_size)))
-                self._waiting.append(piece.cut(0, room))
-                self._rows += len(self._waiting[-1].rows)
-                self._bytes += len(self._waiting[-1].rows) * row_size
-                piece = piece.cut(room, len(piece.rows))
-                if self._rows >= self._most_rows or self._bytes >= self._most_bytes:
-                    self._hand_over()
+        for batch in payloads:
+            row_size = max(batch.size // len(batch.rows), len(batch.layout), 1)
+            while len(batch.rows):
+                rows_to_fill = -((self._pending_bytes - self._max_bytes) // row_size)  # Rounded up.
+                room = max(1, min(self._max_rows - self._pending_rows, rows_to_fill))
+                self._pending.append(batch.cut(0, room))
+                self._pending_rows += len(self._pending[-1].rows)
+                self._pending_bytes += len(self._pending[-1].rows) * row_size
+                batch = batch.cut(room, len(batch.rows))
+                if self._pending_rows >= self._max_rows or self._pending_bytes >= self._max_bytes:
+                    self._flush()
 
-    def _schema_with_notes(self) -> Any:
-        inherited = declaration_in(self.options).schema.metadata
-        if inherited is None and self._waiting:
-            inherited = self._waiting[0].rows.schema.metadata
+    def _schema_with_metadata(self) -> Any:
+        inherited = declared_schema(self.options).schema.metadata
+        if inherited is None and self._pending:
+            inherited = self._pending[0].rows.schema.metadata
         inherited = {key: value for key, value in (inherited or {}).items() if key != KEY}
         metadata = {key: value for key, value in (self.options.metadata or {}).items() if key != DECLARED_TYPES}
-        # A stream needs its notes in any case, since they tell a reader to expect the end mark.
+        # A stream always gets bale's metadata, because that tells a reader to expect the end mark.
         stored = build_table_metadata(inherited, self._layout, metadata, always=bool(self.options.extra.get("stream")))
         return hf_features.without_json_marks(types.layout_to_schema(self._layout).with_metadata(stored))
 
-    def _hand_over(self) -> None:
-        self._schema = self._schema or self._schema_with_notes()
+    def _flush(self) -> None:
+        """Start writing the pending batches as a row group, once the previous group is written."""
+        self._schema = self._schema or self._schema_with_metadata()
         table = pa.Table.from_batches(
-            [self._encoder.refitted(piece, self._layout) for piece in self._waiting], self._schema
+            [self._encoder.refitted(batch, self._layout) for batch in self._pending], self._schema
         )
-        self._waiting, self._rows, self._bytes = [], 0, 0
-        self._finish_group()
+        self._pending, self._pending_rows, self._pending_bytes = [], 0, 0
+        self._finish_write()
         if self._writer is None:
-            with _refusals():
-                self._writer = self.begin(self._file, table)
+            with _as_schema_errors():
+                self._writer = self.open_writer(self._file, table)
         if len(table):
-            self._wait = in_background(lambda: self.write_group(self._writer, table))
+            self._wait_for_write = in_background(lambda: self.write_group(self._writer, table))
 
-    def _finish_group(self) -> None:
-        wait, self._wait = self._wait, None
+    def _finish_write(self) -> None:
+        wait, self._wait_for_write = self._wait_for_write, None
         if wait:
-            with _refusals():
+            with _as_schema_errors():
                 wait()
 
     def finish(self) -> None:
-        self._hand_over()
-        self._finish_group()
+        self._flush()
+        self._finish_write()
         self._writer.close()
         self.sink.close()
 
     def abandon(self) -> None:
-        # pyarrow writes a footer when its writer is collected.
+        # pyarrow writes a footer when its writer is closed or collected, which must not reach the file.
         self._file.sink = None
-        if self._owner == os.getpid():
+        if self._pid == os.getpid():
             with contextlib.suppress(Exception):
-                self._finish_group()
+                self._finish_write()
             with contextlib.suppress(Exception):
                 self._writer.close()
         super().abandon()
 
 
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
+def _as_schema_errors() -> Iterator[None]:
+    """Raise `SchemaError` if pyarrow refuses to write the columns."""
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowCapacityError) as error:
@@ -143,6 +153,6 @@ def _refusals() -> Iterator[None]:
 
 
 def group_limits(options: WriteOptions) -> tuple[int, int]:
-    """The most rows, and the most bytes."""
+    """Return the maximum number of rows and of bytes in a row group."""
     rows, size = parse_rows_or_bytes(options.extra.get("row_group_size"), "row_group_size")
-    return rows or 64 << 20, size or (2**62 if rows else _GROUP_SIZE)
+    return rows or 64 << 20, size or (2**62 if rows else _DEFAULT_GROUP_SIZE)

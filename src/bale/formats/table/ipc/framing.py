@@ -1,4 +1,4 @@
-"""Where the messages of an Arrow file or stream lie, and their rows. pyarrow tells that only by reading them.
+"""Finding the messages of an Arrow file or stream and their row counts, which pyarrow can do only by reading them.
 
 A message is a marker, the size of its header, the header, which is a FlatBuffer, and a body. A stream is a schema, then
 dictionaries and batches, then a size of 0. A file ends in a footer that lists them. Before Arrow 0.15, messages had no
@@ -19,48 +19,53 @@ MAGIC = b"ARROW1"
 END, SCHEMA, DICTIONARY, BATCH = range(4)
 _MARKER = b"\xff" * 4
 _BLOCK = struct.Struct("<qi4xq")
-_WORTH_A_REQUEST = 4 << 20
+# A remote batch of this size is cheaper to skip with a new request than to download.
+_MIN_SKIPPED_SIZE = 4 << 20
 _CODECS = ("lz4", "zstd")
-# V5 of the format, which counts from 0.
+# The number that stands for version V5 of the format.
 _LATEST_VERSION = 4
 
 
-class _Table:
-    """In a FlatBuffer, whose fields are known by their numbers."""
+class _FlatTable:
+    """A table in a FlatBuffer. Its fields are identified by number, and every read is checked against the bounds."""
 
     def __init__(self, data: bytes, pointer: int = 0) -> None:
         self._data = data
-        self._start = self._followed(pointer)
-        self._slots = self._start - self._number("<i", self._start)
+        self._start = self._follow(pointer)
+        self._vtable = self._start - self._number("<i", self._start)
 
     def _number(self, code: str, at: int) -> int:
         if not 0 <= at <= len(self._data) - struct.calcsize(code):
             raise ValueError("a header points outside itself")
         return struct.unpack_from(code, self._data, at)[0]  # type: ignore[no-any-return]
 
-    def _followed(self, pointer: int) -> int:
+    def _follow(self, pointer: int) -> int:
         return pointer + self._number("<I", pointer)
 
-    def _place(self, field: int) -> int:
-        """0 if the field is absent."""
+    def _position(self, field: int) -> int:
+        """Return the position of a field's value, or 0 if the field is absent."""
         slot = 4 + 2 * field
-        distance = self._number("<H", self._slots + slot) if slot < self._number("<H", self._slots) else 0
+        distance = self._number("<H", self._vtable + slot) if slot < self._number("<H", self._vtable) else 0
         return distance and self._start + distance
 
     def has(self, field: int) -> bool:
-        return self._place(field) != 0
+        return self._position(field) != 0
 
     def number(self, field: int, code: str) -> int:
-        return (place := self._place(field)) and self._number(code, place)
+        """Return a field of the `struct` format `code`, or 0 if it is absent."""
+        position = self._position(field)
+        return self._number(code, position) if position else 0
 
-    def table(self, field: int) -> "_Table | None":
-        return _Table(self._data, place) if (place := self._place(field)) else None
+    def table(self, field: int) -> "_FlatTable | None":
+        position = self._position(field)
+        return _FlatTable(self._data, position) if position else None
 
     def vector(self, field: int, item_size: int) -> range:
-        """Where each item begins."""
-        if not (place := self._place(field)):
+        """Return the position of each item of a vector field."""
+        position = self._position(field)
+        if not position:
             return range(0)
-        start = self._followed(place) + 4
+        start = self._follow(position) + 4
         stop = start + item_size * self._number("<I", start - 4)
         if stop > len(self._data):
             raise ValueError("a header points outside itself")
@@ -68,18 +73,22 @@ class _Table:
 
 
 class Message(NamedTuple):
+    """One message. `start`, `body` and `end` are offsets in the file."""
+
     kind: int
     start: int
     body: int
     end: int
+    # The rows of a batch, or the values of a dictionary.
     rows: int = 0
     codec: str | None = None
-    # Of a dictionary: which one it is, and whether this adds to it.
-    identity: int = 0
+    # For a dictionary: its id, and whether this message extends it instead of replacing it.
+    dictionary_id: int = 0
     is_delta: bool = False
 
 
 def is_stream(probe: Probe) -> bool:
+    """Return whether a file begins like an Arrow stream."""
     has_marker = probe.start.startswith(_MARKER)
     size = int.from_bytes(probe.start[4:8] if has_marker else probe.start[:4], "little")
     if not 8 <= size < 1 << 28:
@@ -91,81 +100,93 @@ def is_stream(probe: Probe) -> bool:
     if size % 4 or root % 4 or not 0 < root < min(size, 256):
         return False
     try:
-        header = _Table(probe.head[4 : 4 + size])
+        header = _FlatTable(probe.head[4 : 4 + size])
         schema = header.table(2) if header.number(1, "<B") == SCHEMA and not header.number(3, "<q") else None
         return header.number(0, "<H") <= _LATEST_VERSION and schema is not None and schema.has(1)
     except ValueError:
         return False
 
 
-def message_at(source: File, start: int) -> Message:
-    head = source.read(start, min(start + 1024, source.size)).tobytes()
-    skipped = 8 if head.startswith(_MARKER) else 4
-    body = start + skipped + int.from_bytes(head[skipped - 4 : skipped], "little")
-    if body > source.size:
+def message_at(file: File, start: int) -> Message:
+    """Read the header of the message that begins at offset `start`."""
+    head = file.read(start, min(start + 1024, file.size)).tobytes()
+    prefix_size = 8 if head.startswith(_MARKER) else 4
+    body = start + prefix_size + int.from_bytes(head[prefix_size - 4 : prefix_size], "little")
+    if body > file.size:
         raise ValueError("it ends inside a header")
-    if body == start + skipped:
+    if body == start + prefix_size:
         return Message(END, start, body, body)
-    header = _Table(head[skipped:] if body <= start + len(head) else source.read(start + skipped, body).tobytes())
+    header = _FlatTable(
+        head[prefix_size:] if body <= start + len(head) else file.read(start + prefix_size, body).tobytes()
+    )
     kind, content, end = header.number(1, "<B"), header.table(2), body + header.number(3, "<q")
-    if not body <= end <= source.size:
+    if not body <= end <= file.size:
         raise ValueError("it ends inside a batch")
     if content is None or kind not in (SCHEMA, DICTIONARY, BATCH):
         raise ValueError("a message is of an unknown kind")
-    if kind != BATCH:
-        facts = (content.number(0, "<q"), bool(content.number(2, "<B"))) if kind == DICTIONARY else (0, False)
-        return Message(kind, start, body, end, 0, None, *facts)
+    if kind == SCHEMA:
+        return Message(kind, start, body, end)
+    if kind == DICTIONARY:
+        values = content.table(1)
+        length = values.number(0, "<q") if values else 0
+        return Message(kind, start, body, end, length, None, content.number(0, "<q"), bool(content.number(2, "<B")))
     rows, compression = content.number(0, "<q"), content.table(3)
     if not 0 <= rows < 2**40:
         raise ValueError("a batch has an impossible number of rows")
     return Message(kind, start, body, end, rows, _CODECS[compression.number(0, "<B") % 2] if compression else None)
 
 
-def stream_messages(source: File) -> Iterator[Message]:
-    start, reader = 0, source
-    while start < source.size:
-        yield (message := message_at(reader, start))
-        # Each header tells where the next one is. A server sends small batches faster than it answers for each.
-        is_small = message.kind == BATCH and message.end - start < _WORTH_A_REQUEST
-        if is_small and reader is source and source.is_slow_to_seek and source.size - message.end > _WORTH_A_REQUEST:
-            reader = read_forward(source, message.end)
+def stream_messages(file: File) -> Iterator[Message]:
+    """Yield the messages of a stream, including its end mark if it has one."""
+    start, reader = 0, file
+    while start < file.size:
+        message = message_at(reader, start)
+        yield message
+        # Only a header says where the next one is. For small batches, one download beats a request for each header.
+        is_small = message.kind == BATCH and message.end - start < _MIN_SKIPPED_SIZE
+        if is_small and reader is file and file.is_slow_to_seek and file.size - message.end > _MIN_SKIPPED_SIZE:
+            reader = read_forward(file, message.end)
         if message.kind == END:
-            if message.end < source.size:
+            if message.end < file.size:
                 raise ValueError("more bytes follow the end of the stream")
             return
         start = message.end
 
 
 class Footer:
-    def __init__(self, source: File) -> None:
-        tail = source.read(max(0, source.size - 10), source.size).tobytes()
+    """The footer of an Arrow file, which lists its dictionaries and its batches."""
+
+    def __init__(self, file: File) -> None:
+        tail = file.read(max(0, file.size - 10), file.size).tobytes()
         size = int.from_bytes(tail[:4], "little")
-        if not tail.endswith(MAGIC) or size > source.size - 18:
+        if not tail.endswith(MAGIC) or size > file.size - 18:
             raise ValueError("its footer is missing")
-        self._data = source.read(source.size - 10 - size, source.size - 10).tobytes()
-        self._lists = [_Table(self._data).vector(field, _BLOCK.size) for field in (2, 3)]
-        self._source = source
+        self._data = file.read(file.size - 10 - size, file.size - 10).tobytes()
+        self._lists = [_FlatTable(self._data).vector(field, _BLOCK.size) for field in (2, 3)]
+        self._file = file
 
     def messages(self) -> Iterator[Message]:
-        for kind, places in zip((DICTIONARY, BATCH), self._lists, strict=True):
-            threads = self._source.requests_at_once if self._source.is_remote else 0
-            yield from ordered_map(partial(self._listed, kind), places, threads)
+        """Yield the dictionaries and then the batches. The headers of a remote file are read concurrently."""
+        for kind, positions in zip((DICTIONARY, BATCH), self._lists, strict=True):
+            threads = self._file.requests_at_once if self._file.is_remote else 0
+            yield from ordered_map(partial(self._read_listed, kind), positions, threads)
 
-    def _listed(self, kind: int, place: int) -> Message:
-        start = _BLOCK.unpack_from(self._data, place)[0]
-        if not 0 < start < self._source.size or (message := message_at(self._source, start)).kind != kind:
+    def _read_listed(self, kind: int, position: int) -> Message:
+        start = _BLOCK.unpack_from(self._data, position)[0]
+        message = message_at(self._file, start) if 0 < start < self._file.size else None
+        if message is None or message.kind != kind:
             raise ValueError("its footer lists a message that is not there")
         return message
 
-    def for_part(self, messages: list[Message]) -> bytes:
-        """The end of a file that has only these messages, one after another from byte 8 on."""
+    def for_messages(self, messages: list[Message]) -> bytes:
+        """Return the footer and trailer for a file that holds only these messages, consecutively from byte 8."""
         data, start, counts = bytearray(self._data), 8, [0, 0]
         for message in messages:
-            side = message.kind == BATCH
+            list_index = message.kind == BATCH
             sizes = message.body - message.start, message.end - message.body
-            _BLOCK.pack_into(data, self._lists[side][counts[side]], start, *sizes)
-            start, counts[side] = start + sum(sizes), counts[side] + 1
-        for places, count in zip(self._lists, counts, strict=True):
-            if places:
-                struct.pack_into("<I", data, places.start - 4, count)
+            _BLOCK.pack_into(data, self._lists[list_index][counts[list_index]], start, *sizes)
+            start, counts[list_index] = start + sum(sizes), counts[list_index] + 1
+        for positions, count in zip(self._lists, counts, strict=True):
+            if positions:
+                struct.pack_into("<I", data, positions.start - 4, count)
         return bytes(data) + struct.pack("<I", len(data)) + MAGIC

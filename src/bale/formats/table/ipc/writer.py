@@ -9,8 +9,8 @@ from bale.formats.table.writer import TableWriter
 
 
 class ArrowWriter(TableWriter):
-    def begin(self, file: Any, first: Any) -> Any:
-        # A stream may replace a dictionary. In a file it can only grow.
+    def open_writer(self, file: Any, first: Any) -> Any:
+        # A stream may replace a dictionary. In a file it can only grow, so the latest of each column is kept.
         self._dictionaries: dict[int, Any] | None = None if self.options.extra.get("stream") else {}
         is_file = self._dictionaries is not None
         options = pa.ipc.IpcWriteOptions(

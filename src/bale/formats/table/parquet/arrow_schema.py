@@ -1,4 +1,4 @@
-"""The Arrow schema that writers keep in a Parquet file's metadata, in base64, and what pyarrow fails to do with it."""
+"""Workarounds for how pyarrow uses the Arrow schema that writers store, in base64, in a Parquet file's metadata."""
 
 import base64
 import re
@@ -17,25 +17,28 @@ _KEY = b"ARROW:schema"
 _VALUE = re.compile(_KEY + rb"\x18[\x80-\xff]{0,4}[\x00-\x7f]([A-Za-z0-9+/]+={0,2})")
 
 
-def metadata_with_json_shapes(source: File) -> Any:
-    """pyarrow's `FileMetaData`, after `with_json_shapes`. None if the file has no pickled shapes."""
-    footer = read_footer(source) if source.size > 8 else b""
+def metadata_with_json_shapes(file: File) -> Any:
+    """Return pyarrow's `FileMetaData` with JSON in place of Ray's pickled tensor shapes, or None if there are none."""
+    footer = read_footer(file) if file.size > 8 else b""
     found = _VALUE.search(footer)
     if not found or len(found[1]) % 4:
         return None
     schema = base64.b64decode(found[1])
-    if (changed := with_json_shapes(schema)) == schema:
+    changed = with_json_shapes(schema)
+    if changed == schema:
         return None
     footer = footer[: found.start(1)] + base64.b64encode(changed) + footer[found.end(1) :]
     return pq.read_metadata(pa.BufferReader(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1"))
 
 
 def times_in_seconds(schema: Any, metadata: dict[bytes, bytes]) -> dict[str, Any]:
-    """The types of the columns that were written with times of day in seconds.
+    """Return the original types of the columns that were written with times of day in seconds.
 
-    Parquet stores those as milliseconds, and pyarrow reads them so, which would add ".000" to the text of each.
+    Parquet stores those as milliseconds, and pyarrow reads them as such, which would add ".000" to the text of each.
     """
-    if _KEY not in metadata or not any("time32" in str(arrow_type) for arrow_type in schema.types):
+    # Plain types such as numbers and strings have the class `DataType` itself, and are quick to rule out.
+    candidates = (arrow_type for arrow_type in schema.types if type(arrow_type) is not pa.DataType)
+    if _KEY not in metadata or not any("time32" in str(arrow_type) for arrow_type in candidates):
         return {}
     written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata[_KEY])))
     found, read = {}, dict(zip(schema.names, schema.types, strict=True))

@@ -1,102 +1,44 @@
-"""What a Parquet footer says of its column chunks.
+"""What a Parquet footer says about its column chunks.
 
-pyarrow's accessors for them abort the process if they meet a value that makes no sense, so the footer is read here. It
-is in Thrift's compact protocol, where a struct's fields are known by their numbers.
+A column chunk holds the values of one leaf column in one row group. pyarrow's accessors for chunks abort the process if
+they meet a nonsensical value, and are slow for wide tables, so the core parses the footer instead.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import numpy as np
 
+from bale import _core
+from bale.aliases import Array
+from bale.errors import CorruptError
 from bale.io.file import File
-from bale.limits import MAX_DEPTH
 
-_TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
-_ROW_GROUPS = 4
-_CODECS = dict(enumerate((None, "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4")))
+# The fields of the core's `ColumnChunk`, which describes them.
+_CHUNK_FIELDS = (
+    *("group", "leaf", "physical_type", "encodings", "codec", "value_count", "null_count"),
+    *("start", "compressed_size", "uncompressed_size", "byte_array_size"),
+)
+_CHUNK_DTYPE = np.dtype([(name, np.int64) for name in _CHUNK_FIELDS])
 
-
-class ColumnChunk(NamedTuple):
-    # The names from the root to the leaf, joined by dots.
-    path: str
-    codec: str | None
-    null_count: int | None
-    group: int
-    # The name of the column that the leaf belongs to.
-    root: str
-    start: int
-    end: int
+# The numbers below are those of parquet.thrift.
+CODECS = dict(enumerate((None, "snappy", "gzip", "lzo", "brotli", "lz4", "zstd", "lz4")))
+BYTE_ARRAY, FIXED_LEN_BYTE_ARRAY = 6, 7
+# The bytes that a decoded value of each physical type takes at least.
+VALUE_SIZES = np.array([1, 4, 8, 8, 4, 8, 4, 1])
+# Masks for a chunk's `encodings`: PLAIN_DICTIONARY and RLE_DICTIONARY, and DELTA_BYTE_ARRAY.
+DICTIONARY_ENCODINGS, PREFIX_ENCODING = 1 << 2 | 1 << 8, 1 << 7
 
 
-def read_footer(source: File) -> bytes:
-    end = source.size - 8
-    start = max(0, end - int.from_bytes(source.read(end, end + 4).tobytes(), "little"))
-    return source.read(start, end).tobytes()
+def read_footer(file: File) -> bytes:
+    end = file.size - 8
+    start = max(0, end - int.from_bytes(file.read(end, end + 4).tobytes(), "little"))
+    return file.read(start, end).tobytes()
 
 
-def column_chunks(source: File) -> Iterator[ColumnChunk]:
-    """Bad bytes raise `ValueError`, `LookupError`, `TypeError` or `AttributeError`."""
-    reader = _Reader(read_footer(source))
-    for number, kind in reader.fields():
-        if number != _ROW_GROUPS:
-            reader.value(kind)
-            continue
-        for group in range(reader.list_header()[0]):
-            for chunk in reader.value(_STRUCT)[1]:
-                facts = chunk[3]
-                path = b".".join(facts[3]).decode(errors="replace")
-                root, nulls = b"".join(facts[3][:1]).decode(errors="replace"), facts.get(12, {}).get(3)
-                # The dictionary comes ahead of the data. Some writers say 0 for none.
-                first = min(facts[9], facts.get(11) or facts[9])
-                yield ColumnChunk(path, _CODECS[facts[4]], nulls, group, root, first, first + facts[7])
-        return
-
-
-class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
-
-    def _byte(self) -> int:
-        self._at += 1
-        return self._data[self._at - 1]
-
-    def _varint(self) -> int:
-        number = 0
-        for shift in range(0, 70, 7):
-            byte = self._byte()
-            number |= (byte & 127) << shift
-            if byte < 128:
-                return number
-        raise ValueError("a number in the footer is too long")
-
-    def _bytes(self, size: int) -> bytes:
-        self._at += size
-        if self._at > len(self._data):
-            raise ValueError("the footer is cut off")
-        return self._data[self._at - size : self._at]
-
-    def fields(self) -> Iterator[tuple[int, int]]:
-        """Each field's number and type. The caller reads its value before asking for the next."""
-        number = 0
-        while head := self._byte():
-            number = number + (head >> 4) if head >> 4 else self.value(_I16)
-            yield number, head & 15
-
-    def list_header(self) -> tuple[int, int]:
-        head = self._byte()
-        kind = head & 15
-        return self._varint() if head >> 4 == 15 else head >> 4, _BYTE if kind in (_TRUE, _FALSE) else kind
-
-    def value(self, kind: int, depth: int = 0) -> Any:
-        if kind in (_I16, _I32, _I64):
-            number = self._varint()
-            return (number >> 1) ^ -(number & 1)
-        if kind in (_TRUE, _FALSE):
-            return kind == _TRUE
-        if kind in (_BYTE, _DOUBLE, _BINARY):
-            return self._bytes(self._varint() if kind == _BINARY else 1 if kind == _BYTE else 8)
-        if kind == _STRUCT and depth < MAX_DEPTH:
-            return {number: self.value(inner, depth + 1) for number, inner in self.fields()}
-        if kind in (_LIST, _SET) and depth < MAX_DEPTH:
-            count, inner = self.list_header()
-            return [self.value(inner, depth + 1) for _ in range(count)]
-        raise ValueError("the footer holds a value of an unknown type")
+def read_column_chunks(file: File, group_count: int, leaf_count: int) -> Array:
+    """Return a structured array of the file's chunks, by row group and leaf. Malformed bytes raise `ValueError`."""
+    try:
+        chunks = _core.parse_parquet_footer(read_footer(file)).view(_CHUNK_DTYPE).ravel()
+    except CorruptError as error:
+        raise ValueError(error.cause) from None
+    if len(chunks) != group_count * leaf_count or (chunks["leaf"] >= leaf_count).any():
+        raise ValueError("its row groups do not have the columns of its schema")
+    return chunks.reshape(group_count, leaf_count)

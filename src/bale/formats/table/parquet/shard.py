@@ -1,98 +1,198 @@
 """Reading one Parquet file.
 
-pyarrow's own threads never get the file: one that still holds a Python object when Python exits ends the process.
+pyarrow decodes a fixed number of rows at a time, so that number is chosen beforehand, from the sizes in the footer. If
+those cannot rule out that a few rows expand hugely, a probe first finds the longest values.
+
+pyarrow's own threads never get the file, because one that still holds a Python object when Python exits aborts the
+process.
 """
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bale.aliases import Array, Int64s
 from bale.columns.arrow.array_encodings import recode_array
+from bale.columns.arrow.extensions import storage_type
+from bale.columns.arrow.sizes import row_sizes
+from bale.formats.table.parquet import footer
 from bale.formats.table.parquet.arrow_schema import metadata_with_json_shapes, times_in_seconds
-from bale.formats.table.parquet.footer import column_chunks
+from bale.formats.table.pieces import check_row_size, rows_per_piece
 from bale.formats.table.shard import TableShard
 from bale.io.file import File
 from bale.io.file_objects import FileObject
 from bale.io.prefetch import Ranges
 from bale.runtime.locks import cached_property
 
-# The columns of a larger row group are read a part at a time.
-_LARGEST_WHOLE_READ = 64 << 20
+# The column chunks of a larger row group are read through a buffer, a part at a time.
+_MAX_UNBUFFERED_SIZE = 64 << 20
+_MIN_BUFFER_SIZE = 64 << 10
+# The most that one batch may take if every row happens to have the longest values.
+_MAX_BATCH_SIZE = 32 << 20
+_PROBE_ROWS = 4
 
 
 class ParquetShard(TableShard):
     file_kind = "Parquet"
-    _footer: Any = None
-    # The types of the columns that pyarrow does not read as they were written.
-    _retyped: Mapping[str, Any] = {}
+    # pyarrow's `FileMetaData`.
+    _file_metadata: Any = None
+    # The result of `read_column_chunks`, and for each leaf the names from the root column down to it.
+    _chunks: Array
+    _leaf_paths: list[list[str]]
+    # The original types of the columns that pyarrow reads as another type.
+    _written_types: Mapping[str, Any] = {}
 
     @property
     def compression(self) -> str | None:
-        with self.reporting():
-            return next((chunk.codec for chunk in column_chunks(self.file)), None) if self.heading.schema else None
-        return None
+        if not self.table_schema.names or not self._chunks.size:
+            return None
+        return footer.CODECS.get(int(self._chunks["codec"][0, 0]))
 
-    def _file(self, source: File, buffer_size: int = 0) -> Any:
-        file = FileObject(source)
-        return pq.ParquetFile(
-            file, metadata=self._footer, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
+    def _open_reader(self, file: File, buffer_size: int = 0, read_dictionary: list[int] | None = None) -> Any:
+        # `pq.ParquetFile` would index the names of all columns each time, which is slow for wide tables.
+        reader = pq.ParquetReader()
+        reader.open(
+            FileObject(file),
+            metadata=self._file_metadata,
+            buffer_size=buffer_size,
+            read_dictionary=read_dictionary,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,
         )
+        return reader
 
-    def read_outline(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
+    def read_metadata(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
         try:
-            file = self._file(self.file)
+            reader = self._open_reader(self.file)
         except ValueError:
-            if (footer := metadata_with_json_shapes(self.file)) is None:
+            self._file_metadata = metadata_with_json_shapes(self.file)
+            if self._file_metadata is None:
                 raise
-            self._footer = footer
-            file = self._file(self.file)
-        footer = self._footer = file.metadata
-        counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+            reader = self._open_reader(self.file)
+        metadata = self._file_metadata = reader.metadata
+        row_counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         # Some early writers left the total at 0.
-        if min(counts, default=0) < 0 or footer.num_rows not in (0, sum(counts)):
-            raise ValueError("its counts of rows disagree")
-        schema, metadata = file.schema_arrow, footer.metadata or {}
-        self._retyped = times_in_seconds(schema, metadata)
-        for name, arrow_type in self._retyped.items():
+        if min(row_counts, default=0) < 0 or metadata.num_rows not in (0, sum(row_counts)):
+            raise ValueError("its total number of rows differs from the sum over its row groups")
+        self._chunks = footer.read_column_chunks(self.file, len(row_counts), metadata.num_columns)
+        self._leaf_paths = reader.column_paths
+        schema, key_values = reader.schema_arrow, metadata.metadata or {}
+        self._written_types = times_in_seconds(schema, key_values)
+        for name, arrow_type in self._written_types.items():
             schema = schema.set(schema.get_field_index(name), schema.field(name).with_type(arrow_type))
-        return schema, metadata, counts
+        return schema, key_values, row_counts
 
-    def stored_size(self, group: int) -> int:
-        return int(self._footer.row_group(group).total_byte_size)
+    def _leaves_of(self, names: list[str] | None) -> Int64s:
+        """Return the indices of the leaves of the columns `names`, or of all columns."""
+        if names is None:
+            return np.arange(len(self._leaf_paths))
+        return self._wanted_leaves if names is self.wanted_names else self._find_leaves(names)
 
     @cached_property
-    def _ranges(self) -> dict[int, Ranges]:
-        """A footer that makes no sense gives none, and pyarrow reports it."""
-        ranges: dict[int, Ranges] = {}
-        names = None if self.wanted_names is None else set(self.wanted_names)
-        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-            for chunk in column_chunks(self.file):
-                if (names is None or chunk.root in names) and 0 <= chunk.start < chunk.end <= self.file.size:
-                    ranges.setdefault(chunk.group, []).append((chunk.start, chunk.end))
-        return ranges
+    def _wanted_leaves(self) -> Int64s:
+        return self._find_leaves(self.wanted_names or self.table_schema.names)
+
+    def _find_leaves(self, names: list[str]) -> Int64s:
+        roots = set(names)
+        return np.flatnonzero([path[0] in roots for path in self._leaf_paths])
+
+    @cached_property
+    def _chunk_sizes(self) -> Array:
+        """The estimated decoded size of each chunk, by group and leaf."""
+        chunks = self._chunks
+        value_sizes = footer.VALUE_SIZES.take(chunks["physical_type"], mode="clip").astype(float)
+        for leaf in np.flatnonzero(chunks["physical_type"][0] == footer.FIXED_LEN_BYTE_ARRAY).tolist():
+            value_sizes[:, leaf] = self._file_metadata.schema.column(leaf).length
+        decoded = chunks["value_count"] * value_sizes + chunks["byte_array_size"].clip(0)
+        return np.maximum(decoded, chunks["uncompressed_size"]).clip(0)  # type: ignore[no-any-return]
+
+    def estimated_size(self, group: int, names: list[str] | None) -> float:
+        return float(self._chunk_sizes[group, self._leaves_of(names)].sum())
+
+    @cached_property
+    def _needs_probe(self) -> Array:
+        """For each group and leaf, whether the footer leaves open that one batch of strings expands hugely."""
+        chunks = self._chunks
+        shares_bytes = chunks["encodings"] & (footer.DICTIONARY_ENCODINGS | footer.PREFIX_ENCODING) != 0
+        stored = chunks["uncompressed_size"].astype(float)
+        # Older writers do not record the decoded size. Then all that is known is that no value exceeds its chunk.
+        largest = np.where(chunks["byte_array_size"] < 0, stored * chunks["value_count"], chunks["byte_array_size"])
+        may_expand = largest > np.maximum(_MAX_BATCH_SIZE, 2 * stored)
+        return (chunks["physical_type"] == footer.BYTE_ARRAY) & shares_bytes & may_expand  # type: ignore[no-any-return]
+
+    def may_exceed_estimate(self, group: int) -> bool:
+        is_unknown = self._needs_probe[group] & (self._chunks[group]["byte_array_size"] < 0)
+        return bool(is_unknown[self._wanted_leaves].any())
 
     def ranges_of_group(self, group: int) -> Ranges:
-        return self._ranges.get(group, [])
+        """Chunks that lie outside the file are left out. pyarrow reports them when the group is read."""
+        chunks = self._chunks[group, self._wanted_leaves]
+        extents = zip(chunks["start"].tolist(), chunks["compressed_size"].tolist(), strict=True)
+        return [(start, start + size) for start, size in extents if 0 <= start < start + size <= self.file.size]
 
-    def read_group(self, source: File, group: int, names: list[str] | None, most_rows: int) -> Iterator[Any]:
-        is_large = self.stored_size(group) > _LARGEST_WHOLE_READ
-        room = self.options.read_ahead // 4 if source.is_remote else _LARGEST_WHOLE_READ // 4
-        file = self._file(source, max(64 << 10, room // self._footer.num_columns) if is_large else 0)
-        # pyarrow takes a name with a dot for a path too.
-        for batch in file.iter_batches(most_rows, [group], names, use_threads=False):
-            batch = batch if names is None else batch.select(names)
-            for name, arrow_type in self._retyped.items():
-                if (position := batch.schema.get_field_index(name)) >= 0:
+    def read_group(self, file: File, group: int, names: list[str] | None) -> Iterator[Any]:
+        leaves = self._leaves_of(names)
+        batch_size = self._batch_size(file, group, names)
+        buffer_size = 0
+        if self._chunks["uncompressed_size"][group, leaves].sum() > _MAX_UNBUFFERED_SIZE:
+            total = self.options.read_ahead // 4 if file.is_remote else _MAX_UNBUFFERED_SIZE // 4
+            buffer_size = max(_MIN_BUFFER_SIZE, total // len(leaves))
+        reader = self._open_reader(file, buffer_size)
+        for batch in reader.iter_batches(batch_size, [group], None if names is None else leaves.tolist(), False):
+            for name, arrow_type in self._written_types.items():
+                position = batch.schema.get_field_index(name)
+                if position >= 0:
                     field = batch.schema.field(position).with_type(arrow_type)
                     batch = batch.set_column(position, field, recode_array(batch.column(position), arrow_type))
             yield batch
 
+    def _batch_size(self, file: File, group: int, names: list[str] | None) -> int:
+        """Return how many rows pyarrow should decode at a time. Raises `LimitError` if the average row is too large."""
+        row_count, size = max(self.row_count(group), 1), self.estimated_size(group, names)
+        check_row_size(size / row_count, self.options.max_record_size)
+        batch_size = rows_per_piece(row_count, size)
+        leaves = self._leaves_of(names)
+        risky_leaves = leaves[self._needs_probe[group, leaves]].tolist()
+        if not risky_leaves:
+            return batch_size
+        largest_row = 0.0
+        for leaf in risky_leaves:
+            values_per_row = max(1.0, self._chunks["value_count"][group, leaf] / row_count)
+            largest_row += values_per_row * self._probe_longest_value(file, group, leaf)
+        safe_rows = max(1, int(_MAX_BATCH_SIZE / max(largest_row, 1)))
+        return min(batch_size, 1 << (safe_rows.bit_length() - 1))
+
+    def _probe_longest_value(self, file: File, group: int, leaf: int) -> float:
+        """Return the size of the longest string in a chunk's dictionary, or else in its first rows."""
+        has_prefixes = self._chunks["encodings"][group, leaf] & footer.PREFIX_ENCODING
+        reader = self._open_reader(file, _MIN_BUFFER_SIZE, None if has_prefixes else [leaf])
+        try:
+            batch = next(reader.iter_batches(_PROBE_ROWS, [group], [leaf], False), None)
+        except pa.ArrowException:
+            # pyarrow cannot read every nested leaf alone. If the bytes are bad, the real read reports that.
+            return float(self._chunks["uncompressed_size"][group, leaf])
+        return 0 if batch is None else _longest_string(batch.column(0))
+
     def null_counts(self) -> dict[str, float]:
-        counts: dict[str, float] = {}
-        with self.reporting():
-            for path, _, count, *_ in column_chunks(self.file) if self.heading.schema else ():
-                counts[path] = counts.get(path, 0) + (math.inf if count is None else count)
-        return counts
+        if not self._groups:
+            return {}
+        counts = self._chunks["null_count"]
+        totals = np.where(counts < 0, math.inf, counts).sum(axis=0).tolist()
+        by_path: dict[str, float] = {}
+        for path, total in zip(map(".".join, self._leaf_paths), totals, strict=True):
+            by_path[path] = by_path.get(path, 0) + total
+        return by_path
+
+
+def _longest_string(array: Any) -> float:
+    """Return the size of the longest string in a possibly nested array that has one leaf, or in its dictionary."""
+    while storage_type(array.type).num_fields:
+        array = array.storage if isinstance(array, pa.ExtensionArray) else array
+        array = array.field(0) if isinstance(array, pa.StructArray) else array.values
+    values = array.dictionary if isinstance(array, pa.DictionaryArray) else array
+    return float(row_sizes(values, np.arange(len(values))).max(initial=0))
