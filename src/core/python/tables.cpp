@@ -53,6 +53,9 @@ class ColumnGatherer {
   nb::list gather(const nb::list& parts, nb::handle order) const {
     std::vector<const table::ArrowArray*> batches;
     std::vector<table::Row> rows;
+    size_t row_count = 0;
+    for (const nb::handle part : parts) row_count += int64s_of(part[1]).size();
+    rows.reserve(row_count);
     for (const nb::handle part : parts) {
       const table::ArrowArray* const batch = batch_in(part[0]);
       const auto first = nb::cast<int64_t>(part[2]);

@@ -77,6 +77,8 @@ def recode_array(array: Any, target: Any) -> Any:
         # A cast converts only the items of a sliced array, whereas `values` has the items of the whole array.
         if source != target and "run_end_encoded" not in f"{source}{target}" and "list_view" not in str(source):
             array = array.cast(target)
+        elif source != target:
+            array = pa.concat_arrays([array])  # This drops the items outside the slice.
         items = array.values
         recoded = recode_array(items, target.field(0).type)
         if recoded is items:

@@ -59,7 +59,7 @@ def range_sizes(array: Any, starts: Int64s, stops: Int64s) -> Array:
     if isinstance(arrow_type, pa.FixedSizeListType):
         length = arrow_type.list_size
         return range_sizes(array.values, (starts + array.offset) * length, (stops + array.offset) * length)
-    if isinstance(arrow_type, pa.ListType | pa.LargeListType):
+    if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.MapType):
         offsets = array.offsets.to_numpy()
         first_items, item_stops = offsets[starts].astype(np.int64), offsets[stops].astype(np.int64)
         return counts * _OFFSET_SIZE + range_sizes(array.values, first_items, item_stops)

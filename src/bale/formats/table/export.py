@@ -12,8 +12,8 @@ from bale.columns.arrow.specs import NONE_MASKS_COLUMN, PLACEHOLDER_COLUMN, Layo
 from bale.columns.model import Column
 from bale.errors import SchemaError
 from bale.formats.base.writer import EncodedBatch, WriteOptions
-from bale.formats.table.encoded import concat_batches
 from bale.formats.table.encoder import ArrowEncoder, declared_schema
+from bale.formats.table.pieces import concat_batches
 from bale.formats.table.writer import warn_of_messages
 
 # The schema is inferred from this many bytes before the sample batch is returned.

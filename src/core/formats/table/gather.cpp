@@ -37,10 +37,13 @@ void gather_numbers(const Arrays& arrays, Rows rows, Vector<uint8_t>& values) {
   starts.reserve(arrays.size());
   for (const ArrowArray* array : arrays) starts.push_back(buffer(*array, 1) + array->offset * int64_t{sizeof(Stored)});
   const uint8_t* const* const start_of = starts.data();
-  uint8_t* to = values.extend(rows.size() * sizeof(Result));
-  for (const Row row : rows) {
-    store(to, Result(load<Stored>(start_of[row.batch] + row.index * int64_t{sizeof(Stored)})));
-    to += sizeof(Result);
+  uint8_t* const to = values.extend(rows.size() * sizeof(Result));
+  const auto address = [&](size_t at) { return start_of[rows[at].batch] + rows[at].index * int64_t{sizeof(Stored)}; };
+  // Nearly every shuffled row is a cache miss. The second-level cache can wait for more of those at once.
+  constexpr size_t kPrefetchDistance = 64;
+  for (size_t at = 0; at < rows.size(); ++at) {
+    if (at + kPrefetchDistance < rows.size()) __builtin_prefetch(address(at + kPrefetchDistance), 0, 2);
+    store(to + at * sizeof(Result), Result(load<Stored>(address(at))));
   }
 }
 

@@ -7,6 +7,7 @@ pyarrow's own threads never get the file, because one that still holds a Python 
 process.
 """
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,18 +20,21 @@ from bale.aliases import Array, Int64s
 from bale.columns.arrow.array_encodings import recode_array
 from bale.columns.arrow.extensions import storage_type
 from bale.columns.arrow.sizes import row_sizes
+from bale.formats.base.shard import ReadOptions
 from bale.formats.table.parquet import footer
 from bale.formats.table.parquet.arrow_schema import metadata_with_json_shapes, times_in_seconds
+from bale.formats.table.parquet.chunk_reader import ChunkReader
 from bale.formats.table.pieces import check_row_size, rows_per_piece
 from bale.formats.table.shard import TableShard
 from bale.io.file import File
-from bale.io.file_objects import FileObject
 from bale.io.prefetch import Ranges
 from bale.runtime.locks import cached_property
 
 # The column chunks of a larger row group are read through a buffer, a part at a time.
 _MAX_UNBUFFERED_SIZE = 64 << 20
 _MIN_BUFFER_SIZE = 64 << 10
+# The chunks of a local row group up to this stored size are read in one call.
+_MAX_PRELOAD_SIZE = 16 << 20
 # The most that one batch may take if every row happens to have the longest values.
 _MAX_BATCH_SIZE = 32 << 20
 _PROBE_ROWS = 4
@@ -46,17 +50,22 @@ class ParquetShard(TableShard):
     # The original types of the columns that pyarrow reads as another type.
     _written_types: Mapping[str, Any] = {}
 
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        # Opening a reader takes time for every column of the file, so readers are reused from group to group.
+        self._idle_readers: list[tuple[ChunkReader, Any]] = []
+
     @property
     def compression(self) -> str | None:
         if not self.table_schema.names or not self._chunks.size:
             return None
         return footer.CODECS.get(int(self._chunks["codec"][0, 0]))
 
-    def _open_reader(self, file: File, buffer_size: int = 0, read_dictionary: list[int] | None = None) -> Any:
+    def _open_reader(self, file: ChunkReader, buffer_size: int = 0, read_dictionary: list[int] | None = None) -> Any:
         # `pq.ParquetFile` would index the names of all columns each time, which is slow for wide tables.
         reader = pq.ParquetReader()
         reader.open(
-            FileObject(file),
+            file,
             metadata=self._file_metadata,
             buffer_size=buffer_size,
             read_dictionary=read_dictionary,
@@ -68,12 +77,12 @@ class ParquetShard(TableShard):
 
     def read_metadata(self) -> tuple[Any, Mapping[bytes, bytes], list[int]]:
         try:
-            reader = self._open_reader(self.file)
+            reader = self._open_reader(ChunkReader(self.file))
         except ValueError:
             self._file_metadata = metadata_with_json_shapes(self.file)
             if self._file_metadata is None:
                 raise
-            reader = self._open_reader(self.file)
+            reader = self._open_reader(ChunkReader(self.file))
         metadata = self._file_metadata = reader.metadata
         row_counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         # Some early writers left the total at 0.
@@ -108,8 +117,10 @@ class ParquetShard(TableShard):
         value_sizes = footer.VALUE_SIZES.take(chunks["physical_type"], mode="clip").astype(float)
         for leaf in np.flatnonzero(chunks["physical_type"][0] == footer.FIXED_LEN_BYTE_ARRAY).tolist():
             value_sizes[:, leaf] = self._file_metadata.schema.column(leaf).length
-        decoded = chunks["value_count"] * value_sizes + chunks["byte_array_size"].clip(0)
-        return np.maximum(decoded, chunks["uncompressed_size"]).clip(0)  # type: ignore[no-any-return]
+        # If the footer does not record the size of decoded strings, that of their pages is the best guess.
+        string_sizes = np.where(chunks["byte_array_size"] < 0, chunks["uncompressed_size"], chunks["byte_array_size"])
+        string_sizes[chunks["physical_type"] != footer.BYTE_ARRAY] = 0
+        return chunks["value_count"].clip(0) * value_sizes + string_sizes.clip(0)  # type: ignore[no-any-return]
 
     def estimated_size(self, group: int, names: list[str] | None) -> float:
         return float(self._chunk_sizes[group, self._leaves_of(names)].sum())
@@ -129,27 +140,59 @@ class ParquetShard(TableShard):
         is_unknown = self._needs_probe[group] & (self._chunks[group]["byte_array_size"] < 0)
         return bool(is_unknown[self._wanted_leaves].any())
 
-    def ranges_of_group(self, group: int) -> Ranges:
-        """Chunks that lie outside the file are left out. pyarrow reports them when the group is read."""
-        chunks = self._chunks[group, self._wanted_leaves]
-        extents = zip(chunks["start"].tolist(), chunks["compressed_size"].tolist(), strict=True)
-        return [(start, start + size) for start, size in extents if 0 <= start < start + size <= self.file.size]
+    def _extents(self, group: int, leaves: Int64s) -> Int64s:
+        """Return the (start, end) of each chunk that lies inside the file. pyarrow reports the others as damage."""
+        starts, sizes = self._chunks["start"][group, leaves], self._chunks["compressed_size"][group, leaves]
+        extents = np.stack([starts, starts + sizes], 1)
+        return extents[(starts >= 0) & (sizes > 0) & (sizes <= self.file.size - starts)]  # type: ignore[no-any-return]
 
-    def read_group(self, file: File, group: int, names: list[str] | None) -> Iterator[Any]:
-        leaves = self._leaves_of(names)
-        batch_size = self._batch_size(file, group, names)
-        buffer_size = 0
+    def ranges_of_group(self, group: int) -> Ranges:
+        return [(start, end) for start, end in self._extents(group, self._wanted_leaves).tolist()]
+
+    @contextlib.contextmanager
+    def _reader_for(self, file: File, group: int, leaves: Int64s) -> Iterator[Any]:
+        """Provide a reader that suits the size of the chunks, and that no other thread is using."""
         if self._chunks["uncompressed_size"][group, leaves].sum() > _MAX_UNBUFFERED_SIZE:
             total = self.options.read_ahead // 4 if file.is_remote else _MAX_UNBUFFERED_SIZE // 4
-            buffer_size = max(_MIN_BUFFER_SIZE, total // len(leaves))
-        reader = self._open_reader(file, buffer_size)
-        for batch in reader.iter_batches(batch_size, [group], None if names is None else leaves.tolist(), False):
-            for name, arrow_type in self._written_types.items():
-                position = batch.schema.get_field_index(name)
-                if position >= 0:
-                    field = batch.schema.field(position).with_type(arrow_type)
-                    batch = batch.set_column(position, field, recode_array(batch.column(position), arrow_type))
-            yield batch
+            yield self._open_reader(ChunkReader(file), max(_MIN_BUFFER_SIZE, total // len(leaves)))
+            return
+        if file is not self.file or file.is_remote:
+            yield self._open_reader(ChunkReader(file))
+            return
+        try:
+            chunk_reader, reader = self._idle_readers.pop()
+        except IndexError:
+            chunk_reader = ChunkReader(file)
+            reader = self._open_reader(chunk_reader)
+        extents = self._extents(group, leaves)
+        if len(extents) > 1 and np.diff(extents).sum() <= _MAX_PRELOAD_SIZE:
+            chunk_reader.preload(extents)
+        yield reader
+        chunk_reader.unload()
+        if group == self._groups[-1]:
+            self._idle_readers.clear()
+        else:
+            self._idle_readers.append((chunk_reader, reader))
+
+    def read_group(self, file: File, group: int, names: list[str] | None) -> Iterator[Any]:
+        leaves, batch_size = self._leaves_of(names), self._batch_size(file, group, names)
+        remaining, batch = self.row_count(group), None
+        with self._reader_for(file, group, leaves) as reader:
+            for batch in reader.iter_batches(batch_size, [group], None if names is None else leaves.tolist(), False):
+                remaining -= len(batch)
+                if remaining > 0:
+                    yield self._with_written_types(batch)
+        # The last batch comes after the reader is released, because the caller may never ask for another.
+        if batch is not None and remaining <= 0:
+            yield self._with_written_types(batch)
+
+    def _with_written_types(self, batch: Any) -> Any:
+        for name, arrow_type in self._written_types.items():
+            position = batch.schema.get_field_index(name)
+            if position >= 0:
+                field = batch.schema.field(position).with_type(arrow_type)
+                batch = batch.set_column(position, field, recode_array(batch.column(position), arrow_type))
+        return batch
 
     def _batch_size(self, file: File, group: int, names: list[str] | None) -> int:
         """Return how many rows pyarrow should decode at a time. Raises `LimitError` if the average row is too large."""
@@ -170,7 +213,7 @@ class ParquetShard(TableShard):
     def _probe_longest_value(self, file: File, group: int, leaf: int) -> float:
         """Return the size of the longest string in a chunk's dictionary, or else in its first rows."""
         has_prefixes = self._chunks["encodings"][group, leaf] & footer.PREFIX_ENCODING
-        reader = self._open_reader(file, _MIN_BUFFER_SIZE, None if has_prefixes else [leaf])
+        reader = self._open_reader(ChunkReader(file), _MIN_BUFFER_SIZE, None if has_prefixes else [leaf])
         try:
             batch = next(reader.iter_batches(_PROBE_ROWS, [group], [leaf], False), None)
         except pa.ArrowException:
