@@ -13,6 +13,7 @@ import pytest
 
 import bale
 from bale.columns.arrow.sizes import may_expand, row_sizes
+from bale.formats.table.parquet import footer
 
 MB = 1 << 20
 ROWS, LONG = 1024, "x" * 200_000
@@ -45,8 +46,8 @@ def list_views():
 EXPANDING_FILES = {
     "parquet dictionary": lambda: write_parquet(repeated()),
     "parquet strings": lambda: write_parquet(repeated(), store_schema=False),
-    "parquet without sizes": lambda: write_parquet(repeated(), store_schema=False, write_statistics=False),
-    "parquet lists": lambda: write_parquet(in_lists(repeated()), store_schema=False, write_statistics=False),
+    "parquet prefixes": lambda: write_parquet([LONG] * ROWS, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY"),
+    "parquet lists": lambda: write_parquet(in_lists(repeated()), store_schema=False),
     "arrow dictionary": lambda: write_arrow("a.arrow", repeated()),
     "arrow struct": lambda: write_arrow("a.arrow", pa.StructArray.from_arrays([in_lists(repeated())], ["b"])),
     "arrow run ends": lambda: write_arrow("a.arrow", pa.RunEndEncodedArray.from_arrays([ROWS], [LONG])),
@@ -73,6 +74,21 @@ def test_a_repeated_long_value_is_streamed(kind):
         peak, seen = peak_memory(items)
         assert seen == count
         assert peak < 100 * MB  # All rows take 195 MB.
+
+
+def test_a_long_value_is_found_in_the_dictionary_if_the_footer_records_no_decoded_sizes(monkeypatch):
+    read_column_chunks = footer.read_column_chunks
+
+    def as_older_writers_store_them(*arguments):
+        chunks = read_column_chunks(*arguments)
+        chunks["byte_array_size"] = -1
+        return chunks
+
+    monkeypatch.setattr(footer, "read_column_chunks", as_older_writers_store_them)
+    column = pa.DictionaryArray.from_arrays(np.repeat(np.arange(2, dtype=np.int32), ROWS), ["", LONG])
+    peak, count = peak_memory(bale.open(write_parquet(column, store_schema=False)).batches(8))
+    assert count == 256
+    assert peak < 100 * MB
 
 
 @pytest.mark.parametrize("kind", ["parquet strings", "arrow dictionary"])

@@ -41,12 +41,13 @@ def _stores_nothing(arrow_type: Any) -> bool:
         return not arrow_type.num_fields
     if isinstance(arrow_type, pa.FixedSizeListType):
         return not arrow_type.list_size
-    return pa.types.is_null(arrow_type) or arrow_type == pa.binary(0)
+    return bool(pa.types.is_null(arrow_type) or arrow_type == pa.binary(0))
 
 
 def range_sizes(array: Any, starts: Int64s, stops: Int64s) -> Array:
     """Return the decoded size in bytes of `array[start:stop]` for each start and stop. `array` must be valid."""
-    arrow_type, counts = array.type, (stops - starts).astype(float)
+    arrow_type = array.type
+    counts: Array = (stops - starts).astype(float)
     if not counts.any():
         return counts
     if isinstance(arrow_type, pa.BaseExtensionType):

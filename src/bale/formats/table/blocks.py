@@ -104,8 +104,11 @@ class TableBlock(StoredBlock):
         return EncodedBatch(batch, layout)
 
     def serialize(self, blocks: Sequence[Self]) -> Serialized:
+        batches = [block._arrow_rows() for block in blocks]
         # Dictionaries are expanded, since each copy would otherwise hold all of their values. `size` allows for that.
-        batch = concat_batches([types.cast_columns(block._arrow_rows(), _without_dictionaries) for block in blocks])
+        if self._piece.schema.expanding_columns:
+            batches = [types.cast_columns(batch, _without_dictionaries) for batch in batches]
+        batch = concat_batches(batches)
         table, size = self._piece.schema.table, sum(block.size for block in blocks)
         restore = partial(_restore, table, table.batch_schema(batch.schema).arrow, size)
         return Serialized(memoryview(batch.serialize()).cast("B"), restore)

@@ -96,26 +96,30 @@ def _measure(batch: Any, schema: BatchSchema) -> tuple[float, float]:
 
 def to_pieces(batches: Iterable[Any], table: TableSchema) -> Iterator[Piece]:
     """Yield the rows of valid batches in pieces, cutting large batches and joining small ones."""
+    pieces = (piece for batch in batches for piece in split_batch(batch, table))
     waiting: list[Piece] = []
     rows = size = 0
-    try:
-        for batch in batches:
-            for piece in split_batch(batch, table):
-                if waiting and (rows + piece.row_count > MAX_PIECE_ROWS or size + piece.size > PIECE_SIZE):
-                    yield _join(waiting, table)
-                    rows = size = 0
-                waiting.append(piece)
-                rows, size = rows + piece.row_count, size + piece.size
-                if 2 * rows > MAX_PIECE_ROWS or 2 * size > PIECE_SIZE:
-                    yield _join(waiting, table)
-                    rows = size = 0
-    except LimitError:
-        # The rows before the oversized one come first, so that the error names the right record.
-        if waiting:
+    failure = None
+    while True:
+        try:
+            piece = next(pieces, None)
+        except LimitError as error:
+            # The rows before the oversized one are yielded first, so that the error names the right record.
+            piece, failure = None, error
+        if piece is None:
+            break
+        if waiting and (rows + piece.row_count > MAX_PIECE_ROWS or size + piece.size > PIECE_SIZE):
             yield _join(waiting, table)
-        raise
+            rows = size = 0
+        waiting.append(piece)
+        rows, size = rows + piece.row_count, size + piece.size
+        if 2 * rows >= MAX_PIECE_ROWS or 2 * size > PIECE_SIZE:
+            yield _join(waiting, table)
+            rows = size = 0
     if waiting:
         yield _join(waiting, table)
+    if failure:
+        raise failure
 
 
 def _join(pieces: list[Piece], table: TableSchema) -> Piece:

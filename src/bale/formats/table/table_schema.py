@@ -1,7 +1,6 @@
 """The columns of one table, and how they are decoded."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,8 +88,14 @@ class BatchSchema:
                 for name, field in (table.applied_schema or {}).items()
                 if isinstance(field, Field) and isinstance(field.dtype, np.dtype) and not field.encoding
             }
-            create = partial(Gatherer, self.arrow, table.layout, table.extensions, final_dtypes)
-            self._gatherers[key] = create(includes_strings=includes_strings, includes_lists=includes_lists)
+            self._gatherers[key] = Gatherer(
+                self.arrow,
+                table.layout,
+                table.extensions,
+                final_dtypes,
+                includes_strings=includes_strings,
+                includes_lists=includes_lists,
+            )
         return self._gatherers[key]
 
     def is_compatible(self, other: "BatchSchema") -> bool:

@@ -36,9 +36,11 @@ def read_footer(file: File) -> bytes:
 def read_column_chunks(file: File, group_count: int, leaf_count: int) -> Array:
     """Return a structured array of the file's chunks, by row group and leaf. Malformed bytes raise `ValueError`."""
     try:
-        chunks = _core.parse_parquet_footer(read_footer(file)).view(_CHUNK_DTYPE).ravel()
+        chunks: Array = _core.parse_parquet_footer(read_footer(file)).view(_CHUNK_DTYPE).ravel()
     except CorruptError as error:
         raise ValueError(error.cause) from None
     if len(chunks) != group_count * leaf_count or (chunks["leaf"] >= leaf_count).any():
         raise ValueError("its row groups do not have the columns of its schema")
+    # For this encoding, pyarrow records the size without the shared prefixes, which says nothing about the values.
+    chunks["byte_array_size"][chunks["encodings"] & PREFIX_ENCODING != 0] = -1
     return chunks.reshape(group_count, leaf_count)

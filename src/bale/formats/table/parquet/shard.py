@@ -203,17 +203,18 @@ class ParquetShard(TableShard):
         risky_leaves = leaves[self._needs_probe[group, leaves]].tolist()
         if not risky_leaves:
             return batch_size
+        has_prefixes = self._chunks["encodings"][group] & footer.PREFIX_ENCODING
+        dictionary_leaves = [leaf for leaf in risky_leaves if not has_prefixes[leaf]]
+        reader = self._open_reader(ChunkReader(file), _MIN_BUFFER_SIZE, dictionary_leaves)
         largest_row = 0.0
         for leaf in risky_leaves:
             values_per_row = max(1.0, self._chunks["value_count"][group, leaf] / row_count)
-            largest_row += values_per_row * self._probe_longest_value(file, group, leaf)
+            largest_row += values_per_row * self._probe_longest_value(reader, group, leaf)
         safe_rows = max(1, int(_MAX_BATCH_SIZE / max(largest_row, 1)))
         return min(batch_size, 1 << (safe_rows.bit_length() - 1))
 
-    def _probe_longest_value(self, file: File, group: int, leaf: int) -> float:
+    def _probe_longest_value(self, reader: Any, group: int, leaf: int) -> float:
         """Return the size of the longest string in a chunk's dictionary, or else in its first rows."""
-        has_prefixes = self._chunks["encodings"][group, leaf] & footer.PREFIX_ENCODING
-        reader = self._open_reader(ChunkReader(file), _MIN_BUFFER_SIZE, None if has_prefixes else [leaf])
         try:
             batch = next(reader.iter_batches(_PROBE_ROWS, [group], [leaf], False), None)
         except pa.ArrowException:
