@@ -1,4 +1,8 @@
-"""DocArray's encodings in memory, without docarray or protobuf."""
+"""Converts records to and from DocArray's encodings, without needing docarray or protobuf.
+
+The functions have the names and arguments of DocArray's own methods. They are thin layers over `bale.open` and
+`bale.write` with `format="docarray"`.
+"""
 
 import base64
 import io
@@ -43,13 +47,17 @@ def _writing_options(
 ) -> dict[str, Any]:
     compress = options.pop("compress", None)
     if compress and compression and compress != compression:
-        raise ValueError("compress and compression are one option. Give only one")
-    chosen = {"protocol": protocol, "compression": compression or compress, "progress": _is_shown(progress, options)}
+        raise ValueError("compress and compression are the same option. Give only one of them")
+    chosen = {
+        "protocol": protocol,
+        "compression": compression or compress,
+        "progress": _pop_progress(progress, options),
+    }
     return {"format": "docarray", **chosen, **options}
 
 
-def _is_shown(progress: bool, options: dict[str, Any]) -> bool:
-    """Each generation of DocArray has its own name for it."""
+def _pop_progress(progress: bool, options: dict[str, Any]) -> bool:
+    """Return whether to show progress, and remove DocArray's two names for that option from `options`."""
     return any([progress, options.pop("_show_progress", False), options.pop("show_progress", False)])
 
 
@@ -63,7 +71,7 @@ def to_bytes(
     allow_pickle: bool = False,
     **options: Any,
 ) -> bytes:
-    """The bytes of a DocArray file. The default protocol is DocArray's own for that version."""
+    """Return the bytes of a DocArray file. The default protocol is DocArray's own default for that version."""
     file, options = io.BytesIO(), _writing_options(protocol, compression, progress, options)
     write(file, records, version=version, allow_pickle=allow_pickle, **options)
     return file.getvalue()
@@ -72,6 +80,7 @@ def to_bytes(
 def to_base64(
     records: Iterable[Any], protocol: str | None = None, compression: str | None = None, **options: Any
 ) -> str:
+    """Return the result of `to_bytes` as base64 text."""
     return base64.b64encode(to_bytes(records, protocol, compression, **options)).decode()
 
 
@@ -83,7 +92,10 @@ def save_binary(
     progress: bool = False,
     **options: Any,
 ) -> None:
-    """Write to a path or a binary file. As in DocArray, a path's suffixes win, and a file there is replaced."""
+    """Write to a path or a binary file.
+
+    As in DocArray, the suffixes of a path override the arguments, and an existing file is replaced.
+    """
     options = _writing_options(protocol, options.pop("compression", None), progress, {"compress": compress, **options})
     if isinstance(file, str | os.PathLike):
         named = FORMAT.options_in_name(os.path.basename(file))
@@ -99,20 +111,22 @@ def load_binary(
     streaming: bool = False,
     **options: Any,
 ) -> Any:
-    """The documents of a path, a binary file or bytes: a list, or with `streaming` a generator.
+    """Read the documents of a path, a binary file or bytes. Return a list, or with `streaming` a generator.
 
-    The bytes tell their protocol and compression, so those need not be given. `options` are those of `bale.open`.
+    The protocol and the compression are detected, so they need not be given. `options` are those of `bale.open`.
     """
     compress = options.pop("compression", compress)
     if compress not in (None, *FORMAT.compressions):
-        raise ValueError(f"compress is one of {', '.join(FORMAT.compressions)}, not {compress!r}")
+        raise ValueError(f"compress must be one of {', '.join(FORMAT.compressions)}, not {compress!r}")
     source = MemoryFile(file) if isinstance(file, bytes | bytearray | memoryview) else file
-    progress = _is_shown(progress, options)
-    documents = _documents(view_of(open_dataset(source, format="docarray", protocol=protocol, **options)), progress)
+    progress = _pop_progress(progress, options)
+    documents = _read_documents(
+        view_of(open_dataset(source, format="docarray", protocol=protocol, **options)), progress
+    )
     return documents if streaming else list(documents)
 
 
-def _documents(view: View, progress: bool) -> Iterator[Any]:
+def _read_documents(view: View, progress: bool) -> Iterator[Any]:
     with view, Progress(is_shown=progress) as bar:
         for block in tracked_blocks(view, bar, "reading"):
             yield from block.records()
@@ -125,44 +139,50 @@ def from_bytes(
     progress: bool = False,
     **options: Any,
 ) -> list[Any]:
-    """The documents in `data`. See `load_binary`."""
+    """Return the documents in `data`. See `load_binary` for the arguments."""
     return list(load_binary(MemoryFile(data), protocol, compress, progress, **options))
 
 
 def from_base64(
     text: str | bytes, protocol: str | None = None, compress: str | None = None, progress: bool = False, **options: Any
 ) -> list[Any]:
+    """Return the documents in base64 text. See `load_binary` for the arguments."""
     return from_bytes(text.encode() if isinstance(text, str) else text, protocol, compress, progress, **options)
 
 
-def _kind_of(message: Any) -> tuple[int, bool]:
+def _describe_class(message: Any) -> tuple[int, bool]:
+    """Return the DocArray version of a protobuf class or message, and whether it holds many documents."""
     name = getattr(getattr(message, "DESCRIPTOR", None), "name", None)
     if name not in _CLASSES:
         raise TypeError(
-            f"expected one of DocArray's protobuf classes ({', '.join(_CLASSES)}), not {name or message!r:.60}"
+            f"Expected one of DocArray's protobuf classes ({', '.join(_CLASSES)}), not {name or message!r:.60}"
         )
     return _CLASSES[name]
 
 
 def from_protobuf(message: Any, **options: Any) -> Any:
-    """The records of a message that holds many documents, or the record of one that is a document."""
+    """Return a list of records for a message that holds many documents, or one record for a single document."""
     is_columns = getattr(getattr(message, "DESCRIPTOR", None), "name", None) == "DocVecProto"
-    version, is_many = (2, True) if is_columns else _kind_of(message)
+    version, is_many = (2, True) if is_columns else _describe_class(message)
     data = message.SerializeToString()
     records = from_bytes(data if is_many else field(1, data), version=version, **options)
     return records if is_many else records[0]
 
 
 def to_protobuf(records: Any, message_class: Any, ndarray_type: str | None = None, *, progress: bool = False) -> Any:
-    """An instance of `message_class`. In v1, `ndarray_type` ("numpy" or "list") is what dense arrays load as."""
-    version, is_many = _kind_of(message_class)
+    """Return the records as an instance of `message_class`.
+
+    In version 1, `ndarray_type` ("numpy" or "list") is the type that dense arrays will be loaded as.
+    """
+    version, is_many = _describe_class(message_class)
     if ndarray_type not in (None, "numpy", "list") or (version == 2 and ndarray_type == "list"):
-        raise ValueError(f'ndarray_type is None, "numpy", or in version 1 "list", not {ndarray_type!r}')
+        raise ValueError(f'ndarray_type must be None, "numpy", or in version 1 "list", not {ndarray_type!r}')
     if is_many == isinstance(records, Mapping):
         raise TypeError(
             f"{message_class.DESCRIPTOR.name} takes {'an iterable of records' if is_many else 'one record'}"
         )
-    encode, parts = v2.write_document if version == 2 else DocumentWriter(ndarray_type).write, []
+    encode = v2.write_document if version == 2 else DocumentWriter(ndarray_type).write
+    parts = []
     with Progress("encoding", is_shown=progress) as bar:
         for number, record in enumerate(records if is_many else [records]):
             try:

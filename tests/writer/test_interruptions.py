@@ -37,7 +37,7 @@ def test_a_forked_child_leaves_its_parents_output_alone(opening, ending):
             writer.write_batch({{"text": [f"{{i:0100}}" for i in range(5000 if "bale" in {opening!r} else 5)]}})
             if os.fork():
                 os.wait()
-                writer.write({{"text": f"{{writer._part.count:0100}}"}})
+                writer.write({{"text": f"{{writer._session.part().count:0100}}"}})
             else:
                 {ending}
     """
@@ -57,20 +57,20 @@ def test_every_record_is_there_after_many_ctrl_cs_were_caught(name):
                 try:
                     signal.setitimer(signal.ITIMER_REAL, 1e-3 + trial * 1e-5)
                     while True:
-                        done = writer._part.count
+                        done = writer._session.part().count
                         if trial % 2:
                             writer.write({{"text": f"{{done:0100}}"}})
                         else:
                             writer.write_batch({{"text": [f"{{done + i:0100}}" for i in range(70)]}})
                 except KeyboardInterrupt:
-                    assert writer._part.count - done in (0, 1, 70)
-        print(writer._part.count)
+                    assert writer._session.part().count - done in (0, 1, 70)
+            print(writer._session.part().count)
     """
     assert int(run_python(code).stdout) == count_of(name) > 0
 
 
 @pytest.mark.parametrize("name", ["x.bale", "x.litdata"])
-def test_an_impatient_second_ctrl_c_leaves_the_records_for_repair(name):
+def test_a_second_ctrl_c_leaves_the_records_for_repair(name):
     code = f"""
         import signal, sys, bale
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,7 +1,8 @@
-"""Running tasks in other processes.
+"""Runs tasks in other processes.
 
-Workers are fresh interpreters that are sent their tasks by cloudpickle. Unlike with `multiprocessing`, functions may be
-lambdas, and the caller's script is neither imported again nor forked.
+Workers are fresh interpreters that receive their tasks through cloudpickle. Unlike with `multiprocessing`, a task may
+be a lambda, and the caller's script is neither imported again nor forked. A task's errors and warnings are raised again
+in the caller.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from bale.engine.shared_memory import Parcel, make_folders, remove_folders, unwrapped, wrapped
+from bale.engine.shared_memory import Pickled, dumps, loads, make_folders, remove_folders
 from bale.runtime.locks import Once
 from bale.values import custom_types
 
@@ -28,41 +29,43 @@ Task = Callable[[], Any]
 Runner = Callable[[list[Task]], Iterator[tuple[int, Any]]]
 
 
-# In a worker: what the pool's setup returned, or its error.
-_installed: list[Callable[[], Any]] = []
+# In a worker, this holds one function, which returns the result of the pool's setup or raises its error.
+_setup: list[Callable[[], Any]] = []
 
 
-def packed(task: Task, folders: list[str] | None = None) -> Parcel:
-    return wrapped((task, list(custom_types.BY_CLASS.values())), folders)
+def dump_task(task: Task, folders: list[str] | None = None) -> Pickled:
+    """Pickle a task for `run_task`, along with the custom types that this process has registered."""
+    return dumps((task, list(custom_types.BY_CLASS.values())), folders)
 
 
-def _run(parcel: Parcel) -> Any:
-    task, registrations = unwrapped(parcel)
+def _load_and_call(pickled: Pickled) -> Any:
+    task, registrations = loads(pickled)
     for registration in registrations:
         custom_types.register(*registration)
     return task()
 
 
-def run_packed(parcel: Parcel, folders: list[str] | None = None) -> Parcel:
-    """The task's result or error, and its warnings, for `unpacked`."""
+def run_task(pickled: Pickled, folders: list[str] | None = None) -> Pickled:
+    """Run a task in a worker. Return its result or error, and its warnings, pickled for `load_result`."""
     import traceback
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            result, failure = _run(parcel), None
+            result, failure = _load_and_call(pickled), None
         except Exception as error:
             result, failure = None, error
             error.add_note("In a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
             try:
-                unwrapped(wrapped(error, None))
+                loads(dumps(error, None))  # Not every exception survives pickling.
             except Exception:
                 failure = RuntimeError("".join(traceback.format_exception(error)))
-    return wrapped((result, failure, [(item.category, str(item.message)) for item in caught]), folders)
+    return dumps((result, failure, [(item.category, str(item.message)) for item in caught]), folders)
 
 
-def unpacked(outcome: Parcel, warned: set[Any]) -> Any:
-    result, failure, caught = unwrapped(outcome)
+def load_result(outcome: Pickled, warned: set[Any]) -> Any:
+    """Return a task's result or raise its error. Its warnings are issued and added to `warned`, unless already there."""
+    result, failure, caught = loads(outcome)
     for category, message in caught:
         if (category, message) not in warned:
             warned.add((category, message))
@@ -72,73 +75,79 @@ def unpacked(outcome: Parcel, warned: set[Any]) -> Any:
     return result
 
 
-def _begin(parent: int, folders: list[str], setup: Parcel | None) -> None:
+def _initialize_worker(parent_pid: int, folders: list[str], setup: Pickled | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def watch() -> None:
-        """If the parent is killed, its workers must not go on writing."""
-        while os.getppid() == parent:
+    def exit_with_parent() -> None:
+        """Exit when the parent dies, so that an orphaned worker does not go on writing."""
+        while os.getppid() == parent_pid:
             time.sleep(0.02)
         remove_folders(folders)
         os._exit(0)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     if setup:
-        _installed.append(Once(partial(_run, setup)))
+        _setup.append(Once(partial(_load_and_call, setup)))
 
 
-def installed() -> Any:
-    """In a worker, what the `setup` of its pool returned."""
-    return _installed[0]()
+def setup_result() -> Any:
+    """In a worker, return the result of the pool's `setup`, which runs on the first call."""
+    return _setup[0]()
 
 
 def can_start_processes() -> bool:
-    """The workers of `multiprocessing` may have no children."""
+    """Return False in a daemon process of `multiprocessing`, which may not have children."""
     return "multiprocessing" not in sys.modules or not sys.modules["multiprocessing"].current_process().daemon
 
 
 class Pool:
-    """Threads may share it. A worker's death is a `ChildProcessError`, and breaks it."""
+    """A pool of `count` worker processes, which threads may share.
+
+    If a worker dies, the pool is broken, and raises a `ChildProcessError` whose message ends with `advice`.
+    """
 
     def __init__(self, count: int, setup: Task | None = None, advice: str = "") -> None:
         from loky import ProcessPoolExecutor  # Slow to import.
         from loky.backend import get_context
 
         if not can_start_processes():
-            raise ValueError("this process is a daemon of multiprocessing, which may start no workers of its own")
-        first = setup and packed(setup)
-        self._owner, self._folders, self._warned = os.getpid(), make_folders(), set[Any]()
-        arguments = self._owner, self._folders, first
-        self._executor = ProcessPoolExecutor(count, context=get_context("loky"), initializer=_begin, initargs=arguments)
+            raise ValueError("This is a daemon process of multiprocessing, so it cannot start workers of its own")
+        pickled_setup = dump_task(setup) if setup else None
+        self._owner_pid, self._folders, self._warned = os.getpid(), make_folders(), set[Any]()
+        arguments = self._owner_pid, self._folders, pickled_setup
+        self._executor = ProcessPoolExecutor(
+            count, context=get_context("loky"), initializer=_initialize_worker, initargs=arguments
+        )
         self.is_broken, self._advice = False, advice
 
     @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _detect_worker_death(self) -> Iterator[None]:
         from concurrent.futures import BrokenExecutor
 
         try:
             yield
         except BrokenExecutor as error:
             self.is_broken = True
-            raise ChildProcessError(f"a worker died{self._advice}") from error
+            raise ChildProcessError(f"A worker process died{self._advice}") from error
 
-    def submit(self, task: Task) -> "Future[Parcel]":
-        with self._watching():
-            return self._executor.submit(run_packed, packed(task, self._folders), self._folders)  # type: ignore[no-any-return]
+    def submit(self, task: Task) -> "Future[Pickled]":
+        with self._detect_worker_death():
+            future: Future[Pickled] = self._executor.submit(run_task, dump_task(task, self._folders), self._folders)
+        return future
 
-    def result_of(self, future: "Future[Parcel]") -> Any:
-        with self._watching():
+    def result_of(self, future: "Future[Pickled]") -> Any:
+        with self._detect_worker_death():
             outcome = future.result()
-        return unpacked(outcome, self._warned)
+        return load_result(outcome, self._warned)
 
     def close(self) -> None:
-        if self._owner == os.getpid():
+        if self._owner_pid == os.getpid():
             self._executor.shutdown(kill_workers=True)
             remove_folders(self._folders)
 
 
 def in_processes(count: int) -> Runner | None:
-    """None where the tasks are best run in this process."""
+    """Return a runner that uses `count` processes, or None if the tasks should run in this process."""
 
     def run(tasks: list[Task]) -> Iterator[tuple[int, Any]]:
         from concurrent.futures import FIRST_COMPLETED, wait
@@ -146,7 +155,8 @@ def in_processes(count: int) -> Runner | None:
         waiting, running = enumerate(tasks), dict[Any, int]()
         with contextlib.closing(Pool(min(count, len(tasks)) or 1, advice=". Continue with resume=True")) as pool:
             while True:
-                running |= {pool.submit(task): position for position, task in islice(waiting, count - len(running))}
+                for position, task in islice(waiting, count - len(running)):
+                    running[pool.submit(task)] = position
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -1,4 +1,4 @@
-"""Ray Data and Ray Serve. All nodes must see the data at the same paths."""
+"""Reads and writes Ray Datasets, and encodes values for Ray Serve. All nodes must see the data at the same paths."""
 
 import os
 import pickle
@@ -28,7 +28,7 @@ from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.files import files_of
 from bale.views.slice import limited, sliced
 from bale.views.view import View
-from bale.writer.output import Output
+from bale.writer.staged import StagedTransaction
 from bale.writer.target import target_of
 
 __all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "wrap", "write"]
@@ -40,7 +40,7 @@ _block = require("ray.data.block", "ray", "bale.integrations.ray")
 _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
-def _tables(view: View) -> Iterator[Any]:
+def _read_tables(view: View) -> Iterator[Any]:
     classes = get_class_names(view.info.metadata)
     for batch, _, _ in engine.map_blocks(view, partial(decode_batch, info=view.info)):
         batch = to_tensors(batch) if view.info.wants_tensors else batch
@@ -49,13 +49,16 @@ def _tables(view: View) -> Iterator[Any]:
 
 
 def _with_classes(table: Any, classes: dict[str, list[Any]]) -> Any:
-    """In the schema's metadata, as a Parquet file has them. Ray drops that when a function makes new blocks."""
+    """Put class names into the schema's metadata, as in a Parquet file. Ray drops them if a function makes new blocks."""
     layout = {column.name: [declared_spec(column), None] for column in table.schema}
     return table.replace_schema_metadata(build_table_metadata({}, layout, {"classes": classes}))
 
 
 def _table_of(columns: dict[Any, Any]) -> Any:
-    """Left to itself, Ray makes lists of the arrays that it has no tensor type for. Those go as Python objects."""
+    """Convert a batch to an Arrow table.
+
+    Ray would turn arrays that it has no tensor type for into lists, so those are stored as Python objects instead.
+    """
     arrays = {}
     for name, column in columns.items():
         rows = column if type(column) is list or _is_arrow_array(column) else batch_to_column(column).to_list()
@@ -92,15 +95,17 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         return None if files is None else files.known_size
 
     def _parts(self, parallelism: int) -> Iterator[tuple[View, int | None, list[str] | None]]:
-        """Each with its size and its files, if those are known."""
+        """Yield the view of each read task, with its size in bytes and its file names, where those are known."""
         view = self._view
-        if (parts := view.per_shard()) is not None:
+        parts = view.per_shard()
+        if parts is not None:
             for part, shard in zip(parts, view.shards, strict=True):
                 yield part, shard.file.known_size, [shard.file.name]
             return
         bounds = view.blocks().bounds if view.is_sequential else range(len(view) + 1)
         count = max(1, min(parallelism, len(bounds) - 1))
-        for start, stop in pairwise(int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)):
+        cuts = [int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)]
+        for start, stop in pairwise(cuts):
             yield sliced(view, slice(start, stop)), int((stop - start) * view.record_size()), None
 
     def get_read_tasks(
@@ -108,7 +113,7 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
     ) -> list[Any]:
         return [
             _data.ReadTask(
-                partial(_tables, limited(part, 0, per_task_row_limit)),
+                partial(_read_tables, limited(part, 0, per_task_row_limit)),
                 _block.BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None, input_files=files),
             )
             for part, size, files in self._parts(parallelism)
@@ -116,12 +121,13 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
 
 
 def read(source: Any, **options: Any) -> Any:
-    """A Ray Dataset of what `bale.open` makes of `source` and `options`, or of a `bale.Dataset`.
+    """Return a Ray Dataset of a `bale.Dataset`, or of `bale.open(source, **options)`.
 
-    Each shard is a task, and a view is cut into stretches. A record that is no dict is `item`.
+    Each shard becomes one task. A view that selects or reorders records is cut into slices instead. A record that is
+    not a dict becomes the column `item`.
     """
     if isinstance(source, Dataset) and options:
-        raise TypeError(f"a dataset is read as it was opened. Give {min(options)}= to bale.open instead")
+        raise TypeError(f"A Dataset is read with the options it was opened with. Pass {min(options)}= to bale.open")
     dataset = source if isinstance(source, Dataset) else open_dataset(source, **options)
     return _data.read_datasource(_Source(view_of(dataset)))
 
@@ -133,20 +139,22 @@ def write(
 
     Its blocks are written as `bale.write` writes a table, so columns keep their Arrow types.
     """
-    place = resolve_path(dest, storage_options)
-    output = Output.begin(place, target_of(place.name, **options), overwrite)
+    path = resolve_path(dest, storage_options)
+    transaction = StagedTransaction.begin(path, target_of(path.name, **options), overwrite)
     try:
-        sink = Sink(output.staging.folder, output.target)
+        sink = Sink(transaction.staging.folder, transaction.target)
         dataset.write_datasink(sink)
-        output.target, shards = sink.finish()
-        output.commit(shards)
+        transaction.target, shards = sink.finish()
+        transaction.commit(shards)
     except BaseException:
-        output.abandon()
+        transaction.abort()
         raise
     return sum(shard.records for shard in shards)
 
 
-class _Wrapped:
+class _MessagePickler:
+    """Pickles as a bale message with out-of-band buffers, and unpickles as the value in that message."""
+
     def __init__(self, buffers: list[bytes | memoryview]) -> None:
         self._buffers = buffers
 
@@ -155,17 +163,17 @@ class _Wrapped:
 
 
 def wrap(value: Any) -> Any:
-    """`value` as the argument or result of a call between deployments, which moves torch tensors faster.
+    """Wrap an argument or result of a call between deployments, which makes torch tensors travel faster.
 
-    The receiver gets the value itself. Its arrays are not copied here, so leave them unchanged until the call is done.
+    The receiver gets `value` itself. Its arrays are not copied here, so leave them unchanged until the call is done.
     """
-    return _Wrapped(dump_buffers(value))
+    return _MessagePickler(dump_buffers(value))
 
 
 async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: Any) -> Any:
-    """The value in the body of a Starlette request. It is never unpickled. `options` are `copy` and `arrays`.
+    """Return the value in the body of a Starlette request, without ever unpickling. `options` are `copy` and `arrays`.
 
-    A bad body raises Starlette's `HTTPException` with status 400, and one over `max_size` bytes with 413.
+    A bad body raises Starlette's `HTTPException` with status 400, and a body over `max_size` bytes with status 413.
     """
     from starlette.exceptions import HTTPException
 
@@ -181,7 +189,7 @@ async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: 
 
 
 def encode_response(value: Any, status_code: int = 200) -> Any:
-    """A Starlette response whose body is a message, which the client reads with `bale.loads`."""
+    """Return a Starlette response whose body is a message, which the client reads with `bale.loads`."""
     from starlette.responses import Response
 
     return Response(dumps(value), status_code, media_type=MEDIA_TYPE)

@@ -1,13 +1,11 @@
-"""A Ray Dataset into staged shards, by columns.
+"""Writes the blocks of a Ray Dataset into staged shards, column by column.
 
-Ray types each block by the values that happen to be in it, and a union of datasets may have several lists of classes.
-No task can know what the others will meet. So each writes its blocks with their own types and classes, and the driver
-then rewrites only those shards that differ from what all have in common.
+Ray types each block by the values that happen to be in it, and a union of datasets may have several lists of classes. A
+task cannot know what the other tasks will see, so each writes its blocks with their own types and classes. The driver
+then works out the common types and classes, and rewrites only the shards that differ from those.
 """
 
-import contextlib
 import os
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,9 +29,10 @@ from bale.io.file_objects import ArrowStream
 from bale.io.paths import Path
 from bale.runtime.extras import require
 from bale.schema.classes import Classes, Relabeling, get_class_names, merge_classes
+from bale.writer.compaction import copy_staged
 from bale.writer.copy import copy_blocks, deferred
 from bale.writer.part import PartWriter
-from bale.writer.table_part import part_in
+from bale.writer.table_part import new_part
 from bale.writer.target import Target
 from bale.writer.target_casts import TargetCasts
 
@@ -44,11 +43,11 @@ _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 @dataclass(frozen=True)
 class _Description:
-    """What the shards that hold some records say of them."""
+    """The Arrow types, class names and columns of a block, or of the shards written from it."""
 
     declared: bytes | None
     classes: Classes
-    # Of all columns, also those without a declared type.
+    # The names of all columns, including those without a declared type.
     names: list[str]
 
     @property
@@ -56,7 +55,7 @@ class _Description:
         return DeclaredSchema.from_bytes(self.declared) if self.declared else DeclaredSchema(pa.schema([]))
 
     def column_types(self) -> dict[str, Any]:
-        """In the form that a table's layout compares. None for a column without a declared type."""
+        """Return each column's type as a table's layout records it, or None for a column without a declared type."""
         declared = {column.name: types.declared_spec(column) for column in self.declaration.schema}
         return dict.fromkeys(self.names) | declared
 
@@ -69,8 +68,8 @@ class _Description:
 
 
 @dataclass(frozen=True)
-class _Run:
-    """The shards of neighbouring blocks that have one description."""
+class _ShardGroup:
+    """The shards written from neighbouring blocks that have the same description."""
 
     description: _Description
     shards: list[StagedShard]
@@ -80,24 +79,27 @@ class _RayBlock:
     def __init__(self, block: Any, keeps_classes: bool) -> None:
         self._table = _block.BlockAccessor.for_block(block).to_arrow()
         self._object_names = [column.name for column in self._table.schema if _holds_objects(column)]
-        source = ArrowStream(self._table.drop_columns(self._object_names).to_reader(), "<Ray Dataset>")
-        self._contents = contents_of(source, ReadOptions(arrays="stored"))
+        file = ArrowStream(self._table.drop_columns(self._object_names).to_reader(), "<Ray Dataset>")
+        self._contents = contents_of(file, ReadOptions(arrays="stored"))
         names = self._table.column_names
         classes = {
-            path: listed
-            for path, listed in get_class_names(self._contents.metadata).items()
+            path: class_names
+            for path, class_names in get_class_names(self._contents.metadata).items()
             if keeps_classes and (path in names or path.partition("/")[0] in names)
         }
         declared = self._contents.declared_types and self._contents.declared_types()
         self.description = _Description(declared, classes, names)
 
     def write(self, part: PartWriter) -> None:
-        adjusted = TargetCasts.for_types(self.description.declared, part.target.format)
+        casts = TargetCasts.for_types(self.description.declared, part.target.format)
         column_of = self._with_objects if self._object_names else deferred
-        copy_blocks(self._contents.shards[0].scan(), part, lambda block: adjusted(column_of(block)))
+        copy_blocks(self._contents.shards[0].scan(), part, lambda block: casts(column_of(block)))
 
     def _with_objects(self, block: Block) -> Column:
-        """Ray unpickles its columns of Python objects, as it does for any other consumer of the dataset."""
+        """Return the block's columns together with Ray's columns of Python objects.
+
+        Ray unpickles those, as it does for any other consumer of the dataset.
+        """
         records = cast(Struct, to_typed_column(block.columns()))
         first = cast(StoredBlock, block.take(slice(1)))
         rows = self._table.slice(int(first.numbers[0]), len(records))
@@ -113,21 +115,21 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
     def __init__(self, folder: Path, target: Target) -> None:
         self._folder, self._target = folder, target
         self._is_table = isinstance(target.format, HoldsTables)
-        self._runs: list[_Run] = []
+        self._groups: list[_ShardGroup] = []
 
     def _new_part(self, description: _Description) -> PartWriter:
         # A retried task writes under other names, and only the attempt that returns is committed.
-        return part_in(self._folder, description.applied_to(self._target), f"ray{os.urandom(8).hex()}")
+        return new_part(self._folder, description.applied_to(self._target), f"ray{os.urandom(8).hex()}")
 
-    def _key_of(self, block: _RayBlock) -> tuple[Any, ...]:
+    def _group_key(self, block: _RayBlock) -> tuple[Any, ...]:
         return block.description.classes, self._is_table and block.description.column_types()
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[_Run]]:
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, list[_ShardGroup]]:
         keeps_classes = "classes" not in (self._target.options.metadata or {})
-        filled = (block for block in blocks if _block.BlockAccessor.for_block(block).num_rows())
-        runs: list[_Run] = []
+        non_empty = (block for block in blocks if _block.BlockAccessor.for_block(block).num_rows())
+        groups: list[_ShardGroup] = []
         count = 0
-        for _, alike in groupby((_RayBlock(block, keeps_classes) for block in filled), self._key_of):
+        for _, alike in groupby((_RayBlock(block, keeps_classes) for block in non_empty), self._group_key):
             first = next(alike)
             part = self._new_part(first.description)
             # The task's number makes the keys that WebDataset gives to records unique.
@@ -135,64 +137,63 @@ class Sink(_data.Datasink):  # type: ignore[misc,name-defined]
             try:
                 for block in chain([first], alike):
                     block.write(part)
-                runs.append(_Run(first.description, part.finish()))
+                groups.append(_ShardGroup(first.description, part.finish()))
             finally:
                 part.abandon()
             count += part.count
-        return ctx.task_idx, runs
+        return ctx.task_idx, groups
 
     def on_write_complete(self, write_result: Any) -> None:
-        self._runs = [run for _, runs in sorted(write_result.write_returns, key=lambda pair: pair[0]) for run in runs]
+        self._groups = [
+            group for _, groups in sorted(write_result.write_returns, key=lambda pair: pair[0]) for group in groups
+        ]
 
     def finish(self) -> tuple[Target, list[StagedShard]]:
-        """On the driver, once all tasks are done: what to commit."""
-        classes, relabelings = merge_classes([run.description.classes for run in self._runs])
+        """Return the target and the shards to commit. The driver calls this once all tasks are done."""
+        classes, relabelings = merge_classes([group.description.classes for group in self._groups])
         if not self._target.format.holds_metadata:
             if any(relabelings):
                 raise SchemaError(
                     "the blocks have different lists of classes, so one label would have several meanings. "
                     "Join the sources with bale.concat before reading them, or write Parquet or a .bale file"
                 )
-            return self._target, [shard for run in self._runs for shard in run.shards]
-        common = _common_description([run.description for run in self._runs], classes)
+            return self._target, [shard for group in self._groups for shard in group.shards]
+        common = _common_description([group.description for group in self._groups], classes)
         common_types = common.column_types()
 
-        def is_final(run: _Run) -> bool:
-            has_types = not self._is_table or run.description.column_types().items() <= common_types.items()
-            return has_types and run.description.classes == classes
+        def is_final(group: _ShardGroup) -> bool:
+            has_types = not self._is_table or group.description.column_types().items() <= common_types.items()
+            return has_types and group.description.classes == classes
 
         shards: list[StagedShard] = []
-        for are_final, group in groupby(zip(self._runs, relabelings, strict=True), lambda pair: is_final(pair[0])):
-            pairs = list(group)
+        for are_final, neighbours in groupby(
+            zip(self._groups, relabelings, strict=True), lambda pair: is_final(pair[0])
+        ):
+            pairs = list(neighbours)
             if are_final:
-                shards += [shard for run, _ in pairs for shard in run.shards]
+                shards += [shard for group, _ in pairs for shard in group.shards]
             else:
-                shards += self._rewritten(pairs, common)
+                shards += self._rewrite(pairs, common)
         return common.applied_to(self._target), shards
 
-    def _rewritten(self, runs: list[tuple[_Run, Relabeling | None]], common: _Description) -> list[StagedShard]:
-        target, part = self._target, self._new_part(common)
-        options = ReadOptions(
-            arrays="stored", allow_pickle=target.options.allow_pickle, max_record_size=sys.maxsize // 8
-        )
+    def _rewrite(self, groups: list[tuple[_ShardGroup, Relabeling | None]], common: _Description) -> list[StagedShard]:
+        part = self._new_part(common)
         try:
-            for run, relabeling in runs:
-                for shard in run.shards:
-                    with contextlib.closing((self._folder / shard.name).open()) as source:
-                        staged = target.format.open_staged(source, shard, target.options, options)
-                        copy_blocks(staged.scan(), part, partial(_relabeled, relabeling))
+            for group, relabeling in groups:
+                for shard in group.shards:
+                    copy_staged(shard, self._folder, self._target, part, partial(_relabeled, relabeling))
             return part.finish()
         finally:
             part.abandon()
 
 
 def _relabeled(relabeling: Relabeling | None, block: Block) -> Column:
-    """Always decoded, since a table's rows that are copied whole would keep the types that they have."""
+    """Decode the block even without a relabeling, since rows that were copied whole would keep their old types."""
     return relabeling.column(block.columns()) if relabeling else block.columns()
 
 
 def _common_description(descriptions: list[_Description], classes: Classes) -> _Description:
-    """A column on whose type the blocks cannot agree has none, and so follows its values."""
+    """Merge the descriptions. If they disagree on a column's type, it gets none, and follows its values."""
     names = list(dict.fromkeys(name for description in descriptions for name in description.names))
     declarations = [description.declaration for description in descriptions]
     if not declarations:

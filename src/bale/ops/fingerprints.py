@@ -1,4 +1,4 @@
-"""Telling whether a job that is resumed was given the same arguments."""
+"""Hashes arguments, so that a resumed job can tell whether it was given the same ones."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from bale.errors import BaleError
 
 
 def fingerprint(values: Iterable[Any]) -> str:
-    """A value that bale cannot store is known by its `repr`."""
+    """Return a digest of the values. For a value that bale cannot store, it covers the `repr` without addresses."""
     import hashlib  # Slow to import.
 
     digest = hashlib.sha256()

@@ -1,7 +1,7 @@
-"""A dataset from independent parts, which may run anywhere, fail, be retried and be resumed.
+"""Writes a dataset as independent parts, which may run in other processes, fail, be retried and be resumed.
 
-Each attempt at a part writes shards under names of its own, and lists the finished ones in the part's note. The commit
-takes only what the notes list.
+Each attempt at a part stages shards under names of its own, and lists the finished ones in a JSON file, the part's
+note. The commit takes only the shards that the notes list, so the leftovers of a failed attempt do no harm.
 """
 
 import contextlib
@@ -20,20 +20,22 @@ from bale.formats.base.writer import StagedShard
 from bale.io.paths import Path
 from bale.ops.fingerprints import fingerprint
 from bale.runtime.progress import Progress
-from bale.writer.output import Output
 from bale.writer.part import PartWriter
-from bale.writer.table_part import part_in
+from bale.writer.staged import StagedTransaction
+from bale.writer.table_part import new_part
 from bale.writer.target import Target
 
-# The key of a job's description that holds the digest of the caller's function.
-CODE = "function"
+# The key in a job's description for the fingerprint of the user's function.
+CODE_KEY = "function"
 
 
 @dataclass(frozen=True)
 class Part:
-    """`write(writer, skipped)` writes the part's records, less the first `skipped`, and may return a remark.
+    """One independent share of a job.
 
-    `first` is its place and `size` the bytes of its input, if known.
+    `write(writer, skipped)` writes the part's records except for the first `skipped`, and may return a result for the
+    caller. `first` is the number of the part's first record in the dataset, and `size` is the size of its input in
+    bytes. Both are 0 if unknown.
     """
 
     write: Callable[[PartWriter, int], Any]
@@ -42,7 +44,10 @@ class Part:
 
 
 def _read_note(note: Path) -> tuple[list[StagedShard], bool]:
-    """The part's finished shards, and whether that is all. What has vanished or makes no sense is written again."""
+    """Return a part's finished shards, and whether the part is complete.
+
+    A shard that has vanished, or whose note is invalid, counts as not written.
+    """
     try:
         notes, is_done = json.loads(note.read_bytes())
         shards = list(map(StagedShard.from_note, notes))
@@ -52,42 +57,46 @@ def _read_note(note: Path) -> tuple[list[StagedShard], bool]:
     return present, bool(is_done) and len(present) == len(shards)
 
 
-def _description(target: Target) -> dict[str, Any]:
+def _describe_target(target: Target) -> dict[str, Any]:
+    """Return the options of `target` in a form that shows whether a resumed job has the same ones."""
     options = {field.name: getattr(target.options, field.name) for field in fields(target.options)}
     options |= options.pop("extra")
     options["compression"] = options["compression"], options.pop("is_compression_chosen")
     return target.description() | {name: fingerprint([value]) for name, value in options.items()}
 
 
-def write_part(
-    part: Part, position: int, note_file: Path, target: Target, progress: Progress | None = None
+def _write_part(
+    part: Part, position: int, note_path: Path, target: Target, progress: Progress | None = None
 ) -> tuple[list[StagedShard], Any]:
-    earlier, is_done = _read_note(note_file)
+    """Write whatever earlier attempts left unwritten. Return all of the part's shards, and its result."""
+    earlier, is_done = _read_note(note_path)
     if is_done:
         return earlier, {}
 
-    def note(is_done: bool) -> None:
-        note_file.write_bytes(json.dumps([[shard.as_note() for shard in earlier + writer.shards], is_done]).encode())
+    def save_note(is_done: bool) -> None:
+        note_path.write_bytes(json.dumps([[shard.as_note() for shard in earlier + writer.shards], is_done]).encode())
 
     skipped = sum(shard.records for shard in earlier)
-    target = replace(target, options=replace(target.options, schema=earlier[-1].schema)) if earlier else target
-    writer = part_in(note_file.parent, target, f"{position}x{os.urandom(4).hex()}")
+    if earlier:
+        target = replace(target, options=replace(target.options, schema=earlier[-1].schema))
+    writer = new_part(note_path.parent, target, f"{position}x{os.urandom(4).hex()}")
     writer.begin_at(position, part.first, skipped)
-    writer.on_shard, writer.progress = partial(note, False), progress
+    writer.on_shard, writer.progress = partial(save_note, False), progress
     try:
-        remark = part.write(writer, skipped)
+        result = part.write(writer, skipped)
         writer.on_shard = None
         writer.finish()
     finally:
         writer.abandon()
-    note(True)
-    return earlier + writer.shards, remark
+    save_note(True)
+    return earlier + writer.shards, result
 
 
 def _check_same_job(dest: Path, earlier: Any, job: dict[str, Any], ignore_code_changes: bool) -> None:
     earlier = earlier if isinstance(earlier, dict) else {}
     changed = [key for key in job | earlier if key != "run" and job.get(key) != earlier.get(key)]
-    if others := [key for key in changed if key != CODE]:
+    others = [key for key in changed if key != CODE_KEY]
+    if others:
         raise ValueError(
             f"{dest} cannot be resumed, because these have changed: {', '.join(others)}. Start over without resume=True"
         )
@@ -100,25 +109,26 @@ def _check_same_job(dest: Path, earlier: Any, job: dict[str, Any], ignore_code_c
 
 
 def stage_parts(
-    output: Output, parts: list[Part], run: str, runner: Runner | None, progress: Progress
+    transaction: StagedTransaction, parts: list[Part], run_id: str, runner: Runner | None, progress: Progress
 ) -> tuple[list[StagedShard], list[Any]]:
-    """Write the parts that are not finished yet. Returns all shards, and the remarks of the parts."""
-    staging = output.staging
-    # Two jobs can write to one remote folder at the same time, and neither may take the other's notes for its own.
-    notes = [staging.folder / f"part-{position}{run and f'-{run}'}" for position in range(len(parts))]
+    """Write the parts that are not finished yet. Return the shards of all parts, and the result of each part."""
+    staging = transaction.staging
+    # Two jobs can write to one remote folder at the same time. `run_id` keeps their notes apart.
+    suffix = f"-{run_id}" if run_id else ""
+    notes = [staging.folder / f"part-{position}{suffix}" for position in range(len(parts))]
     present = set(staging.folder.names())
-    results = [_read_note(note) if note.name in present else ([], False) for note in notes]
-    remarks: list[Any] = [{}] * len(parts)
-    pending = [position for position, (_, is_done) in enumerate(results) if not is_done]
-    tasks: list[Any] = [partial(write_part, parts[at], at, notes[at], output.target) for at in pending]
+    states = [_read_note(note) if note.name in present else ([], False) for note in notes]
+    results: list[Any] = [{}] * len(parts)
+    pending = [position for position, (_, is_done) in enumerate(states) if not is_done]
+    tasks: list[Any] = [partial(_write_part, parts[at], at, notes[at], transaction.target) for at in pending]
     finished: Iterator[Any] = runner(tasks) if runner else ((index, task(progress)) for index, task in enumerate(tasks))
     with contextlib.closing(finished):  # type: ignore[type-var]
-        for index, (shards, remark) in finished:
-            remarks[pending[index]] = remark
-            results[pending[index]] = shards, True
+        for index, (shards, result) in finished:
+            results[pending[index]] = result
+            states[pending[index]] = shards, True
             if runner:
                 progress.advance(sum(shard.records for shard in shards), parts[pending[index]].size)
-    return [shard for shards, _ in results for shard in shards], remarks
+    return [shard for shards, _ in states for shard in shards], results
 
 
 def write_parts(
@@ -133,13 +143,14 @@ def write_parts(
     resume: bool,
     ignore_code_changes: bool = False,
 ) -> tuple[int, list[Any]]:
-    """Returns the number of records, and the remarks of the parts. That of a part from an earlier run is `{}`.
+    """Write and commit the parts. Return the number of records, and the result of each part.
 
-    `job` describes the input and the options in JSON's terms. Resuming needs an equal one.
+    The result of a part that an earlier run finished is `{}`. `job` describes the input and the options as JSON, and
+    must be unchanged in order to resume.
     """
-    output = Output.begin(dest, target, overwrite, keeps_parts=resume)
-    staging = output.staging
-    job = json.loads(json.dumps({**_description(target), **job, "parts": len(parts)}, default=repr))
+    transaction = StagedTransaction.begin(dest, target, overwrite, keeps_parts=resume)
+    staging = transaction.staging
+    job = json.loads(json.dumps({**_describe_target(target), **job, "parts": len(parts)}, default=repr))
     earlier = staging.read_note("job") if resume else None
     try:
         if earlier is not None:
@@ -152,11 +163,14 @@ def write_parts(
             staging.clear()
         job["run"] = staging.token if earlier is None else re.sub(r"\W", "", str(earlier.get("run", "")))
         staging.write_note("job", job)
-        staged, remarks = stage_parts(output, parts, job["run"], runner, progress)
-        output.commit(staged)
+        staged, results = stage_parts(transaction, parts, job["run"], runner, progress)
+        transaction.commit(staged)
     except BaseException as error:
         has_parts = any(name.startswith("part-") for name in staging.folder.names())
-        # Bad data would fail again. After anything else, the finished parts are worth keeping.
-        staging.release() if has_parts and not isinstance(error, BaleError) else output.abandon()
+        # Bad data would fail again, but after any other error the finished parts are worth resuming.
+        if has_parts and not isinstance(error, BaleError):
+            staging.release()
+        else:
+            transaction.abort()
         raise
-    return sum(shard.records for shard in staged), remarks
+    return sum(shard.records for shard in staged), results

@@ -1,4 +1,4 @@
-"""Blocks into a writer. Converting, repairing and joining shards all copy this way."""
+"""Copies blocks of records into a `PartWriter`. Conversion, repair and compaction all use this."""
 
 import contextlib
 from collections import deque
@@ -10,23 +10,24 @@ from bale.formats.base.block import Block, gather
 from bale.runtime.executor import ordered_map
 from bale.writer.part import Encoded, PartWriter
 
-# Reading comes in bursts, such as a row group, during which the encoder should not run dry.
-_READ_AHEAD = 4 << 20
+# Blocks arrive in bursts, such as a row group. This many bytes are queued so that the encoder stays busy in between.
+_MAX_QUEUED_BYTES = 4 << 20
 
 
 def payloads_of(block: Block) -> Column:
-    """For a format with portable payloads, which can be copied undecoded."""
+    """Return the block's records undecoded, which suits a format with portable payloads."""
     return Objects(list(block.payloads()))
 
 
 def deferred(block: Block) -> Column:
+    """Return the block's records in whichever form the encoder finds cheapest."""
     return block.deferred()
 
 
 def copy_blocks(
     blocks: Iterable[Block], writer: PartWriter, column_of: Callable[[Block], Column], *, uses_thread: bool = True
 ) -> None:
-    """Write what `column_of` makes of the blocks. An error names the source's record."""
+    """Write the column that `column_of` returns for each block. An error names the record in the source."""
 
     def encode(block: Block) -> tuple[Block, Encoded]:
         try:
@@ -36,9 +37,9 @@ def copy_blocks(
                 _locate(error, block)
             raise
 
-    joined = _joined(filter(len, blocks), writer.column_size)
+    merged = _merge_small_blocks(filter(len, blocks), writer.column_size)
     # Another thread decodes and encodes while this one reads and writes.
-    results = ordered_map(encode, joined, int(uses_thread), weigh=_size_of, budget=_READ_AHEAD)
+    results = ordered_map(encode, merged, int(uses_thread), weigh=_estimate_size, budget=_MAX_QUEUED_BYTES)
     with contextlib.closing(results):
         for block, encoded in results:
             writer.extend(encoded)
@@ -46,17 +47,17 @@ def copy_blocks(
                 writer.progress.advance(len(block), block.size)
 
 
-def _size_of(block: Block) -> int:
-    """Even an empty record takes room once it is encoded."""
+def _estimate_size(block: Block) -> int:
+    """Return the block's size plus an allowance per record, since even an empty record takes room once encoded."""
     return block.size + 64 * len(block)
 
 
-def _joined(blocks: Iterable[Block], min_size: int) -> Iterator[Block]:
+def _merge_small_blocks(blocks: Iterable[Block], min_size: int) -> Iterator[Block]:
     group: list[Block] = []
     size = 0
     for block in blocks:
         group.append(block)
-        size += _size_of(block)
+        size += _estimate_size(block)
         if size >= min_size:
             yield gather(group)
             group, size = [], 0
@@ -65,7 +66,11 @@ def _joined(blocks: Iterable[Block], min_size: int) -> Iterator[Block]:
 
 
 def _locate(error: BaleError, block: Block) -> None:
-    """An encoder's error has the row in the column. A decoder's has none, and shows when records are decoded singly."""
+    """Add the source file and record to an error.
+
+    An encoder's error has the row within the column. A decoder's error has no row, so the records are decoded one by
+    one, which raises it again with its location.
+    """
     row, error.record = error.record, None
     if row is None:
         deque(block.records(), maxlen=0)
