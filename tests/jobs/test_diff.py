@@ -27,7 +27,7 @@ def diff_of(first, second, names=("a.bale", "b.bale"), **options):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_what_a_format_takes_is_the_same_in_it(suffix):
+def test_records_equal_their_copy_in_every_format(suffix):
     taken = 0
     for seed in range(80):
         records = case(seed, is_flat=seed % 2, are_sequences=seed % 8 == 1)[0]
@@ -66,7 +66,7 @@ def test_every_kind_of_value_equals_itself_and_no_other():
         assert not diff_of([before], [after]).same, (before, after)
 
 
-def test_the_place_and_the_values_are_named():
+def test_examples_name_the_record_the_field_and_the_values():
     first = [{"v": np.zeros((2, 300)), "turns": [{"text": "a" * 500}] * 2, "old": 1, "n": 1} for _ in range(30)]
     second = [{"v": np.zeros((2, 300)), "turns": [{"text": "a" * 500}] * 2, "new": 1, "n": 1.0} for _ in range(31)]
     second[20]["v"][1, 250], second[9]["turns"][1] = 0.5, {"text": "a" * 499 + "b"}
@@ -80,7 +80,7 @@ def test_the_place_and_the_values_are_named():
     ]
 
 
-def test_what_tfrecord_forces_is_told_from_what_it_does_not():
+def test_changes_that_tfrecord_forces_are_not_differences():
     record = {"x": 0.1, "grid": np.ones((2, 2), np.int8), "text": "é", "ok": True, "m": {"a": 1}, "none": None}
     found = diff_of([record], [record], names := ("a.bale", "b.tfrecord"))
     assert (found.same, list(found.forced)) == (True, ["m", "x", "grid", "text", "ok", "none", "m/a"])
@@ -137,7 +137,7 @@ def test_fields_options_views_and_pipes():
         bale.diff("b.jsonl", "b.bale", fields=["nmae"])
 
 
-def test_the_command():
+def test_the_diff_command():
     bale.write("a.jsonl", [{"x": 0.1, "t": "\x1b"}, {"x": 0.2, "t": "b"}])
     bale.write("b.tfrecord", [{"x": 0.1, "t": "\x1b"}, {"x": 0.25, "t": "b"}])
     printed = run_bale("diff", "a.jsonl", "b.tfrecord", status=1).stdout

@@ -30,7 +30,7 @@ def assert_like_numpy(figures, values):
 
 
 @pytest.mark.parametrize("suffix", ["bale", "tfrecord", "parquet", "jsonl", "tar", "mds", "array_record"])
-def test_the_figures_are_numpys_in_every_format(suffix):
+def test_statistics_match_numpy_in_every_format(suffix):
     rng = np.random.default_rng(0)
     scores, actions, sizes = rng.normal(5, 2, 900).astype("f4"), rng.random((900, 3), "f4"), rng.integers(1, 9, 900)
     records = [
@@ -88,7 +88,7 @@ def test_memory_does_not_grow_with_the_data():
     assert peak(200) < peak(20) + 4e6
 
 
-def test_odd_numbers():
+def test_unusual_numbers_are_described():
     values = {
         "x": [1, 2.5, float("nan"), float("inf"), None],
         "id": [2**64 - 1, 2**64 - 2],
@@ -126,7 +126,7 @@ def test_steps_chats_and_lists_from_json():
 
 
 @pytest.mark.parametrize("name", ["a.bale", "a.tfrecord"])
-def test_pictures_are_measured_by_their_headers(name):
+def test_images_are_measured_by_their_headers(name):
     files = [picture_file("JPEG"), picture_file("PNG", pixels=np.zeros((20, 30, 3), np.uint8))[:-20], b"\xff\xd8\xff"]
     found = fields_of([{"image": bale.Image(file)} for file in files], name)["image"]
     assert (found["type"], found["formats"], found["unreadable"]) == ("Image", {"jpeg": 2, "png": 1}, 1)
@@ -155,7 +155,7 @@ def test_keys_that_are_data_end_in_a_warning():
         assert len(fields_of([{f"key {i}": i} for i in range(6000)])) == 5000
 
 
-def test_the_command():
+def test_the_stats_command():
     bale.write("a.bale", [{"n": i * i, "name": "\x1b[2J", "xy": [i, 1]} for i in range(100)])
     assert json.loads(run_bale("stats", "a.bale", "--json").stdout) == bale.stats("a.bale")
     printed = run_bale("stats", "a.bale").stdout

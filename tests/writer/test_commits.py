@@ -1,4 +1,4 @@
-"""A commit is whole or refused, and touches nothing but its own dataset."""
+"""A commit either completes or changes nothing, and never touches the files of another dataset."""
 
 import json
 import os
@@ -55,13 +55,13 @@ def die_in_commit(steps):
     code = """
         import os, sys, bale
         steps = int(sys.argv[1])
-        def die_in_time(event, arguments):
+        def exit_after_steps(event, arguments):
             global steps
             if event in ("os.rename", "os.remove") and os.path.exists(".x.bale.partial/plan"):
                 steps -= 1
                 if steps < 0:
                     os._exit(9)
-        sys.addaudithook(die_in_time)
+        sys.addaudithook(exit_after_steps)
         bale.write("x.bale", [{"id": i} for i in (4, 5, 6)], shard_size=1, overwrite=True)
     """
     return run_python(code, steps, check=False).returncode
@@ -213,7 +213,7 @@ def test_another_programs_index_is_not_overwritten():
 
 
 @pytest.mark.parametrize("names", [("x-00000-of-00002.bale", "x.bale"), ("x.bale", "x-00000-of-00002.bale")])
-def test_repair_refuses_to_put_a_part_in_place_of_the_whole_or_the_reverse(names):
+def test_repair_refuses_to_replace_a_dataset_by_one_of_its_shards_or_the_reverse(names):
     bale.write("x.bale", records(1, 2), shard_size=1)
     with pytest.raises(ValueError, match="share some shards"):
         bale.repair(*names, overwrite=True)

@@ -1,4 +1,4 @@
-"""Two runs never share one dataset: two writers, an old split and a new one, or old code and edited code."""
+"""A dataset never mixes the output of two writers, of an old and a new split, or of old and edited code."""
 
 import os
 import uuid
@@ -111,5 +111,5 @@ def test_a_build_does_not_resume_with_edited_code(old, new):
 def test_a_build_resumes_after_its_comments_changed():
     run_python(SCRIPT, check=False)
     Path("go").touch()
-    run_python(f"# A remark\n{SCRIPT}")
+    run_python(f"# A comment\n{SCRIPT}")
     assert len(bale.open("a.bale")) == 9

@@ -99,7 +99,7 @@ def test_a_second_writer_is_refused():
         writer.write({"id": 2})
 
 
-def test_a_forgotten_writer_says_so():
+def test_a_writer_that_is_never_closed_warns():
     def forget():
         bale.Writer("x.tfrecord").write({"id": 1})
         gc.collect()
@@ -181,13 +181,13 @@ def test_a_crash_at_any_step_of_a_commit_leaves_old_or_new_or_a_way_to_recover(o
     code = """
         import os, sys, bale
         steps = int(sys.argv[1])
-        def die_in_time(event, arguments):
+        def exit_after_steps(event, arguments):
             global steps
             if event in ("os.rename", "os.remove"):
                 steps -= 1
                 if steps < 0:
                     os._exit(9)
-        sys.addaudithook(die_in_time)
+        sys.addaudithook(exit_after_steps)
         bale.write("x.tfrecord", [{"id": i} for i in (4, 5, 6)], shard_size=eval(sys.argv[2]), overwrite=True)
     """
     for steps in range(20):
@@ -218,3 +218,9 @@ def test_batches_end_shards_where_single_records_do(name, shard_size):
         writer.write_batch({"blob": blobs[150:]})
     each, batch = ({path.name: path.read_bytes() for path in Path(folder).iterdir()} for folder in ("each", "batch"))
     assert each == batch
+
+
+def test_a_local_name_that_begins_with_http_is_repaired():
+    kill_writer("http_logs.bale", None, flushes=True)
+    assert bale.repair("http_logs.bale").records == 5
+    assert ids("http_logs.bale") == [0, 1, 2, 3, 4]

@@ -64,7 +64,7 @@ def run_task(pickled: Pickled, folders: list[str] | None = None) -> Pickled:
 
 
 def load_result(outcome: Pickled, warned: set[Any]) -> Any:
-    """Return a task's result or raise its error. Its warnings are issued and added to `warned`, unless already there."""
+    """Return a task's result or raise its error. Issue those of its warnings that are not yet in `warned`."""
     result, failure, caught = loads(outcome)
     for category, message in caught:
         if (category, message) not in warned:

@@ -49,7 +49,7 @@ def _read_tables(view: View) -> Iterator[Any]:
 
 
 def _with_classes(table: Any, classes: dict[str, list[Any]]) -> Any:
-    """Put class names into the schema's metadata, as in a Parquet file. Ray drops them if a function makes new blocks."""
+    """Put class names in the schema's metadata, as Parquet does. Ray drops them if a function makes new blocks."""
     layout = {column.name: [declared_spec(column), None] for column in table.schema}
     return table.replace_schema_metadata(build_table_metadata({}, layout, {"classes": classes}))
 

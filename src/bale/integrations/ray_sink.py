@@ -20,7 +20,7 @@ from bale.columns.arrow.extensions import iter_nested_fields
 from bale.columns.model import Column, Objects, Struct
 from bale.columns.typed_columns import to_typed_column
 from bale.errors import SchemaError
-from bale.formats.base.block import Block, StoredBlock
+from bale.formats.base.block import Block, GatheredBlock, StoredBlock
 from bale.formats.base.format import HoldsTables
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES, StagedShard
@@ -101,7 +101,8 @@ class _RayBlock:
         Ray unpickles those, as it does for any other consumer of the dataset.
         """
         records = cast(Struct, to_typed_column(block.columns()))
-        first = cast(StoredBlock, block.take(slice(1)))
+        # `copy_blocks` may have merged several neighbouring blocks of the table into one.
+        first = cast(StoredBlock, block.blocks[0] if isinstance(block, GatheredBlock) else block)
         rows = self._table.slice(int(first.numbers[0]), len(records))
         fields = records.fields | {name: Objects(rows[name].to_pylist()) for name in self._object_names}
         return Struct(len(rows), {name: fields[name] for name in rows.column_names if name in fields} | fields)

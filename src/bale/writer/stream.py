@@ -6,7 +6,7 @@ from bale.formats.base.format import HasSchemas
 from bale.formats.base.writer import StagedShard
 from bale.io.buffered import iter_chunks
 from bale.io.paths import LocalPath
-from bale.io.sinks import Sink
+from bale.io.sinks import FileObjectSink
 from bale.writer.compaction import compact
 from bale.writer.part import PartWriter
 from bale.writer.table_part import new_part
@@ -21,7 +21,7 @@ class StreamTransaction(Transaction):
     temporary folder, and the commit copies it to the sink.
     """
 
-    def __init__(self, sink: Sink, name: str, target: Target) -> None:
+    def __init__(self, sink: FileObjectSink, name: str, target: Target) -> None:
         self._sink, self.name, self.target = sink, name, target
         self._folder: LocalPath | None = None
         if isinstance(target.format, HasSchemas):

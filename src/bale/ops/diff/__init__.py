@@ -1,4 +1,9 @@
-"""`bale.diff`."""
+"""`bale.diff`, which compares two datasets record by record, whatever their formats.
+
+Both datasets are read in steps of equally many records. `columns` compares the two columns of a step, and tells real
+differences from those that a format forces, such as a bool stored as an integer. `report` adds the steps up into a
+`Diff`.
+"""
 
 import contextlib
 from collections import deque
@@ -9,37 +14,31 @@ from typing import Any
 from bale.columns.paths import with_renamed_fields
 from bale.engine import engine
 from bale.engine.tracking import announce
-from bale.engine.tracking import tracked_blocks as tracked_blocks
-from bale.engine.tracking import with_inferred_schema as with_inferred_schema
 from bale.errors import SchemaError
 from bale.formats.base.block import Block, decode, gather
-from bale.ops.diff.columns import Comparer, Finding, Leeway
-from bale.ops.diff.report import Diff, Tally
+from bale.ops.diff.columns import Allowances, Comparer, Difference
+from bale.ops.diff.report import Diff, DiffBuilder
 from bale.ops.sources import open_each, viewing
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
 from bale.schema.classes import get_class_names
-from bale.views.declared_types import metadata_to_write as metadata_to_write
 from bale.views.fields import unseen_fields
-from bale.views.fields import warn_of_unseen_fields as warn_of_unseen_fields
-from bale.views.files import Files as Files
-from bale.views.files import files_of as files_of
-from bale.views.slice import limited as limited
-from bale.views.slice import sliced as sliced
 from bale.views.view import View
 
-# What is compared at once. Each field costs a little for each step, however few records that has.
-_STEP_SIZE, _MOST_IN_STEP = 2 << 20, 1 << 15
+# The bytes and records compared in one step. Steps are large because each has a fixed cost per field.
+_STEP_SIZE = 2 << 20
+_MAX_STEP_RECORDS = 1 << 15
 
 
 def diff(
     a: Any, b: Any, *, fields: Iterable[str] | None = None, tolerance: float = 0, progress: bool = False, **options: Any
 ) -> Diff:
-    """Whether two datasets of any formats hold the same records, in the same order.
+    """Compare two datasets of any formats, to see whether they hold the same records in the same order.
 
-    Each is what `bale.open` takes, a `Dataset`, or a table. Each of the `options` of `bale.open` is for the sides that
-    know it, and `format` may be a pair. Numbers that differ by no more than `tolerance` are the same.
+    `a` and `b` are each anything that `bale.open` takes, a `Dataset`, or a table. Each of the `options` of `bale.open`
+    goes to the sides that accept it, and `format` may be a pair. Numbers that differ by no more than `tolerance` count
+    as equal.
     """
     with Progress(is_shown=progress) as bar:
         return compare_sources(a, b, fields, tolerance, options, bar)
@@ -49,7 +48,7 @@ def compare_sources(
     a: Any, b: Any, fields: Iterable[str] | None, tolerance: float, options: dict[str, Any], progress: Progress
 ) -> Diff:
     if not tolerance >= 0:
-        raise ValueError(f"the tolerance cannot be {tolerance}")
+        raise ValueError(f"tolerance must be zero or more, not {tolerance}")
     fields = fields if fields is None or isinstance(fields, str) else list(fields)
     given = options.pop("format", None)
     formats = given if isinstance(given, tuple) else (given, given)
@@ -75,33 +74,37 @@ def compare_sources(
     return found
 
 
-class _Side:
-    """Blocks that were read, and wait for those of the other side."""
+class _BlockQueue:
+    """Buffers the blocks of one dataset, so that equally many records can be taken from both."""
 
     def __init__(self, view: View, progress: Progress | None) -> None:
-        self._upcoming: Iterator[Block] = engine.map_blocks(view, lambda block: block, progress=progress)
-        self._waiting: deque[Block] = deque()
+        self._unread: Iterator[Block] = engine.map_blocks(view, lambda block: block, progress=progress)
+        self._queued: deque[Block] = deque()
 
     def fill(self) -> int:
-        """How many records wait."""
-        count, size = sum(map(len, self._waiting)), sum(block.size for block in self._waiting)
-        while size < _STEP_SIZE and count < _MOST_IN_STEP and (block := next(self._upcoming, None)) is not None:
-            self._waiting.append(block)
+        """Read until a step's worth of records is queued or the dataset ends, and return how many are queued."""
+        count, size = sum(map(len, self._queued)), sum(block.size for block in self._queued)
+        while size < _STEP_SIZE and count < _MAX_STEP_RECORDS:
+            block = next(self._unread, None)
+            if block is None:
+                break
+            self._queued.append(block)
             count, size = count + len(block), size + block.size
         return count
 
     def take(self, count: int) -> Block:
         blocks = []
         while count:
-            if len(block := self._waiting.popleft()) > count:
-                self._waiting.appendleft(block.take(slice(count, None)))
+            block = self._queued.popleft()
+            if len(block) > count:
+                self._queued.appendleft(block.take(slice(count, None)))
                 block = block.take(slice(count))
             blocks.append(block)
             count -= len(block)
         return gather(blocks)
 
     def count_rest(self) -> int:
-        return sum(map(len, chain(self._waiting, self._upcoming)))
+        return sum(map(len, chain(self._queued, self._unread)))
 
 
 def compare(
@@ -114,37 +117,45 @@ def compare(
     rename: Mapping[str, str] | None = None,
     compares_classes: bool = True,
 ) -> Diff:
-    """`rename` is for the fields of `a`."""
+    """Compare two open views. `rename` applies to the fields of `a`.
+
+    With `is_converted`, changes that either format forces do not count as differences.
+    """
     losses = a.info.losses | b.info.losses if is_converted else frozenset()
-    leeway, tally = Leeway((a.info.format, b.info.format), losses, tolerance), Tally(losses)
-    first, second = _Side(a, announce(a, progress, "comparing")), _Side(b, None)
+    allowances = Allowances((a.info.format, b.info.format), losses, tolerance)
+    builder = DiffBuilder(losses)
+    first, second = _BlockQueue(a, announce(a, progress, "comparing")), _BlockQueue(b, None)
 
     def steps() -> Iterator[tuple[Block, Block]]:
         while count := min(first.fill(), second.fill()):
             yield first.take(count), second.take(count)
 
-    def compared(step: tuple[Block, Block]) -> tuple[int, Comparer, list[Finding]]:
-        own, other = (decode(block, lambda column: column) for block in step)
-        comparer = Comparer(leeway)
-        return (
-            len(own),
-            comparer,
-            list(comparer.columns(with_renamed_fields(own, rename) if rename else own, other, "")),
-        )
+    def compare_step(step: tuple[Block, Block]) -> tuple[int, Comparer, list[Difference]]:
+        left, right = (decode(block, lambda column: column) for block in step)
+        if rename:
+            left = with_renamed_fields(left, rename)
+        comparer = Comparer(allowances)
+        return len(left), comparer, list(comparer.compare(left, right, ""))
 
     threads = 0 if a.info.is_mapped or b.info.is_mapped else reading_threads()
-    for result in ordered_map(compared, steps(), threads, caller_works=True):
-        tally.add(*result)
-    found = tally.result((tally.compared + first.count_rest(), tally.compared + second.count_rest()))
+    for result in ordered_map(compare_step, steps(), threads, caller_works=True):
+        builder.add(*result)
+    found = builder.result((builder.compared + first.count_rest(), builder.compared + second.count_rest()))
     if compares_classes:
-        renamed_classes = {
-            (rename or {}).get(path, path): names for path, names in get_class_names(a.info.metadata).items()
-        }
-        classes = renamed_classes, get_class_names(b.info.metadata)
-        for path in filter(tally.is_in_both, classes[0] | classes[1]):
-            names = classes[0].get(path), classes[1].get(path)
-            if None in names and not getattr((a, b)[names.index(None)].info.format, "holds_metadata", False):
-                found.forced.setdefault(path, []).append("class names are not stored")
-            elif names[0] != names[1]:
-                found.changed_classes[path] = names
+        _compare_classes(a, b, rename or {}, builder, found)
     return found
+
+
+def _compare_classes(a: View, b: View, rename: Mapping[str, str], builder: DiffBuilder, found: Diff) -> None:
+    """Add to `found` the fields that both datasets have, but with different class names."""
+    classes_a = {rename.get(path, path): names for path, names in get_class_names(a.info.metadata).items()}
+    classes_b = get_class_names(b.info.metadata)
+    for path in filter(builder.is_in_both, classes_a | classes_b):
+        names = classes_a.get(path), classes_b.get(path)
+        if None in names:
+            format = (a if names[0] is None else b).info.format
+            if not getattr(format, "holds_metadata", False):
+                found.forced.setdefault(path, []).append("class names are not stored")
+                continue
+        if names[0] != names[1]:
+            found.changed_classes[path] = names

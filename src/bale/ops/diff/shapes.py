@@ -1,4 +1,4 @@
-"""Whether a schema could restore the shapes of a field that a format has flattened.
+"""Decides whether a schema could restore the shapes of a field that a format has flattened.
 
 A schema gives one shape for all records, in which one length may vary. So (2, 4) and (3, 4) can be restored, but
 (2, 3) and (3, 2) cannot. That depends on all records together, so the shapes are summarized as the comparison goes.
@@ -16,12 +16,12 @@ from bale.columns.model import Arrays, Column
 Shape = tuple[int | None, ...]
 
 
-def _common(lengths: Int64s) -> int | None:
+def _common_length(lengths: Int64s) -> int | None:
     return int(lengths[0]) if (lengths == lengths[0]).all() else None
 
 
 def _shapes_in(column: Column) -> Iterator[Shape]:
-    """Empty values are left out, since a length of zero fits any shape."""
+    """Yield the shapes of the column's values. Empty values are skipped, since a length of zero fits any shape."""
     if type(column) is Arrays:
         if not column.values.size:
             return
@@ -29,13 +29,16 @@ def _shapes_in(column: Column) -> Iterator[Shape]:
             yield column.shape
         elif column.shapes is not None:
             shapes = column.shapes[column.shapes.all(axis=1)]
-            yield from [tuple(map(_common, shapes.T))] if len(shapes) else []
+            if len(shapes):
+                yield tuple(map(_common_length, shapes.T))
         elif (lengths := np.diff(column.offsets)).any():
-            yield (_common(lengths[lengths > 0]), *column.shape[1:])
+            yield (_common_length(lengths[lengths > 0]), *column.shape[1:])
     elif nested := unnest(column):
         lengths = np.diff(nested[0])
-        for _, items in canonical_parts(nested[1]) if lengths.any() else ():
-            yield from ((_common(lengths[lengths > 0]), *inner) for inner in _shapes_in(items))
+        if not lengths.any():
+            return
+        for _, items in canonical_parts(nested[1]):
+            yield from ((_common_length(lengths[lengths > 0]), *inner) for inner in _shapes_in(items))
     else:
         yield ()
 
@@ -53,7 +56,7 @@ class ShapeSummary:
             self._by_rank[len(shape)] = tuple(old if old == new else None for old, new in pairs)
 
     def add_column(self, column: Column) -> None:
-        """`column` is a plain one."""
+        """Add the shapes of a column that has a single type, as `canonical_parts` returns."""
         for shape in _shapes_in(column):
             self._add(shape or (1,))  # A single value is stored like a list of one.
 

@@ -1,4 +1,4 @@
-"""Which rows of two flat columns hold different values."""
+"""Compares flat arrays of numbers, and single values of other types."""
 
 import contextlib
 import datetime
@@ -19,7 +19,7 @@ _TIMES = datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np
 
 
 def are_identical(a: Array | None, b: Array | None) -> bool:
-    """Bit for bit, which is the usual case and the quickest to tell."""
+    """Whether the arrays are equal bit for bit, which is the usual case and the quickest to check."""
     if a is None or b is None:
         return a is b
     if a.shape != b.shape or a.dtype != b.dtype or a.dtype.kind in "OT":
@@ -32,32 +32,38 @@ def are_identical(a: Array | None, b: Array | None) -> bool:
 
 
 def kind_of(values: Array) -> str:
-    """NumPy's letter, with "i" for all integers and "f" for all floats."""
+    """Return NumPy's kind letter, but with "i" for all integers and "f" for all floats."""
     kind = values.dtype.kind
-    return "i" if kind in "uO" else "f" if kind == "V" and is_number_dtype(values.dtype) else kind
+    if kind in "uO":
+        return "i"
+    return "f" if kind == "V" and is_number_dtype(values.dtype) else kind
 
 
-def _computable(values: Array) -> Array:
+def _to_native_dtype(values: Array) -> Array:
+    """Convert extension floats, such as bfloat16, to float32."""
     return values.astype(np.float32) if values.dtype.kind == "V" and is_number_dtype(values.dtype) else values
 
 
-def _is_huge(values: Array) -> bool:
-    """Whether it has integers that a double would round."""
+def _has_huge_integers(values: Array) -> bool:
+    """Whether the array has integers that a float64 would round."""
     return kind_of(values) == "i" and values.itemsize > 4 and max(int(values.max()), -int(values.min())) > 2**53
 
 
 def unequal_numbers(a: Array, b: Array) -> Int64s:
-    """NaN equals NaN."""
-    a, b = _computable(a), _computable(b)
-    if a.dtype != b.dtype and (_is_huge(a) or _is_huge(b)):
+    """Return the indices at which the numbers differ. NaN equals NaN."""
+    a, b = _to_native_dtype(a), _to_native_dtype(b)
+    if a.dtype != b.dtype and (_has_huge_integers(a) or _has_huge_integers(b)):
         a, b = a.astype(object), b.astype(object)
     rows = np.flatnonzero(a != b)
     return rows.compress((a[rows] == a[rows]) | (b[rows] == b[rows]))
 
 
 def are_rounded(a: Array, b: Array) -> Any:
-    """Where one is the other as a float32, and not so large that the rounding makes different integers equal."""
-    a, b = _computable(a), _computable(b)
+    """Return a mask of where one number is the other rounded to float32.
+
+    Numbers so large that the rounding could make different integers equal do not count.
+    """
+    a, b = _to_native_dtype(a), _to_native_dtype(b)
     with np.errstate(over="ignore"):
         is_a_rounded = (a.astype(np.float32) == b) & np.isfinite(b) & ~needs_float64(a)
         is_b_rounded = (b.astype(np.float32) == a) & np.isfinite(a) & ~needs_float64(b)
@@ -65,14 +71,15 @@ def are_rounded(a: Array, b: Array) -> Any:
 
 
 def are_within(a: Array, b: Array, tolerance: float) -> Any:
-    is_exact = kind_of(a) == kind_of(b) == "i" and (_is_huge(a) or _is_huge(b))
-    dtype = object if is_exact else complex if "c" in (kind_of(a), kind_of(b)) else float
+    dtype: type = complex if "c" in (kind_of(a), kind_of(b)) else float
+    if kind_of(a) == kind_of(b) == "i" and (_has_huge_integers(a) or _has_huge_integers(b)):
+        dtype = object
     with np.errstate(all="ignore"):
         return abs(a.astype(dtype) - b.astype(dtype)) <= tolerance
 
 
 def are_equal(a: Any, b: Any) -> bool:
-    with contextlib.suppress(ValueError, ArithmeticError):  # Arrays inside have no one truth.
+    with contextlib.suppress(ValueError, ArithmeticError):  # Values that contain arrays cannot be compared with ==.
         if type(a) is type(b) and a == b:
             return True
     return pickle.dumps(a) == pickle.dumps(b)
@@ -83,12 +90,13 @@ def is_stored_as_text(value: Any) -> bool:
 
 
 def forms_of(value: Any) -> set[Any]:
-    """What a time, a decimal or a UUID may have become. Two values that share a form are the same."""
+    """Return the forms in which a time, a decimal or a UUID may be stored. Values that share a form are equal."""
     if isinstance(value, str | bytes):
         return {value.decode(errors="replace") if isinstance(value, bytes) else value}
     if not isinstance(value, _TIMES):
         return {str(value)} if is_stored_as_text(value) else set()
-    forms: set[Any] = {text := str(iso_text(value)), f"{text}Z"}
+    text = str(iso_text(value))
+    forms: set[Any] = {text, f"{text}Z"}
     if isinstance(value, datetime.datetime) and value.tzinfo:
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(value, datetime.date | np.datetime64):

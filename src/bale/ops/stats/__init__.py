@@ -1,4 +1,8 @@
-"""`bale.stats`."""
+"""`bale.stats`, which describes the values of each field in one pass and bounded memory.
+
+`Statistics` walks each decoded column down to its leaves. A `FieldStatistics` collects the types, sizes and commonest
+values of one field, and a `Distribution` summarizes a stream of numbers.
+"""
 
 import warnings
 from collections import Counter
@@ -11,25 +15,18 @@ from bale.columns.canonical import canonical_parts, unnest
 from bale.columns.model import Arrays, Column, Numbers, Struct, Union
 from bale.engine import engine
 from bale.engine.tracking import announce
-from bale.engine.tracking import tracked_blocks as tracked_blocks
-from bale.engine.tracking import with_inferred_schema as with_inferred_schema
 from bale.errors import DataWarning, LimitError
 from bale.formats.base.block import Block, decode
 from bale.limits import MAX_DEPTH
 from bale.ops.sources import viewing
-from bale.ops.stats.field import FieldFigures, Shape, real_numbers
+from bale.ops.stats.field import FieldStatistics, Shape, real_numbers
 from bale.runtime.progress import Progress
-from bale.views.declared_types import metadata_to_write as metadata_to_write
-from bale.views.fields import unseen_fields as unseen_fields
 from bale.views.fields import warn_of_unseen_fields
-from bale.views.files import Files as Files
-from bale.views.files import files_of as files_of
 from bale.views.slice import limited
-from bale.views.slice import sliced as sliced
 from bale.views.view import View
 
-# Beyond this, the keys are data rather than names.
-_MOST_FIELDS = 5000
+# With more fields than this, the keys are probably data rather than names.
+_MAX_FIELDS = 5000
 
 
 def stats(
@@ -42,8 +39,8 @@ def stats(
 ) -> dict[str, Any]:
     """Describe each field's values, in one pass and bounded memory. The result is what `bale stats --json` prints.
 
-    `source` is what `bale.open` takes with these `options`, a `Dataset`, or a table. Each `"estimated"` in the result
-    names the figures beside it that are not exact.
+    `source` is anything that `bale.open` takes with these `options`, a `Dataset`, or a table. Each `"estimated"` list
+    in the result names the figures beside it that are not exact.
     """
     if limit is not None and limit < 0:
         raise ValueError("limit cannot be negative")
@@ -52,31 +49,37 @@ def stats(
 
 
 class Statistics:
-    """A field under `a` is `a/b`. If `a` is a list of dicts it is `a[]/b`, and is absent from some of those."""
+    """Collects the statistics of all fields.
+
+    The field `b` of a dict `a` is named `a/b`. If `a` is a list of dicts, the name is `a[]/b`, and the field's absences
+    are counted among those dicts instead of among the records.
+    """
 
     def __init__(self, is_typed: bool) -> None:
         self._is_typed = is_typed
-        self._fields: dict[str, FieldFigures] = {}
-        # How many records there are, under "", and how many dicts in the lists at each other path.
+        self._fields: dict[str, FieldStatistics] = {}
+        # The size of each scope. The scope "" is the records, and a scope such as "a[]/" is the dicts in those lists.
         self._totals: Counter[str] = Counter()
+        # The scope of each field, against which its absences are counted.
         self._scopes: dict[str, str] = {}
-        self._is_full = False
+        self._has_too_many_fields = False
+        # False if reading stopped at `max_bytes`.
         self.is_complete = True
 
     @classmethod
-    def of(cls, view: View, progress: Progress, most_bytes: float = float("inf")) -> "Statistics":
-        def decoded(block: Block) -> tuple[Column, int]:
+    def of(cls, view: View, progress: Progress, max_bytes: float = float("inf")) -> "Statistics":
+        def decode_with_size(block: Block) -> tuple[Column, int]:
             return decode(block, lambda column: column), block.size
 
-        found, done = cls(view.info.is_typed or view.info.schema is not None), 0
-        for column, size in engine.map_blocks(view, decoded, progress=announce(view, progress, "reading")):
-            if done > most_bytes:
-                found.is_complete = False
+        statistics, bytes_read = cls(view.info.is_typed or view.info.schema is not None), 0
+        for column, size in engine.map_blocks(view, decode_with_size, progress=announce(view, progress, "reading")):
+            if bytes_read > max_bytes:
+                statistics.is_complete = False
                 break
-            found.add(column)
-            done += size
+            statistics.add(column)
+            bytes_read += size
         warn_of_unseen_fields(view)
-        return found
+        return statistics
 
     @property
     def records(self) -> int:
@@ -88,17 +91,17 @@ class Statistics:
 
     def _add(self, column: Column, path: str, scope: str, depth: int) -> None:
         if path not in self._fields:
-            if len(self._fields) > _MOST_FIELDS:
-                self._is_full = True
+            if len(self._fields) > _MAX_FIELDS:
+                self._has_too_many_fields = True
                 return
-            self._fields[path], self._scopes[path] = FieldFigures(self._is_typed), scope
+            self._fields[path], self._scopes[path] = FieldStatistics(self._is_typed), scope
         field = self._fields[path]
         for _, part in canonical_parts(column):
             if type(part) is Struct and not (part.is_tuple and path):
                 field.dicts += len(part)
                 self._add_fields(part, f"{path}/" if path else "", scope, depth)
             else:
-                field.survey.add_column(part)
+                field.inference.add_column(part)
                 self._add_values(field, part, path, (), depth)
 
     def _add_fields(self, dicts: Struct, prefix: str, scope: str, depth: int) -> None:
@@ -106,10 +109,11 @@ class Statistics:
         for name, column in dicts.fields.items():
             self._add(column, f"{prefix}{name}", scope, depth + 1)
 
-    def _add_values(self, field: FieldFigures, column: Column, path: str, shape: Shape, depth: int) -> None:
+    def _add_values(self, field: FieldStatistics, column: Column, path: str, shape: Shape, depth: int) -> None:
         _check_depth(depth)
         if type(column) is Struct and not column.is_tuple:
-            self._totals[scope := f"{path}[]/"] += len(column)
+            scope = f"{path}[]/"
+            self._totals[scope] += len(column)
             self._add_fields(column, scope, scope, depth)
         elif type(column) is Arrays and column.values.dtype.kind not in "SUOT" and not column.values.dtype.names:
             if not shape:
@@ -130,14 +134,15 @@ class Statistics:
             field.add_values(column, shape)
 
     def figures(self) -> dict[str, Any]:
-        if self._is_full:
-            cause = f"only the first {_MOST_FIELDS:,} fields are described. Choose others with fields="
-            warnings.warn(cause, DataWarning, stacklevel=3)
+        """Return the result of `stats`."""
+        if self._has_too_many_fields:
+            message = f"Only the first {_MAX_FIELDS:,} fields are described. Choose others with fields="
+            warnings.warn(message, DataWarning, stacklevel=3)
         parents = {path.rpartition("/")[0] for path in self._fields if path}
         fields = {
-            path: field.figures(self._totals[self._scopes[path]])
+            path: field.to_json(self._totals[self._scopes[path]])
             for path, field in self._fields.items()
-            if field.survey.present or not field.dicts or (path and path not in parents)
+            if field.inference.present or not field.dicts or (path and path not in parents)
         }
         return {"records": self.records, "fields": fields}
 
@@ -154,7 +159,7 @@ def _first_axes(arrays: Arrays) -> Any:
 
 
 def _as_floats(mixed: Union) -> Column:
-    """Such as `[0, 0.5]` from JSON, whose items must keep their places."""
+    """Merge integers and floats, such as `[0, 0.5]` from JSON, into one column that keeps their order."""
     values = np.empty(mixed.count)
     for rows, part in mixed.parts:
         values[rows] = real_numbers(part.values)  # type: ignore[attr-defined]

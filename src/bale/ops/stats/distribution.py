@@ -1,4 +1,9 @@
-"""What many numbers come to, in bounded memory."""
+"""Summarizes a stream of numbers in bounded memory: mean, deviation, quantiles, histogram and commonest values.
+
+Each chunk of numbers becomes a summary of distinct values and their counts. When there are too many distinct values, a
+summary is downsampled to evenly spaced ranks, which adds an error of up to half the step between them. From then on,
+only summaries of equally many chunks are merged, like carries in a binary counter, so the errors add up slowly.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,99 +13,106 @@ import numpy as np
 from bale.aliases import Array, Int64s
 
 QUANTILES = {"1%": 0.01, "25%": 0.25, "50%": 0.5, "75%": 0.75, "99%": 0.99}
-MOST_COMMON = 10
+MAX_COMMONEST = 10
 _BINS = 20
-# Numbers wait until there are enough to be worth sorting, and are then taken in pieces that fit a cache.
-_LEAST_AT_ONCE, _MOST_AT_ONCE = 1 << 15, 1 << 19
-# So many different values are counted exactly. More are thinned to evenly spaced ranks, each time with an error of half
-# a step. Like the digits of a counter, only summaries of equally many pieces are merged, so errors add up slowly.
-_MOST_EXACT, _RANKS = 1 << 14, 1 << 12
+# Numbers are buffered until there are enough to be worth sorting, and processed in chunks that fit the CPU's cache.
+_MIN_CHUNK = 1 << 15
+_MAX_CHUNK = 1 << 19
+# Up to this many distinct values are counted exactly.
+_MAX_EXACT_VALUES = 1 << 14
+# The number of values that a downsampled summary keeps.
+_RANKS = 1 << 12
 
 
-class _Points(NamedTuple):
-    """Different values in ascending order, and how many each stands for."""
+class _Summary(NamedTuple):
+    """Distinct values in ascending order, and how many numbers each one stands for."""
 
     values: Array
     counts: Int64s
 
     @classmethod
-    def of(cls, values: Array) -> "_Points":
-        if values.dtype.kind in "iu" and int(values.max()) - int(low := values.min()) < min(2 * len(values), 1 << 20):
-            wide = np.uint64 if values.dtype == np.uint64 else np.int64
-            counts = np.bincount(np.subtract(values, low, dtype=wide).view(np.int64))
-            return cls((found := np.flatnonzero(counts)).astype(wide) + wide(low), counts[found])
+    def of(cls, values: Array) -> "_Summary":
+        if values.dtype.kind in "iu":
+            low = values.min()
+            # For integers in a narrow range, counting is faster than sorting.
+            if int(values.max()) - int(low) < min(2 * len(values), 1 << 20):
+                wide = np.uint64 if values.dtype == np.uint64 else np.int64
+                counts = np.bincount(np.subtract(values, low, dtype=wide).view(np.int64))
+                present = np.flatnonzero(counts)
+                return cls(present.astype(wide) + wide(low), counts[present])
         return cls(*np.unique(values, return_counts=True))
 
-    def merged(self, other: "_Points") -> "_Points":
+    def merged(self, other: "_Summary") -> "_Summary":
         values, counts = np.concatenate([self.values, other.values]), np.concatenate([self.counts, other.counts])
         order = values.argsort(kind="stable")
-        return _Points(values[order], counts[order]).summed()
+        return _Summary(values[order], counts[order]).deduplicated()
 
-    def summed(self) -> "_Points":
+    def deduplicated(self) -> "_Summary":
         firsts = np.flatnonzero(np.append(True, self.values[1:] != self.values[:-1]))
-        return _Points(self.values[firsts], np.add.reduceat(self.counts, firsts))
+        return _Summary(self.values[firsts], np.add.reduceat(self.counts, firsts))
 
     def at(self, ranks: Any) -> Any:
         return self.values[self.counts.cumsum().searchsorted(ranks, "right")]
 
-    def thinned(self) -> "_Points":
+    def downsampled(self) -> "_Summary":
         bounds = np.linspace(0, self.counts.sum(), _RANKS + 1).round().astype(np.int64)
-        return _Points(self.at((bounds[:-1] + bounds[1:]) // 2), np.diff(bounds)).summed()
+        return _Summary(self.at((bounds[:-1] + bounds[1:]) // 2), np.diff(bounds)).deduplicated()
 
 
 class Distribution:
-    """NaN and the infinities are counted, and left out of all else."""
+    """NaN and the infinities are counted separately, and are left out of all other statistics."""
 
     def __init__(self) -> None:
-        self._waiting: list[Array] = []
-        self._waiting_size = self._count = self._nan = self._infinite = 0
+        self._buffer: list[Array] = []
+        self._buffer_size = self._count = self._nan = self._infinite = 0
         self._mean = self._squares = 0.0
         self._low: Any = math.inf
         self._high: Any = -math.inf
-        self._levels: dict[int, _Points] = {}
+        self._levels: dict[int, _Summary] = {}
         self._is_exact = True
 
     def add(self, values: Array) -> None:
-        """They are flat integers or floats."""
-        if self._waiting and (self._waiting[0].dtype != values.dtype or len(values) >= _LEAST_AT_ONCE):
-            self._take_waiting()
-        if len(values) >= _LEAST_AT_ONCE:
-            for start in range(0, len(values), _MOST_AT_ONCE):
-                self._take(values[start : start + _MOST_AT_ONCE])
+        """Add a flat array of integers or floats."""
+        if self._buffer and (self._buffer[0].dtype != values.dtype or len(values) >= _MIN_CHUNK):
+            self._flush_buffer()
+        if len(values) >= _MIN_CHUNK:
+            for start in range(0, len(values), _MAX_CHUNK):
+                self._add_chunk(values[start : start + _MAX_CHUNK])
         elif len(values):
-            self._waiting.append(values.copy())  # A view would keep all of its block.
-            self._waiting_size += len(values) + 32
-            if self._waiting_size >= _LEAST_AT_ONCE:
-                self._take_waiting()
+            self._buffer.append(values.copy())  # A view would keep its whole block in memory.
+            self._buffer_size += len(values) + 32
+            if self._buffer_size >= _MIN_CHUNK:
+                self._flush_buffer()
 
-    def _take_waiting(self) -> None:
-        if self._waiting:
-            self._take(np.concatenate(self._waiting))
-        self._waiting, self._waiting_size = [], 0
+    def _flush_buffer(self) -> None:
+        if self._buffer:
+            self._add_chunk(np.concatenate(self._buffer))
+        self._buffer, self._buffer_size = [], 0
 
-    def _take(self, values: Array) -> None:
-        points = _Points.of(values)
-        if values.dtype.kind == "f" and not np.isfinite(points.values[[0, -1]]).all():
-            self._nan += int(points.counts[np.isnan(points.values)].sum())
-            self._infinite += int(points.counts[np.isinf(points.values)].sum())
-            points = _Points(points.values[finite := np.isfinite(points.values)], points.counts[finite])
-        if not len(points.values):
+    def _add_chunk(self, values: Array) -> None:
+        summary = _Summary.of(values)
+        if values.dtype.kind == "f" and not np.isfinite(summary.values[[0, -1]]).all():
+            self._nan += int(summary.counts[np.isnan(summary.values)].sum())
+            self._infinite += int(summary.counts[np.isinf(summary.values)].sum())
+            finite = np.isfinite(summary.values)
+            summary = _Summary(summary.values[finite], summary.counts[finite])
+        if not len(summary.values):
             return
-        self._low, self._high = min(self._low, points.values[0].item()), max(self._high, points.values[-1].item())
-        self._add_moments(points)
-        level, points = 0, self._bounded(points)
+        self._low, self._high = min(self._low, summary.values[0].item()), max(self._high, summary.values[-1].item())
+        self._add_moments(summary)
+        level, summary = 0, self._bounded(summary)
         while level in self._levels:
-            points = self._bounded(points.merged(self._levels.pop(level)))
+            summary = self._bounded(summary.merged(self._levels.pop(level)))
             level += not self._is_exact
-        self._levels[level] = points
+        self._levels[level] = summary
 
-    def _bounded(self, points: _Points) -> _Points:
-        self._is_exact &= len(points.values) <= _MOST_EXACT
-        return points if self._is_exact or len(points.values) <= _RANKS else points.thinned()
+    def _bounded(self, summary: _Summary) -> _Summary:
+        self._is_exact &= len(summary.values) <= _MAX_EXACT_VALUES
+        return summary if self._is_exact or len(summary.values) <= _RANKS else summary.downsampled()
 
-    def _add_moments(self, points: _Points) -> None:
-        """By differences from the mean, since sums of squares cancel for numbers such as timestamps."""
-        count, values, counts = int(points.counts.sum()), points.values.astype(float), points.counts.astype(float)
+    def _add_moments(self, summary: _Summary) -> None:
+        """Update the mean and variance from deviations, since plain sums of squares lose precision for timestamps."""
+        count, values, counts = int(summary.counts.sum()), summary.values.astype(float), summary.counts.astype(float)
         with np.errstate(all="ignore"):
             mean = float(values[0] + np.einsum("i,i", values - values[0], counts) / count)
             values -= mean
@@ -109,20 +121,20 @@ class Distribution:
         self._squares += squares + (step * step * self._count * count / total if self._count else 0)
         self._mean, self._count = self._mean + step * (count / total), total
 
-    def _points(self) -> _Points | None:
-        self._take_waiting()
+    def _merged_summary(self) -> _Summary | None:
+        self._flush_buffer()
         merged = None
-        for points in self._levels.values():
-            merged = points if merged is None else merged.merged(points)
+        for summary in self._levels.values():
+            merged = summary if merged is None else merged.merged(summary)
         return merged
 
-    def figures(self) -> dict[str, Any]:
-        points = self._points()
+    def to_json(self) -> dict[str, Any]:
+        summary = self._merged_summary()
         counts = {"count": self._count + self._nan + self._infinite, "nan": self._nan, "infinite": self._infinite}
-        if points is None:
+        if summary is None:
             return counts | dict.fromkeys(["min", "max", "mean", "std", "quantiles", "histogram"]) | {"estimated": []}
         fractions, ranks = np.modf(np.array(list(QUANTILES.values())) * (self._count - 1))
-        below, above = (points.at(at).astype(float) for at in (ranks, np.minimum(ranks + 1, self._count - 1)))
+        below, above = (summary.at(at).astype(float) for at in (ranks, np.minimum(ranks + 1, self._count - 1)))
         quantiles = np.where(below == above, below, below * (1 - fractions) + above * fractions)
         return counts | {
             "min": self._low,
@@ -130,30 +142,31 @@ class Distribution:
             "mean": self._mean if math.isfinite(self._mean) else None,
             "std": math.sqrt(self._squares / self._count) if math.isfinite(self._squares) else None,
             "quantiles": dict(zip(QUANTILES, quantiles.tolist(), strict=True)),
-            "histogram": self._histogram(points),
+            "histogram": self._histogram(summary),
             "estimated": [] if self._is_exact else ["quantiles", "histogram"],
         }
 
-    def _histogram(self, points: _Points) -> dict[str, Any]:
-        """Each bin includes its lower edge, and the last its upper one too."""
+    def _histogram(self, summary: _Summary) -> dict[str, Any]:
+        """Return the edges and counts. Each bin includes its lower edge, and the last bin also its upper edge."""
         low, high = self._low, self._high
-        if points.values.dtype.kind != "f":
+        if summary.values.dtype.kind != "f":
             width = (high - low) // _BINS + 1
             edges = list(range(low, high + width + 1, width))
         else:
             shares = np.linspace(0, 1, _BINS + 1 if low < high else 2)
             edges = np.sort(float(low) * (1 - shares) + float(high) * shares).tolist()
-        bins = np.array(edges[1:-1], None if isinstance(edges[0], float) else points.values.dtype)
-        counts = np.bincount(bins.searchsorted(points.values, "right"), points.counts, len(edges) - 1)
+        bins = np.array(edges[1:-1], None if isinstance(edges[0], float) else summary.values.dtype)
+        counts = np.bincount(bins.searchsorted(summary.values, "right"), summary.counts, len(edges) - 1)
         return {"edges": edges, "counts": counts.astype(np.int64).tolist()}
 
     def commonest(self) -> tuple[list[tuple[Any, int]], int | None]:
-        """Values with their counts, and how many different ones there are if those are exact."""
-        if (points := self._points()) is None:
+        """Return the commonest values with their counts, and the number of distinct values if that is known exactly."""
+        summary = self._merged_summary()
+        if summary is None:
             return [], 0
-        # Below a few steps, a count may be thinning's own.
-        least = 1 if self._is_exact else 16 * self._count / _RANKS
-        top = (-points.counts).argsort(kind="stable")[:MOST_COMMON]
-        top = top[points.counts[top] >= least]
-        pairs = zip(points.values[top].tolist(), points.counts[top].tolist(), strict=True)
-        return list(pairs), len(points.values) if self._is_exact else None
+        # A count of only a few steps may be an artifact of downsampling.
+        min_count = 1 if self._is_exact else 16 * self._count / _RANKS
+        top = (-summary.counts).argsort(kind="stable")[:MAX_COMMONEST]
+        top = top[summary.counts[top] >= min_count]
+        pairs = zip(summary.values[top].tolist(), summary.counts[top].tolist(), strict=True)
+        return list(pairs), len(summary.values) if self._is_exact else None
