@@ -51,8 +51,8 @@ class StagedShard:
     def as_note(self) -> dict[str, Any]:
         """Return the shard as JSON for the staging folder. The keys are fixed, since a later release may read them."""
         note = asdict(self)
-        note["layout"] = note.pop("schema")
         note["facts"] = note.pop("index_info")
+        note["layout"] = note.pop("schema")
         return note
 
     @classmethod

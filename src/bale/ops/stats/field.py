@@ -22,7 +22,7 @@ from bale.values.times import iso_text
 
 Shape = tuple[int | None, ...]
 
-# Arrays with up to this many elements also get statistics for summaries element.
+# Arrays with up to this many elements also get statistics for each element.
 _MAX_ELEMENTS = 64
 
 
@@ -43,10 +43,10 @@ def real_numbers(values: Array) -> Array | None:
 class FieldStatistics:
     def __init__(self, is_typed: bool) -> None:
         self.inference, self._is_typed = FieldInference(is_typed), is_typed
-        # The number of values that are dicts. Their fields have statistics of their item.
+        # The number of values that are dicts. Their fields have statistics of their own.
         self.dicts = 0
         self.distributions: defaultdict[str, Distribution] = defaultdict(Distribution)
-        # A distribution per element, for summaries small shape that all values so far have as their last axes.
+        # A distribution per element, for each small shape that all values so far have as their last axes.
         # None before the first value.
         self._elements: dict[Shape, list[Distribution]] | None = None
         self._texts = _core.Tally()
@@ -151,9 +151,8 @@ class FieldStatistics:
             value = to_jsonable(start, guesses_text=False) if "bytes" in self.inference.types else text
             common += [{"value": value, "count": count} | ({"is_cut": True} if len(start) < size else {})]
         missed = self._texts.missed
-        if distinct is None or (
-            missed and (not texts or any(uncounted or count <= missed for *_, count, uncounted in texts))
-        ):
+        are_texts_exact = bool(texts) and all(not uncounted and count > missed for *_, count, uncounted in texts)
+        if distinct is None or (missed and not are_texts_exact):
             estimated.append("commonest")
         return {
             "commonest": sorted(common, key=lambda item: -item["count"])[:MAX_COMMONEST],
