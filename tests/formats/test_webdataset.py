@@ -3,6 +3,7 @@ import io
 import os
 import pickle
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -114,14 +115,57 @@ def test_a_bad_member_is_named_and_can_be_left_out():
         list(bale.open(stored([("1.cls", b"1"), ("1.CLS", b"2")])))
 
 
-class Runs:
+def compressed_member(extension, size):
+    """Return a small member that decompresses to about `size` bytes."""
+    if extension == "gz":
+        return gzip.compress(bytes(size))
+    file = io.BytesIO()
+    if extension == "npz":
+        np.savez_compressed(file, a=np.zeros(size, np.uint8))
+    elif extension == "npz.gz":
+        return gzip.compress(compressed_member("npz", size))
+    else:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as torch_file:
+            torch_file.writestr("archive/data.pkl", pickle.dumps(bytes(size)))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("extensions", [("gz", "gz"), ("npz", "npz"), ("pth", "pth"), ("gz", "npz.gz"), ("pth", "gz")])
+@pytest.mark.parametrize(
+    "read", [list, lambda dataset: list(dataset.batches(3)), lambda dataset: dataset[2]], ids=["scan", "batch", "index"]
+)
+def test_max_record_size_covers_all_members_after_decompression(extensions, read):
+    first, second = f"a.{extensions[0]}", f"b.{extensions[1]}"
+    a, b = (compressed_member(extension, 60_000) for extension in extensions)
+    small = compressed_member(extensions[1], 10)
+    members = [(f"0.{first}", a), (f"0.{second}", small), (f"1.{first}", a), (f"1.{second}", small)]
+    path = stored([*members, (f"2.{first}", a), (f"2.{second}", b)])
+    with pytest.raises(bale.LimitError, match="max_record_size=100000") as caught:
+        read(bale.open(path, max_record_size=100_000))
+    assert (caught.value.path, caught.value.record, caught.value.field) == (path, 2, second)
+    # The limit is for each record, and fields that are left out are not decompressed.
+    assert read(bale.open(path, max_record_size=130_000))
+    assert read(bale.open(path, max_record_size=100_000, fields=[first]))
+
+
+def test_max_record_size_counts_uncompressed_members_too():
+    path = stored([("0.gz", compressed_member("gz", 60_000)), ("0.bin", bytes(60_000))])
+    with pytest.raises(bale.LimitError):
+        list(bale.open(path, max_record_size=100_000))
+
+
+class RunsCode:
     def __reduce__(self):
         return os.mkdir, ("ran",)
 
 
 def test_no_code_runs():
-    np.save(array := io.BytesIO(), np.array([Runs()]))
-    for member in [("1.pyd", pickle.dumps(Runs())), ("1.npy", array.getvalue()), ("1.pth", pickle.dumps(Runs()))]:
+    np.save(array := io.BytesIO(), np.array([RunsCode()]))
+    for member in [
+        ("1.pyd", pickle.dumps(RunsCode())),
+        ("1.npy", array.getvalue()),
+        ("1.pth", pickle.dumps(RunsCode())),
+    ]:
         with pytest.raises(bale.UnsafeError):
             list(bale.open(stored([member])))
     with pytest.raises(bale.UnsafeError, match="pipe:"):
@@ -167,7 +211,7 @@ def test_other_records_come_back_as_they_were():
         ({"__key__": 7, "cls": 1}, "__key__"),
         ({"__key__": "000", "cls": 1}, "__key__"),
         ({"a": 1, "A": 2}, "a"),
-        ({"a": Runs()}, "a"),
+        ({"a": RunsCode()}, "a"),
     ],
 )
 def test_what_would_not_come_back_is_refused_by_name(record, field):

@@ -1,4 +1,9 @@
-"""Arrays as members hold them: NumPy's `npy` and `npz`, and WebDataset's own `ten`."""
+"""Readers and writers for the members that hold arrays: NumPy's `npy` and `npz`, and WebDataset's own `ten`.
+
+A `ten` file is a sequence of chunks. A chunk is the magic `~TenBin~`, a little-endian 64-bit size, the payload, and
+zeros that pad the payload to a multiple of 64 bytes. Each array takes two chunks: a header, then the elements. The
+header has an 8-byte dtype code such as `f4`, an 8-byte name, and the rank and shape as 64-bit integers.
+"""
 
 import functools
 import io
@@ -14,31 +19,41 @@ from bale.aliases import Array
 from bale.message.unpickle.torch_files import open_zip
 
 _TEN_MAGIC = b"~TenBin~"
+_MAX_NPY_HEADER_SIZE = 1 << 14
 
 
 @functools.lru_cache(1024)
-def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return `(shape, is_fortran_order, dtype)`."""
     file = io.BytesIO(header)
-    return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+    if npy.read_magic(file) == (1, 0):
+        return npy.read_array_header_1_0(file)
+    return npy.read_array_header_2_0(file)
 
 
-def _array_of(data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...], is_by_columns: bool = False) -> Array:
+def _array_from_bytes(
+    data: memoryview, dtype: np.dtype[Any], shape: tuple[int, ...], is_fortran_order: bool = False
+) -> Array:
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data):
-        raise ValueError(f"{len(data)} bytes are no array of {dtype} with the shape {shape}")
-    return np.ndarray(shape, dtype, bytearray(data), order="F" if is_by_columns else "C")
+        raise ValueError(f"{len(data)} bytes do not match an array of {dtype} with shape {shape}")
+    return np.ndarray(shape, dtype, bytearray(data), order="F" if is_fortran_order else "C")
 
 
 def read_npy(data: bytes, unpickle: Callable[[bytes], Any]) -> Any:
-    """`np.load` would allocate whatever the header claims, and parse each header anew."""
+    """Return the array in an `npy` file. An array of objects is passed to `unpickle`.
+
+    `np.load` is not used, because it allocates whatever size the header claims and parses every header again.
+    """
     width = 2 if data[6:7] == b"\1" else 4
     start = 8 + width + int.from_bytes(data[8 : 8 + width], "little")
-    shape, is_by_columns, dtype = _parse_header(data[: min(start, 1 << 14)])
+    shape, is_fortran_order, dtype = _parse_npy_header(data[: min(start, _MAX_NPY_HEADER_SIZE)])
     if dtype.hasobject:
         return unpickle(data[start:])
-    return _array_of(memoryview(data)[start:], dtype, shape, is_by_columns)
+    return _array_from_bytes(memoryview(data)[start:], dtype, shape, is_fortran_order)
 
 
 def read_npz(data: bytes, unpickle: Callable[[bytes], Any], max_size: int) -> dict[str, Any]:
+    """Return the arrays in an `npz` file by name, or raise `LimitError` if they take more than `max_size` bytes."""
     file = open_zip(data, max_size)
     return {name.removesuffix(".npy"): read_npy(file.read(name), unpickle) for name in file.namelist()}
 
@@ -57,35 +72,37 @@ def read_ten(data: bytes) -> list[Array]:
     for header, elements in zip(chunks, chunks, strict=True):
         code, (rank, *shape) = bytes(header[:8]).rstrip(b"\0").decode(), np.frombuffer(header[16:], "<i8").tolist()
         if code[:1] not in ("f", "i", "u") or not code[1:].isdigit():
-            raise ValueError(f"{code!r} is no type of numbers")
-        arrays.append(_array_of(elements, np.dtype(code), tuple(shape[:rank])))
+            raise ValueError(f"{code!r} is not a numeric dtype")
+        arrays.append(_array_from_bytes(elements, np.dtype(code), tuple(shape[:rank])))
     return arrays
 
 
 def fits_npy(value: Any) -> bool:
+    """Return whether `value` is an array that `npy` can store without a pickle."""
     return type(value) is np.ndarray and value.dtype.kind in "biufcSU"
 
 
 @functools.lru_cache(1024)
-def _header_for(dtype: str, shape: tuple[int, ...]) -> bytes:
+def _encode_npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
     file = io.BytesIO()
     npy.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
     return file.getvalue()
 
 
-def npy_of(array: Array) -> bytes:
-    return _header_for(array.dtype.str, array.shape) + array.tobytes()
+def encode_npy(array: Array) -> bytes:
+    return _encode_npy_header(array.dtype.str, array.shape) + array.tobytes()
 
 
-def npz_of(arrays: dict[str, Array]) -> bytes:
-    """`np.savez` would store the present time."""
+def encode_npz(arrays: dict[str, Array]) -> bytes:
+    """Return an `npz` file with reproducible bytes. `np.savez` would store the current time in it."""
     with zipfile.ZipFile(data := io.BytesIO(), "w") as file:
         for name, array in arrays.items():
-            file.writestr(zipfile.ZipInfo(f"{name}.npy"), npy_of(array))
+            file.writestr(zipfile.ZipInfo(f"{name}.npy"), encode_npy(array))
     return data.getvalue()
 
 
 def fits_ten(value: Any) -> bool:
+    """Return whether `value` is an array whose dtype and rank `ten` supports."""
     return (
         fits_npy(value)
         and value.dtype.kind in "iuf"
@@ -95,7 +112,7 @@ def fits_ten(value: Any) -> bool:
     )
 
 
-def ten_of(arrays: list[Array]) -> bytes:
+def encode_ten(arrays: list[Array]) -> bytes:
     def chunk(payload: bytes) -> bytes:
         return _TEN_MAGIC + len(payload).to_bytes(8, "little") + payload + bytes(-len(payload) % 64)
 

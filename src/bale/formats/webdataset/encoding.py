@@ -1,4 +1,4 @@
-"""Records into members that webdataset decodes, and that bale reads back as the same fields."""
+"""The encoders that turn records into tar members, which webdataset can decode and bale reads back unchanged."""
 
 import contextlib
 import functools
@@ -14,9 +14,9 @@ from bale.errors import BaleError, SchemaError
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
 from bale.formats.base.writer import Encoder
-from bale.formats.webdataset.arrays import fits_npy, fits_ten, npy_of, npz_of, ten_of
+from bale.formats.webdataset.arrays import encode_npy, encode_npz, encode_ten, fits_npy, fits_ten
 from bale.formats.webdataset.decoding import ValueReader
-from bale.formats.webdataset.labels import ADDED, KEY, Label, escaped, label_of
+from bale.formats.webdataset.labels import ADDED_EXTENSION, KEY, Label, escape_field_name, parse_label
 from bale.io.compression.codecs import compress
 from bale.message.unpickle.emitter import emit_pickle
 from bale.runtime.extras import require
@@ -24,83 +24,92 @@ from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
 from bale.values.media import Media
 
-# Folders and a name without a dot, none of which could lead out of the folder that the archive is unpacked into.
-_GOOD_KEY = re.compile(r"(?!__[^/]*__/)((?!\.\./)[^/\0-\x1f\ud800-\udfff]+/)*[^./\0-\x1f\ud800-\udfff]+")
+# A key is optional folders and then a name without a dot. It cannot lead out of the folder that it is unpacked into.
+_SAFE_KEY = re.compile(r"(?!__[^/]*__/)((?!\.\./)[^/\0-\x1f\ud800-\udfff]+/)*[^./\0-\x1f\ud800-\udfff]+")
 _MEDIA_EXTENSIONS = {"jpeg": "jpg", "jpeg2000": "jp2", "raw": "png"}
-_MEDIA_KINDS = {Image: ("picture", "image"), Audio: ("sound", "audio"), Video: ("video", "video")}
+# For each media class, its kind and the extension to use if the file's format has no known one.
+_MEDIA_KINDS = {Image: ("image", "image"), Audio: ("audio", "audio"), Video: ("video", "video")}
 
-# A member's extensions, its remark and its data.
+# A member's extensions, its remark (see `labels`) and its data.
 Member = tuple[str, str, bytes]
 
 
-def _text(value: Any) -> bytes | None:
+def _write_text(value: Any) -> bytes | None:
     with contextlib.suppress(UnicodeError):
         return value.encode() if type(value) is str else None
     return None
 
 
-def _msgpack(value: Any) -> bytes | None:
+def _write_msgpack(value: Any) -> bytes | None:
     import ormsgpack
 
-    with contextlib.suppress(TypeError):  # Huge integers and lone surrogates.
+    with contextlib.suppress(TypeError):  # MessagePack cannot store huge integers or lone surrogates.
         return ormsgpack.packb(value) if is_json(value, BINARY_SCALARS) else None
     return None
 
 
-def _cbor(value: Any) -> bytes | None:
+def _write_cbor(value: Any) -> bytes | None:
     with contextlib.suppress(UnicodeError):
         return require("cbor2", "cbor", "Writing a cbor field").dumps(value) if is_json(value, BINARY_SCALARS) else None
     return None
 
 
-def _npz(value: Any) -> bytes | None:
-    is_named = type(value) is dict and all(type(name) is str and name.isidentifier() for name in value)
-    return npz_of(value) if is_named and all(map(fits_npy, value.values())) else None
+def _write_npz(value: Any) -> bytes | None:
+    has_valid_names = type(value) is dict and all(type(name) is str and name.isidentifier() for name in value)
+    return encode_npz(value) if has_valid_names and all(map(fits_npy, value.values())) else None
 
 
-def _file_of(cls: type[Media], value: Any) -> bytes | None:
+def _write_media(cls: type[Media], value: Any) -> bytes | None:
     return value._file_bytes() if type(value) is cls else None
 
 
-# Each gives None for a value that would not come back from its kind as it is.
+# The writer for each kind. A writer returns None if the value would not be read back unchanged.
 _WRITERS: dict[str, Callable[[Any], bytes | None]] = {
     "bytes": lambda value: value if type(value) is bytes else None,
-    "text": _text,
+    "text": _write_text,
     "integer": lambda value: json_of(value) if type(value) is int else None,
     "json": lambda value: json_of(value) if is_json(value) else None,
-    "msgpack": _msgpack,
-    "cbor": _cbor,
-    "npy": lambda value: npy_of(value) if fits_npy(value) else None,
-    "npz": _npz,
-    "ten": lambda value: ten_of(value) if type(value) is list and all(map(fits_ten, value)) else None,
+    "msgpack": _write_msgpack,
+    "cbor": _write_cbor,
+    "npy": lambda value: encode_npy(value) if fits_npy(value) else None,
+    "npz": _write_npz,
+    "ten": lambda value: encode_ten(value) if type(value) is list and all(map(fits_ten, value)) else None,
     "torch": lambda value: None,
-    **{kind: functools.partial(_file_of, cls) for cls, (kind, _) in _MEDIA_KINDS.items()},
+    **{kind: functools.partial(_write_media, cls) for cls, (kind, _) in _MEDIA_KINDS.items()},
 }
-_USUAL = {bytes: ("bytes", "bin"), str: ("text", "txt"), int: ("integer", "cls"), np.ndarray: ("npy", "npy")}
+# The kind and extension for a value whose field name has no suitable extension.
+_DEFAULT_KINDS = {bytes: ("bytes", "bin"), str: ("text", "txt"), int: ("integer", "cls"), np.ndarray: ("npy", "npy")}
 
 
 @functools.lru_cache(4096)
-def _own_label(field: str) -> tuple[Label | None, str]:
-    """What the name means as a member's extensions, if it can be those; and the name as it goes before an added one."""
+def _parse_field_name(field: str) -> tuple[Label | None, str]:
+    """Return `(label, stem)` for a field name.
+
+    `label` is what the name means when it is used unchanged as a member's extensions, or None if it cannot be used so.
+    `stem` is the escape_field_name name, to which an extension can be added.
+    """
     try:
-        stem = escaped(field)
+        stem = escape_field_name(field)
     except UnicodeError:
-        raise SchemaError("the name is not valid text") from None
-    return label_of(f"{field}/") if field and stem == field == field.lower() else None, stem
+        raise SchemaError("the field name is not valid Unicode") from None
+    is_usable = bool(field) and stem == field == field.lower()
+    return (parse_label(f"{field}/") if is_usable else None), stem
 
 
 class _KeyedEncoder(Encoder):
-    """Neighbours with one key would be read as one record."""
+    """An encoder that refuses adjacent records with the same key, because they would be read back as one record."""
 
     _last_key: str | None = None
     _number = 0
 
-    def _accept(self, key: str) -> None:
+    def _register_key(self, key: str) -> None:
         if key == self._last_key:
-            raise SchemaError(f"the record before has the key {key!r:.200} too, so they would merge", field=KEY)
+            cause = f"the previous record also has the key {key!r:.200}, so the two would merge. Use different keys"
+            raise SchemaError(cause, field=KEY)
         self._last_key, self._number = key, self._number + 1
 
     def column(self, column: Column) -> list[Any]:
+        # If the column fails, none of its records is written, so its keys must be forgotten.
         before = self._last_key, self._number
         try:
             return super().column(column)
@@ -110,71 +119,90 @@ class _KeyedEncoder(Encoder):
 
 
 class RawMembers(_KeyedEncoder):
+    """Passes through records that are already tar members, after checking that they share one key."""
+
     def record(self, record: Any) -> bytes:
         if not isinstance(record, bytes | bytearray | memoryview):
-            raise TypeError(f"with raw=True a record is bytes, not {type(record).__name__}")
+            raise TypeError(f"With raw=True, a record must be bytes, not {type(record).__name__}")
         scanner, data = _core.TarScanner(0), bytes(record)
         if len(scanner.scan(data)[0]) or scanner.open_record != (0, len(data)):
-            raise SchemaError("a raw record of WebDataset is the tar members of one key")
-        self._accept(_core.tar_record_members(data, 0, len(data))[0])
+            raise SchemaError("a raw WebDataset record must consist of the tar members of exactly one key")
+        self._register_key(_core.tar_record_members(data, 0, len(data))[0])
         return data
 
 
 class MemberEncoder(_KeyedEncoder):
+    """Writes one member for each field. A record without `__key__` gets its number as its key."""
+
     def __init__(self, allow_pickle: bool) -> None:
         self._pickle = functools.partial(emit_pickle, allow_pickle=allow_pickle)
         self._writers = _WRITERS | {"pickle": self._pickle}
-        self._reader, self._prefix = ValueReader(ReadOptions()), ""
+        self._reader = ValueReader(ReadOptions())
+        self._prefix = ""
 
     def begin_at(self, part: int | None, number: int) -> None:
-        self._prefix, self._number = "" if part is None else f"{part:05}-", number
+        self._prefix = "" if part is None else f"{part:05}-"
+        self._number = number
 
     def record(self, record: Any) -> bytes:
         fields, members = fields_of(record, "WebDataset"), []
         for name, value in fields.items():
+            if name == KEY:
+                continue
             try:
-                members += [] if name == KEY else [self._member(name, simplified(value))]
+                members.append(self._member(name, simplified(value)))
             except BaleError as error:
                 raise error._within(name) from None
         key = simplified(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
-        if type(key) is not str or not _GOOD_KEY.fullmatch(key):
-            cause = f"a key is text like a relative path, with no dot in its last part and no '..', unlike {key!r:.200}"
+        if type(key) is not str or not _SAFE_KEY.fullmatch(key):
+            cause = f"the key {key!r:.200} is invalid. Use a relative path with no '..' and no dot in its last part"
             raise SchemaError(cause, field=KEY)
         if not members:
-            raise SchemaError("a record of WebDataset needs a field besides its key")
+            raise SchemaError("a WebDataset record needs at least one field besides its key")
         if len({extensions.lower() for extensions, _, _ in members}) < len(members):
             names = [extensions.lower() for extensions, _, _ in members]
             named = zip((name for name in fields if name != KEY), names, strict=True)
             name = next(name for name, lowered in named if names.count(lowered) > 1)
-            raise SchemaError("WebDataset ignores case, and so cannot tell this field from another", field=name)
+            raise SchemaError(
+                "this name differs from another only in case, which WebDataset ignores. Rename it", field=name
+            )
         payload = _core.tar_write_record(key, members)
-        self._accept(key)
+        self._register_key(key)
         return payload
 
     def _member(self, name: str, value: Any) -> Member:
-        (own, stem), type_name = _own_label(name), ""
+        """Encode one field. The member keeps the field's name if its extension suits the value."""
+        label, stem = _parse_field_name(name)
+        type_name = ""
         if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
             value, type_name = value.item(), value.dtype.name
         value = bytes(value) if type(value) is bytearray else value
-        if own and type(value) is bytes and own.kind != "bytes" and self._is_encoded_already(own, value):
+        if label and type(value) is bytes and label.kind != "bytes" and self._is_encoded_already(label, value):
             return name, "bytes", value
-        if own and (data := self._writers[own.kind](value)) is not None:
-            return name, type_name, compress(data, "gzip") if own.is_gzipped else data
-        kind, extension = _USUAL.get(type(value), ("json", "json"))
+        if label:
+            data = self._writers[label.kind](value)
+            if data is not None:
+                return name, type_name, compress(data, "gzip") if label.is_gzipped else data
+        kind, extension = _DEFAULT_KINDS.get(type(value), ("json", "json"))
         if isinstance(value, Media) and type(value) in _MEDIA_KINDS:
             kind, extension = _MEDIA_KINDS[type(value)]
-            usual = _MEDIA_EXTENSIONS.get(value.format, value.format)
-            extension = usual if label_of(f"{usual}/").kind == kind else extension
-        if (data := self._writers[kind](value)) is None:
+            format_extension = _MEDIA_EXTENSIONS.get(value.format, value.format)
+            if parse_label(f"{format_extension}/").kind == kind:
+                extension = format_extension
+        data = self._writers[kind](value)
+        if data is None:
             extension, data = "pyd", self._pickle(value)
-        return f"{stem}.{extension}", ADDED + type_name, data
+        return f"{stem}.{extension}", ADDED_EXTENSION + type_name, data
 
     def _is_encoded_already(self, label: Label, data: bytes) -> bool:
-        """Such bytes keep their name, as with webdataset's own writer."""
+        """Return whether `data` is already a valid file of the label's kind.
+
+        Such bytes are stored unchanged under the field's name, as webdataset's writer does.
+        """
         if label.kind in ("pickle", "torch"):
             return data.startswith((b"\x80", b"PK"))
         try:
-            value = self._reader.read(label, data)
+            value, _ = self._reader.read_compressed(label, data, len(data))
         except BaleError:
             return False
         return not isinstance(value, Media) or value.format != "unknown"
