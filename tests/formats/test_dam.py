@@ -12,7 +12,7 @@ BASIC = (GOLDEN / "dam" / "basic.dam").read_bytes()
 RECORD = {"data_set_id": 7, "local": False, "entries": [ints(1, -2, 2**62), np.array([0.5, -0.0]), ints()]}
 
 
-def test_nvflares_bytes_from_lists_or_arrays_copied_when_added():
+def test_the_encoder_writes_nvflares_bytes_and_copies_arrays_when_added():
     encoder, floats = DamEncoder(7), np.array([0.5, -0.0])
     encoder.add_int_array([1, -2, 2**62])
     encoder.add_float_array(floats)
@@ -21,7 +21,7 @@ def test_nvflares_bytes_from_lists_or_arrays_copied_when_added():
     assert encoder.finish() == encoder.finish() == BASIC
 
 
-def test_lists_views_and_a_retry_after_the_wrong_type():
+def test_the_decoder_gives_lists_or_views_and_allows_a_retry_after_the_wrong_type():
     decoder = DamDecoder(memoryview(BASIC + b"stale tail" * 9))
     assert (decoder.is_valid(), decoder.get_data_set_id(), decoder.size) == (True, 7, len(BASIC))
     with pytest.raises(RuntimeError, match="found int array"):
@@ -33,7 +33,7 @@ def test_lists_views_and_a_retry_after_the_wrong_type():
         decoder.decode_int_array()
 
 
-def test_buffers_the_local_signature_and_runs():
+def test_buffers_the_local_signature_and_consecutive_messages():
     encoder = DamEncoder(4, local=True)
     encoder.add_buffer(b"abc")
     encoder.add_buffer_array([b"x", b"", b"yz"])
@@ -62,14 +62,14 @@ def test_a_false_count_allocates_nothing(count):
         DamDecoder(b"NVDADAM1" + struct.pack("<4q", 40, 1, 257, count)).decode_int_array()
 
 
-def test_other_and_cut_bytes_are_not_valid():
+def test_foreign_and_truncated_bytes_are_not_valid():
     for data in [b"\xff" * 40, *(BASIC[:length] for length in range(len(BASIC)))]:
         assert not DamDecoder(data).is_valid()
         with pytest.raises(bale.BaleError):
             DamDecoder(data).decode_int_array()
 
 
-def test_a_file_cut_anywhere_keeps_its_whole_messages():
+def test_a_file_truncated_anywhere_keeps_its_whole_messages():
     for length in range(1, len(BASIC)):
         Path("x.dam").write_bytes(BASIC + BASIC[:length])
         records, error = read_until_error(bale.open("x.dam"))
@@ -86,6 +86,6 @@ def test_a_changed_byte_never_hides_the_next_message():
 @pytest.mark.parametrize(
     "record", [{"a": 1}, {**RECORD, "b": 1}, {**RECORD, "entries": [np.ones((2, 2))]}, {**RECORD, "data_set_id": "x"}]
 )
-def test_other_records_are_refused(record):
+def test_records_that_are_not_messages_are_refused(record):
     with pytest.raises(bale.SchemaError, match="record 0"):
         bale.write("x.dam", [record])

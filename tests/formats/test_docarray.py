@@ -12,8 +12,8 @@ from support import GOLDEN, assert_same, delimited, flipped, pipe_of, read_until
 
 import bale
 from bale.docarray import from_base64, from_bytes, to_base64, to_bytes
-from bale.formats.docarray.v1_reading import read_document
-from bale.formats.docarray.v1_writing import DocumentWriter
+from bale.formats.docarray.v1_reader import read_document
+from bale.formats.docarray.v1_writer import DocumentWriter
 
 NAMES = ["protobuf", "pickle", "protobuf-array", "pickle-array", "protobuf.gzip", "pickle-array.lz4"]
 GOLDEN_FILES = {f"v{version}.{name}": records for version, records in ((1, V1), (2, V2)) for name in NAMES}
@@ -58,7 +58,7 @@ def test_round_trip(protocol, codec):
         ("a.pickle-array.zlib", b"\x80"),
     ],
 )
-def test_docarrays_rule_for_names(name, start):
+def test_the_file_name_selects_protocol_and_compression_as_in_docarray(name, start):
     bale.write(name, V1, format="docarray")
     assert Path(name).read_bytes().startswith(start)
 
@@ -80,13 +80,13 @@ def test_other_fields_become_tags():
         ({"meta": {"n": 2**31}}, 2, "meta/n"),
     ],
 )
-def test_what_cannot_be_held_is_refused_with_its_field(record, version, field):
+def test_an_unsupported_value_is_refused_with_its_field(record, version, field):
     with pytest.raises(bale.SchemaError) as caught:
         to_bytes([{}, record], "protobuf", version=version)
     assert (caught.value.record, caught.value.field) == (1, field)
 
 
-def test_objects_in_pickles_need_consent():
+def test_objects_in_pickles_need_allow_pickle():
     records = [{"tags": {"half": fractions.Fraction(1, 2)}}]
     data = to_bytes(records, allow_pickle=True)
     with pytest.raises(bale.UnsafeError, match=r"fractions\.Fraction"):
@@ -100,7 +100,7 @@ def test_objects_in_pickles_need_consent():
 @pytest.mark.parametrize(
     "name", ["v1.protobuf", "v1.pickle", "v2.protobuf.gzip", "v1.pickle-array", "v2.protobuf-array"]
 )
-def test_cut_or_changed_anywhere(name):
+def test_a_file_truncated_or_changed_anywhere(name):
     data, expected, clean_cuts = (GOLDEN / "docarray" / name).read_bytes(), GOLDEN_FILES[name], 0
     for at in range(1, len(data)):
         Path(name).write_bytes(data[:at])
@@ -113,7 +113,7 @@ def test_cut_or_changed_anywhere(name):
     assert clean_cuts == name.endswith("protobuf-array")
 
 
-def test_what_follows_a_stream():
+def test_bytes_after_the_end_of_a_stream():
     data = to_bytes(V1, "protobuf")
     assert_same(from_bytes(data + data), V1 * 2)
     for tail in (b"junk", bytes(40)):
@@ -123,7 +123,7 @@ def test_what_follows_a_stream():
 
 
 @pytest.mark.parametrize("name", GOLDEN_FILES)
-def test_a_repaired_copy_stays_in_its_generation(name):
+def test_a_repaired_copy_keeps_its_docarray_version(name):
     bale.repair(GOLDEN / "docarray" / name, "copy.protobuf")
     assert_same(list(bale.open("copy.protobuf")), GOLDEN_FILES[name])
 

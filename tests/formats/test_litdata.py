@@ -54,13 +54,13 @@ def test_writes_litdatas_chunks():
 
 @pytest.mark.parametrize("name", TRAPS)
 @pytest.mark.parametrize("options", [{}, {"shard_size": 1, "compression": "zstd"}])
-def test_what_litdata_would_change_is_stored_exactly(name, options):
+def test_values_that_litdata_would_change_are_stored_exactly(name, options):
     bale.write("x.litdata", TRAPS[name] * 2, **options)
     assert_same(list(bale.open("x.litdata")), TRAPS[name] * 2)
     assert len(os.listdir("x.litdata")) == 1 + (2 * len(TRAPS[name]) if options else 1)
 
 
-def test_media_and_tensors_come_back():
+def test_media_and_tensors_round_trip():
     jpeg, png = bale.Image(picture_file("jpeg")), bale.Image(picture_file("png", "P"))
     sample = {"jpeg": jpeg, "list": [jpeg, png], "video": bale.Video(b"v"), "audio": bale.Audio(b"a"), "maybe": png}
     samples = [{**sample, "tensor": torch.ones(2).bfloat16()}, {**sample, "maybe": None, "list": [], "tensor": None}]
@@ -76,7 +76,7 @@ def test_media_and_tensors_come_back():
         {"clip": bale.Video(b""), "x": np.array([None])},
     ],
 )
-def test_what_has_no_faithful_form_is_refused_and_leaves_no_trace(bad):
+def test_a_value_that_would_not_round_trip_is_refused_and_leaves_no_trace(bad):
     good = {"clip": bale.Video(b""), "x": 1}
     with bale.Writer("x.litdata") as writer:
         writer.write(good)
@@ -111,7 +111,7 @@ def test_overwriting_removes_only_the_datasets_files():
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])
-def test_token_sets(compression):
+def test_token_datasets(compression):
     documents = [np.arange(5, dtype="u2"), np.arange(0, dtype="u2"), np.arange(6, dtype="u2")]
     bale.write("x.litdata", documents, tokens=True, compression=compression)
     assert_same(list(bale.open("x.litdata")), documents)
@@ -132,7 +132,7 @@ class RangeSerializer(Serializer):
         return isinstance(item, range)
 
 
-def test_own_serializers():
+def test_custom_serializers():
     own, samples = {"range": RangeSerializer()}, [{"a": range(3), "b": 1}, {"a": range(2), "b": None}]
     bale.write("x.litdata", samples, serializers=own)
     assert list(pickle.loads(pickle.dumps(bale.open("x.litdata", serializers=own)))) == samples
@@ -141,7 +141,7 @@ def test_own_serializers():
         bale.open("x.litdata")[0]
 
 
-def test_serializers_alone():
+def test_serializers_work_without_a_dataset():
     items = {
         "str": "é",
         "bool": True,
@@ -170,7 +170,7 @@ def test_serializers_alone():
         serializers["pickle"].deserialize(pickle.dumps(os.getcwd))
 
 
-def test_the_states_that_litdata_leaves_behind():
+def test_directories_in_the_states_that_litdata_leaves_behind():
     shutil.copytree(GOLDEN / "litdata/classic", "x")
     edit_index("x", lambda index: index["config"].update(compression="zstd", compression_level="sample"))
     edit_index("x", lambda index: index["chunks"][0].update(filename="chunk-0-0.zstd.bin"))
@@ -189,7 +189,7 @@ def test_the_states_that_litdata_leaves_behind():
         (lambda index: index["chunks"][1].update(filename="../x/chunk-0-1.bin"), bale.FormatError, "leaves"),
     ],
 )
-def test_an_index_that_cannot_be_followed(edit, error, message):
+def test_an_unsupported_or_inconsistent_index_is_refused(edit, error, message):
     shutil.copytree(GOLDEN / "litdata/classic", "x")
     edit_index("x", edit)
     with pytest.raises(error, match=message):
@@ -197,7 +197,7 @@ def test_an_index_that_cannot_be_followed(edit, error, message):
 
 
 @pytest.mark.parametrize("name", ["classic", "zstd", "batch", "sample", "json"])
-def test_a_chunk_cut_or_changed_anywhere(name):
+def test_a_chunk_truncated_or_changed_anywhere(name):
     shutil.copytree(GOLDEN / "litdata" / name, "x")
     chunk = min(Path("x").glob("chunk-*"))
     data = chunk.read_bytes()

@@ -14,17 +14,17 @@ import bale
 RECORDS = [{"n": i, "text": f"row {i}"} for i in range(30)]
 
 
-def index_of(folder):
+def read_index(folder):
     return json.loads(Path(folder, "index.json").read_text())
 
 
-def encodings_of(folder):
-    [pairs] = {tuple(zip(s["column_names"], s["column_encodings"], strict=True)) for s in index_of(folder)["shards"]}
+def column_encodings(folder):
+    [pairs] = {tuple(zip(s["column_names"], s["column_encodings"], strict=True)) for s in read_index(folder)["shards"]}
     return dict(pairs)
 
 
 @pytest.mark.parametrize("name", ["plain", "zstd", "gz", "bz2", "br", "snappy"])
-def test_what_mosaic_wrote(name):
+def test_reads_datasets_written_by_mosaic(name):
     dataset = bale.open(GOLDEN / "mds" / name)
     assert_same(list(dataset.batches(3)), [bale.collate(dataset.take(range(3)))])
     record = list(dataset)[1]
@@ -49,7 +49,7 @@ def test_a_shard_opens_without_its_index_but_the_folder_does_not():
 
 def test_a_merged_index_with_an_empty_shard_and_other_columns():
     bale.write("all/0", RECORDS, format="mds"), bale.write("all/1", [{"other": b"x"}], format="mds")
-    shards = [index_of(f"all/{i}")["shards"][0] for i in (0, 0, 1)]
+    shards = [read_index(f"all/{i}")["shards"][0] for i in (0, 0, 1)]
     for shard, name in zip(shards, ["0/shard.00000.mds", "0/empty.mds", "1/shard.00000.mds"], strict=True):
         shard["raw_data"]["basename"] = name
     shards[1]["samples"] = 0
@@ -59,9 +59,9 @@ def test_a_merged_index_with_an_empty_shard_and_other_columns():
         bale.write("all", RECORDS, format="mds", overwrite=True)
 
 
-def test_an_index_cannot_lead_out_of_its_folder():
+def test_an_index_cannot_name_a_file_outside_its_folder():
     bale.write("a.mds", RECORDS), bale.write("b.mds", RECORDS)
-    Path("a.mds/index.json").write_text(json.dumps(index_of("a.mds")).replace('"shard.0', '"../b.mds/shard.0'))
+    Path("a.mds/index.json").write_text(json.dumps(read_index("a.mds")).replace('"shard.0', '"../b.mds/shard.0'))
     with pytest.raises(bale.BaleError, match="leaves the folder"):
         bale.open("a.mds")
 
@@ -121,11 +121,11 @@ def test_a_remote_shard_is_checked_in_an_epoch_but_not_for_one_record(count):
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "snappy"])
-def test_a_cut_or_missing_shard_is_noticed_without_hashes(compression):
+def test_a_truncated_or_missing_shard_is_detected_without_hashes(compression):
     bale.write("a.mds", RECORDS, shard_size=20, hashes=[], compression=compression)
     [shard] = Path("a.mds").glob("shard.00001.*")
-    for harm, cause in ((lambda: os.truncate(shard, shard.stat().st_size - 2), "cut off"), (shard.unlink, "missing")):
-        harm()
+    for damage, cause in ((lambda: os.truncate(shard, shard.stat().st_size - 2), "cut off"), (shard.unlink, "missing")):
+        damage()
         for read in (list, lambda dataset: dataset[29]):
             with pytest.raises(bale.CorruptError, match=cause):
                 read(bale.open("a.mds"))
@@ -136,7 +136,13 @@ def test_columns_widen_until_they_hold_every_record():
     records += [{"n": "text", "same": np.float32(1), "array": np.ones((1, 1)), "new": None}]
     bale.write("a.mds", records, shard_size=4)
     assert_same(list(bale.open("a.mds")), records)
-    assert encodings_of("a.mds") == {"n": "json", "same": "float32", "array": "ndarray", "later": "json", "new": "json"}
+    assert column_encodings("a.mds") == {
+        "n": "json",
+        "same": "float32",
+        "array": "ndarray",
+        "later": "json",
+        "new": "json",
+    }
     with pytest.warns(bale.DataWarning, match="pair: stored as pickles"):
         bale.write("b.mds", [{"pair": (1, 2)}])
     assert list(bale.open("b.mds")) == [{"pair": (1, 2)}]
@@ -148,7 +154,7 @@ def test_chosen_columns_are_kept_and_declared():
         writer.write({"n": 3, "tokens": [1, 2]})
         with pytest.raises(bale.SchemaError) as caught:
             writer.write({"n": 256, "tokens": [1]})
-    assert (caught.value.field, encodings_of("a.mds")) == ("n", columns)
+    assert (caught.value.field, column_encodings("a.mds")) == ("n", columns)
     batch = next(bale.open("a.mds", schema="stored").batches(1))
     assert (batch["n"].dtype, type(batch["tokens"]), batch["tokens"][0].dtype) == (np.uint8, bale.Ragged, np.uint16)
 

@@ -14,12 +14,12 @@ from support import GOLDEN, assert_same, flipped, floats, read_until_error
 import bale
 
 RECORDS = [{"__key__": f"{i:03}", "cls": i, "txt": f"row {i}"} for i in range(20)]
-# Two members, each with a header and a block of data.
+# A record has two members, each with a header and a block of data.
 RECORD_SIZE = 2048
 
 
 def archive(members, format=tarfile.PAX_FORMAT):
-    """A member without data is a link."""
+    """Return a tar archive of `(name, content)` pairs. A content of None makes a symbolic link."""
     with tarfile.open(fileobj=(data := io.BytesIO()), mode="w", format=format) as file:
         for name, content in members:
             info = tarfile.TarInfo(name)
@@ -28,12 +28,12 @@ def archive(members, format=tarfile.PAX_FORMAT):
     return data.getvalue()
 
 
-def stored(members, name="a.tar", **options):
+def write_archive(members, name="a.tar", **options):
     Path(name).write_bytes(archive(members, **options))
     return name
 
 
-def test_what_webdataset_wrote():
+def test_reads_an_archive_written_by_webdataset():
     dataset = bale.open(GOLDEN / "webdataset/kinds.tar.gz")
     record = dataset[1]
     assert_same(list(dataset.batches(2)), [bale.collate(list(dataset))])
@@ -48,71 +48,74 @@ def test_what_webdataset_wrote():
 @pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 def test_long_names_in_each_kind_of_tar(format):
     key = f"./{'a.b' * 40}/{'é' * 40}"
-    assert list(bale.open(stored([(f"{key}.CLS", b"7\n")], format=format))) == [{"__key__": key, "cls": 7}]
+    assert list(bale.open(write_archive([(f"{key}.CLS", b"7\n")], format=format))) == [{"__key__": key, "cls": 7}]
 
 
-def test_what_macos_adds_splits_no_record():
+def test_macos_metadata_files_do_not_split_a_record():
     names = ["._d", "d/._1.cls", "d/1.cls", "d/._1.id", "d/1.id", "d/.DS_Store", "__MACOSX/d/._1.id", "d/2.cls"]
-    dataset = bale.open(stored([(name, b"5") for name in names]))
+    dataset = bale.open(write_archive([(name, b"5") for name in names]))
     assert (
         list(dataset) == dataset.take([0, 1]) == [{"__key__": "d/1", "cls": 5, "id": 5}, {"__key__": "d/2", "cls": 5}]
     )
 
 
 @pytest.mark.parametrize("member", [("link.cls", None), ("README", b"text")])
-def test_what_is_left_out_gets_a_warning(member):
+def test_skipped_members_get_a_warning(member):
     with pytest.warns(bale.DataWarning, match=f"left out .* '{member[0]}'"):
-        assert list(bale.open(stored([("1.cls", b"1"), member]))) == [{"__key__": "1", "cls": 1}]
+        assert list(bale.open(write_archive([("1.cls", b"1"), member]))) == [{"__key__": "1", "cls": 1}]
 
 
-def test_joined_archives_are_read_whole():
+def test_concatenated_archives_are_read_whole():
     Path("a.tar").write_bytes(archive([("1.cls", b"1")]) + archive([("2.cls", b"2")]))
     with pytest.warns(bale.DataWarning, match="another archive"):
         assert [record["cls"] for record in bale.open("a.tar")] == [1, 2]
 
 
 @pytest.mark.parametrize("count", [2, 3000])
-def test_members_of_one_key_that_lie_apart_are_refused(count):
+def test_non_adjacent_members_of_one_key_are_refused(count):
     captions, labels = ([(f"{i}.{field}", b"1") for i in range(count)] for field in ("txt", "cls"))
     Path("joined.tar").write_bytes(archive(captions) + archive(labels))
     Path("a.tar.gz").write_bytes(gzip.compress(archive(captions + labels)))
     for read in (len, lambda dataset: dataset[0], lambda dataset: list(dataset.batches(9))):
-        with pytest.raises(bale.FormatError, match=r"a\.tar.*'0\.cls' lies apart.*sorted by name"):
-            read(bale.open(stored(captions + labels)))
-    with pytest.raises(bale.FormatError, match="lies apart"):
+        with pytest.raises(bale.FormatError, match=r"a\.tar.*'0\.cls' is not adjacent.*sorted by name"):
+            read(bale.open(write_archive(captions + labels)))
+    with pytest.raises(bale.FormatError, match="is not adjacent"):
         list(iter(bale.open("a.tar.gz")))
-    with pytest.raises(bale.FormatError, match="lies apart"), pytest.warns(bale.DataWarning, match="another archive"):
+    with (
+        pytest.raises(bale.FormatError, match="is not adjacent"),
+        pytest.warns(bale.DataWarning, match="another archive"),
+    ):
         list(iter(bale.open("joined.tar")))
 
 
-def test_members_that_lie_apart_are_found_among_more_keys_than_are_remembered():
+def test_non_adjacent_members_are_found_among_more_keys_than_are_remembered():
     def header(name):
         return tarfile.TarInfo(name).tobuf(tarfile.USTAR_FORMAT)
 
     with gzip.open("a.tar.gz", "wb", 1) as file:
         file.writelines(header(f"{i}.txt") for i in range(140_000))
         file.writelines([*(header(f"{i}.bin") for i in range(100)), bytes(1024)])
-    with pytest.raises(bale.FormatError, match="lies apart"):
+    with pytest.raises(bale.FormatError, match="is not adjacent"):
         len(bale.open("a.tar.gz"))
 
 
 def test_whole_records_may_share_a_key():
     members = [("1.cls", b"1"), ("1.txt", b"a"), ("2.bin", b""), ("1.txt", b"b"), ("1.cls", b"2")]
-    assert [record.get("cls") for record in bale.open(stored(members))] == [1, None, 2]
+    assert [record.get("cls") for record in bale.open(write_archive(members))] == [1, None, 2]
     records = [{"__key__": "1", "cls": 1}, {"__key__": "2", "cls": 2}, {"__key__": "1", "txt": "a"}]
     bale.write("b.tar", records)
     assert list(bale.open("b.tar")) == records
 
 
 def test_a_bad_member_is_named_and_can_be_left_out():
-    path = stored([("1.cls", b"1"), ("2.cls", b"two"), ("2.txt", b"a")])
+    path = write_archive([("1.cls", b"1"), ("2.cls", b"two"), ("2.txt", b"a")])
     for read in (list, lambda dataset: list(dataset.batches(2)), lambda dataset: dataset[1]):
         with pytest.raises(bale.CorruptError, match="not the integer") as caught:
             read(bale.open(path))
         assert (caught.value.path, caught.value.record, caught.value.field) == (path, 1, "cls")
     assert bale.open(path, fields=["txt"])[1] == {"txt": "a"}
     with pytest.raises(bale.CorruptError, match="two members"):
-        list(bale.open(stored([("1.cls", b"1"), ("1.CLS", b"2")])))
+        list(bale.open(write_archive([("1.cls", b"1"), ("1.CLS", b"2")])))
 
 
 def compressed_member(extension, size):
@@ -139,7 +142,7 @@ def test_max_record_size_covers_all_members_after_decompression(extensions, read
     a, b = (compressed_member(extension, 60_000) for extension in extensions)
     small = compressed_member(extensions[1], 10)
     members = [(f"0.{first}", a), (f"0.{second}", small), (f"1.{first}", a), (f"1.{second}", small)]
-    path = stored([*members, (f"2.{first}", a), (f"2.{second}", b)])
+    path = write_archive([*members, (f"2.{first}", a), (f"2.{second}", b)])
     with pytest.raises(bale.LimitError, match="max_record_size=100000") as caught:
         read(bale.open(path, max_record_size=100_000))
     assert (caught.value.path, caught.value.record, caught.value.field) == (path, 2, second)
@@ -149,7 +152,7 @@ def test_max_record_size_covers_all_members_after_decompression(extensions, read
 
 
 def test_max_record_size_counts_uncompressed_members_too():
-    path = stored([("0.gz", compressed_member("gz", 60_000)), ("0.bin", bytes(60_000))])
+    path = write_archive([("0.a.gz", compressed_member("gz", 60_000)), ("0.bin", bytes(60_000))])
     with pytest.raises(bale.LimitError):
         list(bale.open(path, max_record_size=100_000))
 
@@ -167,13 +170,13 @@ def test_no_code_runs():
         ("1.pth", pickle.dumps(RunsCode())),
     ]:
         with pytest.raises(bale.UnsafeError):
-            list(bale.open(stored([member])))
+            list(bale.open(write_archive([member])))
     with pytest.raises(bale.UnsafeError, match="pipe:"):
         bale.open("pipe:mkdir ran")
     assert not os.path.exists("ran")
 
 
-def test_every_cut_is_noticed_and_gives_no_partial_record():
+def test_every_truncation_is_detected_and_gives_no_partial_record():
     bale.write("a.tar", RECORDS[:3])
     data = Path("a.tar").read_bytes()
     for size in range(256, 3 * RECORD_SIZE + 512, 256):
@@ -193,7 +196,7 @@ def test_a_damaged_header_costs_only_the_records_around_it():
     assert list(bale.open("saved.tar")) == RECORDS[:5] + RECORDS[7:]
 
 
-def test_other_records_come_back_as_they_were():
+def test_fields_without_a_suitable_extension_round_trip():
     record = {"label": 3, "Label.x": -(2**70), "a/b%": "é", "": b"\0", "__url__": "u", "score": 0.5, "none": None}
     record |= {"txt": 5, "cls": "text", "jpg": b"no picture", "flag": True, "small": np.float16(2), "pair": (1, 2)}
     record |= {"picture": bale.Image(picture_file("PNG")), "array": np.ones((2, 0)), "nested": {"a": [np.ones(1)]}}
@@ -214,7 +217,7 @@ def test_other_records_come_back_as_they_were():
         ({"a": RunsCode()}, "a"),
     ],
 )
-def test_what_would_not_come_back_is_refused_by_name(record, field):
+def test_a_record_that_would_not_round_trip_is_refused_with_its_field(record, field):
     with bale.Writer("a.tar") as writer:
         writer.write(RECORDS[0])
         with pytest.raises(bale.BaleError) as caught:
@@ -222,7 +225,7 @@ def test_what_would_not_come_back_is_refused_by_name(record, field):
     assert (caught.value.field, list(bale.open("a.tar"))) == (field, RECORDS[:1])
 
 
-def test_converted_records_get_keys_that_differ():
+def test_converted_records_get_unique_keys():
     bale.write("a.bale", [{"n": i} for i in range(3000)], shard_size=700)
     bale.convert("a.bale", "a.tar", workers=2, shard_size=500)
     records = list(bale.open("a.tar"))

@@ -1,7 +1,8 @@
-"""The containers.
+"""The readers for DocArray's file layouts: v1 (docarray up to 0.21) and v2 (0.30 and later).
 
-A stream is a version byte, a big-endian u64 count, and for each document a big-endian u32 length and its payload,
-compressed alone. The `-array` protocols are one protobuf message, pickle or JSON text, compressed whole.
+The `protobuf` and `pickle` protocols write a stream: a version byte, a big-endian u64 count, and then for each document
+a big-endian u32 length and its payload. Each payload is compressed separately. The `-array` protocols write one
+protobuf message, pickle or JSON text, and compress the whole file.
 """
 
 import copy
@@ -20,7 +21,7 @@ from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scanned import ScannedShard
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.docarray import v2
-from bale.formats.docarray.decoding import DocumentDecoder, well_formed
+from bale.formats.docarray.decoder import DocumentDecoder, read_or_raise_corrupt
 from bale.io.buffered import BufferedStream
 from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
@@ -31,10 +32,13 @@ STREAM_HEADER_SIZE = 9
 
 
 def is_stream_header(head: bytes) -> bool:
+    """Return whether `head` starts with a version byte and a plausible document count."""
     return len(head) >= STREAM_HEADER_SIZE and head[0] in (1, 2) and not any(head[1:4])
 
 
 class StreamShard(ScannedShard):
+    """A stream of length-prefixed documents, or several such streams concatenated."""
+
     margins = (4, 0)
 
     @property
@@ -42,44 +46,51 @@ class StreamShard(ScannedShard):
         return None if self.file.is_pipe else codec_of(self.file.peek(20)[13:])
 
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
-        left: int | None = None
-        while left is None or left or window.fill(1):
+        # The documents that the header still promises. It is None before the first header, and negative if unknown.
+        remaining: int | None = None
+        while remaining is None or remaining or window.fill(1):
             start = window.offset
-            if not left:
+            if not remaining:
                 window.fill(STREAM_HEADER_SIZE)
-                if is_stream_header(head := window.data[:STREAM_HEADER_SIZE].tobytes()):
-                    left = int.from_bytes(window.take(STREAM_HEADER_SIZE)[1:])
+                head = window.data[:STREAM_HEADER_SIZE].tobytes()
+                if is_stream_header(head):
+                    remaining = int.from_bytes(window.take(STREAM_HEADER_SIZE)[1:])
                     continue
                 cause = (
                     "the stream's header is cut off or damaged"
-                    if left is None
+                    if remaining is None
                     else "there are bytes after the last document"
                 )
                 self._report(cause, start, None, number, None)
-                window.advance(len(head) if left is None else 0)
-                left = -1  # The count cannot be trusted, but whole documents may still follow.
+                window.advance(len(head) if remaining is None else 0)
+                remaining = -1  # The count cannot be trusted, but complete documents may still follow.
             window.fill(4)
-            extents = _core.length_prefixed(window.data, left % 2**62, self.options.max_record_size)
-            if left < 0:  # Padding would read as endless blank documents.
+            extents = _core.length_prefixed(window.data, remaining % 2**62, self.options.max_record_size)
+            if remaining < 0:  # Stop at zero padding, which would read as many empty documents.
                 extents = extents[: np.append(extents[:, 0] == extents[:, 1], True).argmax()]
             if len(extents):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
-                number, left = number + len(block), left - len(block)
+                number, remaining = number + len(block), remaining - len(block)
                 yield from self._without_damage(block)
                 continue
+            # The next document is not completely buffered yet.
             size = int.from_bytes(window.data[:4].tobytes())
-            is_plausible = len(window) >= 4 and (left > 0 or 0 < size <= self.options.max_record_size)
+            is_plausible = len(window) >= 4 and (remaining > 0 or 0 < size <= self.options.max_record_size)
             if not (is_plausible and self._fill_record(window, size, 4 + size, number)):
-                if left > 0:
+                if remaining > 0:
                     self._report(
-                        f"the stream is cut off: {left} more documents should follow", start, None, number, left
+                        f"the stream is cut off: {remaining} more documents should follow",
+                        start,
+                        None,
+                        number,
+                        remaining,
                     )
                 return
 
 
 class ArrayShard(ScannedShard):
-    """`protobuf-array`: field 1 repeats the documents, so the top level can be walked without reading it whole."""
+    """A `protobuf-array` file. Its documents are a repeated field 1, so they can be read one at a time."""
 
     @cached_property
     def stream_codec(self) -> str | None:
@@ -94,34 +105,36 @@ class ArrayShard(ScannedShard):
                 number += len(block)
                 yield from self._without_damage(block)
             elif not field_size or not self._fill_record(window, size, field_size, number):
-                is_cut = field_size or len(window) < 11
-                cause = "the file is cut off inside this document" if is_cut else "these bytes are not a document"
+                is_truncated = field_size or len(window) < 11
+                cause = "the file is cut off inside this document" if is_truncated else "these bytes are not a document"
                 self._report(window.breakage or cause, window.offset, None, number, None)
                 return
 
 
 class WholeShard(Shard):
-    """A pickle, JSON text or DocVec that has to be read at once."""
+    """A pickle, JSON text or DocVec. The whole file is parsed at once, and is cached for random access."""
 
-    def __init__(self, source: File, options: ReadOptions) -> None:
-        super().__init__(source, options)
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
         if options.raw:
-            raise ValueError(f"{source.name} is one value, so its documents have no raw bytes")
-        self._kept: tuple[list[Any], int] | None = None
+            raise ValueError(f"{file.name} is stored as a single value, so its documents have no raw bytes")
+        self._cached: tuple[list[Any], int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_kept": None}
+        return {**self.__dict__, "_cached": None}
 
     @property
     def compression(self) -> str | None:
         return None if self.file.is_pipe else codec_of(self.file.peek(6))
 
     def _load(self) -> tuple[list[Any], int]:
+        """Return the documents, and the file's size after decompression."""
         window, limit = open_decompressed(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
         try:
             if window.fill(limit + 1):
                 raise LimitError(
-                    f"this protocol is read at once, and the file holds more than max_record_size={limit} bytes"
+                    f"this protocol must be read whole, and the file is larger than max_record_size={limit}. "
+                    "Raise max_record_size= to read it"
                 )
             if window.breakage:
                 raise CorruptError(window.breakage)
@@ -140,20 +153,23 @@ class WholeShard(Shard):
         if first in b"\x80":
             return DocumentDecoder(self.options).unpickle(data)
         if first != b"[":
-            return well_formed(v2.read_columns, data.tobytes(), self.options.arrays == "stored")
+            return read_or_raise_corrupt(v2.read_columns, data.tobytes(), self.options.arrays == "stored")
         try:
-            return check_nesting(well_formed(json.loads, data.tobytes()))
+            return check_nesting(read_or_raise_corrupt(json.loads, data.tobytes()))
         except RecursionError:
             raise LimitError("the JSON nests too deeply") from None
 
     def _documents(self) -> tuple[list[Any], int]:
-        self._kept = self._kept or self._load()
-        return self._kept
+        self._cached = self._cached or self._load()
+        return self._cached
 
     def scan(self, start: int = 0) -> Iterator[StoredBlock]:
-        kept = self._kept
-        documents, size = kept or self._load()
-        block = ValueBlock(documents, _copied if kept else _unchanged, self.file.name, np.arange(len(documents)), size)
+        cached = self._cached
+        documents, size = cached or self._load()
+        # Cached documents are copied, so that a caller who changes a record does not change the cache.
+        block = ValueBlock(
+            documents, _deep_copy if cached else _identity, self.file.name, np.arange(len(documents)), size
+        )
         for first in range(start, len(documents), 256):
             yield block.take(slice(first, first + 256))
 
@@ -163,23 +179,24 @@ class WholeShard(Shard):
     def read(self, rows: Int64s) -> list[StoredBlock]:
         documents, size = self._documents()
         chosen = [documents[row] for row in rows.tolist()]
-        return [ValueBlock(chosen, _copied, self.file.name, rows, size * len(rows) // len(documents))]
+        return [ValueBlock(chosen, _deep_copy, self.file.name, rows, size * len(rows) // len(documents))]
 
     def close(self) -> None:
         super().close()
-        self._kept = None
+        self._cached = None
 
 
-def _copied(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
+    """Copy a document, with shortcuts for the common types that make it faster than `copy.deepcopy`."""
     kind = type(value)
     if kind is dict:
-        return {name: _copied(item) for name, item in value.items()}
+        return {name: _deep_copy(item) for name, item in value.items()}
     if kind is list:
-        return list(map(_copied, value))
+        return list(map(_deep_copy, value))
     if kind in (str, int, float, bytes, bool):
         return value
     return value.copy() if kind is np.ndarray else copy.deepcopy(value)
 
 
-def _unchanged(document: Any) -> Any:
+def _identity(document: Any) -> Any:
     return document

@@ -1,4 +1,4 @@
-"""Documents into payloads, and payloads into a stream or an array."""
+"""The encoder for documents, and the writers for the two file layouts that `shards` describes."""
 
 import shutil
 import tempfile
@@ -7,8 +7,8 @@ from typing import Any
 from bale.errors import SchemaError
 from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions
 from bale.formats.docarray import v2
-from bale.formats.docarray.v1_writing import DocumentWriter, as_constructor_call
-from bale.formats.docarray.wire_common import field
+from bale.formats.docarray.v1_writer import DocumentWriter, as_constructor_call
+from bale.formats.docarray.wire import field
 from bale.io.compression.codecs import compress
 from bale.io.sinks import FileSink, Sink
 from bale.message.unpickle.emitter import emit_pickle
@@ -16,20 +16,24 @@ from bale.message.unpickle.emitter import emit_pickle
 PROTOCOLS = ("protobuf", "pickle", "protobuf-array", "pickle-array", "json-array")
 
 
-def settings_of(options: WriteOptions) -> tuple[str, int]:
+def protocol_and_version(options: WriteOptions) -> tuple[str, int]:
+    """Return the protocol and version to write, or raise `ValueError` if bale cannot write that combination."""
     version = options.extra.get("version") or 1
     protocol = options.extra.get("protocol") or ("pickle-array" if version == 1 else "protobuf-array")
     allowed = PROTOCOLS[:4] if version == 1 else ("protobuf", "protobuf-array")
     if version not in (1, 2) or protocol not in allowed:
         raise ValueError(
-            f"bale writes DocArray version 1 as {', '.join(PROTOCOLS[:4])}, and version 2 as the protobuf ones"
+            f"Unsupported protocol or version. bale writes DocArray version 1 as {', '.join(PROTOCOLS[:4])}, "
+            "and version 2 as protobuf or protobuf-array"
         )
     return protocol, version
 
 
 class DocumentEncoder(Encoder):
+    """Encodes one document. For the stream protocols it also compresses the document."""
+
     def __init__(self, options: WriteOptions) -> None:
-        self._protocol, version = settings_of(options)
+        self._protocol, version = protocol_and_version(options)
         self._options = options
         self._write = v2.write_document if version == 2 else DocumentWriter().write
 
@@ -40,13 +44,16 @@ class DocumentEncoder(Encoder):
         else:
             payload = self._write(record)
         if len(payload) >= 2**31:
-            raise SchemaError("a document cannot take 2 GiB or more. Write a .bale file")
+            raise SchemaError("a document must be smaller than 2 GiB. Write a .bale file")
         codec = self._options.compression
         return compress(payload, codec) if codec and not self._protocol.endswith("-array") else payload
 
 
 class StreamWriter(ShardWriter):
-    """The count comes first. It is filled in afterwards, or else the documents wait in a temporary file."""
+    """Writes a stream, whose header contains the number of documents.
+
+    If the sink allows it, the count is patched in at the end. Otherwise the documents wait in a temporary file.
+    """
 
     def __init__(self, sink: Sink, version: int) -> None:
         super().__init__(sink)
@@ -81,10 +88,13 @@ class StreamWriter(ShardWriter):
 
 
 class ArrayWriter(ShardWriter):
+    """Writes a `protobuf-array` or `pickle-array` file incrementally."""
+
     def __init__(self, sink: Sink, is_pickle: bool) -> None:
         super().__init__(sink)
         self._is_pickle = is_pickle
         if is_pickle:
+            # The pickle is `DocumentArray([...])`. Each document is followed by APPEND (`a`), and `tR.` makes the call.
             sink.write(b"\x80\x04cdocarray\nDocumentArray\n(]")
 
     def extend(self, payloads: list[bytes]) -> None:

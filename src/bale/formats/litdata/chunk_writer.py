@@ -1,4 +1,4 @@
-"""Writing one chunk, in the classic encoding."""
+"""The writer for one LitData chunk, in the classic layout that `chunks` describes."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ from bale.io.sinks import Sink
 
 
 class ChunkWriter(ShardWriter):
-    """The offsets come first, so the items wait in memory."""
+    """Writes one chunk. The items stay in memory until `finish`, because their offsets come first in the file."""
 
     def __init__(self, sink: Sink, codec: str | None) -> None:
         super().__init__(sink)
         self._codec = codec
         self._items: list[bytes] = []
-        self._facts: dict[str, Any] = {}
+        self._summary: dict[str, Any] = {}
 
     def extend(self, payloads: list[bytes]) -> None:
         self._items += payloads
@@ -24,15 +24,16 @@ class ChunkWriter(ShardWriter):
     def finish(self) -> None:
         parts, crc = with_offset_table(self._items, b"", "a LitData chunk"), 0
         if self._codec:
-            runs: Any = [compress(b"".join(parts), "zstd", int(self._codec.partition(":")[2] or 4))]
+            buffers: Any = [compress(b"".join(parts), "zstd", int(self._codec.partition(":")[2] or 4))]
         else:
-            runs = in_runs(parts)
-        for run in runs:
-            crc = _core.crc32c(run, crc)
-            self.sink.write(run)
+            buffers = in_runs(parts)
+        for buffer in buffers:
+            crc = _core.crc32c(buffer, crc)
+            self.sink.write(buffer)
         size = sum(map(len, parts))
-        self._facts = {"size": size, "item_bytes": size - len(parts[0]), "crc": crc}
+        self._summary = {"size": size, "item_bytes": size - len(parts[0]), "crc": crc}
         self.sink.close()
 
     def facts(self) -> dict[str, Any]:
-        return self._facts
+        """Return the chunk's uncompressed size, the size of its items alone, and the CRC of the file."""
+        return self._summary

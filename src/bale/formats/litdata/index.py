@@ -1,4 +1,8 @@
-"""`index.json`."""
+"""The `index.json` of a LitData dataset.
+
+The index lists the `chunks`, each with its `filename`, number of items (`chunk_size`), size (`chunk_bytes`) and number
+of tokens (`dim`). Its `config` gives the compression and the structure that all samples share.
+"""
 
 import json
 import operator
@@ -8,50 +12,57 @@ from typing import Any, NamedTuple
 from bale import _core
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.base.writer import StagedShard, WriteOptions
-from bale.formats.litdata.schemas import SampleSchema, data_spec_of, leaves_of, schema_from_config
-from bale.formats.litdata.serializers import NUMPY_DTYPES, TORCH_DTYPES, dtype_at
+from bale.formats.litdata.schemas import SampleSchema, iter_leaves, schema_from_config, to_data_spec
+from bale.formats.litdata.serializers import NUMPY_DTYPES, TORCH_DTYPES, dtype_from_index
 from bale.io.paths import Path
 
 INDEX_NAME = "index.json"
-_OTHER_LOADERS = {"ParquetLoader": "an index of Parquet files. Open those", "TemporalArrayLoader": "a temporal dataset"}
+_UNSUPPORTED_LOADERS = {
+    "ParquetLoader": "an index of Parquet files. Open those files directly",
+    "TemporalArrayLoader": "a temporal dataset",
+}
 
 
-class ListedChunk(NamedTuple):
+class IndexedChunk(NamedTuple):
+    """What the index says about one chunk."""
+
     name: str
     items: int
     size: int
     tokens: int | None
 
 
-def _count(value: Any) -> int:
+def _parse_count(value: Any) -> int:
     if not 0 <= operator.index(value) < 2**40:
-        raise ValueError(f"{value} is not a count")
+        raise ValueError(f"{value} is not a valid count")
     return int(value)
 
 
 @dataclass(frozen=True)
 class Index:
+    """A parsed index. `document` is the original JSON, which is kept for appending."""
+
     document: dict[str, Any]
-    chunks: list[ListedChunk]
+    chunks: list[IndexedChunk]
     schema: SampleSchema
     is_tokens: bool
+    # Whether the dataset is from an early litdata release, which numbered NumPy dtypes differently.
     has_old_dtypes: bool
-    has_packed_items: bool
+    has_compressed_items: bool
 
     @classmethod
     def read(cls, directory: Path) -> "Index | None":
-        """None if the file is some other program's."""
-        place = directory / INDEX_NAME
-        text = place.read_bytes()
+        """Read the index in `directory`. Return None if the file is not a LitData index."""
+        path = directory / INDEX_NAME
+        text = path.read_bytes()
         try:
             document = json.loads(text)
-            return (
-                cls._parse(document) if isinstance(document, dict) and {"chunks", "config"} & document.keys() else None
-            )
+            is_litdata = isinstance(document, dict) and ("chunks" in document or "config" in document)
+            return cls._parse(document) if is_litdata else None
         except BaleError as error:
-            raise error._with_location(str(place)) from None
+            raise error._with_location(str(path)) from None
         except (ValueError, TypeError, LookupError, AttributeError, StopIteration, RecursionError) as error:
-            raise CorruptError(f"the index is malformed ({type(error).__name__}: {error})", path=str(place)) from None
+            raise CorruptError(f"the index is malformed ({type(error).__name__}: {error})", path=str(path)) from None
 
     @classmethod
     def _parse(cls, document: dict[str, Any]) -> "Index":
@@ -60,15 +71,14 @@ class Index:
         if config.get("encryption"):
             raise FormatError("the dataset is encrypted, which bale does not read")
         if loader not in (None, "PyTreeLoader", "TokensLoader"):
-            raise FormatError(
-                f"bale does not read LitData's {loader!s:.80}: this is {_OTHER_LOADERS.get(loader, 'a custom loader')}"
-            )
+            description = _UNSUPPORTED_LOADERS.get(loader, "a custom loader")
+            raise FormatError(f"bale does not read LitData's {loader!s:.80}: this is {description}")
         chunks = [
-            ListedChunk(
-                "" + chunk["filename"],
-                _count(chunk["chunk_size"]),
-                _count(chunk["chunk_bytes"]),
-                chunk.get("dim") and _count(chunk["dim"]),
+            IndexedChunk(
+                "" + chunk["filename"],  # Raises TypeError unless the name is a string.
+                _parse_count(chunk["chunk_size"]),
+                _parse_count(chunk["chunk_bytes"]),
+                chunk.get("dim") and _parse_count(chunk["dim"]),
             )
             for chunk in document["chunks"]
         ]
@@ -78,16 +88,18 @@ class Index:
             [schema] = map(str, config["data_format"])
         elif chunks:
             schema = schema_from_config(config["data_spec"], config["data_format"])
-        has_packed_items = config.get("compression_level") == "sample" and bool(config.get("compression"))
-        return cls(document, chunks, schema, is_tokens, bool(chunks) and "encryption" not in config, has_packed_items)
+        has_compressed_items = config.get("compression_level") == "sample" and bool(config.get("compression"))
+        has_old_dtypes = bool(chunks) and "encryption" not in config
+        return cls(document, chunks, schema, is_tokens, has_old_dtypes, has_compressed_items)
 
 
 def new_index(
     earlier: Index | None, names: list[str], shards: list[StagedShard], options: WriteOptions
 ) -> dict[str, Any]:
+    """Return the JSON of an index that lists the chunks of `earlier`, if any, and then `shards` under `names`."""
     schema, is_tokens = shards[0].schema if shards else None, bool(options.extra.get("tokens"))
     token_size = (
-        dtype_at(TORCH_DTYPES if "tensor" in schema else NUMPY_DTYPES, schema.partition(":")[2]).itemsize
+        dtype_from_index(TORCH_DTYPES if "tensor" in schema else NUMPY_DTYPES, schema.partition(":")[2]).itemsize
         if is_tokens and schema
         else 0
     )
@@ -107,12 +119,13 @@ def new_index(
         "chunk_bytes": max_bytes,
         "chunk_size": max_records,
         "compression": options.compression,
-        "data_format": None if schema is None else list(leaves_of(schema)),
-        "data_spec": None if schema is None else data_spec_of(schema),
+        "data_format": None if schema is None else list(iter_leaves(schema)),
+        "data_spec": None if schema is None else to_data_spec(schema),
         "encryption": None,
         "item_loader": "TokensLoader" if is_tokens else "PyTreeLoader",
     }
     document: dict[str, Any] = earlier.document if earlier and earlier.chunks else {"chunks": [], "config": config}
-    # litdata keys its cache on this. A digest changes with the data as a time would, and keeps the bytes reproducible.
+    # litdata uses `updated_at` as its cache key. A digest changes with the data, as a timestamp would, but keeps the
+    # output reproducible.
     digest = _core.crc32c(repr([document.get("updated_at"), config, [shard.facts["crc"] for shard in shards]]).encode())
     return {**document, "chunks": document["chunks"] + chunks, "updated_at": f"{digest}.0"}

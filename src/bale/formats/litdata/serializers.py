@@ -1,4 +1,4 @@
-"""litdata's serializer interface, and the sixteen serializers of its release 0.2.64, with the same bytes."""
+"""litdata's serializer interface and the sixteen serializers of litdata 0.2.64, which write the same bytes."""
 
 import io
 import math
@@ -17,29 +17,33 @@ from bale.values.audio_video import Video
 from bale.values.image import Image, is_pil_image, original_file_bytes
 from bale.values.tensors import dtype_from_name, is_tensor, tensor_to_array
 
-_COMMON = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
-NUMPY_DTYPES = f"{_COMMON} complex64 complex128 bool".split()
-OLD_NUMPY_DTYPES = f"{_COMMON} float128 complex64 complex128 complex256 bool".split()
-_TORCH = (
+# A leaf identifies its dtype by an index into one of these tables. The torch table repeats names that have aliases.
+_COMMON_DTYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
+NUMPY_DTYPES = f"{_COMMON_DTYPES} complex64 complex128 bool".split()
+OLD_NUMPY_DTYPES = f"{_COMMON_DTYPES} float128 complex64 complex128 complex256 bool".split()
+_TORCH_NAMES = (
     "float32 float32 float64 float64 complex64 complex64 complex128 complex128 float16 float16 bfloat16 uint8 int8 "
     "int16 int16 int32 int32 int64 int64 bool uint16"
 )
-TORCH_DTYPES = _TORCH.split()
+TORCH_DTYPES = _TORCH_NAMES.split()
 VIDEO_SUFFIXES = ("mp4", "ogv", "mjpeg", "avi", "mov", "h264", "mpg", "webm", "wmv")
 
+# A leaf's bytes, and optionally its name in `data_format`.
 Serialized = tuple[bytes, str | None]
 
 
-def dtype_at(table: list[str], index: int | str) -> np.dtype[Any]:
+def dtype_from_index(table: list[str], index: int | str) -> np.dtype[Any]:
     try:
         return dtype_from_name(table[int(index)])
     except (IndexError, TypeError, ValueError):
-        raise FormatError(f"an array has the dtype index {index}, which is not one of numbers") from None
+        raise FormatError(f"an array has the dtype index {index}, which is not a known numeric dtype") from None
 
 
 def dtype_index(table: list[str], dtype: np.dtype[Any]) -> int | None:
-    """Where a name stands twice, litdata writes the later index."""
-    return len(table) - 1 - table[::-1].index(dtype.name) if dtype.name in table and dtype.isnative else None
+    """Return the index of `dtype` in `table`, or None. If a name appears twice, litdata writes the later index."""
+    if dtype.name not in table or not dtype.isnative:
+        return None
+    return len(table) - 1 - table[::-1].index(dtype.name)
 
 
 def _is_file(item: Any, suffixes: tuple[str, ...]) -> bool:
@@ -54,24 +58,26 @@ def _unpack(encoding: str, data: bytes, offset: int = 0) -> tuple[Any, ...]:
 
 
 class Serializer(ABC):
-    """How one kind of leaf is stored. Any object with these methods will do, such as one written for litdata."""
+    """Stores one type of leaf. Any object with these methods works, including a serializer written for litdata."""
 
     @abstractmethod
     def serialize(self, item: Any) -> Serialized:
-        """The bytes, and a name for `data_format` if it is not the one that the serializer is registered under."""
+        """Return the leaf's bytes, and its name for `data_format`, or None to use the serializer's registered name."""
 
     @abstractmethod
-    def deserialize(self, data: bytes) -> Any: ...
+    def deserialize(self, data: bytes) -> Any:
+        """Return the value that `serialize` stored as `data`."""
 
     @abstractmethod
-    def can_serialize(self, item: Any) -> bool: ...
+    def can_serialize(self, item: Any) -> bool:
+        """Return whether this serializer should be used for `item`."""
 
     def setup(self, data_format: str) -> None:  # noqa: B027
-        """Called with the leaf's name in `data_format`, before `deserialize`."""
+        """Prepare to read a leaf with this name in `data_format`. It is called before `deserialize`."""
 
 
 class StringSerializer(Serializer):
-    """It leaves the path of a file to the serializers after it."""
+    """Stores text as UTF-8. It declines the path of an existing file, so that a later serializer can take it."""
 
     def serialize(self, item: str) -> Serialized:
         return item.encode(), None
@@ -87,7 +93,7 @@ class StringSerializer(Serializer):
 
 
 class NumericSerializer:
-    """A number as one of the NumPy type `dtype`, which takes `size` bytes. A subclass adds `can_serialize`."""
+    """Stores a number as the NumPy type `dtype`, in `size` bytes. A subclass must add `can_serialize`."""
 
     def __init__(self, dtype: type) -> None:
         self.dtype, self.size = dtype, np.dtype(dtype).itemsize
@@ -105,6 +111,8 @@ class NumericSerializer:
 
 
 class _PythonNumberSerializer(NumericSerializer, Serializer):
+    """Stores a Python number of type `_type` with the `struct` format `_encoding`."""
+
     _encoding: ClassVar[str]
     _type: ClassVar[type]
 
@@ -148,7 +156,7 @@ class BytesSerializer(Serializer):
 
 
 class FileSerializer(BytesSerializer):
-    """Reads the file at a path. It is never chosen unasked."""
+    """Stores the contents of the file at a path. It is never chosen automatically."""
 
     def serialize(self, item: Any) -> Serialized:
         with open(os.fspath(item), "rb") as file:
@@ -159,7 +167,7 @@ class FileSerializer(BytesSerializer):
 
 
 class VideoSerializer(Serializer):
-    """`serialize` takes a `Video` or a path."""
+    """Stores a video file. `serialize` takes a `Video` or a path."""
 
     def serialize(self, item: Any) -> Serialized:
         if isinstance(item, Video):
@@ -174,7 +182,7 @@ class VideoSerializer(Serializer):
 
 
 class TIFFSerializer(Serializer):
-    """`serialize` takes an `Image` or a path."""
+    """Stores a TIFF file. `serialize` takes an `Image` or a path."""
 
     def serialize(self, item: Any) -> Serialized:
         return (item if isinstance(item, Image) else Image.from_file(item)).data, None
@@ -187,14 +195,14 @@ class TIFFSerializer(Serializer):
 
 
 class PILSerializer(Serializer):
-    """Bare pixels, which have no place for a palette."""
+    """Stores the u32 width, height and length of the mode, then the mode and the raw pixels, without a palette."""
 
     def serialize(self, item: Any) -> Serialized:
         if not isinstance(item, Image) or not item._layout:
-            picture = item.to_pil() if isinstance(item, Image) else item
-            if picture.mode in ("P", "PA"):
-                raise SchemaError("bare pixels would lose the picture's palette. Convert it to RGB first")
-            item = Image._from_pixels(picture.tobytes(), picture.mode, *picture.size)
+            image = item.to_pil() if isinstance(item, Image) else item
+            if image.mode in ("P", "PA"):
+                raise SchemaError("storing raw pixels would lose the image's palette. Convert the image to RGB first")
+            item = Image._from_pixels(image.tobytes(), image.mode, *image.size)
         mode, width, height = item._layout
         return struct.pack("<III", width, height, len(mode)) + mode.encode() + item.data, None
 
@@ -202,7 +210,7 @@ class PILSerializer(Serializer):
     def deserialize(cls, data: bytes) -> Image:
         width, height, length = _unpack("<III", data)
         if length > min(16, len(data) - 12):
-            raise CorruptError("a picture has an impossible mode")
+            raise CorruptError("an image's mode is too long")
         return Image._from_pixels(data[12 + length :], str(data[12 : 12 + length], "latin1"), width, height)
 
     def can_serialize(self, item: Any) -> bool:
@@ -210,16 +218,19 @@ class PILSerializer(Serializer):
 
 
 class JPEGSerializer(Serializer):
-    """A JPEG's own file. Any other picture, or one that was edited since it was opened, is encoded as a JPEG."""
+    """Stores a JPEG's original file. Any other image, or a JPEG edited since it was opened, is encoded as JPEG."""
 
     def serialize(self, item: Any) -> Serialized:
         if not isinstance(item, Image) and not is_pil_image(item):
-            raise TypeError(f"expected a picture, not {type(item).__name__}")
+            raise TypeError(f"Expected an image, not {type(item).__name__}")
         stored = item if isinstance(item, Image) else Image(original_file_bytes(item) or b"")
         if stored.format == "jpeg":
             return stored.data, None
-        picture, file = item.to_pil() if isinstance(item, Image) else item, io.BytesIO()
-        (picture if picture.format == "JPEG" else picture.convert("RGB")).save(file, "JPEG", quality=100)
+        image = item.to_pil() if isinstance(item, Image) else item
+        if image.format != "JPEG":
+            image = image.convert("RGB")
+        file = io.BytesIO()
+        image.save(file, "JPEG", quality=100)
         return file.getvalue(), None
 
     def deserialize(self, data: bytes) -> Image:
@@ -229,33 +240,39 @@ class JPEGSerializer(Serializer):
         return item.format == "jpeg" if isinstance(item, Image) else is_pil_image(item) and item.format == "JPEG"
 
 
-def joined_files(files: list[bytes]) -> bytes:
+def join_files(files: list[bytes]) -> bytes:
+    """Return a u32 count, a u32 size for each file, and then the files."""
     return b"".join([struct.pack(f"<{len(files) + 1}I", len(files), *map(len, files)), *files])
 
 
 class JPEGArraySerializer(Serializer):
+    """Stores a list of JPEG images in the layout of `join_files`."""
+
     def serialize(self, item: Any) -> Serialized:
-        return joined_files([JPEGSerializer().serialize(picture)[0] for picture in item]), None
+        return join_files([JPEGSerializer().serialize(image)[0] for image in item]), None
 
     def deserialize(self, data: bytes) -> list[Image]:
         [count] = _unpack("<I", data)
-        sizes, at, pictures = _unpack(f"<{min(count, len(data))}I", data, 4), 4 + 4 * count, []
-        if at + sum(sizes) != len(data):
-            raise CorruptError("the sizes of a list of pictures do not add up")
+        sizes = _unpack(f"<{min(count, len(data))}I", data, 4)
+        offset, images = 4 + 4 * count, []
+        if offset + sum(sizes) != len(data):
+            raise CorruptError("the sizes in a list of images do not add up to the leaf's size")
         for size in sizes:
-            pictures.append(Image(data[at : at + size]))
-            at += size
-        return pictures
+            images.append(Image(data[offset : offset + size]))
+            offset += size
+        return images
 
     def can_serialize(self, item: Any) -> bool:
         return isinstance(item, list | tuple) and bool(item) and all(map(JPEGSerializer().can_serialize, item))
 
 
 class _ArraySerializer(Serializer):
+    """The base of the serializers for NumPy arrays and torch tensors."""
+
     _name: ClassVar[str] = "numpy"
     _dtypes: list[str] = NUMPY_DTYPES
 
-    def _is_kind(self, item: Any) -> bool:
+    def _has_array_type(self, item: Any) -> bool:
         return type(item) in (np.ndarray, np.memmap) if self._name == "numpy" else is_tensor(item)
 
     def _array_and_index(self, item: Any) -> tuple[Array, int]:
@@ -267,10 +284,12 @@ class _ArraySerializer(Serializer):
 
 
 class NoHeaderNumpySerializer(_ArraySerializer):
+    """Stores the elements of a 1-D array. The dtype's index is part of the leaf's name."""
+
     _dtype: np.dtype[Any] | None = None
 
     def setup(self, data_format: str) -> None:
-        self._dtype = dtype_at(self._dtypes, data_format.partition(":")[2])
+        self._dtype = dtype_from_index(self._dtypes, data_format.partition(":")[2])
 
     def serialize(self, item: Any) -> Serialized:
         array, index = self._array_and_index(item)
@@ -278,22 +297,24 @@ class NoHeaderNumpySerializer(_ArraySerializer):
 
     def deserialize(self, data: bytes) -> Array:
         if self._dtype is None:
-            raise ValueError("call setup with the leaf's data_format first")
+            raise ValueError("Call setup() with the leaf's data_format before deserialize()")
         if len(data) % self._dtype.itemsize:
-            raise CorruptError("an array ends in part of a number")
+            raise CorruptError("an array's size in bytes is not a multiple of its element size")
         return np.frombuffer(bytearray(data), self._dtype)
 
     def can_serialize(self, item: Any) -> bool:
-        return self._is_kind(item) and item.ndim == 1
+        return self._has_array_type(item) and item.ndim == 1
 
 
 class NoHeaderTensorSerializer(NoHeaderNumpySerializer):
-    """`deserialize` gives a NumPy array."""
+    """Stores the elements of a 1-D tensor. `deserialize` returns a NumPy array."""
 
     _name, _dtypes = "tensor", TORCH_DTYPES
 
 
 class NumpySerializer(_ArraySerializer):
+    """Stores the dtype's index, the rank and the shape as u32 values, and then the elements."""
+
     def serialize(self, item: Any) -> Serialized:
         array, index = self._array_and_index(item)
         if max(array.shape, default=0) >= 2**32:
@@ -302,29 +323,30 @@ class NumpySerializer(_ArraySerializer):
         return struct.pack(f"{order}{array.ndim + 2}I", index, array.ndim, *array.shape) + array.tobytes(), None
 
     def deserialize(self, data: bytes) -> Array:
-        # A tensor's header is big-endian from release 0.2.57 on. No written index is 0, so the first byte tells.
+        # A tensor's header is big-endian since litdata 0.2.57. Index 0 is never written, so a first byte of 0 means
+        # big-endian.
         order = ">" if self._name == "tensor" and data[:1] == b"\0" else "<"
         index, rank = _unpack(f"{order}II", data)
         shape, start = _unpack(f"{order}{min(rank, 32)}I", data, 8), 8 + 4 * rank
         if index >= len(self._dtypes) or rank > 32 or math.prod(filter(None, shape)) >> 56:
-            raise CorruptError("an array has an impossible header")
-        dtype = dtype_at(self._dtypes, index)
+            raise CorruptError("an array has an invalid header")
+        dtype = dtype_from_index(self._dtypes, index)
         if math.prod(shape) * dtype.itemsize != len(data) - start:
-            raise CorruptError("an array's shape does not match its bytes")
+            raise CorruptError("an array's shape does not match its size in bytes")
         return np.frombuffer(bytearray(memoryview(data)[start:]), dtype).reshape(shape)
 
     def can_serialize(self, item: Any) -> bool:
-        return self._is_kind(item) and (item.ndim > 1 or (item.ndim == 0 and self._name == "tensor"))
+        return self._has_array_type(item) and (item.ndim > 1 or (item.ndim == 0 and self._name == "tensor"))
 
 
 class TensorSerializer(NumpySerializer):
-    """`deserialize` gives a NumPy array."""
+    """Stores a tensor with its dtype and shape. `deserialize` returns a NumPy array."""
 
     _name, _dtypes = "tensor", TORCH_DTYPES
 
 
 class PickleSerializer(Serializer):
-    """`deserialize` reads the pickle as data, unless `allow_pickle`."""
+    """Stores any value as a pickle. `deserialize` accepts only plain data and runs no code, unless `allow_pickle`."""
 
     def __init__(self, *, allow_pickle: bool = False) -> None:
         self._allow_pickle = allow_pickle
@@ -339,7 +361,7 @@ class PickleSerializer(Serializer):
         return True
 
 
-# In the order in which litdata tries them.
+# The serializers, in the order in which litdata tries them.
 SERIALIZERS: dict[str, Serializer] = {
     "str": StringSerializer(),
     "bool": BooleanSerializer(),

@@ -1,4 +1,4 @@
-"""The digests of whole files."""
+"""The hashes that an MDS index lists for each shard file."""
 
 import hashlib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any
 from bale.aliases import Buffer
 
 _XXHASH = ("xxh3_64", "xxh3_128", "xxh128", "xxh64", "xxh32")
-# The quickest first.
+# The fastest algorithm comes first, because a reader checks only the first one that the index lists.
 ALGORITHMS = (
     *_XXHASH,
     "sha1",
@@ -17,6 +17,8 @@ ALGORITHMS = (
 
 
 class Digests:
+    """Computes several hashes of the same bytes in one pass."""
+
     def __init__(self, algorithms: Iterable[str]) -> None:
         import xxhash
 
@@ -30,4 +32,5 @@ class Digests:
             state.update(data)
 
     def finish(self) -> dict[str, str]:
+        """Return the hexadecimal digest for each algorithm."""
         return {name: state.hexdigest() for name, state in self._states.items()}

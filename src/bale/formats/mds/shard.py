@@ -1,4 +1,8 @@
-"""Reading one shard: u32 N, N + 1 u32 offsets from the start of the file, its own description, and the records."""
+"""The reader for one MDS shard, version 2, as written by mosaicml-streaming 0.13.
+
+A shard is a u32 count N, then N + 1 u32 offsets from the start of the file, the shard's description as JSON, and the
+records. Numbers are little-endian. The whole file may be compressed.
+"""
 
 import contextlib
 import json
@@ -14,7 +18,7 @@ from bale.formats.base.offset_table import Header, OffsetTableShard
 from bale.formats.base.payloads import Decoder
 from bale.formats.base.shard import ReadOptions
 from bale.formats.mds.hashes import ALGORITHMS, Digests
-from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
+from bale.formats.mds.index import CODECS, MALFORMED_JSON_ERRORS, FileEntry, ShardEntry, codec_for, parse_columns
 from bale.io.buffered import BufferedStream
 from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
@@ -23,30 +27,33 @@ from bale.io.local import LocalFile
 from bale.io.shard_names import plain_suffix
 from bale.runtime.locks import Lock
 
-_LONGEST_DESCRIPTION = 1 << 24
+_MAX_DESCRIPTION_SIZE = 1 << 24
 
 
 class MdsShard(OffsetTableShard[Header]):
-    """A hash covers the whole shard, so checking it means reading all of that.
+    """One shard. Its hashes cover the whole file, so checking them means reading all of it.
 
-    A pass from the start checks first. Under random access, several ranks or workers may each read a small share, and
-    none knows what the others read. So the reader of the middle record checks for all of them, which costs one more
-    read of the shard in total. A reader that has read as many records as the shard holds checks too.
+    A sequential scan checks the hash before it returns a record. With random access, several ranks or workers may each
+    read a small share without knowing what the others read. So whichever reads the middle record checks for all of
+    them, which costs one extra read of the shard in total. A reader also checks once it has read as many records as the
+    shard has.
     """
 
-    def __init__(self, source: File, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
-        """`entry` has a compression only if that of `source` is meant."""
-        super().__init__(source, options, decoder, entry.records)
-        self._entry, self._file = entry, entry.packed if entry.compression else entry.plain
+    def __init__(self, file: File, options: ReadOptions, decoder: Decoder, entry: ShardEntry) -> None:
+        """`entry.compression` must be None if `file` is the uncompressed copy of a compressed shard."""
+        super().__init__(file, options, decoder, entry.records)
+        self._entry = entry
+        self._file_entry = entry.packed if entry.compression else entry.plain
         self._is_checked = False
-        # Random access begins with a pass if the shard must be inflated, or if damage is skipped.
-        begins_with_pass = entry.compression or options.damage.skips
-        self._awaits_check = bool(self._file and self._file.hashes and not begins_with_pass)
-        self._records_read, self._has_read_middle, self._check_lock = 0, False, Lock()
+        # If the shard is compressed or damage is skipped, random access starts with a scan, which checks the hash.
+        begins_with_scan = entry.compression or options.damage.skips
+        self._needs_check = bool(self._file_entry and self._file_entry.hashes and not begins_with_scan)
+        self._records_read, self._has_read_middle = 0, False
+        self._check_lock = Lock()
 
     @property
     def _stream_codec(self) -> str | None:
-        return codec_named(self._entry.compression) if self._entry.compression else None
+        return codec_for(self._entry.compression) if self._entry.compression else None
 
     @property
     def compression(self) -> str | None:
@@ -57,128 +64,142 @@ class MdsShard(OffsetTableShard[Header]):
         return super().is_sequential or self._stream_codec is not None
 
     def _read_header(self, window: BufferedStream, store: File | None) -> Header:
-        # What comes before a cut is worth saving, but a shard that has lost bytes in its middle looks the same.
-        if self._file and self._file.size != self.file.size and not (self._is_cut and self.options.damage.skips):
-            cause = "the shard is cut off: it" if self._is_cut else "the shard"
-            self._fail(f"{cause} has {self.file.size} bytes, but the index says {self._file.size}")
+        # The records before a truncation are worth recovering, but a shard that lost bytes in the middle looks the
+        # same. So they are read only if damage is skipped, and are marked as unverified.
+        if (
+            self._file_entry
+            and self._file_entry.size != self.file.size
+            and not (self._is_truncated and self.options.damage.skips)
+        ):
+            cause = "the shard is cut off: it" if self._is_truncated else "the shard"
+            self._fail(f"{cause} has {self.file.size} bytes, but the index says {self._file_entry.size}")
         if (count := self._numbers(window, "<u4", 1).item()) != self._total:
             self._fail(f"the shard has {count} records, but the index says {self._total}")
         table_end = 4 * (count + 2)
-        offsets = self._read_offsets(window, count + 1, range(table_end, table_end + _LONGEST_DESCRIPTION))
+        offsets = self._read_offsets(window, count + 1, range(table_end, table_end + _MAX_DESCRIPTION_SIZE))
         if self._entry.plain and offsets[-1] != self._entry.plain.size:
             self._fail(f"the shard has {offsets[-1]} bytes by its header, but the index says {self._entry.plain.size}")
         self._numbers(window, np.uint8, int(offsets[0]) - table_end)
         return Header(offsets)
 
     @property
-    def _is_cut(self) -> bool:
-        return self._file is not None and self.file.size < self._file.size
+    def _is_truncated(self) -> bool:
+        return self._file_entry is not None and self.file.size < self._file_entry.size
 
     def _stream(self, start: int) -> Iterator[StoredBlock]:
         for block in super()._stream(start):
-            block.is_verified = not self._is_cut
+            block.is_verified = not self._is_truncated
             yield block
 
     def _whole_content(self) -> BufferedStream:
-        """No record is handed out before the hashes have vouched for it."""
-        source, file, codec = self.file, self._file, self._stream_codec
-        if file and not self._is_checked and file.size == source.size and (file.hashes or self._checks_all):
-            if source.is_slow_to_seek:
-                source = MemoryFile(self._fetched(), source.name)
-            self._check(BufferedStream.over(source), file)
-            if codec and self._entry.plain and self._checks_all:
-                self._check(open_decompressed(source, codec), self._entry.plain)
-            # A local file that changes cannot be read any more.
-            self._is_checked = source is self.file
-            self._awaits_check = False
-        return open_decompressed(source, codec)
+        """Return the shard's content, after checking its hashes so that no unverified record is returned."""
+        file, expected, codec = self.file, self._file_entry, self._stream_codec
+        if (
+            expected
+            and not self._is_checked
+            and expected.size == file.size
+            and (expected.hashes or self._checks_all_hashes)
+        ):
+            if file.is_slow_to_seek:
+                file = MemoryFile(self._download(), file.name)
+            self._check_hashes(BufferedStream.over(file), expected)
+            if codec and self._entry.plain and self._checks_all_hashes:
+                self._check_hashes(open_decompressed(file, codec), self._entry.plain)
+            # One check is enough for a local file, since reading it fails if it changes. Each download is checked.
+            self._is_checked = file is self.file
+            self._needs_check = False
+        return open_decompressed(file, codec)
 
     def record(self, row: int) -> Any:
-        if self._awaits_check and row < self._total and type(self.file) is LocalFile:
-            # The quick path for local files does not go through `_take_numbers`.
-            self._note_reads(1, row == self._total // 2)
+        if self._needs_check and row < self._total and type(self.file) is LocalFile:
+            # The fast path for local files does not go through `_take_numbers`.
+            self._count_reads(1, row == self._total // 2)
         return super().record(row)
 
     def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         store, header = self._opened or self._open()
-        if self._awaits_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
+        if self._needs_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
             # Most of the shard is wanted anyway, so one download serves both the check and the records.
-            store = MemoryFile(self._fetched(), store.name)
+            store = MemoryFile(self._download(), store.name)
             self._check_once(store)
-        elif self._awaits_check:
-            self._note_reads(len(numbers), self._total // 2 in numbers)
+        elif self._needs_check:
+            self._count_reads(len(numbers), self._total // 2 in numbers)
         return self._take_from(store, header, numbers)
 
-    def _note_reads(self, count: int, includes_middle: bool) -> None:
+    def _count_reads(self, count: int, includes_middle: bool) -> None:
+        """Count records that were read by random access, and check the hash when it is due."""
         self._records_read += count
         if includes_middle:
             self._has_read_middle = True
-        # A look at a single record must not cost a whole shard.
+        # Reading a single record must not cost a read of the whole shard.
         if self._records_read >= self._total or (self._has_read_middle and self._records_read > 1):
             self._check_once(self.file)
 
-    def _check_once(self, source: File) -> None:
+    def _check_once(self, file: File) -> None:
         with self._check_lock:
-            # A wrong size has its own error.
-            if self._awaits_check and self._file and self._file.size == source.size:
-                self._check(BufferedStream.over(source), self._file)
-            self._awaits_check = False
+            # `_read_header` reports a wrong size, with a clearer message.
+            if self._needs_check and self._file_entry and self._file_entry.size == file.size:
+                self._check_hashes(BufferedStream.over(file), self._file_entry)
+            self._needs_check = False
 
     @property
-    def _checks_all(self) -> bool:
-        """As `verify` does. For reading, the quickest hash is enough."""
+    def _checks_all_hashes(self) -> bool:
+        """Whether to check every listed hash, as `verify` does. Ordinary reads check only the fastest."""
         return self.options.damage.skips
 
-    def _fetched(self) -> bytearray:
+    def _download(self) -> bytearray:
         window, data = BufferedStream.over(self.file), bytearray()
         while window.fill(1):
             data += window.data.data
             window.advance(len(window))
         return data
 
-    def _check(self, window: BufferedStream, file: ListedFile) -> None:
-        algorithms = [name for name in ALGORITHMS if name in file.hashes][: None if self._checks_all else 1]
+    def _check_hashes(self, window: BufferedStream, expected: FileEntry) -> None:
+        algorithms = [name for name in ALGORITHMS if name in expected.hashes]
+        if not self._checks_all_hashes:
+            algorithms = algorithms[:1]
         digests = Digests(algorithms)
-        while algorithms and window.offset <= file.size and window.fill(1):
+        while algorithms and window.offset <= expected.size and window.fill(1):
             digests.add(window.data)
             window.advance(len(window))
         for name, digest in digests.finish().items():
-            if digest != file.hashes[name]:
-                self._fail(f"the shard's {name} hash does not match, and cannot tell which of its records changed")
+            if digest != expected.hashes[name]:
+                self._fail(f"the shard's {name} hash does not match the index, so any of its records may have changed")
 
 
-def begins_like_a_shard(head: bytes) -> bool:
+def looks_like_shard(head: bytes) -> bool:
+    """Return whether `head` starts with a plausible offset table and description. MDS has no magic bytes."""
     count = int.from_bytes(head[:4], "little")
     table_end = 4 * (count + 2)
     offsets = np.frombuffer(head[4 : min(table_end, len(head) // 4 * 4)], "<u4").astype(np.int64)
-    is_table = len(offsets) and 0 < offsets[0] - table_end < _LONGEST_DESCRIPTION and (np.diff(offsets) >= 0).all()
+    is_table = len(offsets) and 0 < offsets[0] - table_end < _MAX_DESCRIPTION_SIZE and (np.diff(offsets) >= 0).all()
     is_described = head[table_end:].startswith(b'{"column_') or (len(offsets) > 1000 and table_end + 9 > len(head))
     return bool(is_table and is_described)
 
 
-def compression_of(source: File) -> str | None:
-    """Of a shard without an index. Brotli and Snappy have no magic bytes."""
+def _detect_compression(file: File) -> str | None:
+    """Return the compression of a shard without an index. Brotli and Snappy are recognized by the file name only."""
     by_codec = {codec: name for name, codec in CODECS.items()}
-    if begins_like_a_shard(source.peek(1 << 16)):
+    if looks_like_shard(file.peek(1 << 16)):
         return None
-    suffix = plain_suffix(source.name)
-    return suffix if suffix in ("br", "snappy") else by_codec.get(codec_of(source.peek(12)) or "")
+    suffix = plain_suffix(file.name)
+    return suffix if suffix in ("br", "snappy") else by_codec.get(codec_of(file.peek(12)) or "")
 
 
-def own_entry(source: File) -> ListedShard:
-    """What a shard says of itself."""
-    compression = compression_of(source)
-    window = open_decompressed(source, compression and codec_named(compression))
+def read_shard_entry(file: File) -> ShardEntry:
+    """Build an index entry from the shard's own header, for a shard that is opened without its index."""
+    compression = _detect_compression(file)
+    window = open_decompressed(file, compression and codec_for(compression))
     count, first = np.frombuffer(window.take(8).ljust(8, b"\0"), "<u4").tolist()
     table_end, columns = 4 * (count + 2), None
     while window.offset < table_end and window.fill(1):
         window.advance(min(len(window), table_end - window.offset))
     try:
-        with contextlib.suppress(*MALFORMED):
-            columns = columns_in(json.loads(window.take(min(max(first - table_end, 0), _LONGEST_DESCRIPTION))))
+        with contextlib.suppress(*MALFORMED_JSON_ERRORS):
+            columns = parse_columns(json.loads(window.take(min(max(first - table_end, 0), _MAX_DESCRIPTION_SIZE))))
     except BaleError as error:
-        raise error._with_location(source.name) from None
+        raise error._with_location(file.name) from None
     if columns is None:
         cause = "the shard's description is damaged or cut off. If its folder has an index, open that folder"
-        raise CorruptError(cause, path=source.name)
-    return ListedShard(count, columns, compression, None, None)
+        raise CorruptError(cause, path=file.name)
+    return ShardEntry(count, columns, compression, None, None)

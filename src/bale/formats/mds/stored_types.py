@@ -1,21 +1,21 @@
-"""The types that the columns declare, as a schema."""
+"""The `Schema` that an MDS dataset declares through its column encodings."""
 
 from typing import Any
 
 from bale.formats.base.shard import Shard
-from bale.formats.mds.decoding import STRING_CLASSES
-from bale.formats.mds.encodings import encoding_named
+from bale.formats.mds.decoder import STRING_CLASSES
+from bale.formats.mds.encodings import get_encoding
 from bale.formats.mds.index import Columns
 from bale.schema.field import Field, Schema
 from bale.values.image import Image
 
-_SINGLE: dict[str, Any] = STRING_CLASSES | {"int": int, "str_int": int, "str_float": float, "pil": Image}
+_SCALAR_TYPES: dict[str, Any] = STRING_CLASSES | {"int": int, "str_int": int, "str_float": float, "pil": Image}
 
 
 def stored_schema(shards: list[Shard], columns: list[Columns]) -> Schema:
-    """Columns that no `Field` describes, or on which the shards disagree, are left out."""
+    """Return the schema of the shards. It omits columns that no `Field` describes, or that differ between shards."""
     shared = [pair for pair in columns[0] if all(pair in other for other in columns)] if columns else []
-    # An encoding may give the dtype of its arrays, but not their rank.
+    # `ndarray:DTYPE` does not give the rank, so the rank is taken from the first record.
     needs_a_record = any(kind.startswith("ndarray") and kind.count(":") == 1 for _, kind in shared)
     first: Any = next((shard.record(0) for shard in shards if needs_a_record and shard.count(1)), {})
     fields = {name: _field_for(kind, first.get(name)) for name, kind in shared}
@@ -23,9 +23,9 @@ def stored_schema(shards: list[Shard], columns: list[Columns]) -> Schema:
 
 
 def _field_for(kind: str, example: Any) -> Field | None:
-    encoding = encoding_named(kind)
-    if kind in _SINGLE:
-        return Field(_SINGLE[kind])
+    encoding = get_encoding(kind)
+    if kind in _SCALAR_TYPES:
+        return Field(_SCALAR_TYPES[kind])
     if kind.startswith(("list[", "jpeg")):
         return Field(Image, (None,))
     if encoding.dtype is None:

@@ -85,7 +85,7 @@ class TarShard(ScannedShard):
         """Raise `FormatError` if the scanner saw a member that is not adjacent to the other members of its key."""
         if scanner.stray:
             raise FormatError(
-                f"the member {scanner.stray!r:.200} lies apart from the others of its key, so records would be "
+                f"the member {scanner.stray!r:.200} is not adjacent to the others of its key, so records would be "
                 "incomplete. Unpack the archive, and pack its files again sorted by name",
                 path=self.file.name,
             )
@@ -206,7 +206,7 @@ class _Scan:
             window.fill(BLOCK_SIZE)
             file_type = guess_file_type(window.data[:4096].tobytes())
             if file_type not in (None, "a tar archive"):
-                cause = f"this is not a tar archive. It file_type like {file_type}"
+                cause = f"this is not a tar archive. It looks like {file_type}"
                 if not shard.options.damage.skips:
                     raise FormatError(cause)
         # Unless damage is skipped, reporting it raises, so there is no need to search for its end.

@@ -1,4 +1,9 @@
-"""Items into samples."""
+"""The decoder that turns LitData items into samples.
+
+An item is a u32 size for each leaf of the sample, followed by the leaves. The core's `ItemDecoder` reads items by
+following a plan that this module builds from the schema. A container's plan is `(kind, keys, children)`. A leaf's plan
+is `(kind, argument, ())`, where the argument is a dtype, a class, or the function that reads a leaf of kind "other".
+"""
 
 import copy
 from collections.abc import Callable
@@ -17,11 +22,12 @@ from bale.values.audio_video import Audio
 from bale.values.image import Image
 from bale.values.tensors import array_to_tensor
 
-# The leaves that later releases added, as the classic ones that read the same.
+# The leaf types that later litdata releases added, each mapped to a classic type with the same bytes.
 _ALIASES = {"text": "str", "tiff": "jpeg", "image": "jpeg"} | dict.fromkeys(("file", "nifti", "mesh", "pdf"), "bytes")
 
 
 def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[str, Any, tuple[()]]:
+    """Return the plan for the leaf type `name`. A serializer from `serializers=` takes priority over a built-in one."""
     family, _, detail = name.partition(":")
     own = options.extra.get("serializers") or {}
     if chosen := copy.deepcopy(own.get(name) or own.get(detail) or own.get(family)):
@@ -29,7 +35,8 @@ def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[s
         return "other", chosen.deserialize, ()
     # litdata reads `file:json` as json.
     kind = detail if family == "file" and detail in (*SERIALIZERS, "json", "text") else family
-    kind, makes_tensors = _ALIASES.get(kind, kind), options.arrays == "stored"
+    kind = _ALIASES.get(kind, kind)
+    makes_tensors = options.arrays == "stored"
     if kind in ("str", "bool", "int", "float", "bytes"):
         return kind, None, ()
     if kind == "jpeg":
@@ -47,7 +54,7 @@ def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[s
     if kind in functions:
         return "other", functions[kind], ()
     if kind not in SERIALIZERS:
-        return "other", partial(_refuse, name), ()
+        return "other", partial(_raise_unknown_serializer, name), ()
     serializer: Any = copy.copy(SERIALIZERS[kind])
     if kind.endswith("numpy") and has_old_dtypes:
         serializer._dtypes = OLD_NUMPY_DTYPES
@@ -60,12 +67,14 @@ def _leaf_plan(name: str, options: ReadOptions, has_old_dtypes: bool) -> tuple[s
     return "other", serializer.deserialize, ()
 
 
-def _refuse(name: str, data: bytes) -> None:
-    raise FormatError(f"the leaf was written by the serializer {name!r:.80}. Pass one of that name in serializers=")
+def _raise_unknown_serializer(name: str, data: bytes) -> None:
+    raise FormatError(
+        f"the leaf was written by the serializer {name!r:.80}. Pass a serializer with that name in serializers="
+    )
 
 
 class SampleDecoder:
-    """In a token set, an item is the bare bytes of one array, whose numbers take `token_size` bytes."""
+    """Decodes items in the core. In a token dataset an item is one bare array, with `token_size` bytes per token."""
 
     def __init__(self, schema: SampleSchema, options: ReadOptions, has_old_dtypes: bool, is_tokens: bool) -> None:
         self._arguments = schema, options, has_old_dtypes, is_tokens
@@ -87,7 +96,7 @@ class SampleDecoder:
     def _plan(self, schema: SampleSchema, path: str) -> Any:
         _, options, has_old_dtypes, _ = self._arguments
         if isinstance(schema, str):
-            # A leaf that `fields=` will drop is left as bytes, so that not even a pickle in it matters.
+            # A leaf that `fields=` will drop is left as bytes, so that an unsafe pickle in it causes no error.
             is_dropped = path and self._selection and not self._selection.touches(path[:-1])
             return ("bytes", None, ()) if is_dropped else _leaf_plan(schema, options, has_old_dtypes)
         kind, keys, children = schema

@@ -1,4 +1,8 @@
-"""One document's bytes into a record. Its codec, its protocol and its generation all show in those bytes."""
+"""The decoder that turns one stored document into a record.
+
+The document's first bytes show its compression, its protocol (protobuf or pickle) and its DocArray version. The core
+decodes simple v1 documents, and Python decodes the rest.
+"""
 
 import struct
 from collections.abc import Callable
@@ -9,14 +13,17 @@ from bale.aliases import Buffer
 from bale.errors import CorruptError, FormatError
 from bale.formats.base.payloads import RecordDecoder
 from bale.formats.base.shard import ReadOptions
-from bale.formats.docarray import v1_reading, v2
+from bale.formats.docarray import v1_reader, v2
 from bale.formats.docarray.pickles import pickle_reader
 from bale.io.compression.codecs import decompress
 from bale.io.compression.streams import codec_of
 
 
-def well_formed(read: Callable[..., Any], *arguments: Any) -> Any:
-    """Fields of the wrong type or size surface as Python's own errors."""
+def read_or_raise_corrupt(read: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `read(*arguments)`, raising `CorruptError` if the document is malformed.
+
+    The protobuf readers do not check each field. One of the wrong type or size makes them raise a built-in exception.
+    """
     try:
         return read(*arguments)
     except (FormatError, ValueError, TypeError, LookupError, AttributeError, OverflowError, struct.error) as error:
@@ -29,13 +36,17 @@ class DocumentDecoder(RecordDecoder):
         self._makes_tensors, self._allow_pickle = options.arrays == "stored", options.allow_pickle
 
     def record(self, data: Buffer, start: int, end: int) -> Any:
-        if self._version != 2 and (plain := _core.read_plain_document(data, start, end)) is not None:
-            return plain
+        if self._version != 2:
+            document = _core.read_plain_document(data, start, end)
+            if document is not None:
+                return document
         payload = bytes(data[start:end])
-        if payload[:1] not in b"\x0a\x80" and (codec := codec_of(payload[:6])):
+        # A protobuf document usually starts with 0x0a, and a pickle with 0x80.
+        codec = None if payload[:1] in b"\x0a\x80" else codec_of(payload[:6])
+        if codec:
             payload = decompress(payload, codec, self._max_size)
         if payload[:1] != b"\x80":
-            return well_formed(self._read_protobuf, payload)
+            return read_or_raise_corrupt(self._read_protobuf, payload)
         document = self.unpickle(payload)
         if not isinstance(document, dict):
             raise CorruptError(f"the pickle holds a {type(document).__name__}, not a document")
@@ -46,4 +57,4 @@ class DocumentDecoder(RecordDecoder):
 
     def _read_protobuf(self, payload: bytes) -> Any:
         is_v2 = v2.is_document(payload) if self._version is None else self._version == 2
-        return (v2.read_document if is_v2 else v1_reading.read_document)(payload, self._makes_tensors)
+        return (v2.read_document if is_v2 else v1_reader.read_document)(payload, self._makes_tensors)

@@ -15,7 +15,7 @@ from bale.formats.base.shard import ReadOptions
 from bale.formats.base.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
 from bale.formats.base.writer import Encoder
 from bale.formats.webdataset.arrays import encode_npy, encode_npz, encode_ten, fits_npy, fits_ten
-from bale.formats.webdataset.decoding import ValueReader
+from bale.formats.webdataset.decoder import ValueReader
 from bale.formats.webdataset.labels import ADDED_EXTENSION, KEY, Label, escape_field_name, parse_label
 from bale.io.compression.codecs import compress
 from bale.message.unpickle.emitter import emit_pickle
@@ -86,7 +86,7 @@ def _parse_field_name(field: str) -> tuple[Label | None, str]:
     """Return `(label, stem)` for a field name.
 
     `label` is what the name means when it is used unchanged as a member's extensions, or None if it cannot be used so.
-    `stem` is the escape_field_name name, to which an extension can be added.
+    `stem` is the escaped name, to which an extension can be added.
     """
     try:
         stem = escape_field_name(field)

@@ -1,4 +1,4 @@
-"""The protobuf messages that both generations of DocArray share."""
+"""Protobuf helpers, and the messages that DocArray v1 and v2 share."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from bale.errors import BaleError, LimitError, SchemaError
 from bale.limits import MAX_DEPTH
 from bale.message.unpickle.numpy_types import array_from_bytes, parse_plain_dtype
 
-# Gives (tag, value) pairs. A tag is a field's number times 8 plus its wire type.
-items = _core.wire_items
+# `parse_fields(message)` returns (tag, value) pairs. A tag is the field's number times 8 plus its wire type.
+parse_fields = _core.wire_items
+# `field(number, *parts)` returns a length-delimited field whose value is the concatenated parts.
 field = _core.wire_field
 
 
@@ -24,14 +25,15 @@ def check_depth(depth: int) -> None:
         raise LimitError(f"the document nests more than {MAX_DEPTH} levels deep, or contains itself")
 
 
-def read_entry(entry: bytes) -> tuple[str, bytes]:
-    parts = dict(items(entry))
+def read_map_entry(entry: bytes) -> tuple[str, bytes]:
+    """Return the key and the serialized value of one entry of a protobuf map."""
+    parts = dict(parse_fields(entry))
     return parts.get(0x0A, b"").decode(), parts.get(0x12, b"")
 
 
-def write_entry(number: int, key: Any, value: bytes) -> bytes:
+def write_map_entry(number: int, key: Any, value: bytes) -> bytes:
     if not isinstance(key, str):
-        raise SchemaError(f"DocArray's keys are text, not {key!r:.40}")
+        raise SchemaError(f"a DocArray key must be text, not {key!r:.40}")
     return field(number, field(1, utf8(key)), field(2, value))
 
 
@@ -43,19 +45,20 @@ def utf8(text: str) -> bytes:
 
 
 def read_dense(message: bytes) -> Array:
-    """Dense: 1 the bytes in C order, 2 the shape, 3 NumPy's type string."""
+    """Read a dense array: field 1 is its bytes in C order, 2 its shape and 3 its NumPy type string."""
     data, shape, dtype = b"", [], b""
-    for tag, value in items(message):
+    for tag, value in parse_fields(message):
         if tag == 0x0A:
             data = value
         elif tag == 0x1A:
             dtype = value
         elif tag >> 3 == 2:
-            shape += read_counts(value)
+            shape += read_varints(value)
     return array_from_bytes(data, parse_plain_dtype(dtype.decode()), shape)
 
 
-def read_counts(value: bytes | int) -> list[int]:
+def read_varints(value: bytes | int) -> list[int]:
+    """Return the integers of a repeated field, which protobuf may store singly or packed."""
     return [value] if isinstance(value, int) else _core.decode_varints(value).tolist()
 
 
