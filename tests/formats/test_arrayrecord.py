@@ -1,3 +1,5 @@
+"""Reading and writing ArrayRecord files, including golden files from the array_record package and damaged files."""
+
 import gzip
 import io
 import os
@@ -11,31 +13,31 @@ import bale
 PAYLOADS = [bytes([i]) * (i * 1000) for i in range(20)]
 
 
-def golden(name):
-    """Each has `PAYLOADS`, three to a chunk."""
+def golden_bytes(name):
+    """Return a file written by the array_record package. Each one holds `PAYLOADS`, three to a chunk."""
     return gzip.decompress((GOLDEN / f"arrayrecord/{name}.packed").read_bytes())
 
 
 @pytest.mark.parametrize("codec", ["uncompressed", "zstd", "brotli", "snappy"])
-def test_what_array_record_wrote(codec):
-    dataset = bale.open(io.BytesIO(golden(codec)), raw=True)
+def test_reads_files_written_by_array_record(codec):
+    dataset = bale.open(io.BytesIO(golden_bytes(codec)), raw=True)
     assert (len(dataset), list(dataset), list(dataset[4:])) == (20, PAYLOADS, PAYLOADS[4:])
     assert dataset.take([19, 4, 3, 4]) == [dataset[i] for i in (19, 4, 3, 4)] == [PAYLOADS[i] for i in (19, 4, 3, 4)]
 
 
-def test_transposed_chunks_are_refused_by_name():
+def test_the_error_for_transposed_chunks_names_them():
     with pytest.raises(bale.FormatError, match="transposed"):
-        list(bale.open(io.BytesIO(golden("transpose")), raw=True))
+        list(bale.open(io.BytesIO(golden_bytes("transpose")), raw=True))
 
 
-def test_payloads_that_are_no_examples_need_raw():
+def test_payloads_that_are_not_examples_need_raw():
     with pytest.raises(bale.BaleError, match="raw=True"):
-        bale.open(io.BytesIO(golden("zstd")))[7]
+        bale.open(io.BytesIO(golden_bytes("zstd")))[7]
 
 
-@pytest.mark.parametrize("at", [40_000, 65_536 + 3], ids=["data", "block header"])
-def test_damage_costs_one_chunk(at):
-    Path("a.array_record").write_bytes(flipped(golden("uncompressed"), at))
+@pytest.mark.parametrize("offset", [40_000, 65_536 + 3], ids=["data", "block header"])
+def test_damage_loses_only_one_chunk(offset):
+    Path("a.array_record").write_bytes(flipped(golden_bytes("uncompressed"), offset))
     records, error = read_until_error(bale.open("a.array_record", raw=True))
     assert (records, error.path, error.record) == (PAYLOADS[:9], "a.array_record", 9)
     with pytest.raises(bale.CorruptError):
@@ -49,14 +51,14 @@ def test_damage_costs_one_chunk(at):
 def test_no_changed_byte_gives_a_wrong_record(compression):
     payloads = [b"one", b"", b"three"]
     bale.write(file := io.BytesIO(), payloads, format="arrayrecord", raw=True, compression=compression)
-    for at in [*range(450), *range(65_536, 65_660)]:
-        changed = flipped(file.getvalue(), at)
+    for offset in [*range(450), *range(65_536, 65_660)]:
+        changed = flipped(file.getvalue(), offset)
         dataset = bale.open(io.BytesIO(changed), raw=True, on_damage="skip")
         records = list(dataset)
-        assert records == payloads or (dataset.damage and len(records) == 2 and set(records) < set(payloads)), at
+        assert records == payloads or (dataset.damage and len(records) == 2 and set(records) < set(payloads)), offset
 
 
-def test_a_file_without_its_index_gives_up_its_records():
+def test_repair_recovers_records_from_a_file_without_its_index():
     bale.write("a.array_record", PAYLOADS, raw=True)
     os.truncate("a.array_record", 100_000)
     with pytest.raises(bale.CorruptError, match="cut off"):
@@ -66,6 +68,6 @@ def test_a_file_without_its_index_gives_up_its_records():
 
 
 @pytest.mark.parametrize("record", [5, {1: 2}, {"x": {}}, {"x": 2**70}, {"x": 1e300}, {"x": 1j}, {"x": [[1], [1, 2]]}])
-def test_a_refusal_names_this_format(record):
+def test_schema_errors_name_arrayrecord(record):
     with pytest.raises(bale.SchemaError, match="ArrayRecord"):
         bale.write("x.array_record", [record])

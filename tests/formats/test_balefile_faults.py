@@ -1,4 +1,7 @@
-"""Never a wrong record, never a silent loss, never an earlier record harmed."""
+"""Damage and interrupted writes in `.bale` files.
+
+bale must never return a wrong record, lose a record silently, or harm the records that were written earlier.
+"""
 
 import os
 import random
@@ -16,6 +19,7 @@ RECORDS = [{"id": i, "text": "word " * i} for i in range(6)]
 
 
 def appended_file(compression):
+    """Write `RECORDS` to x.bale in two steps. Returns the file's bytes and its size before the append."""
     bale.write("x.bale", RECORDS[:3], compression=compression, metadata={"a": 1})
     first_size = os.path.getsize("x.bale")
     bale.write("x.bale", RECORDS[3:], append=True)
@@ -23,6 +27,7 @@ def appended_file(compression):
 
 
 def read_all(data, name="x.bale"):
+    """Read a file with the bytes `data`. Returns the records before the first error, and that error or None."""
     Path(name).write_bytes(data)
     try:
         return read_until_error(bale.open(name))
@@ -30,7 +35,7 @@ def read_all(data, name="x.bale"):
         return [], error
 
 
-def salvaged(name="x.bale"):
+def repair_and_read(name="x.bale"):
     report = bale.repair(name, "saved.bale", overwrite=True)
     records = list(bale.open("saved.bale"))
     assert (report.records, report.unverified) == (len(records), 0)
@@ -38,12 +43,12 @@ def salvaged(name="x.bale"):
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_a_cut_at_every_length(compression):
+def test_truncation_at_any_length_is_reported_and_keeps_the_earlier_records(compression):
     data, first_size = appended_file(compression)
     counts = []
     for length in range(len(data)):
         records, error = read_all(data[:length])
-        saved, report = salvaged()
+        saved, report = repair_and_read()
         assert records == RECORDS[: len(records)]
         assert saved == RECORDS[: len(saved)]
         # A cut at an earlier trailer leaves the file that was there before the append.
@@ -54,24 +59,24 @@ def test_a_cut_at_every_length(compression):
 
 
 @pytest.mark.parametrize("compression", ["none", "lz4"])
-def test_a_change_to_any_byte_costs_at_most_one_frame_and_names_the_lost_records(compression):
+def test_changing_any_byte_loses_at_most_one_frame_and_names_the_lost_records(compression):
     data, _ = appended_file(compression)
-    for at in range(len(data)):
-        records, error = read_all(flipped(data, at), "unnamed")
+    for offset in range(len(data)):
+        records, error = read_all(flipped(data, offset), "unnamed")
         assert isinstance(error, bale.CorruptError)
         assert records == RECORDS[: len(records)]
-        saved, report = salvaged("unnamed")
+        saved, report = repair_and_read("unnamed")
         [damage] = report.damage
         lost = range(damage.record, damage.record + (damage.lost or 0))
         assert saved == [record for record in RECORDS if record["id"] not in lost]
         assert len(lost) <= (1 if compression == "none" else 3)
-        assert damage.offset <= at < damage.end
+        assert damage.offset <= offset < damage.end
 
 
 def test_random_access_to_a_changed_file_is_right_or_raises():
     data, _ = appended_file("none")
-    for at in range(16, len(data)):
-        Path("x.bale").write_bytes(flipped(data, at))
+    for offset in range(16, len(data)):
+        Path("x.bale").write_bytes(flipped(data, offset))
         for row in (0, 0, 2, 5, 5):
             try:
                 record = bale.open("x.bale").take([row])[0]
@@ -80,7 +85,7 @@ def test_random_access_to_a_changed_file_is_right_or_raises():
             assert record == RECORDS[row]
 
 
-def test_a_zeroed_page():
+def test_a_zeroed_disk_page_loses_only_its_own_records():
     bale.write("x.bale", range(100_000))
     data = Path("x.bale").read_bytes()
     Path("x.bale").write_bytes(data[: 4096 * 600] + bytes(4096) + data[4096 * 601 :])
@@ -98,18 +103,18 @@ def test_a_zeroed_page():
 
 
 @pytest.mark.parametrize("shift", range(8))
-def test_a_file_inside_a_damaged_record_is_not_taken_for_frames(shift):
+def test_a_file_inside_a_damaged_record_is_not_mistaken_for_frames(shift):
     inner, _ = appended_file("none")
     bale.write("x.bale", ["before", bytes(shift) + inner + b"end", "after"], overwrite=True)
     data = Path("x.bale").read_bytes()
     start = data.index(inner)
     Path("x.bale").write_bytes(flipped(data, data.rindex(b"\xba\x1e", 0, start)))
-    assert salvaged()[0] == ["before", "after"]
+    assert repair_and_read()[0] == ["before", "after"]
     records, error = read_all(data[: start + len(inner)])
     assert (records, type(error)) == (["before"], bale.CorruptError)
 
 
-WRITER = """
+ENDLESS_WRITER = """
 import sys, bale
 with bale.Writer("x.bale", append=True, compression=sys.argv[2]) as writer:
     for i in range(int(sys.argv[1]), 10**9):
@@ -121,14 +126,14 @@ with bale.Writer("x.bale", append=True, compression=sys.argv[2]) as writer:
 
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
-def test_a_writer_killed_at_random_moments_first_creating_and_then_appending(compression):
-    count, moments = 0, random.Random(0)
+def test_flushed_records_survive_killing_a_writer_that_creates_or_appends(compression):
+    count, delays = 0, random.Random(0)
     for _ in range(6):
         with subprocess.Popen(
-            [sys.executable, "-c", WRITER, str(count), compression], stdout=subprocess.PIPE
+            [sys.executable, "-c", ENDLESS_WRITER, str(count), compression], stdout=subprocess.PIPE
         ) as process:
             flushed = process.stdout.readline()
-            time.sleep(moments.uniform(0, 0.02))
+            time.sleep(delays.uniform(0, 0.02))
             process.kill()
             flushed = int((flushed + process.stdout.read()).split()[-1])
         if count:
@@ -161,16 +166,16 @@ def test_a_full_disk_while_appending_leaves_the_file_as_it_was():
     assert (os.listdir(), Path("x.bale").read_bytes()) == (["x.bale"], data)
 
 
-def test_a_second_writer_is_refused_and_readers_stop_at_the_last_footer():
+def test_a_second_writer_is_refused_and_readers_stop_at_the_last_trailer():
     appended_file("none")
-    early = bale.open("x.bale")
+    opened_before = bale.open("x.bale")
     with bale.Writer("x.bale", append=True) as writer:
         writer.write("new")
         writer.flush()
         for options in ({"append": True}, {"overwrite": True}):
             with pytest.raises(FileExistsError, match="another writer"):
                 bale.Writer("x.bale", **options)
-        during = bale.open("x.bale")
-        assert (list(during), len(during), bale.verify("x.bale").ok) == (RECORDS, 6, True)
-    assert list(early) == list(during) == RECORDS
+        opened_during = bale.open("x.bale")
+        assert (list(opened_during), len(opened_during), bale.verify("x.bale").ok) == (RECORDS, 6, True)
+    assert list(opened_before) == list(opened_during) == RECORDS
     assert list(bale.open("x.bale")) == [*RECORDS, "new"]

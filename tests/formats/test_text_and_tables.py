@@ -1,3 +1,5 @@
+"""The basics of reading CSV, and of reading and writing JSON Lines and Parquet."""
+
 import datetime
 import gzip
 import io
@@ -19,24 +21,24 @@ ROWS = [
     {"id": "12", "name": "b", "score": 2.5, "ok": None},
 ]
 JSONL = '{"a": "é", "big": 123456789012345678901234567890}\n{"a": [1.5, null]}\n'
-SAVED = {
+SAVE_STYLES = {
     "clean": str.encode,
-    "mark": lambda text: text.encode("utf-8-sig"),
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "bare utf-16": lambda text: text.encode("utf-16-le"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "blank lines": lambda text: f"\n{text}\n \n".encode(),
-    "no last break": lambda text: text[:-1].encode(),
+    "no final newline": lambda text: text[:-1].encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
 }
 
 
-@pytest.mark.parametrize("how", SAVED)
-def test_text_as_people_save_it(how):
+@pytest.mark.parametrize("style", SAVE_STYLES)
+def test_encodings_line_endings_and_compression_give_the_same_records(style):
     lines = [{"a": "é", "big": 123456789012345678901234567890}, {"a": [1.5, None]}]
     for name, text, expected in (("x.csv", CSV, ROWS), ("x.jsonl", JSONL, lines), ("unnamed", JSONL, lines)):
-        Path(name).write_bytes(SAVED[how](text))
-        if how == "crlf" and text is CSV:  # A line end inside quotes is a part of the cell.
+        Path(name).write_bytes(SAVE_STYLES[style](text))
+        if style == "crlf" and text is CSV:  # A line end inside quotes is a part of the cell.
             expected = [ROWS[0] | {"name": 'é, "x"\r\ny'}, ROWS[1]]
         assert_same([list(bale.open(name)), bale.open(name)[1]], [expected, expected[1]])
 
@@ -52,17 +54,17 @@ def test_text_as_people_save_it(how):
         "a, b,\n1, 2.5,\n",
     ],
 )
-def test_delimiters_and_titles(text):
+def test_delimiters_are_detected_and_titles_are_skipped(text):
     Path("x.csv").write_text(text)
     assert_same(list(bale.open("x.csv")), [{"a": 1, "b": 2.5}])
 
 
-def test_a_space_after_each_comma():
+def test_a_space_after_each_comma_is_dropped():
     Path("x.csv").write_text('a, b\n1, "x, y"\n')
     assert list(bale.open("x.csv")) == [{"a": 1, "b": "x, y"}]
 
 
-def test_a_type_that_changes_late_and_a_schema():
+def test_late_text_makes_a_number_column_text_and_a_schema_silences_the_warning():
     Path("x.csv").write_text("a,b\n" + "1,2\n" * 50_000 + "x,3\n")
     with pytest.warns(bale.DataWarning, match="line 50002"):
         assert_same(bale.open("x.csv")[0], {"a": "1", "b": 2})
@@ -86,7 +88,7 @@ def test_bad_text_names_its_line(name, data, message):
         list(bale.open(name))
 
 
-def test_json_lines_hold_bytes_and_nan_and_refuse_what_they_cannot():
+def test_json_lines_store_bytes_and_nan_and_refuse_unsupported_values():
     record = {"data": b"\xff", "image": bale.Image(b"x"), "nan": float("nan"), "huge": 2**80}
     bale.write("x.jsonl", [{**record, "array": np.float32([0.5, np.inf])}])
     assert_same(bale.open("x.jsonl")[0], {**record, "array": [0.5, np.inf]})
@@ -120,12 +122,12 @@ def test_other_programs_read_plain_columns_and_bale_reads_theirs():
     bale.write("x.parquet", [{"n": 1, "image": image, "grid": np.eye(2, dtype="u1"), "meta": {"tags": ["a"]}}])
     expected = {"n": 1, "image": {"bytes": image.data, "path": None}, "grid": [[1, 0], [0, 1]], "meta": {"tags": ["a"]}}
     assert pq.read_table("x.parquet").to_pylist() == [expected]
-    theirs = {
+    foreign_columns = {
         "image": [{"bytes": image.data, "path": "a.png"}],
         "v": pa.array([[1]], pa.list_(pa.float32())),
         "day": [datetime.date(2020, 1, 2)],
     }
-    pq.write_table(pa.table(theirs), "y.parquet")
+    pq.write_table(pa.table(foreign_columns), "y.parquet")
     assert_same(
         bale.open("y.parquet")[0],
         {"image": image, "image_path": "a.png", "v": np.float32([1]), "day": np.datetime64("2020-01-02")},

@@ -1,3 +1,5 @@
+"""Reading a directory written by TensorFlow Datasets: its features, splits and slices."""
+
 import json
 import os
 import shutil
@@ -12,7 +14,7 @@ import bale
 ROBOT = GOLDEN / "tfds" / "robot"
 
 
-def test_features_are_nested_and_typed_and_pictures_stay_encoded():
+def test_features_are_nested_and_typed_and_images_stay_encoded():
     dataset = bale.open(ROBOT, split="train")
     record = dataset[3]
     assert_same([image.decode() for image in record["steps"].pop("image")], [np.full((2, 2, 3), 3, np.uint8)] * 2)
@@ -30,7 +32,7 @@ def test_splits_and_slices(split, numbers, on_damage):
     assert list(dataset) == dataset.take(range(len(dataset))) == [{"text": f"é{i}"} for i in numbers]
 
 
-def test_a_split_must_be_chosen_and_be_whole():
+def test_a_split_must_be_chosen_and_its_shards_must_be_complete():
     with pytest.raises(ValueError, match="train, test"):
         bale.open(ROBOT)
     shutil.copytree(ROBOT, "robot")
@@ -48,14 +50,14 @@ def test_slices_in_shards_and_with_underscores(split, numbers):
 
 
 @pytest.mark.parametrize("split", ["train[3]", "train[]", "train[1%:2shard]", "train[1.5:]", "valid"])
-def test_a_slice_that_makes_no_sense_is_refused(split):
+def test_an_invalid_split_expression_is_refused(split):
     with pytest.raises(ValueError, match="has the splits train, test"):
         bale.open(ROBOT, split=split)
 
 
 def test_batches_equal_the_records():
     dataset = bale.open(ROBOT, split="train")
-    assert_same(list(dataset.batches(4)), [bale.collate(dataset[at : at + 4]) for at in range(0, 10, 4)])
+    assert_same(list(dataset.batches(4)), [bale.collate(dataset[start : start + 4]) for start in range(0, 10, 4)])
 
 
 @pytest.mark.parametrize("has_lengths", [True, False])
@@ -77,7 +79,7 @@ def test_inspecting_reads_every_split_and_names_them():
     assert "train, test" in run_bale("info", ROBOT).stdout
 
 
-def test_a_length_that_the_shard_cannot_hold_is_not_believed():
+def test_an_implausible_shard_length_is_checked_against_the_shard():
     info = shutil.copytree(ROBOT / "1.0.0", Path("robot")) / "dataset_info.json"
     info.write_text(info.read_text().replace('"5"', f'"{2**39}"'))
     with pytest.raises(bale.CorruptError, match="has 5 records"):

@@ -1,10 +1,14 @@
-"""What a format may fail to record, so that two datasets differ in it although nothing was done wrong."""
+"""The kinds of information that a format may fail to store.
+
+Two datasets can differ in these ways even though the conversion between them was correct. Each format lists its losses,
+and `diff` uses the lists to explain such differences.
+"""
 
 from enum import StrEnum
 
 
 class Loss(StrEnum):
-    """Each is worded for the report of `diff`."""
+    """One kind of lost information. The value is the phrase that `diff` prints in its report."""
 
     FLOAT64 = "floats are rounded to float32"
     WIDTHS = "the width of numbers is not kept"
@@ -23,4 +27,5 @@ class Loss(StrEnum):
     ADDED_FIELDS = "the format adds the field"
 
 
+# The losses of every format that stores values as JSON.
 IN_JSON = frozenset({Loss.WIDTHS, Loss.MIXED_NUMBERS, Loss.CONTAINERS, Loss.TIMES})

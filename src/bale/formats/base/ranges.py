@@ -1,8 +1,11 @@
-"""Reading one file on several threads, although nothing says where its frames begin.
+"""Reads one file on several threads, without an index of where its frames begin.
 
-Each range of bytes is read and checked alone, from the first thing in it that looks like a frame. Then, in order, the
-guess is confirmed: intact frames must lead exactly from the last known boundary to it. If they do not, the file is
-damaged, or a record is huge or holds a look-alike, and the ordinary scan reads the rest.
+The file is cut into byte ranges. A thread reads and checks each range independently, starting from a guess: the first
+bytes in the range that look like a frame. The guesses are then confirmed in file order. Intact frames must lead exactly
+from the last known frame boundary to the guessed one.
+
+If they do not, the file is damaged, or a record is huge, or a record contains bytes that look like a frame. The
+ordinary sequential scan then reads the rest of the file.
 """
 
 from collections.abc import Iterator
@@ -18,7 +21,7 @@ RANGE_SIZE = 2 << 20
 
 
 class Frames(NamedTuple):
-    """Intact frames from `start` to `end` in the file, and their records, whose numbers are provisional."""
+    """The intact frames between the offsets `start` and `end`. The blocks' record numbers are provisional."""
 
     start: int
     end: int
@@ -26,67 +29,80 @@ class Frames(NamedTuple):
 
 
 class FramedShard(Protocol):
-    def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
-        """The frames that begin between `start` and `end`, from the first thing that looks like one."""
+    """The methods that `split_into_ranges` needs from a shard."""
 
-    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]: ...
+    def _read_range(self, descriptor: int, start: int, end: int, file_end: int) -> Frames:
+        """Read the frames that begin between `start` and `end`, from the first bytes that look like a frame."""
+
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
+        """Read the frames sequentially, reporting any damage. `window` is positioned at record `number`."""
 
 
 def split_into_ranges(shard: FramedShard, file: LocalFile, start: int, end: int) -> Iterator[ScanTask]:
-    """`start` is where the first frame begins."""
-    chain = _Chain(shard, file, start, end)
-    # The kernel copies fastest from page to page, so even the first range starts at a round offset.
-    return (_Range(chain, at, min(at + RANGE_SIZE, end)) for at in range(0, end, RANGE_SIZE))
+    """Return a task for each range of `file`. The first frame begins at `start`, and the last one ends at `end`.
+
+    The tasks may be loaded in any order and on any thread, but their blocks must be consumed in order.
+    """
+    prefix = _ConfirmedPrefix(shard, file, start, end)
+    # The kernel copies page-aligned ranges fastest, so the first range starts at 0 rather than at `start`.
+    return (_RangeTask(prefix, offset, min(offset + RANGE_SIZE, end)) for offset in range(0, end, RANGE_SIZE))
 
 
-class _Chain:
-    """The confirmed part of the file: it ends at `offset`, ahead of record `number`."""
+class _ConfirmedPrefix:
+    """The part of the file whose frames are confirmed. It ends at `offset`, where record `number` begins."""
 
     def __init__(self, shard: FramedShard, file: LocalFile, offset: int, end: int) -> None:
         self.shard, self.file, self.offset, self.end = shard, file, offset, end
         self.number = 0
-        self.scan: tuple[BufferedStream, Iterator[PayloadBlock]] | None = None
+        # The sequential scan and its stream, once a guess has turned out wrong.
+        self.fallback: tuple[BufferedStream, Iterator[PayloadBlock]] | None = None
 
     def add(self, frames: Frames) -> Iterator[StoredBlock]:
+        """If `frames` begin where the prefix ends, extend it and yield their blocks with final record numbers."""
         if frames.start == self.offset:
             self.offset = frames.end
             for block in frames.blocks:
-                if shift := self.number - block.numbers.item(0):
+                shift = self.number - block.numbers.item(0)
+                if shift:
                     block.numbers = block.numbers + shift
                 self.number += len(block)
                 yield block
 
 
-class _Range(ScanTask):
-    def __init__(self, chain: _Chain, start: int, end: int) -> None:
-        self._chain, self._start, self._end = chain, start, end
-        self._found: Frames | None = None
+class _RangeTask(ScanTask):
+    """Reads one byte range. `load` runs on any thread, and `blocks` confirms the result in file order."""
+
+    def __init__(self, prefix: _ConfirmedPrefix, start: int, end: int) -> None:
+        self._prefix, self._start, self._end = prefix, start, end
+        self._frames: Frames | None = None
         self.size = end - start
 
     def _read(self, start: int, end: int) -> Frames:
-        handle = self._chain.file.handle()
-        frames = self._chain.shard._read_range(handle.descriptor, start, end, self._chain.end)
-        self._chain.file.check_unchanged(handle)
+        handle = self._prefix.file.handle()
+        frames = self._prefix.shard._read_range(handle.descriptor, start, end, self._prefix.end)
+        self._prefix.file.check_unchanged(handle)
         return frames
 
     def load(self) -> None:
-        if self._chain.scan is None:
-            self._found = self._read(self._start, self._end)
+        if self._prefix.fallback is None:
+            self._frames = self._read(self._start, self._end)
 
     def blocks(self) -> Iterator[StoredBlock]:
-        chain, is_last = self._chain, self._end == self._chain.end
-        found, self._found = self._found, None
-        if chain.offset >= self._end and chain.scan is None:  # The frame before reached over all of this range.
+        prefix, is_last = self._prefix, self._end == self._prefix.end
+        frames, self._frames = self._frames, None
+        # The previous frame may span this whole range.
+        if prefix.offset >= self._end and prefix.fallback is None:
             return
-        if chain.scan is None and found and found.end > found.start:
-            if found.start > chain.offset:
-                yield from chain.add(self._read(chain.offset, found.start))
-            yield from chain.add(found)
-            if chain.offset == found.end and (not is_last or chain.offset == chain.end):
+        if prefix.fallback is None and frames and frames.end > frames.start:
+            if frames.start > prefix.offset:
+                yield from prefix.add(self._read(prefix.offset, frames.start))
+            yield from prefix.add(frames)
+            if prefix.offset == frames.end and (not is_last or prefix.offset == prefix.end):
                 return
-        if chain.scan is None:
-            window = BufferedStream.over(chain.file, chain.offset, chain.end)
-            chain.scan = window, chain.shard._scan(window, chain.number)
-        window, scan = chain.scan
-        while (window.offset < self._end or is_last) and (block := next(scan, None)) is not None:
+        if prefix.fallback is None:
+            window = BufferedStream.over(prefix.file, prefix.offset, prefix.end)
+            prefix.fallback = window, prefix.shard._scan(window, prefix.number)
+        # Advance the sequential scan only to the end of this range, so that each task stays small.
+        window, blocks = prefix.fallback
+        while (window.offset < self._end or is_last) and (block := next(blocks, None)) is not None:
             yield block

@@ -1,4 +1,4 @@
-"""Single values in the encodings that other programs share, for formats that store each field by itself."""
+"""Helpers for formats that store each field separately in an encoding that other programs read, such as JSON."""
 
 import json
 import math
@@ -15,25 +15,30 @@ from bale.values.tensors import is_tensor, tensor_to_array
 from bale.values.times import iso_text
 
 PLAIN_JSON = JsonDecoder(has_tags=False)
-_SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
-BINARY_SCALARS = _SCALARS | {bytes}
-_COMMON = BINARY_SCALARS | {dict, list}
-_to_text = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
+_JSON_SCALARS: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+BINARY_SCALARS = _JSON_SCALARS | {bytes}
+_PLAIN_TYPES = BINARY_SCALARS | {dict, list}
+_encode_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 
-def fields_of(record: Any, format: str) -> dict[str, Any]:
+def record_fields(record: Any, format_name: str) -> dict[str, Any]:
+    """Return `record` as a dict with string keys, or raise a `SchemaError` that names the format."""
     fields = record if isinstance(record, dict) else plain_equivalent(record)
     if not isinstance(fields, dict):
-        raise SchemaError(f"a record of {format} is a dict of fields, not a {type(record).__name__}")
+        raise SchemaError(f"a record of {format_name} must be a dict of fields, not a {type(record).__name__}")
     for name in fields:
         if type(name) is not str:
-            raise SchemaError(f"names in {format} must be text, not {name!r}")
+            raise SchemaError(f"names in {format_name} must be text, not {name!r}")
     return fields
 
 
-def simplified(value: Any) -> Any:
-    """With an array for a tensor, text for a time, and the plain value for a mapping, a PIL image and their like."""
-    if type(value) in _COMMON:
+def to_plain_value(value: Any) -> Any:
+    """Convert a value to a type that the formats can encode, or return it unchanged if there is no conversion.
+
+    A dense tensor becomes an array and a time becomes ISO text. Mappings, PIL images and other custom types become
+    their plain equivalents.
+    """
+    if type(value) in _PLAIN_TYPES:
         return value
     if is_tensor(value) and str(value.layout) == "torch.strided":
         return tensor_to_array(value)
@@ -41,28 +46,34 @@ def simplified(value: Any) -> Any:
         return value.item()
     if not hasattr(value, "mask") and (text := iso_text(value)) is not None:
         return text.tolist()
-    return value if (equivalent := plain_equivalent(value)) is None else equivalent
+    equivalent = plain_equivalent(value)
+    return value if equivalent is None else equivalent
 
 
-def is_json(value: Any, scalars: frozenset[type] = _SCALARS, depth: int = 0) -> bool:
-    """Whether it comes back as it is from JSON, or from its like with other `scalars`."""
-    kind = type(value)
-    if kind not in (dict, list) or depth >= MAX_DEPTH:
-        return kind in scalars
-    if kind is dict and not set(map(type, value)) <= {str}:
+def is_json(value: Any, scalars: frozenset[type] = _JSON_SCALARS, depth: int = 0) -> bool:
+    """Return whether `value` survives a round trip through JSON unchanged.
+
+    For a JSON-like encoding with more scalar types, pass those types as `scalars`.
+    """
+    value_type = type(value)
+    if value_type not in (dict, list) or depth >= MAX_DEPTH:
+        return value_type in scalars
+    if value_type is dict and not set(map(type, value)) <= {str}:
         return False
-    items = value.values() if kind is dict else value
+    items = value.values() if value_type is dict else value
     return set(map(type, items)) <= scalars or all(is_json(item, scalars, depth + 1) for item in items)
 
 
-def json_of(value: Any) -> bytes:
-    """As Python writes it, so `NaN` may occur."""
-    kind = type(value)
-    if (kind is float and math.isfinite(value)) or (kind is str and len(value) < 1 << 16 and value.isascii()):
+def dump_json(value: Any) -> bytes:
+    """Encode `value` as JSON the way Python's `json` module does, so the result may contain `NaN`."""
+    value_type = type(value)
+    if (value_type is float and math.isfinite(value)) or (
+        value_type is str and len(value) < 1 << 16 and value.isascii()
+    ):
         return orjson.dumps(value)
     try:
-        return _to_text(value).encode()
-    except UnicodeError:  # A lone surrogate has no other form than its escape.
+        return _encode_json(value).encode()
+    except UnicodeError:  # A lone surrogate has no UTF-8 form, so it must be escaped.
         return json.dumps(value).encode()
     except ValueError:
         raise SchemaError("the integer has too many digits to be written as text") from None

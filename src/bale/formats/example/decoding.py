@@ -1,4 +1,4 @@
-"""Examples and SequenceExamples into records and columns."""
+"""Decodes serialized Examples and SequenceExamples into records and columns."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from bale import _core
 
 
 class ExampleDecoder:
+    """A picklable wrapper around the core's decoder. It decodes only `fields`, or every field if that is None."""
+
     def __init__(self, fields: tuple[str, ...] | None) -> None:
         self._fields = fields
         core = _core.ExampleDecoder(fields)
@@ -15,4 +17,5 @@ class ExampleDecoder:
         return ExampleDecoder, (self._fields,)
 
     def unselected(self) -> "ExampleDecoder":
+        """Return a decoder for all fields."""
         return ExampleDecoder(None)

@@ -1,4 +1,4 @@
-"""Shards of text, whose errors name a line."""
+"""The base classes for shards of text. They handle encodings and track line numbers for error messages."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -18,8 +18,10 @@ from bale.runtime.locks import cached_property
 
 
 class TextShard(ScannedShard):
-    def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
-        super().__init__(source, options, decoder)
+    """A text file, which subclasses scan as UTF-8 whatever its encoding and compression."""
+
+    def __init__(self, file: File, options: ReadOptions, decoder: Decoder) -> None:
+        super().__init__(file, options, decoder)
         self._encoding = checked_encoding(options.extra.get("encoding"))
 
     @cached_property
@@ -28,6 +30,7 @@ class TextShard(ScannedShard):
 
     @cached_property
     def stream_codec(self) -> str | None:
+        """The compression or non-UTF-8 encoding. Either one means that random access needs a decoded copy."""
         return self.compression or foreign_encoding(self.file.peek(4), self._encoding)
 
     @property
@@ -38,21 +41,30 @@ class TextShard(ScannedShard):
         return utf8_window(self.file, self.compression, self._encoding)
 
     def _text_block(self, window: BufferedStream, extents: Extents, number: int, lines: Int64s) -> PayloadBlock:
+        """Make a block of the records at `extents`. `lines` holds the line in which each record begins."""
         block = self._block(window.data, window.offset, extents, number)
         block.lines = block.numbers, lines
         return block
 
-    def _check_sizes(self, extents: Extents, unfinished: int, number: int, lines: Int64s) -> None:
-        """`lines` has one more than `extents`, for the record of which `unfinished` bytes have been read."""
+    def _check_sizes(self, extents: Extents, unfinished_size: int, number: int, lines: Int64s) -> None:
+        """Raise `LimitError` if a record is larger than `max_record_size`.
+
+        This checks the complete records at `extents` and the incomplete record after them, of which `unfinished_size`
+        bytes have been read. `lines` therefore has one more item than `extents`.
+        """
         limit = self.options.max_record_size
-        for row in np.flatnonzero(np.append(extents[:, 1] - extents[:, 0], unfinished - 1) > limit)[:1].tolist():
+        sizes = np.append(extents[:, 1] - extents[:, 0], unfinished_size - 1)
+        too_large = np.flatnonzero(sizes > limit)
+        if len(too_large):
+            row = int(too_large[0])
             cause = f"the record in line {lines[row]} is longer than max_record_size={limit}"
             raise LimitError(cause, path=self.file.name, record=number + row)
 
 
 class LinesShard(TextShard):
-    """A record in each line that is not blank."""
+    """A text file with one record on each line that is not blank."""
 
+    # Whether a carriage return ends a line even if no line feed follows it.
     ends_at_lone_cr: ClassVar[bool] = False
 
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
@@ -60,13 +72,14 @@ class LinesShard(TextShard):
         for data, is_last in growing_pieces(window):
             extents, end = _core.find_lines(data, self.ends_at_lone_cr)
             if is_last and end < len(data):
+                # The last line has no line feed.
                 stop = len(data) - (self.ends_at_lone_cr and data[-1] == ord("\r"))
                 extents, end = np.append(extents, [[end, stop]], 0), len(data)
             lines = np.arange(line, line + len(extents) + 1)
             self._check_sizes(extents, len(data) - end, number, lines)
-            kept = self._holds_record(data, extents)
-            if kept.any():
-                block = self._text_block(window, extents[kept], number, lines[:-1][kept])
+            is_record = self._holds_record(data, extents)
+            if is_record.any():
+                block = self._text_block(window, extents[is_record], number, lines[:-1][is_record])
                 number += len(block)
                 yield from self._without_damage(block)
             line += len(extents)
@@ -75,6 +88,7 @@ class LinesShard(TextShard):
             self._report(f"{window.breakage} (line {line})", window.offset, None, number, None)
 
     def _holds_record(self, data: ByteArray, extents: Extents) -> Any:
+        """Return a mask of the lines at `extents` that are records, which by default are those that are not blank."""
         starts, ends = extents.T
         has_text = ends > starts
         for row in np.flatnonzero(has_text & (data[starts] <= ord(" "))):

@@ -1,5 +1,6 @@
-"""Folders written by TensorFlow Datasets.
+"""Reads directories written by TensorFlow Datasets (TFDS), without importing it.
 
-Their shards are ordinary TFRecord or ArrayRecord files. `features.json` says how to rebuild nested, typed records from
-the flat Examples, and `dataset_info.json` lists the splits.
+The shards are ordinary TFRecord or ArrayRecord files. `dataset_info.json` lists the splits and their shards
+(`directory.py`, `splits.py`). `features.json` says how to rebuild nested, typed records from the flat Examples, which
+`features.py` does for one record and `columns.py` for a batch.
 """

@@ -1,4 +1,4 @@
-"""TFDS directories: `dataset_info.json`, `features.json`, class names, and shards of Examples for each split."""
+"""Opens a TFDS directory: `dataset_info.json`, `features.json`, the class names, and the shards of each split."""
 
 import json
 import re
@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column
@@ -17,22 +19,24 @@ from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.example.decoding import ExampleDecoder
 from bale.formats.example.tfds.columns import decode_columns, stored_schema
 from bale.formats.example.tfds.features import Feature, decode_feature, leaf_keys, parse_feature
-from bale.formats.example.tfds.splits import chosen_rows
+from bale.formats.example.tfds.splits import parse_split
 from bale.io.confinement import Confinement
 from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.shard_names import natural_order
 
-_INFO, _FEATURES = "dataset_info.json", "features.json"
-_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_INFO_FILE, _FEATURES_FILE = "dataset_info.json", "features.json"
+_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _FILE_FORMATS = ("tfrecord", "array_record")
-# Few records take less of a shard than this.
-_SMALL_RECORD = 16
+# Records rarely take fewer bytes than this. A stated count that implies smaller records is checked against the shard.
+_MIN_PLAUSIBLE_RECORD_SIZE = 16
 
 MakeShard = Callable[[File, ReadOptions, Decoder], Shard]
 
 
 class _Decoder:
+    """Decodes Examples, and then applies the TFDS features to them."""
+
     def __init__(self, features: Feature, options: ReadOptions) -> None:
         self._all_features, self._options, selection = features, options, options.selection
         self._features = features if selection is None else selection.apply_to_record(features)
@@ -48,96 +52,111 @@ class _Decoder:
         return _Decoder(self._all_features, replace(self._options, fields=None))
 
 
-class _Portion(Shard):
-    """Some rows of a shard that is said to have `total`."""
+class _ShardSlice(Shard):
+    """The records `rows` of a shard that has `total` records according to `dataset_info.json`."""
 
     def __init__(self, shard: Shard, rows: range, total: int) -> None:
         super().__init__(shard.file, shard.options)
         self._shard, self._rows, self._total = shard, rows, total
 
     def scan(self, start: int = 0) -> Iterator[StoredBlock]:
-        first, stop = self._rows.start + start, self._rows.stop
-        reached, skips = 0 if self.options.damage.skips else first, self.options.damage.skips
-        for block in self._shard.scan(0 if skips else first):
+        skips_damage, stop = self.options.damage.skips, self._rows.stop
+        # When damage is skipped, rows no longer equal record numbers. The scan then begins at the shard's start, and
+        # drops `start` records of the slice as they arrive.
+        first = self._rows.start if skips_damage else self._rows.start + start
+        to_drop = start if skips_damage else 0
+        reached = 0 if skips_damage else first
+        for block in self._shard.scan(reached):
             reached = int(block.numbers[-1]) + 1
-            wanted = ((block.numbers >= (self._rows.start if skips else first)) & (block.numbers < stop)).nonzero()[0]
-            yield block.take(wanted[start:] if skips else wanted)
-            start = max(0, start - len(wanted))
+            wanted = np.flatnonzero((block.numbers >= first) & (block.numbers < stop))
+            yield block.take(wanted[to_drop:])
+            to_drop = max(0, to_drop - len(wanted))
             if reached >= stop and stop < self._total:
                 return
         if reached != self._total and all(damage.path != self.file.name for damage in self.options.damage.found):
-            cause = f"the shard has {reached} records, but {_INFO} says {self._total}"
+            cause = f"the shard has {reached} records, but {_INFO_FILE} says {self._total}"
             self.options.damage.report(Damage(self.file.name, None, None, reached, cause))
 
     def count(self, up_to: int | None = None) -> int:
         if self.options.damage.skips:
             return sum(map(len, self.scan()))
-        # Callers allocate by the count, so it is believed only as far as the shard's size bears it out.
-        if _SMALL_RECORD * self._total > self.file.size and (count := self._shard.count()) != self._total:
-            raise CorruptError(f"the shard has {count} records, but {_INFO} says {self._total}", path=self.file.name)
+        # Callers allocate memory by the count, so verify one that is implausible for the file's size.
+        if _MIN_PLAUSIBLE_RECORD_SIZE * self._total > self.file.size:
+            count = self._shard.count()
+            if count != self._total:
+                cause = f"the shard has {count} records, but {_INFO_FILE} says {self._total}"
+                raise CorruptError(cause, path=self.file.name)
         return len(self._rows)
 
     def read(self, rows: Int64s) -> list[StoredBlock]:
-        rows = rows + (self._lost_before() if self.options.damage.skips else self._rows.start)
+        rows = rows + (self._first_intact_row() if self.options.damage.skips else self._rows.start)
         if rows[-1] >= self._shard.count(int(rows[-1]) + 1):
-            raise CorruptError(f"the shard has fewer records than {_INFO} says", path=self.file.name)
+            raise CorruptError(f"the shard has fewer records than {_INFO_FILE} says", path=self.file.name)
         return self._shard.read(rows)
 
-    def _lost_before(self) -> int:
-        """The row at which this portion begins among the shard's good records."""
+    def _first_intact_row(self) -> int:
+        """Return the row at which this slice begins, counting only the shard's intact records."""
         start = self._rows.start
         return sum(int((block.numbers < start).sum()) for block in self._shard.scan()) if start else 0
 
 
-def _version_folder(directory: Path) -> Path | None:
+def _find_version_folder(directory: Path) -> Path | None:
+    """Return the folder with the TFDS description: `directory` or its latest version, such as `1.0.0`. May be None."""
     names = directory.names()
-    if _INFO in names and (_FEATURES in names or _lists_shards(directory / _INFO)):
+    if _INFO_FILE in names and (_FEATURES_FILE in names or _lists_shards(directory / _INFO_FILE)):
         return directory
     versions = sorted((name for name in names if re.fullmatch(r"\d+\.\d+\.\d+", name)), key=natural_order)
-    return _version_folder(directory / versions[-1]) if versions else None
+    return _find_version_folder(directory / versions[-1]) if versions else None
 
 
 def _lists_shards(info: Path) -> bool:
-    """Hugging Face has a file of the same name."""
+    """Tell TFDS's `dataset_info.json` from Hugging Face's file of the same name."""
     return re.search(rb'"(shardLengths|numShards)"', info.read_bytes()) is not None
 
 
 class _Folder:
-    def __init__(self, place: Path) -> None:
-        self.place, self._confined = place, Confinement(place / _INFO)
+    """The parsed description of one version of a dataset. `features` is None if there is no `features.json`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._confined = path, Confinement(path / _INFO_FILE)
         self._listings: dict[str, set[str]] = {}
         self.features: Feature = None
         try:
-            self.info = json.loads((place / _INFO).read_bytes())
-            if described := self.find(_FEATURES):
-                self.features = parse_feature(json.loads(described.read_bytes()))
+            self.info = json.loads((path / _INFO_FILE).read_bytes())
+            if features_file := self.find(_FEATURES_FILE):
+                self.features = parse_feature(json.loads(features_file.read_bytes()))
+            # Adding to "" raises TypeError for a value that is not a string.
             self.name = "" + self.info["name"]
             splits = {"" + split["name"]: split for split in self.info["splits"]}
-            self._templates = {name: "" + split.get("filepathTemplate", _TEMPLATE) for name, split in splits.items()}
+            self._templates = {
+                name: "" + split.get("filepathTemplate", _DEFAULT_TEMPLATE) for name, split in splits.items()
+            }
             self.shard_lengths = {name: list(map(int, split.get("shardLengths", []))) for name, split in splits.items()}
             if not all(0 <= length < 2**40 for lengths in self.shard_lengths.values() for length in lengths):
                 raise ValueError("a shard has an impossible length")
-            # The oldest releases tell only how many shards there are.
-            self.uncounted = {
+            # The oldest TFDS releases store only the number of shards, not their lengths.
+            self.shard_counts = {
                 name: int(split.get("numShards", 0)) for name, split in splits.items() if "shardLengths" not in split
             }
         except BaleError as error:
-            raise error._with_location(str(place)) from None
+            raise error._with_location(str(path)) from None
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
-            raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(place)) from None
+            raise CorruptError(f"the TFDS description is malformed ({error!r})", path=str(path)) from None
         self.file_format = self.info.get("fileFormat", "tfrecord")
         if self.file_format not in _FILE_FORMATS:
             cause = f"this TFDS dataset is stored as {self.file_format!s:.80}, not as TFRecord or ArrayRecord"
-            raise FormatError(cause, path=str(place))
+            raise FormatError(cause, path=str(path))
 
-    def find(self, path: str) -> Path | None:
-        file = self._confined / path
-        folder = str(file.parent)
+    def find(self, name: str) -> Path | None:
+        """Return the path of the file `name` in this folder, or None if it does not exist. Listings are cached."""
+        path = self._confined / name
+        folder = str(path.parent)
         if folder not in self._listings:
-            self._listings[folder] = set(file.parent.names())
-        return file if file.name in self._listings[folder] else None
+            self._listings[folder] = set(path.parent.names())
+        return path if path.name in self._listings[folder] else None
 
-    def shard_path(self, split: str, number: int, total: int) -> str:
+    def shard_name(self, split: str, number: int, total: int) -> str:
+        """Fill in the split's file name template for shard `number` of `total`."""
         width = max(5, len(str(total)))
         values = {
             "SHARD_X_OF_Y": "{SHARD_INDEX}-of-{NUM_SHARDS}",
@@ -147,16 +166,18 @@ class _Folder:
             "SHARD_INDEX": f"{number:0{width}}",
             "NUM_SHARDS": f"{total:0{width}}",
         }
-        path: str = self._templates[split]
+        name: str = self._templates[split]
         for key, value in values.items():
-            path = path.replace(f"{{{key}}}", value)
-        return path
+            name = name.replace(f"{{{key}}}", value)
+        return name
 
     def classes(self) -> dict[str, list[str]]:
-        # A file's name joins nested keys with "-", and has "." for a "/" in a key, so only the features tell its field.
+        """Return the class names of each label field, from the `*.labels.txt` files."""
+        # A file name joins nested keys with "-" and replaces "/" in a key with ".". That is ambiguous, so match the
+        # names against the features.
         paths = {"-".join(key.replace("/", ".") for key in keys): "/".join(keys) for keys in leaf_keys(self.features)}
         classes = {}
-        for name in sorted(self.place.names()):
+        for name in sorted(self.path.names()):
             if (stem := name.removesuffix(".labels.txt")) != name:
                 lines = (self._confined / name).read_bytes().splitlines()
                 names = (line.decode(errors="surrogateescape").strip() for line in lines)
@@ -165,9 +186,13 @@ class _Folder:
 
 
 def discover(directory: Path, options: ReadOptions, file_format: str, make_shard: MakeShard) -> Contents | None:
-    """`file_format` is TFDS's name for the format of the shards."""
-    place = _version_folder(directory)
-    if place is None or (folder := _Folder(place)).file_format != file_format:
+    """Open the TFDS dataset in `directory`, or return None if there is none whose shards have `file_format`.
+
+    `file_format` is TFDS's name for the format: "tfrecord" or "array_record".
+    """
+    path = _find_version_folder(directory)
+    folder = None if path is None else _Folder(path)
+    if folder is None or folder.file_format != file_format:
         return None
     features, splits = folder.features, list(folder.shard_lengths)
     decoder: Decoder = RawDecoder()
@@ -175,8 +200,8 @@ def discover(directory: Path, options: ReadOptions, file_format: str, make_shard
         decoder = ExampleDecoder(options.fields) if features is None else _Decoder(features, options)
     metadata = {"name": folder.name, "version": folder.info.get("version"), "classes": folder.classes()}
     wanted = options.extra.get("split") or ("all" if len(splits) == 1 or options.reads_every_split else "")
-    chosen = _chosen_splits(folder, wanted, options, lambda source: make_shard(source, options, decoder))
-    shards = [shard for _, portions in chosen for shard in portions]
+    chosen = _chosen_splits(folder, wanted, options, lambda file: make_shard(file, options, decoder))
+    shards = [shard for _, shard_slices in chosen for shard in shard_slices]
     names = list(dict.fromkeys(split for split, _ in chosen))
     if features is None:
         return Contents(shards, metadata, splits=names)
@@ -185,35 +210,35 @@ def discover(directory: Path, options: ReadOptions, file_format: str, make_shard
 
 
 def _chosen_splits(
-    folder: _Folder, wanted: str, options: ReadOptions, shard_of: Callable[[File], Shard]
+    folder: _Folder, wanted: str, options: ReadOptions, open_shard: Callable[[File], Shard]
 ) -> list[tuple[str, list[Shard]]]:
-    """For each term of `wanted`, the name of its split and its shards."""
+    """Return `(split name, shards)` for each term of the split expression `wanted`."""
 
-    def shard_at(path: str, lost: int | None) -> Shard | None:
-        if file := folder.find(path):
-            return shard_of(options.open_file(file))
-        options.damage.report(Damage(str(folder.place / path), None, None, None, "this shard is missing", lost))
+    def shard_at(name: str, lost: int | None) -> Shard | None:
+        if path := folder.find(name):
+            return open_shard(options.open_file(path))
+        options.damage.report(Damage(str(folder.path / name), None, None, None, "this shard is missing", lost))
         return None
 
     shard_lengths = dict(folder.shard_lengths)
-    for split, total in folder.uncounted.items():
+    for split, total in folder.shard_counts.items():
         if "all" in wanted or split in wanted:
-            shards = (shard_at(folder.shard_path(split, number, total), None) for number in range(min(total, 10**5)))
+            shards = (shard_at(folder.shard_name(split, number, total), None) for number in range(min(total, 10**5)))
             shard_lengths[split] = [shard.count() if shard else 0 for shard in shards]
     try:
-        chosen = chosen_rows(wanted, shard_lengths)
+        chosen = parse_split(wanted, shard_lengths)
     except ValueError:
         raise ValueError(
-            f"{folder.place} has the splits {', '.join(shard_lengths)}. "
-            'Choose one with split=, or "all", or a slice such as "train[:95%]"'
+            f"{folder.path} has the splits {', '.join(shard_lengths)}. "
+            'Choose one with split=, which also takes "all" or a slice such as "train[:95%]"'
         ) from None
 
-    def portions(split: str, rows: range) -> Iterator[Shard]:
+    def shard_slices(split: str, rows: range) -> Iterator[Shard]:
         lengths, first = shard_lengths[split], 0
         for number, length in enumerate(lengths):
-            own = range(max(rows.start - first, 0), min(rows.stop - first, length))
+            shard_rows = range(max(rows.start - first, 0), min(rows.stop - first, length))
             first += length
-            if own and (shard := shard_at(folder.shard_path(split, number, len(lengths)), len(own))):
-                yield _Portion(shard, own, length)
+            if shard_rows and (shard := shard_at(folder.shard_name(split, number, len(lengths)), len(shard_rows))):
+                yield _ShardSlice(shard, shard_rows, length)
 
-    return [(split, list(portions(split, rows))) for split, rows in chosen]
+    return [(split, list(shard_slices(split, rows))) for split, rows in chosen]

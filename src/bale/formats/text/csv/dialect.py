@@ -1,4 +1,9 @@
-"""How a table's text is cut into cells, and which row names them. Both are told from its first lines."""
+"""Infers a CSV file's dialect (delimiter and quoting) and its header from the first lines.
+
+People save tables with titles above the header, with semicolons or tabs, and with spaces after the delimiter. The
+heuristics here accept those. When a first row could equally be a title, a header or a record, they raise an error that
+names the option to pass, because a wrong guess would lose a record silently.
+"""
 
 import functools
 import re
@@ -10,22 +15,27 @@ from typing import Any, NamedTuple
 from bale import _core
 from bale.errors import NOT_UTF8, CorruptError, FormatError
 
-# The columns of the core's table of rows, and the states of a row.
+# The columns of the row table that the core's parser returns, and the values of its STATE column.
 START, END, LINE, CELLS, STATE = range(5)
 GOOD, BLANK, EMPTY, RAGGED, TEXT_AFTER_QUOTE, OPEN_QUOTE, BAD_BYTES = range(7)
 
+# How many rows the heuristics examine.
 HEAD_ROWS = 50
 SUFFIX_DELIMITERS = {"csv": ",", "tsv": "\t"}
 _NUMBER = re.compile(r"\s*[-+]?[.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?\s*")
 _YEAR = re.compile(r"\s*(1[89]|20)[0-9]{2}\s*")
 _MISSING = frozenset({"", "na", "n/a", "nan", "null", "none", "\\n"})
-# Unicode keeps this code point out of text, so as a delimiter it leaves each row in one cell.
+# U+FFFF is a noncharacter that does not occur in text, so using it as the delimiter keeps each row in one cell.
 _NO_DELIMITER = "\uffff"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`quote` is empty if quotes are ordinary text. If it `is_prose`, so is a delimiter that a space follows."""
+    """How rows are split into cells.
+
+    `quote` is empty if quotes are ordinary text. `skips_spaces` drops the spaces after a delimiter. `is_prose` treats a
+    delimiter that is followed by a space as ordinary text, which suits a single column of sentences.
+    """
 
     delimiter: str
     quote: str = '"'
@@ -34,11 +44,11 @@ class Dialect:
 
     @property
     def parser(self) -> _core.CsvParser:
-        return _parser_of(self)
+        return _cached_parser(self)
 
 
 @functools.lru_cache(64)
-def _parser_of(dialect: Dialect) -> _core.CsvParser:
+def _cached_parser(dialect: Dialect) -> _core.CsvParser:
     return _core.CsvParser(dialect.delimiter.encode(), dialect.quote.encode(), dialect.skips_spaces, dialect.is_prose)
 
 
@@ -80,6 +90,8 @@ class CsvOptions:
 
 
 class Row(NamedTuple):
+    """One parsed row. `start` and `end` are offsets in the text."""
+
     cells: list[str]
     start: int
     end: int
@@ -88,41 +100,44 @@ class Row(NamedTuple):
 
 
 class Head(NamedTuple):
-    """The start of a file's text, which `is_whole` if no more follows."""
+    """The start of a file's text. `is_whole` is true if it is the entire text."""
 
     text: bytes
     is_whole: bool
     first_line: int = 1
 
     def rows(self, dialect: Dialect) -> list[Row]:
-        """The first few that hold anything."""
+        """Parse the first `HEAD_ROWS` rows that are neither blank nor empty."""
         table = dialect.parser.rows(self.text, self.is_whole, 0)[0]
-        filled = table[(table[:, STATE] != BLANK) & (table[:, STATE] != EMPTY)][:HEAD_ROWS].tolist()
+        nonempty = table[(table[:, STATE] != BLANK) & (table[:, STATE] != EMPTY)][:HEAD_ROWS].tolist()
         return [
             Row(dialect.parser.cells(self.text[start:end]), start, end, self.first_line + line, state)
-            for start, end, line, _, state in filled
+            for start, end, line, _, state in nonempty
         ]
 
 
-def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows have the commonest number of cells, and that number."""
+def _most_common_width(rows: list[list[str]]) -> tuple[int, int]:
+    """Return `(count, width)`: `width` is the most common number of cells, and `count` rows have it."""
     return max(((count, width) for width, count in Counter(map(len, rows)).items()), default=(0, 0))
 
 
-def _is_spaced(rows: list[list[str]]) -> bool:
+def _has_space_after_delimiter(rows: list[list[str]]) -> bool:
     return any(cell.startswith(" ") for row in rows for cell in row[1:])
 
 
 def _number_columns(rows: list[list[str]]) -> Iterator[tuple[str, list[str]]]:
-    """The first cell and the numbers of each column that has only numbers and missing values below its first cell."""
+    """Yield `(first cell, numbers)` for each column that has only numbers and missing values below its first cell."""
     for name, *cells in zip(*rows, strict=False):
         values = [cell for cell in cells if cell.strip().lower() not in _MISSING]
         if values and all(map(_NUMBER.fullmatch, values)):
             yield name, values
 
 
-def _has_named_numbers(rows: list[list[str]]) -> bool:
-    """Whether the first row is evidently a header: one of its cells could not be a value of the numbers below."""
+def _has_header_over_numbers(rows: list[list[str]]) -> bool:
+    """Return whether the first row is clearly a header, because it has a name above a column of numbers.
+
+    A year counts as a name if none of the numbers below it is a year.
+    """
     for name, values in _number_columns(rows):
         if _YEAR.fullmatch(name):
             if not any(map(_YEAR.fullmatch, values)):
@@ -132,71 +147,79 @@ def _has_named_numbers(rows: list[list[str]]) -> bool:
     return False
 
 
-def _merit(rows: list[list[str]], is_expected: bool) -> tuple[int, bool, int] | None:
-    """How well a delimiter that makes these rows fits. None if it does not count."""
-    split = [row for row in rows if len(row) > 1]
-    if not split:
+def _score_delimiter(rows: list[list[str]], is_expected: bool) -> tuple[int, bool, int] | None:
+    """Score the delimiter that produced `rows`. A higher score is better, and None rules the delimiter out."""
+    multi_cell_rows = [row for row in rows if len(row) > 1]
+    if not multi_cell_rows:
         return None
-    count, width = _usual_width(split)
+    count, width = _most_common_width(multi_cell_rows)
     if len(rows[0]) > 1:
         fits = count > 1 or 2 * count > len(rows)
     elif is_expected:
-        fits = not _is_spaced(split) or _has_named_numbers(split)
+        fits = not _has_space_after_delimiter(multi_cell_rows) or _has_header_over_numbers(multi_cell_rows)
     else:
-        # A first line of one cell is a title, or else the name of a column of sentences.
-        titles = rows.index(split[0])
-        fits = not _is_spaced(split) and count >= max(2, titles) and 5 * count >= 4 * (len(rows) - titles)
+        # A first line with one cell is either a title, or the header of a single column of sentences.
+        title_count = rows.index(multi_cell_rows[0])
+        fits = (
+            not _has_space_after_delimiter(multi_cell_rows)
+            and count >= max(2, title_count)
+            and 5 * count >= 4 * (len(rows) - title_count)
+        )
     return (count, is_expected, width) if fits else None
 
 
 def guess_delimiter(head: Head, expected: str | None, quote: str = '"') -> str | None:
-    """`expected` is what the file's name suggests. None for a single column."""
+    """Return the most likely delimiter, or None for a single column. `expected` is what the file's suffix suggests."""
 
-    def rows_under(delimiter: str) -> list[list[str]]:
+    def split_rows(delimiter: str) -> list[list[str]]:
         return [row.cells for row in head.rows(Dialect(delimiter, quote))]
 
-    rows = rows_under(expected) if expected else []
+    rows = split_rows(expected) if expected else []
     if rows and len(rows[0]) > 1 and 2 * sum(len(row) == len(rows[0]) for row in rows) >= len(rows):
         return expected
-    merits = {delimiter: _merit(rows_under(delimiter), delimiter == expected) for delimiter in ",\t;|"}
-    return max(filter(merits.get, merits), key=lambda delimiter: merits[delimiter] or (), default=None)
+    scores = {delimiter: _score_delimiter(split_rows(delimiter), delimiter == expected) for delimiter in ",\t;|"}
+    return max(filter(scores.get, scores), key=lambda delimiter: scores[delimiter] or (), default=None)
 
 
 def looks_like_table(head: Head) -> bool:
-    """Whether text is a table although its name does not say so.
+    """Return whether the text is a table, for a file whose name does not say so.
 
-    Lines that merely hold commas or tabs are not enough, since the first would be lost as a header.
+    It is not enough that the lines contain commas or tabs, because plain text would lose its first line as a header.
     """
     delimiter = guess_delimiter(head, ",")
     rows = [row.cells for row in head.rows(Dialect(delimiter))] if delimiter else []
-    split = [row for row in rows if len(row) > 1]
-    return len(set(map(len, split))) == 1 and _has_named_numbers(split)
+    multi_cell_rows = [row for row in rows if len(row) > 1]
+    return len(set(map(len, multi_cell_rows))) == 1 and _has_header_over_numbers(multi_cell_rows)
 
 
 class Layout(NamedTuple):
+    """A file's dialect and column names, and where its records begin."""
+
     dialect: Dialect
     names: list[str]
     # Rows that begin before this offset in the text are titles or the header.
     body_start: int
 
 
-def layout_of(head: Head, options: CsvOptions, expected: str) -> Layout:
-    declared = re.match(rb"sep=([^\r\n])(?=\r|\n|$)", head.text)
-    if declared:
-        head = head._replace(text=b" " * declared.end() + head.text[declared.end() :])
+def infer_layout(head: Head, options: CsvOptions, expected: str) -> Layout:
+    """Work out whatever `options` leave open. `expected` is the delimiter that the file's suffix suggests."""
+    # Excel can declare the delimiter in a first line such as "sep=;". Blanking that line keeps the offsets valid.
+    sep_line = re.match(rb"sep=([^\r\n])(?=\r|\n|$)", head.text)
+    if sep_line:
+        head = head._replace(text=b" " * sep_line.end() + head.text[sep_line.end() :])
     quote = '"' if options.quote is None else options.quote
-    delimiter = options.delimiter or (declared and declared[1].decode("latin-1"))
+    delimiter = options.delimiter or (sep_line and sep_line[1].decode("latin-1"))
     if not delimiter and not (isinstance(options.header, tuple) and len(options.header) == 1):
         delimiter = guess_delimiter(head, expected, quote)
     dialect = Dialect(delimiter or expected, quote)
     rows = head.rows(dialect)
     is_one_column = len(options.header) == 1 if isinstance(options.header, tuple) else rows and len(rows[0].cells) == 1
-    split = next((row.cells for row in rows if len(row.cells) > 1), [])
+    cells = next((row.cells for row in rows if len(row.cells) > 1), [])
     if not delimiter and is_one_column:
         dialect = replace(dialect, is_prose=True)
-    elif any(split[1:]) and all(cell.startswith(" ") for cell in split[1:] if cell):
+    elif any(cells[1:]) and all(cell.startswith(" ") for cell in cells[1:] if cell):
         dialect = replace(dialect, skips_spaces=True)
-    rows, start = head.rows(dialect), declared.end() + 1 if declared else 0
+    rows, start = head.rows(dialect), sep_line.end() + 1 if sep_line else 0
     if isinstance(options.header, tuple):
         return Layout(dialect, list(options.header), start)
     if options.header is False:
@@ -205,18 +228,18 @@ def layout_of(head: Head, options: CsvOptions, expected: str) -> Layout:
         return Layout(dialect, [], start)
     rows = rows[_title_count(rows, dialect, options) :]
     header = rows[0]
-    is_stated = options.header is True or options.skip_lines is not None
-    if is_stated and len(header.cells) == 1 and delimiter and not (options.delimiter or declared):
-        # The caller has confirmed a header of one name, so what looked like delimiters below it is text.
-        return Layout(Dialect(_NO_DELIMITER, quote), _names_in(header), header.end)
+    is_header_explicit = options.header is True or options.skip_lines is not None
+    if is_header_explicit and len(header.cells) == 1 and delimiter and not (options.delimiter or sep_line):
+        # The user has confirmed a header with one name, so the apparent delimiters below it are ordinary text.
+        return Layout(Dialect(_NO_DELIMITER, quote), _column_names(header), header.end)
     if options.header is None:
-        _refuse_record_as_header(rows)
-    return Layout(dialect, _names_in(_with_default_names(rows) if options.header else header), header.end)
+        _check_header_is_not_a_record(rows)
+    return Layout(dialect, _column_names(_with_default_names(rows) if options.header else header), header.end)
 
 
 def _title_count(rows: list[Row], dialect: Dialect, options: CsvOptions) -> int:
-    """How many of `rows` stand above the header."""
-    width = 1 if dialect.is_prose else _usual_width([row.cells for row in rows])[1]
+    """Return how many of `rows` are titles or comments above the header. Raises `FormatError` if that is ambiguous."""
+    width = 1 if dialect.is_prose else _most_common_width([row.cells for row in rows])[1]
     if width == 1 or options.skip_lines is not None:
         return 0
     count = next((number for number, row in enumerate(rows) if not _could_be_title(row.cells, width)), 0)
@@ -240,19 +263,19 @@ def _could_be_title(cells: list[str], width: int) -> bool:
 
 
 def _is_clearly_title(title: Row, last_title: Row, table: list[Row]) -> bool:
-    """Whether `title` is unlikely to be the header of one column, or of two with one name missing."""
+    """Return whether `title` is unlikely to be a header, either of one column or of two with a name missing."""
     is_set_apart = table[0].line > last_title.line + 1
     is_padded = len(title.cells) > 2
     is_phrase = len(title.cells[0].split()) > 2
-    return is_set_apart or is_padded or is_phrase or _has_named_numbers([row.cells for row in table])
+    return is_set_apart or is_padded or is_phrase or _has_header_over_numbers([row.cells for row in table])
 
 
-def _refuse_record_as_header(rows: list[Row]) -> None:
+def _check_header_is_not_a_record(rows: list[Row]) -> None:
     table = [row.cells for row in rows]
     names = [cell for cell in table[0] if cell.strip()]
     if names and all(map(_NUMBER.fullmatch, names)):
         cause = "holds only numbers"
-    elif any(_NUMBER.fullmatch(name) for name, _ in _number_columns(table)) and not _has_named_numbers(table):
+    elif any(_NUMBER.fullmatch(name) for name, _ in _number_columns(table)) and not _has_header_over_numbers(table):
         cause = "has numbers where the rows below it do"
     else:
         return
@@ -263,7 +286,7 @@ def _refuse_record_as_header(rows: list[Row]) -> None:
 
 
 def _with_default_names(rows: list[Row]) -> Row:
-    """The first row, with a name for each later column that holds values and has none."""
+    """Return the first row, with a default name for each unnamed column that has values, except the first column."""
     filled = {column for row in rows[1:] for column, cell in enumerate(row.cells) if column and cell.strip()}
     names = [
         f"column_{column}" if column in filled and not name.strip() else name
@@ -276,15 +299,16 @@ class QuotingError(CorruptError):
     """The header has a stray quote."""
 
 
-def _names_in(header: Row) -> list[str]:
+def _column_names(header: Row) -> list[str]:
+    """Return the names in the header row. Raises if the row is malformed, or if a name is missing or repeated."""
     if header.state == BAD_BYTES:
         raise FormatError(f"line {header.line} {NOT_UTF8}")
     if header.state in (TEXT_AFTER_QUOTE, OPEN_QUOTE):
-        raise QuotingError(fault_in(header.line, header.state))
+        raise QuotingError(quoting_error_message(header.line, header.state))
     names = [cell.strip() for cell in header.cells]
     while names[1:] and not names[-1]:
         names.pop()
-    # pandas leaves only the first name empty. A gap elsewhere is the mark of a header of two rows.
+    # pandas leaves only the first name empty. An empty name elsewhere suggests a header that spans two rows.
     if "" in names[1:]:
         column = names.index("", 1) + 1
         raise FormatError(
@@ -296,6 +320,6 @@ def _names_in(header: Row) -> list[str]:
     return names
 
 
-def fault_in(line: int, state: int) -> str:
+def quoting_error_message(line: int, state: int) -> str:
     cause = "a quote is never closed" if state == OPEN_QUOTE else "text follows a closing quote"
     return f"line {line} is not valid CSV: {cause}. If quotes are ordinary text, pass quote=''"

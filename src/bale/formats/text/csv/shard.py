@@ -1,4 +1,8 @@
-"""CSV files as shards. One pass over all files finds the types of the columns, and a second one reads them."""
+"""Reads CSV files in two passes: the first infers the column types from all files, and the second decodes rows.
+
+The first pass runs lazily, when a record or a count is first needed. It also counts the records of each file, and finds
+out whether the quotes in a TSV file are ordinary text.
+"""
 
 import warnings
 from collections import defaultdict
@@ -17,8 +21,8 @@ from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.csv import dialect as rows
-from bale.formats.text.csv.dialect import CsvOptions, Head, Layout, QuotingError, fault_in, layout_of
-from bale.formats.text.csv.types import Tally, unusual_value
+from bale.formats.text.csv.dialect import CsvOptions, Head, Layout, QuotingError, infer_layout, quoting_error_message
+from bale.formats.text.csv.types import ColumnStats, parse_unusual_cell
 from bale.formats.text.lines import TextShard
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
@@ -32,10 +36,12 @@ _HEAD_SIZE = 64 << 10
 
 
 class _LiteralQuotesError(Exception):
-    """A TSV file does not parse with quoting."""
+    """A TSV file failed to parse with quoting, so its quotes must be ordinary text."""
 
 
 class _Decoder(RecordDecoder):
+    """Decodes rows into columns of the inferred `kinds`, skipping the columns that are not selected."""
+
     min_column_rows = 1
 
     def __init__(self, layout: Layout, kinds: dict[str, int], selection: Selection | None) -> None:
@@ -46,19 +52,19 @@ class _Decoder(RecordDecoder):
         return self.columns([(data, np.array([[start, end]]))], None).to_list()[0]  # type: ignore[list-item]
 
     def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
-        return self._layout.dialect.parser.columns(parts, order, self._plan, self._unusual)  # type: ignore[no-any-return]
+        return self._layout.dialect.parser.columns(parts, order, self._plan, self._parse_unusual_cell)  # type: ignore[no-any-return]
 
-    def _unusual(self, column: int, text: str) -> Any:
+    def _parse_unusual_cell(self, column: int, text: str) -> Any:
         name = self._layout.names[column]
-        return unusual_value(text, self._kinds[name], name)
+        return parse_unusual_cell(text, self._kinds[name], name)
 
     def unselected(self) -> "_Decoder":
         return _Decoder(self._layout, self._kinds, None)
 
 
 @dataclass
-class _RowSurvey:
-    """Tells empty rows that are records from the padding that spreadsheets leave after the last value."""
+class _EmptyRowTracker:
+    """Distinguishes empty rows that are records from the padding that spreadsheets leave after the last value."""
 
     values_end: int = 0
     trailing_empty_rows: int = 0
@@ -66,14 +72,14 @@ class _RowSurvey:
     first_inner_empty_line: int | None = None
 
     def add(self, table: Int64s, offset: int, lines: Int64s, is_empty: Any) -> None:
-        """Take the next rows, whose text begins at `offset`."""
+        """Account for the next `table` of rows, whose text begins at `offset`."""
         if self.first_empty_line is None and is_empty.any():
             self.first_empty_line = int(lines[is_empty][0])
-        filled = np.flatnonzero((table[:, rows.STATE] != rows.BLANK) & (table[:, rows.STATE] != rows.EMPTY))
-        if not len(filled):
+        nonempty = np.flatnonzero((table[:, rows.STATE] != rows.BLANK) & (table[:, rows.STATE] != rows.EMPTY))
+        if not len(nonempty):
             self.trailing_empty_rows += int(is_empty.sum())
             return
-        last = filled[-1]
+        last = nonempty[-1]
         self.values_end = offset + int(table[last, rows.END])
         self.trailing_empty_rows = int(is_empty[last:].sum())
         if self.first_empty_line is not None and self.first_empty_line < lines[last]:
@@ -81,40 +87,43 @@ class _RowSurvey:
 
 
 class CsvShard(TextShard):
-    def __init__(self, source: File, options: ReadOptions, types: "_Types") -> None:
-        super().__init__(source, options, RawDecoder())
-        self._choices = CsvOptions.of(options.extra)
-        # None once they are known.
-        self._types: _Types | None = types
-        self._tries_quotes = False
-        # Where the last row with a value ends. The first pass finds it. Empty rows after it are padding.
+    """One CSV file. It has its own dialect and header, but shares its column types with the other files."""
+
+    def __init__(self, file: File, options: ReadOptions, inference: "_TypeInference") -> None:
+        super().__init__(file, options, RawDecoder())
+        self._csv_options = CsvOptions.of(options.extra)
+        # This becomes None once the types are known and the decoder is built.
+        self._inference: _TypeInference | None = inference
+        self._is_trying_quotes = False
+        # The offset at which the last row with a value ends, as found by the first pass. Later empty rows are padding.
         self._values_end = 0
         # The line of the first empty row that is kept as a record because values follow it.
         self.first_empty_line: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        self._prepare()  # Or else each process would go through all files.
+        self._ensure_decoder()  # Otherwise each worker process would repeat the first pass.
         return super().__getstate__()
 
-    def _prepare(self) -> None:
-        if types := self._types:
-            kinds = types.kinds
+    def _ensure_decoder(self) -> None:
+        """Run the first pass over all files if it has not run yet, and build this shard's decoder."""
+        if inference := self._inference:
+            kinds = inference.kinds
             with self._lock:
-                if self._types:
-                    self.decoder, self._types = _Decoder(self.layout, kinds, self.options.selection), None
+                if self._inference:
+                    self.decoder, self._inference = _Decoder(self.layout, kinds, self.options.selection), None
 
     @property
     def _cache_key(self) -> str:
-        return f"csv-{_core.crc32c(repr([self.layout, self._choices, self._encoding]).encode())}"
+        return f"csv-{_core.crc32c(repr([self.layout, self._csv_options, self._encoding]).encode())}"
 
     @property
     def _first_line(self) -> int:
-        return 1 + (self._choices.skip_lines or 0)
+        return 1 + (self._csv_options.skip_lines or 0)
 
     def _window(self) -> BufferedStream:
-        """The text below the lines that `skip_lines=` leaves out, which need not be valid CSV."""
+        """Open the text after the lines that `skip_lines=` excludes. Those lines need not be valid CSV."""
         window, line = super()._window(), 1
-        for data, is_last in growing_pieces(window) if self._choices.skip_lines else ():
+        for data, is_last in growing_pieces(window) if self._csv_options.skip_lines else ():
             extents, end = _core.find_lines(data, True)
             starts = np.append(extents[:, 0], end)
             if self._first_line - line < len(starts):
@@ -127,88 +136,96 @@ class CsvShard(TextShard):
 
     @cached_property
     def layout(self) -> Layout:
+        """The dialect and header, inferred from a head that grows until it holds enough rows."""
         window, size = self._window(), _HEAD_SIZE
         skipped = window.offset
         expected = rows.SUFFIX_DELIMITERS.get(last_suffix(self.file.name), ",")
         while True:
             is_whole = not window.fill(size + 1)
             head = Head(window.data[: size + is_whole].tobytes(), is_whole, self._first_line)
-            found = len(head.rows(rows.Dialect(expected, "")))
-            if is_whole or found >= (rows.HEAD_ROWS if size < 16 * _HEAD_SIZE else 2):
+            row_count = len(head.rows(rows.Dialect(expected, "")))
+            if is_whole or row_count >= (rows.HEAD_ROWS if size < 16 * _HEAD_SIZE else 2):
                 break
             if size > 2 * self.options.max_record_size:
-                self._check_sizes(np.empty((0, 2), np.int64), size, 0, np.array([self._first_line + found]))
+                self._check_sizes(np.empty((0, 2), np.int64), size, 0, np.array([self._first_line + row_count]))
             size *= 4
         try:
             try:
-                layout = layout_of(head, self._choices, expected)
+                layout = infer_layout(head, self._csv_options, expected)
             except QuotingError as error:
-                if self._choices.quote is not None or rows.guess_delimiter(head, expected, "") != "\t":
+                # TSV files often contain literal quotes, so try again without quoting.
+                if self._csv_options.quote is not None or rows.guess_delimiter(head, expected, "") != "\t":
                     raise CorruptError(error.cause) from None
-                self._choices = replace(self._choices, quote="")
-                layout = layout_of(head, self._choices, expected)
+                self._csv_options = replace(self._csv_options, quote="")
+                layout = infer_layout(head, self._csv_options, expected)
         except BaleError as error:
             raise error._with_location(self.file.name) from None
         return layout._replace(body_start=layout.body_start + skipped)
 
-    def tally(self) -> dict[str, Tally]:
+    def column_stats(self) -> dict[str, ColumnStats]:
+        """Run the first pass over this file. If a TSV file fails to parse with quoting, repeat the pass without it."""
         layout = self.layout
-        self._tries_quotes = layout.dialect.delimiter == "\t" and self._choices.quote is None
+        self._is_trying_quotes = layout.dialect.delimiter == "\t" and self._csv_options.quote is None
         try:
-            return self._tally()
+            return self._collect_stats()
         except (_LiteralQuotesError, LimitError):
-            if not self._tries_quotes:
+            if not self._is_trying_quotes:
                 raise
-            self._choices = replace(self._choices, quote="")
+            self._csv_options = replace(self._csv_options, quote="")
             del self.layout
         finally:
-            self._tries_quotes = False
-        return self._tally()
+            self._is_trying_quotes = False
+        return self._collect_stats()
 
-    def _tally(self) -> dict[str, Tally]:
+    def _collect_stats(self) -> dict[str, ColumnStats]:
         parser, names = self.layout.dialect.parser, self.layout.names
-        tallies = [Tally() for _ in names]
+        all_stats = [ColumnStats() for _ in names]
         blocks = self._row_blocks(self._window(), is_first_pass=True)
         counted = ordered_map(
             lambda block: (block, parser.tally([block.part], len(names))), blocks, reading_threads(), caller_works=True
         )
         for block, table in counted:
             for column, (kinds, numbers, others, row, unclear, clear) in enumerate(table.tolist()):
-                tally = tallies[column]
-                tally.add(Tally(kinds, numbers, others, unclear, clear))
-                if others and not tally.first_other and block.lines:
+                stats = all_stats[column]
+                stats.add(ColumnStats(kinds, numbers, others, unclear, clear))
+                if others and not stats.first_other and block.lines:
                     cells = parser.cells(block.data[slice(*block.extents[row])])
-                    tally.first_other = self.file.name, int(block.lines[1][row]), cells[column]
-        return dict(zip(names, tallies, strict=True))
+                    stats.first_other = self.file.name, int(block.lines[1][row]), cells[column]
+        return dict(zip(names, all_stats, strict=True))
 
     def count(self, up_to: int | None = None) -> int:
-        self._prepare()
+        self._ensure_decoder()
         return super().count(up_to)
 
     def index(self, *, with_copy: bool = False) -> Any:
-        self._prepare()
+        self._ensure_decoder()
         return super().index(with_copy=with_copy)
 
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
-        self._prepare()
+        self._ensure_decoder()
         for block in self._row_blocks(window):
             yield from self._without_damage(block)
 
     def _row_blocks(self, window: BufferedStream, *, is_first_pass: bool = False) -> Iterator[PayloadBlock]:
-        """The first pass cannot tell padding yet, so it yields those empty rows too. It also counts the records."""
-        (dialect, names, body_start), line, number = self.layout, self._first_line, 0
-        keep_empty_rows = self._choices.keep_empty_rows
-        survey = _RowSurvey()
+        """Yield blocks of the rows that are records, and report the malformed rows.
+
+        The first pass does not know yet which empty rows are padding, so it yields those too. It also stores the number
+        of records.
+        """
+        dialect, names, body_start = self.layout
+        line, number = self._first_line, 0
+        keep_empty_rows = self._csv_options.keep_empty_rows
+        empty_rows = _EmptyRowTracker()
         for data, is_last in growing_pieces(window):
             table, end, line_count = dialect.parser.rows(data, is_last, len(names))
             table = table[table[:, rows.START] >= body_start - window.offset]
             lines, states = line + table[:, rows.LINE], table[:, rows.STATE]
             self._check_sizes(table[:, :2], len(data) - end, number, np.append(lines, line + line_count))
-            # In a single column, a blank line is all that an empty cell can look like.
+            # In a table of one column, an empty cell is indistinguishable from a blank line.
             is_empty = (states == rows.EMPTY) | ((states == rows.BLANK) & (len(names) == 1))
             is_kept = is_empty & (keep_empty_rows is not False)
             if is_first_pass:
-                survey.add(table, window.offset, lines, is_kept)
+                empty_rows.add(table, window.offset, lines, is_kept)
             elif keep_empty_rows is None:
                 is_kept &= table[:, rows.START] < self._values_end - window.offset
             is_good = (states == rows.GOOD) | is_kept
@@ -226,14 +243,15 @@ class CsvShard(TextShard):
         if window.breakage:
             self._report(f"{window.breakage} (line {line})", window.offset, None, number, None)
         if is_first_pass and keep_empty_rows is None:
-            self._values_end, self.first_empty_line = survey.values_end, survey.first_inner_empty_line
-            number -= survey.trailing_empty_rows
+            self._values_end, self.first_empty_line = empty_rows.values_end, empty_rows.first_inner_empty_line
+            number -= empty_rows.trailing_empty_rows
         if is_first_pass and not self.options.damage.skips:
             self._count = number
 
     def _report_row(self, window: BufferedStream, row: list[int], line: int, number: int) -> None:
+        """Report a malformed row, given as an entry of the core's row table."""
         start, end, _, cells, state = row
-        if self._tries_quotes and state != rows.BAD_BYTES and (window.data[start:end] == ord('"')).any():
+        if self._is_trying_quotes and state != rows.BAD_BYTES and (window.data[start:end] == ord('"')).any():
             raise _LiteralQuotesError
         if state == rows.BAD_BYTES:
             cause = f"line {line} {NOT_UTF8}"
@@ -242,35 +260,38 @@ class CsvShard(TextShard):
         elif state == rows.RAGGED:
             cause = f"line {line} has {cells} cell{'s' * (cells != 1)}, but the header has {len(self.layout.names)}"
         else:
-            cause = fault_in(line, state)
-        # While quoting is on trial, what seems damaged may yet be good. The second pass reports it.
-        if not (self._tries_quotes and self.options.damage.skips):
+            cause = quoting_error_message(line, state)
+        # A row that seems damaged may be fine if quoting is later turned off, so leave the report to the second pass.
+        if not (self._is_trying_quotes and self.options.damage.skips):
             self._report(cause, window.offset + start, window.offset + end, number, 1)
 
 
-class _Types:
+class _TypeInference:
+    """Infers the column types once for all shards of a dataset."""
+
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self.shards: list[CsvShard] = []
 
     @cached_property
     def kinds(self) -> dict[str, int]:
-        tallies: dict[str, Tally] = defaultdict(Tally)
+        """The kind of each column, by name. The first access scans every file."""
+        all_stats: dict[str, ColumnStats] = defaultdict(ColumnStats)
         for shard in self.shards:
-            for name, tally in shard.tally().items():
-                tallies[name].add(tally)
-        for shard in [shard for shard in self.shards if shard.first_empty_line][:1]:
-            cause = f"rows of empty cells are records of missing values, the first in line {shard.first_empty_line}"
-            warnings.warn(f"{shard.file.name}: {cause}. To drop them, pass keep_empty_rows=False", DataWarning, 2)
+            for name, stats in shard.column_stats().items():
+                all_stats[name].add(stats)
+        if first := next((shard for shard in self.shards if shard.first_empty_line), None):
+            cause = f"rows of empty cells are records of missing values, the first in line {first.first_empty_line}"
+            warnings.warn(f"{first.file.name}: {cause}. To drop them, pass keep_empty_rows=False", DataWarning, 2)
         fields, selection = dict(iter_schema_fields(self._options.schema or {})), self._options.selection
         return {
-            name: tally.kind(name, fields.get(name), warns=not selection or selection.touches(name))
-            for name, tally in tallies.items()
+            name: stats.kind(name, fields.get(name), warns=not selection or selection.touches(name))
+            for name, stats in all_stats.items()
         }
 
 
-def csv_shards(sources: list[File], options: ReadOptions) -> list[CsvShard]:
-    """Their columns share their types."""
-    types = _Types(options)
-    types.shards = [CsvShard(options.scratch.seekable(source), options, types) for source in sources]
-    return types.shards.copy()
+def csv_shards(files: list[File], options: ReadOptions) -> list[CsvShard]:
+    """Return a shard for each file. Columns with the same name get the same type in all of them."""
+    inference = _TypeInference(options)
+    inference.shards = [CsvShard(options.scratch.seekable(file), options, inference) for file in files]
+    return inference.shards.copy()
