@@ -53,7 +53,7 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
 
     def __getstate__(self) -> dict[str, Any]:
         # The header has an offset for each record, and is quick to read again.
-        return {**self.__dict__, "_opened": None}
+        return {**super().__getstate__(), "_opened": None}
 
     def close(self) -> None:
         super().close()

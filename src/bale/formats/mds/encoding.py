@@ -9,7 +9,7 @@ import numpy as np
 
 from bale import _core
 from bale.errors import BaleError, LimitError, SchemaError
-from bale.formats.base.stored_values import fields_of, simplified
+from bale.formats.base.stored_values import record_fields, to_plain_value
 from bale.formats.base.writer import Encoder, WriteOptions
 from bale.formats.mds.encodings import ABSENT, DTYPE_NAMES, encoding_named
 from bale.formats.mds.index import Columns
@@ -81,7 +81,7 @@ class SampleEncoder(Encoder):
         schema, encode = self._compiled
         if schema is self.schema and type(record) is dict and (payload := encode(record)) is not None:
             return payload
-        fields = {name: self._prepared(name, value) for name, value in fields_of(record, "MDS").items()}
+        fields = {name: self._prepared(name, value) for name, value in record_fields(record, "MDS").items()}
         if schema is self.schema and (payload := encode(fields)) is not None:
             return payload
         widened = self._widened(fields)
@@ -97,7 +97,7 @@ class SampleEncoder(Encoder):
         try:
             if type(value) is list and any(map(is_pil_image, value[:1])):
                 return [self._prepared(name, item) for item in value]
-            return self._cast(simplified(value), name, kind) if kind else simplified(value)
+            return self._cast(to_plain_value(value), name, kind) if kind else to_plain_value(value)
         except BaleError as error:
             raise error._within(name) from None
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import FormatError
-from bale.formats.base.stored_values import PLAIN_JSON, is_json, json_of
+from bale.formats.base.stored_values import PLAIN_JSON, dump_json, is_json
 from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
 
@@ -65,7 +65,7 @@ def _write_number(dtype: np.dtype[Any], value: Any) -> bytes | None:
 
 def _write_json(value: Any) -> bytes | None:
     value = value.item() if type(value) in (np.float64, np.bool_) else value
-    return json_of(value) if is_json(value) else None
+    return dump_json(value) if is_json(value) else None
 
 
 def _as_text(cls: type, read: Callable[[str], Any]) -> Encoding:

@@ -12,7 +12,7 @@ from bale import _core
 from bale.columns.model import Column
 from bale.errors import BaleError, SchemaError
 from bale.formats.base.shard import ReadOptions
-from bale.formats.base.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
+from bale.formats.base.stored_values import BINARY_SCALARS, dump_json, is_json, record_fields, to_plain_value
 from bale.formats.base.writer import Encoder
 from bale.formats.webdataset.arrays import fits_npy, fits_ten, npy_of, npz_of, ten_of
 from bale.formats.webdataset.decoding import ValueReader
@@ -66,8 +66,8 @@ def _file_of(cls: type[Media], value: Any) -> bytes | None:
 _WRITERS: dict[str, Callable[[Any], bytes | None]] = {
     "bytes": lambda value: value if type(value) is bytes else None,
     "text": _text,
-    "integer": lambda value: json_of(value) if type(value) is int else None,
-    "json": lambda value: json_of(value) if is_json(value) else None,
+    "integer": lambda value: dump_json(value) if type(value) is int else None,
+    "json": lambda value: dump_json(value) if is_json(value) else None,
     "msgpack": _msgpack,
     "cbor": _cbor,
     "npy": lambda value: npy_of(value) if fits_npy(value) else None,
@@ -130,13 +130,13 @@ class MemberEncoder(_KeyedEncoder):
         self._prefix, self._number = "" if part is None else f"{part:05}-", number
 
     def record(self, record: Any) -> bytes:
-        fields, members = fields_of(record, "WebDataset"), []
+        fields, members = record_fields(record, "WebDataset"), []
         for name, value in fields.items():
             try:
-                members += [] if name == KEY else [self._member(name, simplified(value))]
+                members += [] if name == KEY else [self._member(name, to_plain_value(value))]
             except BaleError as error:
                 raise error._within(name) from None
-        key = simplified(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
+        key = to_plain_value(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
         if type(key) is not str or not _GOOD_KEY.fullmatch(key):
             cause = f"a key is text like a relative path, with no dot in its last part and no '..', unlike {key!r:.200}"
             raise SchemaError(cause, field=KEY)
