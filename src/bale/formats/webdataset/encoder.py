@@ -12,7 +12,7 @@ from bale import _core
 from bale.columns.model import Column
 from bale.errors import BaleError, SchemaError
 from bale.formats.base.shard import ReadOptions
-from bale.formats.base.stored_values import BINARY_SCALARS, fields_of, is_json, json_of, simplified
+from bale.formats.base.stored_values import BINARY_SCALARS, dump_json, is_json, record_fields, to_plain_value
 from bale.formats.base.writer import Encoder
 from bale.formats.webdataset.arrays import encode_npy, encode_npz, encode_ten, fits_npy, fits_ten
 from bale.formats.webdataset.decoder import ValueReader
@@ -67,8 +67,8 @@ def _write_media(cls: type[Media], value: Any) -> bytes | None:
 _WRITERS: dict[str, Callable[[Any], bytes | None]] = {
     "bytes": lambda value: value if type(value) is bytes else None,
     "text": _write_text,
-    "integer": lambda value: json_of(value) if type(value) is int else None,
-    "json": lambda value: json_of(value) if is_json(value) else None,
+    "integer": lambda value: dump_json(value) if type(value) is int else None,
+    "json": lambda value: dump_json(value) if is_json(value) else None,
     "msgpack": _write_msgpack,
     "cbor": _write_cbor,
     "npy": lambda value: encode_npy(value) if fits_npy(value) else None,
@@ -145,15 +145,15 @@ class MemberEncoder(_KeyedEncoder):
         self._number = number
 
     def record(self, record: Any) -> bytes:
-        fields, members = fields_of(record, "WebDataset"), []
+        fields, members = record_fields(record, "WebDataset"), []
         for name, value in fields.items():
             if name == KEY:
                 continue
             try:
-                members.append(self._member(name, simplified(value)))
+                members.append(self._member(name, to_plain_value(value)))
             except BaleError as error:
                 raise error._within(name) from None
-        key = simplified(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
+        key = to_plain_value(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
         if type(key) is not str or not _SAFE_KEY.fullmatch(key):
             cause = f"the key {key!r:.200} is invalid. Use a relative path with no '..' and no dot in its last part"
             raise SchemaError(cause, field=KEY)
