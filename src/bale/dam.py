@@ -69,7 +69,7 @@ class DamEncoder:
         self.buffer = io.BytesIO()
 
     def _add_array(self, values: Any, dtype: type) -> None:
-        array = encoding.numbers_of(values, dtype)
+        array = encoding.to_number_array(values, dtype)
         self._parts += encoding.array_entry(array if isinstance(values, list | tuple) else array.copy())
 
     def add_int_array(self, value: Iterable[int]) -> None:

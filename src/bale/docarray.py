@@ -11,8 +11,8 @@ from bale.dataset.opening import open as open_dataset
 from bale.engine.tracking import tracked_blocks
 from bale.errors import BaleError
 from bale.formats.docarray import FORMAT, v2
-from bale.formats.docarray.v1_writing import DocumentWriter
-from bale.formats.docarray.wire_common import field
+from bale.formats.docarray.v1_writer import DocumentWriter
+from bale.formats.docarray.wire import field
 from bale.io.file_objects import MemoryFile
 from bale.runtime.progress import Progress
 from bale.views.view import View

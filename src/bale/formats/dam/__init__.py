@@ -1,4 +1,7 @@
-"""Files of DAM messages, one record each. Bytes after the last message are normal, since senders reuse buffers."""
+"""Files of NVFlare's DAM messages. Each message is one record, and `encoding` describes its byte layout.
+
+Bytes after the last message are not an error, because senders reuse their buffers.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -114,7 +117,9 @@ class _Encoder(Encoder):
         value = tensor_to_array(value) if is_tensor(value) else value
         if not isinstance(value, np.ndarray):
             raise SchemaError(f"a DAM entry is an array, bytes or a list of bytes, not {type(value).__name__}")
-        return encoding.array_entry(encoding.numbers_of(value, np.int64 if value.dtype.kind in "biu" else np.float64))
+        return encoding.array_entry(
+            encoding.to_number_array(value, np.int64 if value.dtype.kind in "biu" else np.float64)
+        )
 
 
 class Dam(Writable):

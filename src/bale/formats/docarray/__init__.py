@@ -1,4 +1,8 @@
-"""DocArray's binary files: v1 (docarray up to 0.21) and v2 (0.30 and later), in every protocol and compression."""
+"""DocArray's binary files, both v1 (docarray up to 0.21) and v2 (0.30 and later), in every protocol and compression.
+
+`detection` recognizes a file from its first bytes. `shards` splits it into documents and describes the layouts, and
+`writers` writes them. `decoder` passes each document to `v1_reader`, `v2` or `pickles`.
+"""
 
 from typing import Any
 
@@ -10,10 +14,10 @@ from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, RawEncoder, ShardWriter, WriteOptions
 from bale.formats.docarray import v2
-from bale.formats.docarray.decoding import DocumentDecoder
+from bale.formats.docarray.decoder import DocumentDecoder
+from bale.formats.docarray.detection import first_field, from_base64, is_base64, is_docarray, is_version_2
 from bale.formats.docarray.shards import ArrayShard, StreamShard, WholeShard
-from bale.formats.docarray.sniffing import first_field, from_base64, is_base64, is_docarray, is_version_2
-from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, settings_of
+from bale.formats.docarray.writers import PROTOCOLS, ArrayWriter, DocumentEncoder, StreamWriter, protocol_and_version
 from bale.io.compression.streams import open_decompressed, with_compression
 from bale.io.file import File
 from bale.io.sinks import Sink
@@ -83,12 +87,12 @@ class DocArray(Writable):
         )
 
     def encoder(self, options: WriteOptions) -> Encoder:
-        if options.raw and settings_of(options)[0] == "pickle-array":
+        if options.raw and protocol_and_version(options)[0] == "pickle-array":
             raise ValueError("pickle-array is one value, so its documents have no raw bytes")
         return RawEncoder() if options.raw else DocumentEncoder(options)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
-        protocol, version = settings_of(options)
+        protocol, version = protocol_and_version(options)
         if not protocol.endswith("-array"):
             return StreamWriter(sink, version)
         # With these protocols DocArray ignores zlib, and cannot load a file that really uses it.

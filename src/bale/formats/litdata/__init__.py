@@ -1,6 +1,8 @@
-"""LitData's optimized datasets: a directory of chunks and an `index.json`.
+"""LitData's optimized datasets, which are a directory of chunks and an `index.json`.
 
-Everything from litdata 0.2.2 to 0.2.76 is read. What is written is as in 0.2.64, which later releases read too.
+bale reads the output of litdata 0.2.2 to 0.2.76. It writes the format of 0.2.64, which later releases read too. `index`
+parses the index, and `schemas` describes the tree that all samples share. `chunks` and `chunk_writer` read and write
+one chunk. `decoder` and `encoder` convert between items and samples, using the leaf types in `serializers`.
 """
 
 import functools
@@ -19,8 +21,8 @@ from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.formats.litdata.chunk_writer import ChunkWriter
 from bale.formats.litdata.chunks import Chunk, ChunkEntry
-from bale.formats.litdata.decoding import SampleDecoder
-from bale.formats.litdata.encoding import SampleEncoder, TokenEncoder
+from bale.formats.litdata.decoder import SampleDecoder
+from bale.formats.litdata.encoder import SampleEncoder, TokenEncoder
 from bale.formats.litdata.index import INDEX_NAME, Index, new_index
 from bale.formats.litdata.schemas import unify
 from bale.io.confinement import Confinement
@@ -82,7 +84,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
                 continue
             token_bytes = (chunk.tokens or 0) * token_size if index.is_tokens else None
             entry = ChunkEntry(
-                chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
+                chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_compressed_items
             )
             shards.append(Chunk(options.open_file(place), options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})

@@ -1,4 +1,8 @@
-"""Mosaic's MDS, version 2, as in mosaicml-streaming 0.13: a directory of shards and an `index.json`."""
+"""Mosaic's MDS format, version 2, as in mosaicml-streaming 0.13: a directory of shards and an `index.json`.
+
+`index` parses the index, which lists each shard's columns and hashes. `shard` and `writer` read and write one shard.
+`decoder` and `encoder` convert between samples and records, using the column encodings that `encodings` defines.
+"""
 
 import functools
 import json
@@ -15,10 +19,10 @@ from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
-from bale.formats.mds.decoding import SampleDecoder
-from bale.formats.mds.encoding import SampleEncoder, unify
-from bale.formats.mds.index import CODECS, INDEX_NAME, ListedShard, read_index
-from bale.formats.mds.shard import MdsShard, begins_like_a_shard, own_entry
+from bale.formats.mds.decoder import SampleDecoder
+from bale.formats.mds.encoder import SampleEncoder, unify
+from bale.formats.mds.index import CODECS, INDEX_NAME, ShardEntry, read_index
+from bale.formats.mds.shard import MdsShard, looks_like_shard, read_shard_entry
 from bale.formats.mds.stored_types import stored_schema
 from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
 from bale.io.confinement import Confinement
@@ -30,7 +34,7 @@ from bale.io.sinks import Sink
 _SHARD_NAME = re.compile(rf"shard\.(\d+)\.mds(\.({'|'.join(CODECS)}))?")
 
 
-def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Contents:
+def _contents(found: list[tuple[File, ShardEntry]], options: ReadOptions) -> Contents:
     # Shards that share a decoder are decoded together.
     decoders: dict[str, Decoder] = {}
     for _, entry in found:
@@ -56,10 +60,12 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     default_shard_size = "64MiB"
 
     def sniff(self, probe: Probe) -> bool:
-        return begins_like_a_shard(probe.head) or (probe.codec is not None and begins_like_a_shard(probe.content))
+        return looks_like_shard(probe.head) or (probe.codec is not None and looks_like_shard(probe.content))
 
     def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        return _contents([(source, own_entry(source)) for source in map(options.scratch.seekable, sources)], options)
+        return _contents(
+            [(source, read_shard_entry(source)) for source in map(options.scratch.seekable, sources)], options
+        )
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         listings = {str(directory): set(names := directory.names())}
@@ -89,7 +95,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
         return _contents(found, options)
 
     def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
-        entry = ListedShard(shard.records, shard.schema or [], compression_for(written), None, None)
+        entry = ShardEntry(shard.records, shard.schema or [], compression_for(written), None, None)
         return MdsShard(source, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
 
     def options_in_name(self, name: str) -> dict[str, Any]:

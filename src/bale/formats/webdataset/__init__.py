@@ -1,4 +1,8 @@
-"""WebDataset, as webdataset 1.0 has it: a tar archive, in which neighbouring members with one key make a record."""
+"""The WebDataset format, as in webdataset 1.0: a tar archive in which adjacent members with one key form a record.
+
+`shard` finds the records in an archive and describes its layout. `labels` maps a member's name to a field and a kind of
+value. `decoder` and `encoder` convert between members and values, and use `arrays` for the array formats.
+"""
 
 from typing import Any
 
@@ -49,7 +53,7 @@ class WebDataset(Writable):
 
     def open(self, sources: list[File], options: ReadOptions) -> Contents:
         # Sniffing imports every format, and these are slow to import.
-        from bale.formats.webdataset.decoding import MemberDecoder
+        from bale.formats.webdataset.decoder import MemberDecoder
 
         decoder: Decoder = RawDecoder() if options.raw else MemberDecoder(options)
         return Contents([TarShard(source, options, decoder) for source in sources])
@@ -59,7 +63,7 @@ class WebDataset(Writable):
         return {"compression": codec} if codec else {}
 
     def encoder(self, options: WriteOptions) -> Encoder:
-        from bale.formats.webdataset.encoding import MemberEncoder, RawMembers
+        from bale.formats.webdataset.encoder import MemberEncoder, RawMembers
 
         return RawMembers() if options.raw else MemberEncoder(options.allow_pickle)
 
