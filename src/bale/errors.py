@@ -2,6 +2,9 @@
 
 Unreadable bytes and values that cannot be stored raise a `BaleError`. Wrong arguments raise `TypeError` or `ValueError`
 instead.
+
+A message refers to an option as a keyword argument: `name=`, `name=True` or `name=3`. The command shows such a
+reference as the corresponding flag (see `cli/advice.py`).
 """
 
 from typing import Self
@@ -86,12 +89,15 @@ class LimitError(BaleError):
     __module__ = "bale"
 
 
-class UnknownOptionError(TypeError):
-    """A read option does not apply to this source. `option` is its name."""
+class DestinationExistsError(FileExistsError):
+    """Writing would replace the file `existing`, and the caller did not allow that."""
 
-    def __init__(self, cause: str, option: str = "") -> None:
-        super().__init__(cause)
-        self.option = option
+    def __init__(self, existing: object) -> None:
+        super().__init__(str(existing))
+        self.existing = str(existing)
+
+    def __str__(self) -> str:
+        return f"{self.existing} exists. Pass overwrite=True to replace it"
 
 
 class PrecisionWarning(UserWarning):

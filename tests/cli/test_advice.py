@@ -11,7 +11,7 @@ from support import pipe_of, run_bale
 
 import bale
 from bale.cli import app
-from bale.cli.terminal import explain
+from bale.cli.advice import describe
 from bale.formats.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
@@ -24,6 +24,7 @@ FLAGS = {name: {flag for option in command.params for flag in option.opts} for n
 
 def messages(*folders):
     """Every piece of text with several words in the source, but for docstrings and reprs."""
+    assert all(any(SOURCE.glob(folder)) for folder in folders)
     for path in (path for folder in folders for path in SOURCE.glob(folder)):
         if path.suffix != ".py":
             texts = re.findall(r'"([^"\n]*)"', re.sub(r"(?m)^ *//.*", "", path.read_text()))
@@ -48,7 +49,7 @@ def test_options_flags_and_commands_exist():
     texts = list(messages("bale/**/*.py", "core/**/*.cpp"))
     assert {"raw", "path_column"} <= {name for text in texts for name in options_in(text)} <= options | NOT_OPTIONS
     # The one flag that is not bale's is tar's.
-    assert {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]+", explain(text))} <= {"--sparse"}.union(
+    assert {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]+", describe(text))} <= {"--sparse"}.union(
         *FLAGS.values()
     )
     assert {name for text in texts for name in re.findall(r"`bale (\w+)", text)} <= FLAGS.keys()
@@ -56,14 +57,28 @@ def test_options_flags_and_commands_exist():
 
 @pytest.mark.parametrize("command", ["convert", "diff", "extract", "info", "stats", "show", "verify", "repair"])
 def test_every_command_that_reads_has_the_flags_that_reading_advises(command):
-    reading = messages("bale/shards/*.py", "bale/unpickle/*.py", "bale/formats/images/*.py", "bale/tfexample/tfds.py")
-    advised = {flag for text in reading for flag in re.findall(r"--[a-z][a-z-]+", explain(text))}
+    reading = messages(
+        "bale/catalog/folders.py",
+        "bale/message/unpickle/*.py",
+        "bale/formats/media_folder/*.py",
+        "bale/formats/text/**/*.py",
+        "bale/formats/example/tfds/*.py",
+    )
+    advised = {flag for text in reading for flag in re.findall(r"--[a-z][a-z-]+", describe(text))}
     assert {"--allow-pickle", "--path-column", "--split"} <= advised <= FLAGS[command]
 
 
 def test_convert_advises_the_flag_for_the_sources_format():
     Path("x").write_bytes(bytes(range(200, 250)))
-    assert "pass --source-format if" in run_bale("convert", "x", "y.bale", status=2).stderr
+    assert "pass --source-format to" in run_bale("convert", "x", "y.bale", status=2).stderr
+    assert "pass --format to" in run_bale("info", "x", status=2).stderr
+    with pytest.raises(bale.FormatError, match="pass source_format= to"):
+        bale.convert("x", "y.bale")
+
+
+def test_quoted_data_that_looks_like_an_option_is_shown_as_it_is():
+    error = ValueError("The row 'a raw=True' is odd. Pass header=False, skip_lines=2 or raw=True")
+    assert describe(error) == "The row 'a raw=True' is odd. Pass --no-header, --skip-lines=2 or --raw"
 
 
 PAYLOADS = [b"\x09" + bytes(8), b"\x18\x01"]

@@ -91,7 +91,8 @@ def flags():
 
 
 def test_the_public_api_is_the_listed_one():
-    assert [*python_names(), *format_options(), *flags()] == [line for line in LISTED if "**options:" not in line]
+    listed = [line for line in LISTED if "**options:" not in line]
+    assert sorted([*python_names(), *format_options(), *flags()]) == sorted(listed)
     assert not set(bale.__all__) & {path.stem for path in PACKAGE.iterdir()}
 
 

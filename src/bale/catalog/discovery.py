@@ -1,9 +1,13 @@
-"""From a source, as `bale.open` takes it, to its format and its shards."""
+"""Finds the format and the shards of a source, given in any of the forms that `bale.open` takes.
+
+The source is first expanded to its members: files, and directories that a format has opened by its own layout.
+Neighbouring files are then identified and opened together, and the results are joined into one `Contents`.
+"""
 
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -11,10 +15,11 @@ from bale.catalog.folders import FolderFile, Opened, members_of, without_folder_
 from bale.catalog.partitions import partition_of, with_partitions
 from bale.catalog.patterns import expand, without_braces
 from bale.damage import Damage
-from bale.errors import BaleError, FormatError, UnknownOptionError
+from bale.errors import BaleError, FormatError
 from bale.formats.base.format import Format, HoldsTables
+from bale.formats.base.options import FOLDER_OPTIONS, describe_unknown_option
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.registry import identify
+from bale.formats.registry import all_read_options, identify
 from bale.io.file import File
 from bale.io.file_objects import wrap_file_object
 from bale.io.paths import Path
@@ -23,115 +28,169 @@ from bale.io.resolve import resolve_path
 from bale.io.shard_names import is_set_name
 from bale.schema.classes import Classes, get_class_names, merge_classes
 
-
-def _places_for(path: Any, options: ReadOptions, stores: dict[str, Any]) -> list[Path]:
-    return without_braces(os.fsdecode(path), lambda text: resolve_path(text, options.storage_options, stores))
+_Member = FolderFile | Opened
 
 
-def _ask_for_remote(items: Iterable[Any]) -> None:
-    warm_up(lambda place: place.exists(), (item for item in items if isinstance(item, Path) and item.is_remote))
+def find_contents(
+    source: Any,
+    format: Format | None,
+    options: ReadOptions,
+    *,
+    unused: dict[str, str] | None = None,
+    needs_seeking: Callable[[Format], bool] | None = None,
+) -> tuple[Format, Contents]:
+    """Return the format and the contents of `source`.
+
+    An option that does not apply to the source is a `TypeError`. If `unused` is given, an option that would apply to
+    some other source is entered there instead, with the error's message. A pipe is copied to a temporary file if
+    `needs_seeking` returns True for its format.
+    """
+    found: list[Opened] = []
+    for (kind, _), group in groupby(_Expansion(format, options).members(source), _group_key):
+        members: list[Any] = list(group)
+        if kind is Opened:
+            for opened in members:
+                _check_options(opened.format, without_folder_options(options), unused)
+            found += members
+        else:
+            found.append(_open_files(members, format, options, unused, needs_seeking))
+    if not found:
+        raise ValueError("The list of sources is empty")
+    return _join(found, options)
 
 
-def _members_of_set(
-    places: list[Path], format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[FolderFile | Opened]:
-    """Of what one name stands for. If only some are missing, that is damage."""
-    _ask_for_remote(places if places[1:] else ())
-    members: list[FolderFile | Opened] = []
-    missing = []
-    for place in places:
-        try:
-            members.extend(_members(place, format, options, stores))
-        except FileNotFoundError:
-            missing.append(place)
-            if len(missing) == len(places):
-                raise
-    for place in missing:
-        options.damage.report(Damage(str(place), None, None, None, "this shard is missing"))
-    return iter(members)
+class _Expansion:
+    """Expands lists, braces, globs, shard sets and folders to their members."""
 
+    def __init__(self, format: Format | None, options: ReadOptions) -> None:
+        self._format = format
+        self._options = options
+        # Paths in the same object store share one client.
+        self._stores: dict[str, Any] = {}
 
-def _members(
-    source: Any, format: Format | None, options: ReadOptions, stores: dict[str, Any]
-) -> Iterator[FolderFile | Opened]:
-    if isinstance(source, File):
-        yield FolderFile(source)
-    elif isinstance(source, str | os.PathLike):
-        yield from _members_of_set(_places_for(source, options, stores), format, options, stores)
-    elif isinstance(named := source, Path):
-        # Only the folders that a pattern leaves open can be partitions.
-        fixed = re.split(r"[*?\[]", str(named))[0].rpartition("/")[0]
-        # The listing that a set needs anyway spares asking a store for its name.
-        is_set = named.is_remote and is_set_name(named.name) and named.name not in named.parent.names()
-        for place in [named] if not is_set and named.exists() else expand(named, options.damage):
-            if not place.is_directory():
-                yield FolderFile(place, {} if place is named else partition_of(str(place).removeprefix(fixed)))
+    def members(self, source: Any) -> Iterable[_Member]:
+        if isinstance(source, File):
+            return [FolderFile(source)]
+        if isinstance(source, str | os.PathLike):
+            return self._members_of_set(self._expand_braces(source))
+        if isinstance(source, Path):
+            return self._members_of_path(source)
+        if hasattr(source, "read"):
+            return [FolderFile(wrap_file_object(source))]
+        is_bytes = isinstance(source, bytes | bytearray | memoryview)
+        if isinstance(source, Iterable) and not is_bytes and not isinstance(source, Mapping | set):
+            return self._members_of_list(source)
+        advice = ". Wrap bytes in io.BytesIO" if is_bytes else ""
+        raise TypeError(f"A source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
+
+    def _expand_braces(self, name: Any) -> list[Path]:
+        storage_options = self._options.storage_options
+        return without_braces(os.fsdecode(name), lambda text: resolve_path(text, storage_options, self._stores))
+
+    def _members_of_list(self, sources: Iterable[Any]) -> Iterator[_Member]:
+        items = [(source, self._expand_braces(source) if isinstance(source, str) else []) for source in sources]
+        _prefetch_remote_info(path for source, paths in items for path in paths or [source])
+        for source, paths in items:
+            yield from self._members_of_set(paths) if paths else self.members(source)
+
+    def _members_of_set(self, paths: list[Path]) -> list[_Member]:
+        """Return the members of the paths that one name stands for. If only some are missing, that is damage."""
+        if len(paths) > 1:
+            _prefetch_remote_info(paths)
+        members: list[_Member] = []
+        missing = []
+        for path in paths:
+            try:
+                members.extend(self._members_of_path(path))
+            except FileNotFoundError:
+                missing.append(path)
+                if len(missing) == len(paths):
+                    raise
+        for path in missing:
+            self._options.damage.report(Damage(str(path), None, None, None, "this shard is missing"))
+        return members
+
+    def _members_of_path(self, given: Path) -> Iterator[_Member]:
+        # Only the folders after a pattern's first wildcard can be partitions.
+        fixed_prefix = re.split(r"[*?\[]", str(given))[0].rpartition("/")[0]
+        # A shard set needs its folder's listing anyway, and the listing saves a request for the set's own name.
+        is_remote_set = given.is_remote and is_set_name(given.name) and given.name not in given.parent.names()
+        paths = [given] if not is_remote_set and given.exists() else expand(given, self._options.damage)
+        for path in paths:
+            if not path.is_directory():
+                yield FolderFile(path, {} if path is given else partition_of(str(path).removeprefix(fixed_prefix)))
                 continue
-            above = {} if place is named else partition_of(f"{place}/".removeprefix(fixed))
-            for member in members_of(place, format, options):
-                yield member._replace(partition=above | member.partition) if isinstance(member, FolderFile) else member
-    elif hasattr(source, "read"):
-        yield FolderFile(wrap_file_object(source))
-    elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | memoryview | Mapping | set):
-        items = [(item, _places_for(item, options, stores) if isinstance(item, str) else []) for item in source]
-        _ask_for_remote(place for item, places in items for place in places or [item])
-        for item, places in items:
-            yield from (
-                _members_of_set(places, format, options, stores) if places else _members(item, format, options, stores)
-            )
-    else:
-        advice = ". Wrap bytes in io.BytesIO" if isinstance(source, bytes | bytearray | memoryview) else ""
-        raise TypeError(f"a source is a path, a binary file or a list of these, not {type(source).__name__}{advice}")
+            outer = {} if path is given else partition_of(f"{path}/".removeprefix(fixed_prefix))
+            for member in members_of(path, self._format, self._options):
+                yield member._replace(partition=outer | member.partition) if isinstance(member, FolderFile) else member
 
 
-def _opened(files: list[FolderFile], format: Format | None, options: ReadOptions) -> Opened:
-    def source_of(file: FolderFile) -> File:
-        return file.place if isinstance(file.place, File) else options.open_file(file.place)
+def _prefetch_remote_info(items: Iterable[Any]) -> None:
+    warm_up(lambda path: path.exists(), (item for item in items if isinstance(item, Path) and item.is_remote))
 
-    sources = map_concurrently(source_of, files) if files[0].place.is_remote else list(map(source_of, files))
-    format = format or identify(sources)
-    if all(file.options is not None for file in files):
-        given = {name: value for name, value in (files[0].options or {}).items() if name in format.read_options}
-        options = without_folder_options(dataclasses.replace(options, extra=given | dict(options.extra)))
-    _check_options(format, options)
-    contents, partitions = format.open(sources, options), [file.partition for file in files]
-    contents.splits = list(dict.fromkeys(split for file in files for split in file.splits))
+
+def _group_key(member: _Member) -> tuple[type, Any]:
+    """Neighbouring files are opened together, unless a dataset card gives them different options."""
+    return type(member), isinstance(member, FolderFile) and (member.options or None)
+
+
+def _open_files(
+    members: list[FolderFile],
+    format: Format | None,
+    options: ReadOptions,
+    unused: dict[str, str] | None,
+    needs_seeking: Callable[[Format], bool] | None,
+) -> Opened:
+    def open_file(member: FolderFile) -> File:
+        return member.place if isinstance(member.place, File) else options.open_file(member.place)
+
+    files = map_concurrently(open_file, members) if members[0].place.is_remote else list(map(open_file, members))
+    format = format or identify(files, options.format_argument)
+    if all(member.options is not None for member in members):  # They were found in a folder.
+        from_card = {name: value for name, value in (members[0].options or {}).items() if name in format.read_options}
+        options = without_folder_options(dataclasses.replace(options, extra=from_card | dict(options.extra)))
+    _check_options(format, options, unused)
+    options = format.applicable(without_folder_options(options))
+    if needs_seeking and needs_seeking(format):
+        files = [options.scratch.seekable(file) for file in files]
+    contents = format.open(files, options)
+    contents.splits = list(dict.fromkeys(split for member in members for split in member.splits))
+    partitions = [member.partition for member in members]
     is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw
     return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
 
 
-def _run_of(member: FolderFile | Opened) -> tuple[type, Any]:
-    """Files are opened together, unless a dataset card gives them different options."""
-    return type(member), isinstance(member, FolderFile) and (member.options or None)
+def _check_options(format: Format, options: ReadOptions, unused: dict[str, str] | None) -> None:
+    """Refuse the options that `format` does not have. Folder options that are still present were given for a file."""
+    for name in sorted(options.extra):
+        if name in FOLDER_OPTIONS:
+            message = f"{name}= is for folders, but the source is a {format.name} file"
+        elif name not in format.read_options:
+            message = describe_unknown_option(f"Reading {format.name}", name, format.read_options)
+        else:
+            continue
+        if unused is None or name not in (*FOLDER_OPTIONS, *all_read_options()):
+            raise TypeError(message)
+        unused[name] = message
 
 
-def find_contents(source: Any, format: Format | None, options: ReadOptions) -> tuple[Format, Contents]:
-    found: list[Opened] = []
-    for (kind, _), run in groupby(_members(source, format, options, {}), _run_of):
-        members: list[Any] = list(run)
-        for opened in members if kind is Opened else ():
-            _check_options(opened.format, without_folder_options(options))
-        found += members if kind is Opened else [_opened(members, format, options)]
-    if not found:
-        raise ValueError("the list of sources is empty")
-    classes = [own for _, contents in found for own in _classes_of_shards(contents)]
-    (first, contents), *others = found
-    for other, more in others:
-        if other is not first:
-            raise FormatError(
-                f"one dataset cannot mix {first.name} and {other.name}",
-                path=more.shards[0].file.name if more.shards else None,
-            )
+def _join(found: list[Opened], options: ReadOptions) -> tuple[Format, Contents]:
+    classes = [shard_classes for _, contents in found for shard_classes in _classes_of_shards(contents)]
+    (format, contents), *others = found
+    for other_format, more in others:
+        if other_format is not format:
+            path = more.shards[0].file.name if more.shards else None
+            raise FormatError(f"one dataset cannot mix {format.name} and {other_format.name}", path=path)
         if contents.edits or more.edits:
             contents.edits = _edits_of(contents) + _edits_of(more)
         contents.shards += more.shards
         contents.splits += [split for split in more.splits if split not in contents.splits]
         contents.has_checksums &= more.has_checksums
-    return first, _with_merged_classes(contents, classes, options)
+    return format, _with_merged_classes(contents, classes, format.applicable(options))
 
 
 def _classes_of_shards(contents: Contents) -> list[Classes]:
-    """Reading each shard's metadata takes time, so that is done only if the first one names classes."""
+    """Return each shard's class names. To save time, the other shards are read only if the first one has any."""
     first = get_class_names(contents.metadata)
     if not first or len(contents.shards) < 2:
         return [first] * len(contents.shards)
@@ -139,7 +198,7 @@ def _classes_of_shards(contents: Contents) -> list[Classes]:
     def classes_of(shard: Shard) -> Classes:
         try:
             metadata = shard.own_metadata()
-        except BaleError:  # Reading the shard reports it, after the records ahead of it.
+        except BaleError:  # The error is raised again when the shard is read, after the records before it.
             return first
         return first if metadata is None else get_class_names(metadata)
 
@@ -148,7 +207,8 @@ def _classes_of_shards(contents: Contents) -> list[Classes]:
 
 
 def _with_merged_classes(contents: Contents, classes: list[Classes], options: ReadOptions) -> Contents:
-    if all(own == classes[0] for own in classes):
+    """Give all shards one list of class names, and remap the labels of the shards that had another list."""
+    if all(shard_classes == classes[0] for shard_classes in classes):
         return contents
     merged, relabelings = merge_classes(classes)
     contents = dataclasses.replace(contents, metadata=contents.metadata | {"classes": merged})
@@ -157,14 +217,8 @@ def _with_merged_classes(contents: Contents, classes: list[Classes], options: Re
     if options.raw:
         raise ValueError("These shards have different class lists, and raw=True cannot remap their labels")
     pairs = zip(_edits_of(contents), relabelings, strict=True)
-    return dataclasses.replace(contents, edits=[[*own, new] if new else own for own, new in pairs])
+    return dataclasses.replace(contents, edits=[[*edits, relabel] if relabel else edits for edits, relabel in pairs])
 
 
 def _edits_of(contents: Contents) -> list[list[Any]]:
     return contents.edits or [[] for _ in contents.shards]
-
-
-def _check_options(format: Format, options: ReadOptions) -> None:
-    if unknown := options.extra.keys() - set(format.read_options):
-        known = f". Its options are {', '.join(format.read_options)}" if format.read_options else ""
-        raise UnknownOptionError(f"reading {format.name} has no option {min(unknown)!r}{known}", min(unknown))

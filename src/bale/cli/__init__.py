@@ -1,4 +1,9 @@
-"""The `bale` command. Results go to stdout and remarks to stderr."""
+"""The `bale` command.
+
+Each subcommand is a function in its own module, which calls a job in `bale.ops`, prints the outcome and returns an exit
+status. Typer builds the parser from the function's signature, and `flags` adds a flag for each declared option. Results
+go to stdout. Remarks, errors and progress go to stderr.
+"""
 
 import functools
 import sys
@@ -10,10 +15,11 @@ import typer
 
 import bale
 from bale.cli import convert, diff, extract, index, info, repair, show, stats, verify
+from bale.cli.advice import describe, register_flags
 from bale.cli.arguments import with_ray_address
+from bale.cli.flags import with_option_flags
 from bale.cli.help import Command, Overview
-from bale.cli.reading_options import with_reading_flags
-from bale.cli.terminal import DAMAGED, FAILED, emit, explain, remark, stop_printing
+from bale.cli.terminal import DAMAGED, FAILED, emit, remark, stop_printing
 
 app = typer.Typer(
     cls=Overview,
@@ -25,8 +31,8 @@ app = typer.Typer(
 )
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         emit(f"bale {bale.__version__}")
         raise typer.Exit
 
@@ -42,29 +48,36 @@ def _overview(
 
 
 def _with_exit_status(command: Callable[..., int]) -> Callable[..., None]:
+    """Make `command` print its warnings and expected errors as remarks, and exit with its status."""
+
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("default", UserWarning)
-                warnings.showwarning = lambda message, *place, **more: remark(f"warning: {explain(message)}")
+                warnings.showwarning = lambda message, *_, **__: remark(f"warning: {describe(message)}")
                 status = command(**arguments)
         except (bale.BaleError, OSError, ValueError, TypeError, IndexError, ImportError, MemoryError) as error:
-            if isinstance(error, BrokenPipeError) and arguments.get("dest") == "-":  # The reader has seen enough.
+            if (
+                isinstance(error, BrokenPipeError) and arguments.get("dest") == "-"
+            ):  # The reader, such as head, stopped early.
                 stop_printing(sys.stdout)
                 return
-            remark(f"error: {explain(error)}")
+            remark(f"error: {describe(error)}")
             status = DAMAGED if isinstance(error, bale.CorruptError) else FAILED
         raise typer.Exit(status)
 
     return run
 
 
-for _command in (
-    *(convert.convert, info.info, stats.stats, show.show, diff.diff),
-    *(extract.extract, verify.verify, repair.repair, index.index),
-):
-    app.command(cls=Command)(_with_exit_status(with_reading_flags(_command)))
+def _add_commands(*commands: Callable[..., int]) -> None:
+    for command in map(with_option_flags, commands):
+        register_flags(command)
+        app.command(cls=Command)(_with_exit_status(command))
+
+
+_add_commands(convert.convert, info.info, stats.stats, show.show, diff.diff)
+_add_commands(extract.extract, verify.verify, repair.repair, index.index)
 
 
 def main() -> None:

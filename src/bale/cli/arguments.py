@@ -1,4 +1,4 @@
-"""Arguments that several commands take."""
+"""The arguments that several commands share, and functions that convert their text to values."""
 
 import json
 import re
@@ -17,14 +17,14 @@ Sources = Annotated[
 SourceArgument = Annotated[
     str, typer.Argument(help="A file, a directory, a quoted glob or name@N. - reads standard input.")
 ]
-FormatName = Annotated[str | None, typer.Option("--format", help="The source's format, if its bytes do not tell.")]
+FormatName = Annotated[str | None, typer.Option("--format", help="The source's format. Default: detected.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
-Limit = Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the first so many records.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the destination if it exists.")]
+Limit = Annotated[int | None, typer.Option(metavar="N", min=0, help="Read only the first N records.")]
 Ray = Annotated[
-    str | None, typer.Option("--ray", metavar="[ADDRESS]", help="Run on a Ray cluster: the one at ADDRESS, or any.")
+    str | None, typer.Option("--ray", metavar="[ADDRESS]", help="Run on Ray, optionally on the cluster at ADDRESS.")
 ]
-Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Only these fields.")]
+Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Read only these fields.")]
 SchemaText = Annotated[
     str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, "infer" or "stored".')
 ]
@@ -47,7 +47,7 @@ def runner_of(address: str | None) -> Runner | None:
 
 
 def with_ray_address(arguments: list[str]) -> list[str]:
-    """Give a bare `--ray` an empty value, since the parser has no options whose value may be left out."""
+    """Give a bare `--ray` an empty value, since Typer does not support options with an optional value."""
     following = [*arguments[1:], ""]
     is_address = re.compile(r"auto|local|ray://.+|[\w.-]+:\d+").fullmatch
     return [
@@ -56,11 +56,13 @@ def with_ray_address(arguments: list[str]) -> list[str]:
     ]
 
 
-def names_in(lists: list[str] | None) -> list[str] | None:
+def split_names(lists: list[str] | None) -> list[str] | None:
+    """Return the names in a repeatable flag whose values are separated by commas."""
     return [name for names in lists for name in names.split(",") if name] if lists else None
 
 
-def schema_from(text: str | None) -> Any:
+def load_schema(text: str | None) -> Any:
+    """Return the value of `schema=` for the text of `--schema`."""
     if text is None or text in ("infer", "stored"):
         return text
     is_inline = text.lstrip().startswith("{")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from bale.cli import arguments as common
-from bale.cli.reading_options import Reading
+from bale.cli.flags import Options
 from bale.cli.terminal import CLEAN, emit, progress_bar
 from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
@@ -17,7 +17,7 @@ from bale.views.slice import limited
 
 
 def extract(
-    reading: Reading,
+    reading: Options,
     source: common.SourceArgument,
     directory: Annotated[str, typer.Argument(help="A new or empty directory.")],
     fields: common.Fields = None,
@@ -25,15 +25,15 @@ def extract(
     limit: common.Limit = None,
     format: common.FormatName = None,
 ) -> int:
-    """Write pictures, video and sound as files.
+    """Write images, video and audio as files.
 
-    The other fields go to a metadata.jsonl, so that the folder converts back.
+    The other fields go to a metadata.jsonl, so that the folder can be converted back.
     """
     options = {
         "format": format,
         **reading,
-        "fields": common.names_in(fields),
-        "schema": common.schema_from(schema),
+        "fields": common.split_names(fields),
+        "schema": common.load_schema(schema),
     }
     with (
         view_of(open_dataset(common.source_of(source), arrays="stored", **options)) as view,

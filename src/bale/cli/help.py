@@ -1,10 +1,9 @@
-"""What `--help` says beyond each command's flags."""
+"""The layout of `--help`, with its examples and its list of formats."""
 
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from bale.cli.reading_options import READING_FLAGS
 from bale.formats.base.format import Writable
 from bale.formats.registry import all_formats
 
@@ -18,7 +17,7 @@ _EXAMPLES = {
     "stats": ["bale stats train.parquet", "bale stats episodes/ --fields steps/action --json"],
     "show": ["bale show train.tar --html page.html", "bale show train.tfrecord --start 100 -n 3"],
     "diff": ["bale diff train.jsonl train.parquet", "bale diff a.bale b.bale --fields embedding --tolerance 1e-6"],
-    "extract": ["bale extract train.tfrecord pictures"],
+    "extract": ["bale extract train.tfrecord images"],
     "verify": ['bale verify "train-*.tfrecord"'],
     "repair": ["bale repair cut.tfrecord saved.tfrecord"],
     "index": ["bale index train.tfrecord"],
@@ -51,22 +50,25 @@ def _name_of(argument: Any) -> str:
 
 
 class Command(TyperCommand):
-    """Typer's own text spells out Python's types, and does not set the many flags of reading apart."""
+    """A command whose help groups the flags into sections, and omits the Python types that Typer would show."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*(_name_of(own) for own in self.params if own.param_type_name == "argument"), "[OPTIONS]"]
+        return [
+            *(_name_of(parameter) for parameter in self.params if parameter.param_type_name == "argument"),
+            "[OPTIONS]",
+        ]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": [], "Options of reading": []}
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         parameters: list[Any] = self.get_params(ctx)
-        for own in parameters:
-            if own.param_type_name == "argument":
-                sections["Arguments"].append((_name_of(own), own.help or ""))
+        for parameter in parameters:
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((_name_of(parameter), parameter.help or ""))
                 continue
-            value = "" if own.is_flag else own.metavar or "NAME"
-            row = f"{', '.join(sorted(own.opts, key=len))} {value}".rstrip(), own.help or ""
-            sections["Options of reading" if own.name in READING_FLAGS else "Options"].append(row)
-        for title, rows in (section for section in sections.items() if section[1]):
+            value = "" if parameter.is_flag else parameter.metavar or "NAME"
+            row = f"{', '.join(sorted(parameter.opts, key=len))} {value}".rstrip(), parameter.help or ""
+            sections.setdefault(parameter.rich_help_panel or "Options", []).append(row)
+        for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows)
 

@@ -13,9 +13,9 @@ from bale.ops.index_files import write_index_files
 def index(
     source: Annotated[str, typer.Argument(help="A TFRecord file, a directory, a quoted glob or name@N.")],
     dest: Annotated[
-        str | None, typer.Argument(help="A file for one shard, or a directory. Default: beside each.")
+        str | None, typer.Argument(help="A file for one shard, or a directory. Default: next to each shard.")
     ] = None,
-    suffix: Annotated[str, typer.Option(help="What replaces .tfrecord in an index's name.")] = ".tfindex",
+    suffix: Annotated[str, typer.Option(help="The suffix that replaces .tfrecord in an index's name.")] = ".tfindex",
     overwrite: common.Overwrite = False,
     as_json: common.AsJson = False,
 ) -> int:

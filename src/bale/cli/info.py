@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from bale.cli import arguments as common
-from bale.cli.reading_options import Reading
-from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, explain, progress_bar, remark, remark_on
+from bale.cli.advice import describe
+from bale.cli.flags import Options
+from bale.cli.terminal import damage_as_json, emit, emit_json, emit_table, progress_bar, remark, report_damage
 from bale.display.value_text import format_shape, summarize_value, to_jsonable
 from bale.ops.summary import Summary, summarize
 from bale.ops.verify import open_to_inspect
@@ -18,13 +19,13 @@ from bale.views.view import View
 
 
 def info(
-    reading: Reading,
+    reading: Options,
     sources: common.Sources,
     schema: Annotated[bool, typer.Option("--schema", help="Print only the inferred schema, as JSON.")] = False,
     count: Annotated[
-        list[str] | None, typer.Option(metavar="FIELD", help="Tally a field's values. Repeatable.")
+        list[str] | None, typer.Option(metavar="FIELD", help="Count a field's values. Repeatable.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Look only at this many records.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Read only the first N records.")] = None,
     format: common.FormatName = None,
     as_json: common.AsJson = False,
 ) -> int:
@@ -32,33 +33,33 @@ def info(
     options = {"format": format, **reading}
     with open_to_inspect(common.source_of(sources), **options) as view:
         with progress_bar() as progress:
-            found = summarize(limited(view, 0, limit), count or [], progress)
-        if found.undecodable and schema:
-            raise found.undecodable
-        facts = _facts(view, found)
+            summary = summarize(limited(view, 0, limit), count or [], progress)
+        if summary.undecodable and schema:
+            raise summary.undecodable
+        description = _summary_as_json(view, summary)
     if schema:
-        emit_json(schema_to_json(found.survey.schema()))
+        emit_json(schema_to_json(summary.inference.schema()))
     elif as_json:
-        emit_json(facts)
+        emit_json(description)
     else:
-        _print(facts, found, is_partial=found.records == limit)
-    if found.undecodable:
-        remark(f"the fields are unknown: {explain(found.undecodable)}")
-    return remark_on(view.damage)
+        _print(description, summary, is_partial=summary.records == limit)
+    if summary.undecodable:
+        remark(f"the fields are unknown: {describe(summary.undecodable)}")
+    return report_damage(view.damage)
 
 
-def _facts(view: View, found: Summary) -> dict[str, Any]:
+def _summary_as_json(view: View, summary: Summary) -> dict[str, Any]:
     shards = view.shards
-    # A survey of some records says nothing of the shards after them, and opening those could take long.
+    # With --limit, most shards have not been opened, and opening all of them could take long.
     codecs = dict.fromkeys(shard.compression for shard in shards[:100])
-    total = found.survey.total
+    total = summary.inference.total
     fields = {
         "/".join(map(str, path)): {
             "type": " or ".join(sorted(field.types)) or "None",
             "shape": field.shape(total),
             "absent": total - field.present,
         }
-        for path, field in found.survey.fields.items()
+        for path, field in summary.inference.fields.items()
     }
     return {
         "format": view.info.format_name,
@@ -66,29 +67,29 @@ def _facts(view: View, found: Summary) -> dict[str, Any]:
         "splits": list(view.info.splits),
         "shards": len(shards),
         "bytes": None if view.pipe else sum(shard.file.size for shard in shards),
-        "records": found.records,
-        "fields": None if found.undecodable else fields,
+        "records": summary.records,
+        "fields": None if summary.undecodable else fields,
         "metadata": to_jsonable(view.info.metadata, False),
         "counts": {
             path: [{"value": to_jsonable(value, True), "count": count} for value, count in tally.most_common()]
-            for path, tally in found.tallies.items()
+            for path, tally in summary.tallies.items()
         },
         "damage": damage_as_json(view.damage),
     }
 
 
-def _print(facts: dict[str, Any], found: Summary, is_partial: bool) -> None:
-    rows = [("format", facts["format"]), ("compression", facts["compression"] or "none")]
-    rows += [("splits", ", ".join(facts["splits"]))] if facts["splits"] else []
-    rows += [("shards", f"{facts['shards']:,}")]
-    rows += [] if facts["bytes"] is None else [("size", format_size(facts["bytes"]))]
-    rows += [("records", f"{found.records:,}{' or more' * is_partial}")]
-    rows += [("metadata", summarize_value(facts["metadata"]))] if facts["metadata"] else []
+def _print(description: dict[str, Any], summary: Summary, is_partial: bool) -> None:
+    rows = [("format", description["format"]), ("compression", description["compression"] or "none")]
+    rows += [("splits", ", ".join(description["splits"]))] if description["splits"] else []
+    rows += [("shards", f"{description['shards']:,}")]
+    rows += [] if description["bytes"] is None else [("size", format_size(description["bytes"]))]
+    rows += [("records", f"{summary.records:,}{' or more' * is_partial}")]
+    rows += [("metadata", summarize_value(description["metadata"]))] if description["metadata"] else []
     emit_table(rows)
-    if facts["fields"]:
+    if description["fields"]:
         emit()
-        emit_table([("field", "type", "shape", ""), *(_field_row(*item) for item in facts["fields"].items())])
-    for path, tally in found.tallies.items():
+        emit_table([("field", "type", "shape", ""), *(_field_row(*item) for item in description["fields"].items())])
+    for path, tally in summary.tallies.items():
         emit()
         emit_table([(path, "count"), *((_label(value), f"{count:,}") for value, count in tally.most_common())])
 

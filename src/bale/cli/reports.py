@@ -1,4 +1,4 @@
-"""The report of `verify` and `repair`."""
+"""Prints the report of `verify` and `repair`."""
 
 import dataclasses
 
@@ -8,6 +8,7 @@ from bale.ops.verify import Report
 
 
 def print_report(report: Report, outcome: str, as_json: bool) -> int:
+    """Print `report` and return the exit status. `outcome` says what became of the records, such as "intact"."""
     if as_json:
         emit_json({"ok": report.ok, **dataclasses.asdict(report)})
         return CLEAN if report.ok else DAMAGED

@@ -4,8 +4,8 @@ import math
 import sys
 
 from bale.cli import arguments as common
-from bale.cli.reading_options import Reading
-from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, remark_on
+from bale.cli.flags import Options
+from bale.cli.terminal import emit, emit_json, emit_table, progress_bar, report_damage
 from bale.display import stats_text
 from bale.display.value_text import format_count
 from bale.ops.stats import Statistics
@@ -14,7 +14,7 @@ from bale.views.slice import limited
 
 
 def stats(
-    reading: Reading,
+    reading: Options,
     sources: common.Sources,
     fields: common.Fields = None,
     schema: common.SchemaText = None,
@@ -23,11 +23,14 @@ def stats(
     as_json: common.AsJson = False,
 ) -> int:
     """Describe the values of each field."""
-    options = {"format": format, "fields": common.names_in(fields), "schema": common.schema_from(schema), **reading}
+    options = {"format": format, "fields": common.split_names(fields), "schema": common.load_schema(schema), **reading}
     with open_tolerantly(common.source_of(sources), **options) as view, progress_bar() as progress:
-        found = Statistics.of(limited(view, 0, limit), progress).figures()
-    emit_json(found) if as_json else _print(found)
-    return remark_on(view.damage)
+        figures = Statistics.of(limited(view, 0, limit), progress).figures()
+    if as_json:
+        emit_json(figures)
+    else:
+        _print(figures)
+    return report_damage(view.damage)
 
 
 def _bars(counts: list[int]) -> str:
@@ -35,9 +38,9 @@ def _bars(counts: list[int]) -> str:
     return "".join(levels[math.ceil(8 * count / max(counts))] for count in counts)
 
 
-def _print(found: stats_text.StatsDict) -> None:
-    emit(format_count(found["records"], "record") + ". A ~ marks an estimate" * stats_text.has_estimates(found))
-    for path, field in found["fields"].items():
+def _print(figures: stats_text.StatsDict) -> None:
+    emit(format_count(figures["records"], "record") + ". A ~ marks an estimate" * stats_text.has_estimates(figures))
+    for path, field in figures["fields"].items():
         emit()
         emit(f"{path or '(the record)'}: {stats_text.field_heading(field)}")
         for label, text, histogram in stats_text.field_lines(field):

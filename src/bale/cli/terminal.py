@@ -1,9 +1,8 @@
-"""Printing. Whatever comes from data is escaped, so that it cannot steer the terminal."""
+"""Prints results and remarks. Control characters are escaped, so that data cannot send commands to the terminal."""
 
 import dataclasses
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
@@ -14,19 +13,9 @@ from bale.runtime.progress import Progress
 
 CLEAN, DAMAGED, FAILED = 0, 1, 2
 
-_ARGUMENT = re.compile(
-    r"(?<!\w)'(?:[^'\\]|\\.)*'(?!\w)|(?<!\w)\"(?:[^\"\\]|\\.)*\"|"  # Quoted data stays as it is.
-    r"(?<= )(raw|overwrite|resume|allow_pickle|format|source_format|fields|rename|schema|split|max_record_size"
-    r"|shard_size|protocol|version|path_column|config|classes|encoding|quote|header|keep_empty_rows|delimiter|row_group_size"
-    r"|split_into|check|skip_lines)"
-    r"(?:(=\d+)|=True|=)"
-)
-# Advice whose flag has another name than the argument.
-_RENAMED = {"header=True": "--has-header", "header=False": "--no-header", "keep_empty_rows=False": "--drop-empty-rows"}
-
 
 def stop_printing(stream: TextIO) -> None:
-    """Or else Python would try to flush it when it exits."""
+    """Redirect a closed pipe to /dev/null. Otherwise Python would fail to flush it on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -41,7 +30,7 @@ def _print(text: str, stream: TextIO) -> bool:
 
 
 def emit(line: str = "") -> bool:
-    """Print one line of results. Returns False if the reader has gone."""
+    """Print one line of results. Return False if the reader has closed the pipe."""
     return _print(line, sys.stdout)
 
 
@@ -59,20 +48,8 @@ def remark(line: str) -> None:
     _print(f"bale: {line}", sys.stderr)
 
 
-def explain(error: object) -> str:
-    """An error's text, with the library's advice about arguments reworded for flags."""
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    text = str(error) or type(error).__name__
-    for argument, flag in _RENAMED.items():
-        text = text.replace(f" {argument}", f" {flag}")
-    return _ARGUMENT.sub(
-        lambda found: "--" + found[1].replace("_", "-") + (found[2] or "") if found[1] else found[0], text
-    )
-
-
-def remark_on(damage: list[Damage]) -> int:
-    """Mention skipped damage, and return the exit status that it calls for."""
+def report_damage(damage: list[Damage]) -> int:
+    """Print the damage that was skipped, and return the exit status for it."""
     for item in damage:
         remark(f"damage: {item}")
     return DAMAGED if damage else CLEAN

@@ -1,14 +1,14 @@
 """`bale verify`."""
 
 from bale.cli import arguments as common
-from bale.cli.reading_options import Reading
+from bale.cli.flags import Options
 from bale.cli.reports import print_report
 from bale.cli.terminal import progress_bar
 from bale.ops.verify import check
 
 
 def verify(
-    reading: Reading,
+    reading: Options,
     sources: common.Sources,
     format: common.FormatName = None,
     ray: common.Ray = None,

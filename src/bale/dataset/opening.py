@@ -1,17 +1,18 @@
-"""`bale.open`."""
+"""`bale.open`, and `open_view`, through which bale's own jobs open their sources."""
 
 import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from bale.catalog.discovery import find_contents
-from bale.catalog.folders import FOLDER_OPTIONS
 from bale.damage import DamageLog
 from bale.dataset.dataset import Dataset
 from bale.engine.tracking import with_inferred_schema
 from bale.formats.base.format import Format
+from bale.formats.base.options import FOLDER_OPTIONS, Option
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES
 from bale.formats.registry import format_named
@@ -29,14 +30,13 @@ from bale.views.files import Files
 from bale.views.info import ViewInfo
 from bale.views.view import View
 
-# The options that say what to read in a source, and how, for the jobs that also take those of writing.
-SOURCE_OPTIONS = (
-    *FOLDER_OPTIONS,
-    *("delimiter", "quote", "header", "keep_empty_rows", "encoding", "path_column", "classes", "block_size"),
-    *("skip_lines", "cache_dir", "cache_size", "memory", "read_ahead", "on_damage"),
-)
-# How the commands that only inspect data set `ReadOptions.reads_every_split`. It is no name that a caller could give.
-READS_EVERY_SPLIT = "reads every split"
+
+def _bytes_in_flag(text: str) -> int:
+    return int(text) if text.isdecimal() else parse_size(text)
+
+
+def _tuning_option(help: str, metavar: str = "SIZE") -> Option:
+    return Option(help, metavar, affects_records=False)
 
 
 def open(
@@ -45,71 +45,111 @@ def open(
     format: str | None = None,
     schema: Mapping[str, Any] | Literal["infer", "stored"] | None = None,
     fields: Iterable[str] | None = None,
-    split: str | None = None,
-    config: str | None = None,
-    raw: bool = False,
+    split: Annotated[str | None, Option("A folder's split: train, test or all. TFDS also takes train[:95%].")] = None,
+    config: Annotated[str | None, Option("The configuration of a Hub repository.")] = None,
+    raw: Annotated[bool, Option("Read the payloads without decoding them.")] = False,
     arrays: Literal["numpy", "torch", "stored"] = "numpy",
-    on_damage: Literal["raise", "skip"] = "raise",
-    allow_pickle: bool = False,
-    max_record_size: int = MAX_RECORD_SIZE,
-    cache_dir: str | os.PathLike[str] | None = None,
-    cache_size: int | str = "20GB",
-    memory: int | str = "512MB",
-    read_ahead: int | str = "256MB",
+    on_damage: Annotated[Literal["raise", "skip"], Option("Skip damage instead of stopping.", "skip")] = "raise",
+    allow_pickle: Annotated[bool, Option("Load and write any pickle. Loading can run code.", is_shared=True)] = False,
+    max_record_size: Annotated[
+        int, Option("Refuse larger records. Default: 2GiB.", "SIZE", parse=_bytes_in_flag)
+    ] = MAX_RECORD_SIZE,
+    cache_dir: Annotated[
+        str | os.PathLike[str] | None, _tuning_option("Keep indexes and downloads in this folder.", "DIR")
+    ] = None,
+    cache_size: Annotated[int | str, _tuning_option("The size limit of the cache.")] = "20GB",
+    memory: Annotated[int | str, _tuning_option("The memory budget for reading.")] = "512MB",
+    read_ahead: Annotated[int | str, _tuning_option("Memory for prefetching remote files.")] = "256MB",
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
     """Open a dataset: a path, a glob or braces, `name@N`, a directory, a URL, a binary file object, or a list of these.
 
-    The format and the compression are found from the bytes. Checksums are always verified.
+    The format and the compression are detected from the bytes. Checksums are always verified.
     """
+    arguments = locals()
+    return Dataset(open_view(source, {name: arguments[name] for name in OPEN_DEFAULTS} | format_options))
+
+
+# The options that every format takes, with their defaults.
+OPEN_DEFAULTS: Mapping[str, Any] = open.__kwdefaults__ or {}
+
+
+def open_view(
+    source: Any,
+    options: Mapping[str, Any],
+    *,
+    reads_every_split: bool = False,
+    prefers_byte_records: bool = False,
+    format_argument: str = "format",
+    unused: dict[str, str] | None = None,
+    needs_seeking: Callable[[Format], bool] | None = None,
+) -> View:
+    """Open `source` with the `options` of `bale.open`.
+
+    `ReadOptions` describes the first three keyword arguments, and `find_contents` the other two.
+    """
+    given = {**OPEN_DEFAULTS, **options}
+    read_options = replace(
+        _validate(given),
+        reads_every_split=reads_every_split,
+        prefers_byte_records=prefers_byte_records,
+        format_argument=format_argument,
+    )
+    named = None if given["format"] is None else format_named(given["format"])
+    format, contents = find_contents(source, named, read_options, unused=unused, needs_seeking=needs_seeking)
+    view = view_of_contents(format, contents, format.applicable(read_options))
+    if given["schema"] == "infer":
+        view.check_open(seeks=True)
+        view = with_inferred_schema(view, Progress())
+    elif given["schema"] == "stored" and contents.stored_schema:
+        view = cast(view, contents.stored_schema(), is_stored=True)
+    elif read_options.schema is not None:
+        view = cast(view, read_options.schema)
+    return with_tensors(view) if given["arrays"] == "torch" else view
+
+
+def _validate(given: Mapping[str, Any]) -> ReadOptions:
+    schema, fields, arrays, on_damage = given["schema"], given["fields"], given["arrays"], given["on_damage"]
     if arrays not in ("numpy", "torch", "stored"):
         raise ValueError(f'arrays must be "numpy", "torch" or "stored", not {arrays!r}')
     if on_damage not in ("raise", "skip") and not isinstance(on_damage, DamageLog):
         raise ValueError(f'on_damage must be "raise" or "skip", not {on_damage!r}')
-    if raw and (schema is not None or fields is not None):
+    if given["raw"] and (schema is not None or fields is not None):
         raise ValueError("raw=True gives undecoded bytes, so it takes neither schema= nor fields=")
-    if operator.index(max_record_size) < 0:
+    if operator.index(given["max_record_size"]) < 0:
         raise ValueError("max_record_size cannot be negative")
-    reads_every_split = format_options.pop(READS_EVERY_SPLIT, False)
-    given = None if schema in (None, "infer", "stored") else parse_schema(schema)
-    options = ReadOptions(
+    cache = None
+    if given["cache_dir"] is not None:
+        cache = Cache(os.path.expanduser(given["cache_dir"]), _bytes_in(given["cache_size"]))
+    memory = _bytes_in(given["memory"])
+    format_options = {name: value for name, value in given.items() if name not in OPEN_DEFAULTS}
+    folder_options = {name: given[name] for name in FOLDER_OPTIONS if given[name] is not None}
+    return ReadOptions(
         fields=None if fields is None else paths_of(fields, "fields"),
-        schema=given,
-        raw=raw,
+        schema=None if schema in (None, "infer", "stored") else parse_schema(schema),
+        raw=given["raw"],
         arrays=arrays,
-        allow_pickle=allow_pickle,
-        max_record_size=min(max_record_size, 2**60),
+        allow_pickle=given["allow_pickle"],
+        max_record_size=min(given["max_record_size"], 2**60),
         damage=on_damage if isinstance(on_damage, DamageLog) else DamageLog(skips=on_damage == "skip"),
-        scratch=Scratch(None if cache_dir is None else Cache(os.path.expanduser(cache_dir), _bytes_in(cache_size))),
-        memory=_bytes_in(memory),
-        read_ahead=min(_bytes_in(read_ahead), _bytes_in(memory) // 2),
-        storage_options=storage_options,
-        reads_every_split=reads_every_split,
-        extra=format_options
-        | {name: value for name, value in (("split", split), ("config", config)) if value is not None},
+        scratch=Scratch(cache),
+        memory=memory,
+        read_ahead=min(_bytes_in(given["read_ahead"]), memory // 2),
+        storage_options=given["storage_options"],
+        extra=format_options | folder_options,
     )
-    found, contents = find_contents(source, None if format is None else format_named(format), options)
-    view = view_of_contents(found, contents, options)
-    if schema == "infer":
-        view.check_open(seeks=True)
-        view = with_inferred_schema(view, Progress())
-    elif schema == "stored" and contents.stored_schema:
-        view = cast(view, contents.stored_schema(), is_stored=True)
-    elif given is not None:
-        view = cast(view, given)
-    return Dataset(with_tensors(view) if arrays == "torch" else view)
 
 
 def _bytes_in(size: int | str) -> int:
     count = parse_size(size) if isinstance(size, str) else int(size)
     if count < 0:
-        raise ValueError(f"a size cannot be negative, as {size} is")
+        raise ValueError(f"A size cannot be negative, as {size} is")
     return count
 
 
 def view_of_contents(format: Format, contents: Contents, options: ReadOptions) -> View:
-    """The shards' records, with `fields=` applied."""
+    """Return a view of the shards' records, with `fields=` applied."""
     metadata = dict(contents.metadata)
     carried_types = metadata.pop(DECLARED_TYPES, None)
     declared_types = partial(bytes, carried_types) if isinstance(carried_types, bytes) else contents.declared_types
@@ -128,7 +168,7 @@ def view_of_contents(format: Format, contents: Contents, options: ReadOptions) -
         has_checksums=format.has_checksums or contents.has_checksums,
         is_unchanged=options.fields is None and not contents.edits,
     )
-    edits = contents.edits and [list(map(FunctionEdit, own)) for own in contents.edits]
+    edits = contents.edits and [list(map(FunctionEdit, shard_edits)) for shard_edits in contents.edits]
     files = Files(contents.shards, info, edits)
     view = expecting(files, [*(options.fields or ()), *required_paths(options.schema, options.selection)])
     if options.fields is None or format.selects_fields:

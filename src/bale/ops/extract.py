@@ -1,4 +1,4 @@
-"""A dataset as a folder of media files and a `metadata.jsonl`, which opens again as `images`."""
+"""Writes a dataset as a folder of media files and a `metadata.jsonl`, which the `images` format reads back."""
 
 import os
 import re
@@ -19,25 +19,32 @@ _MANIFEST = "metadata.jsonl"
 
 
 class _Extractor:
-    """A file is named by its record's number and its count in the record. Of a field's name only letters are used."""
+    """Saves the media of records as files.
+
+    Each field gets a folder, named after the characters of the field's name that are safe in a path. A file is named
+    after its record's number, followed by its position in the record if it is not the first.
+    """
 
     def __init__(self, folder: LocalPath) -> None:
         self._folder = folder
-        self.number = self.count = 0
+        self.record_number = 0
+        self.files_in_record = 0
 
     def _save(self, media: Media, field: str) -> str:
         data, kind = media._file_bytes(), type(media).__name__.lower()
         suffix = type(media)(data).format.replace("jpeg2000", "jp2")
         suffix = kind if suffix == "unknown" or (suffix == "gif" and not isinstance(media, Image)) else suffix
         folder = re.sub(r"[^a-z0-9_-]+", "_", field.lower())[:40] or kind
-        path = f"{folder}/{self.number:08}{f'-{self.count}' * bool(self.count)}.{suffix}"
-        self.count += 1
+        position = f"-{self.files_in_record}" if self.files_in_record else ""
+        path = f"{folder}/{self.record_number:08}{position}.{suffix}"
+        self.files_in_record += 1
         os.makedirs((self._folder / folder).path, exist_ok=True)
         with open((self._folder / path).path, "xb") as file:
             file.write(data)
         return path
 
     def row(self, value: Any, field: str = "") -> Any:
+        """Return `value` as the manifest holds it, with its media saved and replaced by their paths."""
         if isinstance(value, Media):
             return {"$file": self._save(value, field)}
         if type(value) is list:
@@ -50,32 +57,34 @@ class _Extractor:
             if isinstance(item, Media) and column not in value:
                 row[column] = self._save(item, name)
             elif name.lower().endswith(("file_name", "file_names")) or name in ("$file", "$text", "$caption"):
-                row[name] = {"$text": item}  # It must not be taken for a path.
+                row[name] = {"$text": item}  # Otherwise the value would be read back as a path.
             else:
                 row[name] = self.row(item, name or "_")
         return row
 
 
 def extract(view: View, directory: str, progress: Progress) -> int:
+    """Extract all records into a new or empty `directory`, and return their number."""
     folder = LocalPath(directory)
     if "://" in directory or folder.names() or (folder.exists() and not folder.is_directory()):
         raise FileExistsError(f"{redact(directory)} must be a new or empty local directory")
-    # Until it is whole, the folder has a hidden name.
-    draft = (
-        LocalPath(os.path.dirname(folder.canonical)) / f".{os.path.basename(folder.canonical)}.{os.urandom(4).hex()}"
-    )
-    extractor, manifest = _Extractor(draft), (draft / _MANIFEST).create()
+    # The folder has a hidden name until it is complete.
+    parent, name = os.path.split(folder.canonical)
+    staging = LocalPath(parent) / f".{name}.{os.urandom(4).hex()}"
+    extractor = _Extractor(staging)
+    manifest = (staging / _MANIFEST).create()
     try:
         for block in tracked_blocks(view, progress, "extracting"):
             for record in block.records():
                 manifest.write(write_line(extractor.row(record), is_exact=True))
-                extractor.number, extractor.count = extractor.number + 1, 0
+                extractor.record_number += 1
+                extractor.files_in_record = 0
         manifest.close()
-        os.replace(draft.path, folder.canonical)
+        os.replace(staging.path, folder.canonical)
     except BaseException as error:
         manifest.abandon()
-        shutil.rmtree(draft.path, ignore_errors=True)
+        shutil.rmtree(staging.path, ignore_errors=True)
         if isinstance(error, BaleError) and error.path is None:
-            error._with_location(record=extractor.number)
+            error._with_location(record=extractor.record_number)
         raise
-    return extractor.number
+    return extractor.record_number

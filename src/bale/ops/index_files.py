@@ -1,9 +1,10 @@
-"""The index files of DALI and the `tfrecord` package: a line with each frame's offset and size."""
+"""Writes the index files that DALI and the `tfrecord` package need. Each line has one frame's offset and size."""
 
 from dataclasses import dataclass
 
 from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
+from bale.errors import DestinationExistsError
 from bale.formats.base.payloads import PayloadBlock
 from bale.formats.example.tfrecord.shard import OVERHEAD
 from bale.io.paths import Path
@@ -27,16 +28,15 @@ def write_index_files(
     with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
         shards = view.shards
         inputs = [resolve_path(shard.file.name) for shard in shards]
-        places = _index_places(inputs, dest, suffix)
-        if len({place.canonical for place in inputs + places}) < len({place.canonical for place in inputs}) + len(
-            places
-        ):
-            raise ValueError("an index would replace a shard, or another index. Choose other names")
-        for place in places:
-            if place.exists() and not overwrite:
-                raise FileExistsError(f"{place} exists. Pass overwrite=True to replace it")
+        paths = _index_paths(inputs, dest, suffix)
+        outputs = {path.canonical for path in paths}
+        if len(outputs) < len(paths) or outputs & {path.canonical for path in inputs}:
+            raise ValueError("An index would replace a shard, or another index. Choose other names")
+        for path in paths:
+            if path.exists() and not overwrite:
+                raise DestinationExistsError(path)
         progress.restart("indexing")
-        for shard, place in zip(shards, places, strict=True):
+        for shard, path in zip(shards, paths, strict=True):
             text, count = bytearray(), 0
             for block in shard.scan():
                 assert isinstance(block, PayloadBlock)
@@ -45,12 +45,13 @@ def write_index_files(
                 text += b"".join(b"%d %d\n" % line for line in zip(block.offsets.tolist(), sizes.tolist(), strict=True))
                 count += len(block)
                 progress.advance(len(block), block.size)
-            place.write_bytes(bytes(text))
-            written.append(IndexFile(shard.file.name, str(place), count, shard.compression is not None))
+            path.write_bytes(bytes(text))
+            written.append(IndexFile(shard.file.name, str(path), count, shard.compression is not None))
     return written
 
 
-def _index_places(shards: list[Path], dest: str | None, suffix: str) -> list[Path]:
+def _index_paths(shards: list[Path], dest: str | None, suffix: str) -> list[Path]:
+    """Return the path of each shard's index. `dest` is a file if there is one shard, and otherwise a directory."""
     given = None if dest is None else resolve_path(dest)
     if dest and given and len(shards) == 1 and not given.is_directory() and not dest.endswith("/"):
         return [given]

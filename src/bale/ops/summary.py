@@ -1,4 +1,4 @@
-"""What a dataset holds, from one pass over it."""
+"""Counts the records of a dataset and finds its fields in one pass, for `bale info`."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -21,14 +21,15 @@ from bale.views.view import View
 @dataclass
 class Summary:
     records: int
-    survey: SchemaInference
+    inference: SchemaInference
+    # For each requested field, how often each value occurs.
     tallies: dict[str, Counter[Any]]
-    # Why the fields are unknown, if they are.
+    # The error that prevented decoding the records, if any. The fields are unknown then.
     undecodable: FormatError | None
 
 
 def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
-    """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
+    """Count the records, infer their fields, and tally the values of the fields in `tallied`."""
     summary = Summary(0, SchemaInference(is_typed=view.info.is_typed), {path: Counter() for path in tallied}, None)
 
     for block in tracked_blocks(view, progress, "reading"):
@@ -42,12 +43,12 @@ def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
                 raise
             summary.undecodable = error
             continue
-        summary.survey.add(records)
+        summary.inference.add(records)
         for path, tally in summary.tallies.items():
             for column in find_at_path(records, path, through_lists=True):
                 for _, part in typed_parts(column):
                     _tally(column_to_batch(part, depth=1), tally, path)
-    names = ["/".join(map(str, path)) for path in summary.survey.fields]
+    names = ["/".join(map(str, path)) for path in summary.inference.fields]
     for path in tallied:
         if summary.records and not summary.tallies[path] and path not in names:
             raise SchemaError(f"no record has this field. The fields are {', '.join(names[:50])}", field=path)
@@ -59,7 +60,7 @@ def _tally(value: Any, tally: Counter[Any], path: str) -> None:
         _tally(value.values, tally, path)
     elif isinstance(value, np.ndarray):
         items, counts = np.unique(value, return_counts=True)
-        # Through its text, a float32 0.1 stays 0.1. NaN is named, since no NaN equals another.
+        # Converting through text keeps a float32 0.1 as 0.1. NaN is counted as "NaN", since it never equals itself.
         keys = [float(str(item)) for item in items] if value.dtype == np.float32 else items.tolist()
         tally.update({key if key == key else "NaN": count for key, count in zip(keys, counts.tolist(), strict=True)})
     elif isinstance(value, list | tuple | set):

@@ -1,4 +1,4 @@
-"""`bale.verify`, and the report that `repair` also gives."""
+"""`bale.verify`, and the `Report` that `bale.repair` also returns."""
 
 import collections
 from collections.abc import Iterator
@@ -7,9 +7,7 @@ from functools import partial
 from typing import Any
 
 from bale.damage import Damage, DamageLog
-from bale.dataset.dataset import view_of
-from bale.dataset.opening import READS_EVERY_SPLIT
-from bale.dataset.opening import open as open_dataset
+from bale.dataset.opening import open_view
 from bale.engine.processes import Runner
 from bale.engine.tracking import tracked_blocks
 from bale.formats.base.block import Block
@@ -20,8 +18,10 @@ from bale.views.view import View
 
 @dataclass
 class Report:
-    """`records` counts the good records. `unverified` counts those among them that were found by scanning past damage,
-    in a format that cannot tell them from look-alikes inside a lost record.
+    """The result of `verify` or `repair`.
+
+    `records` counts the intact records. `unverified` counts those among them that were found by scanning past damage,
+    in a format where bytes inside a lost record could look like a record too.
     """
 
     __module__ = "bale"
@@ -42,20 +42,26 @@ def verify(source: Any, **options: Any) -> Report:
 
 
 def open_tolerantly(source: Any, **options: Any) -> View:
-    """A dataset that skips damage without warnings, for callers that report it themselves."""
-    return view_of(open_dataset(source, **{**options, "on_damage": DamageLog(skips=True, warns=False)}))
+    """Open a view that skips damage without warning about it, for callers that report the damage themselves."""
+    return open_view(source, _skipping_damage(options))
 
 
 def open_to_inspect(source: Any, **options: Any) -> View:
-    """Like `open_tolerantly`. Without `split=`, it reads every split of a folder instead of refusing."""
-    return open_tolerantly(source, **options, **{READS_EVERY_SPLIT: True})
+    """Like `open_tolerantly`, but if no split is given, read every split of a folder instead of refusing."""
+    return open_view(source, _skipping_damage(options), reads_every_split=True)
+
+
+def _skipping_damage(options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "on_damage": DamageLog(skips=True, warns=False)}
 
 
 def splits_note(view: View) -> list[str]:
+    """Return a note that names the splits, if `view` has several."""
     return [f"read the splits {', '.join(view.info.splits)}"] if len(view.info.splits) > 1 else []
 
 
 def good_blocks(view: View, report: Report, progress: Progress, label: str) -> Iterator[Block]:
+    """Yield the intact blocks of `view`. `report` is complete once all have been consumed."""
     for block in tracked_blocks(view, progress, label):
         report.records += len(block)
         report.unverified += 0 if block.is_verified else len(block)
@@ -68,19 +74,20 @@ def good_blocks(view: View, report: Report, progress: Progress, label: str) -> I
         )
 
 
-def _checked(view: View, progress: Progress) -> Report:
+def _verify_view(view: View, progress: Progress) -> Report:
     report = Report()
     collections.deque(good_blocks(view, report, progress, "verifying"), maxlen=0)
     return report
 
 
 def check(source: Any, options: dict[str, Any], progress: Progress, runner: Runner | None = None) -> Report:
+    """Verify `source`. With a `runner`, each shard is a separate task."""
     with open_to_inspect(source, **options) as view:
         if runner is None:
-            return _checked(view, progress)
-        tasks: list[Any] = [partial(_checked, part, Progress()) for part in view.per_shard() or ()]
-        # Opening may have found damage already, such as a missing shard.
-        reports = [_checked(limited(view, 0, 0), progress)]
+            return _verify_view(view, progress)
+        tasks: list[Any] = [partial(_verify_view, part, Progress()) for part in view.per_shard() or ()]
+        # This reads no records. It collects the damage that opening found, such as a missing shard.
+        reports = [_verify_view(limited(view, 0, 0), progress)]
         reports += [report for _, report in sorted(runner(tasks), key=lambda pair: pair[0])]
     damage = list(dict.fromkeys(item for report in reports for item in report.damage))
     return Report(

@@ -1,9 +1,10 @@
-"""What to write: the format, its options and the size of a shard, from the name and the arguments."""
+"""Works out the format, its options and the shard size from a destination's name and the writer's arguments."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bale.formats.base.format import Writable, WritesDirectories
+from bale.formats.base.options import describe_unknown_option
 from bale.formats.base.writer import DECLARED_TYPES, ShardWriter, WriteOptions
 from bale.formats.registry import codec_by_suffix, format_by_suffix, format_named
 from bale.io.sinks import Sink
@@ -12,6 +13,8 @@ from bale.sizes import parse_rows_or_bytes
 
 @dataclass(frozen=True)
 class Target:
+    """How a dataset is written. `max_records` and `max_bytes` limit each shard."""
+
     format: Writable
     options: WriteOptions
     max_records: int | None = None
@@ -26,6 +29,7 @@ class Target:
         return isinstance(self.format, WritesDirectories)
 
     def shard_writer(self, sink: Sink, schema: Any = None) -> ShardWriter:
+        """Return a writer of one shard. If that fails, `sink` is abandoned."""
         try:
             return self.format.writer(sink, replace(self.options, schema=schema))
         except BaseException:
@@ -33,7 +37,7 @@ class Target:
             raise
 
     def inheriting(self, metadata: dict[str, Any]) -> "Target":
-        """With the metadata of the source, unless it has its own. The source's Arrow types go along in any case."""
+        """Return this target with a source's `metadata`. If it has its own, it inherits only the Arrow types."""
         if not self.format.holds_metadata:
             return self
         own = self.options.metadata
@@ -41,7 +45,7 @@ class Target:
         return replace(self, options=replace(self.options, metadata=metadata if own is None else {**own, **declared}))
 
     def description(self) -> dict[str, Any]:
-        """The arguments of `target_of` that JSON can hold."""
+        """Return the arguments of `target_of` that recreate this target, as far as JSON can hold them."""
         plain = {name: value for name, value in self.options.extra.items() if isinstance(value, str | int)}
         return {
             "format": self.format.name,
@@ -52,10 +56,11 @@ class Target:
 
 
 def format_to_write(name: str, format: str | None, protocol: str | None) -> Writable:
+    """Return the format called `format`, or else the one that the file name or a DocArray protocol implies."""
     chosen = format_by_suffix(name) if format is None else format_named(format)
     if chosen is None and not protocol:
-        subject = f"the name {name!r}" if name else "a file object"
-        raise ValueError(f"{subject} tells no format. Pass format=, or use a name such as train.tfrecord")
+        subject = f"The name {name!r}" if name else "A file object"
+        raise ValueError(f"{subject} implies no format. Pass format=, or use a name such as train.tfrecord")
     chosen = chosen or format_named("docarray")
     if not isinstance(chosen, Writable):
         raise ValueError(f"bale reads {chosen.name}, but does not write it")
@@ -74,14 +79,14 @@ def target_of(
     allow_pickle: bool = False,
     **extra: Any,
 ) -> Target:
+    """Validate the arguments of a writer whose destination is called `name`. `extra` has the format's own options."""
     chosen = format_to_write(name, format, extra.get("protocol"))
-    if unknown := extra.keys() - set(chosen.write_options):
-        known = f". Its options are {', '.join(chosen.write_options)}" if chosen.write_options else ""
-        raise TypeError(f"writing {chosen.name} has no option {min(unknown)!r}{known}")
-    named = {"compression": codec_by_suffix(name)} | chosen.options_in_name(name)
-    named_codec = named.pop("compression")
-    extra = named | {option: value for option, value in extra.items() if value is not None}
-    codec = named_codec if compression is None else compression.lower()
+    if unknown := extra.keys() - chosen.write_options.keys():
+        raise TypeError(describe_unknown_option(f"Writing {chosen.name}", min(unknown), chosen.write_options))
+    implied = {"compression": codec_by_suffix(name)} | chosen.options_in_name(name)
+    implied_codec = implied.pop("compression")
+    extra = implied | {option: value for option, value in extra.items() if value is not None}
+    codec = implied_codec if compression is None else compression.lower()
     codec = None if codec in ("none", "") else codec
     if codec is not None and codec not in chosen.compressions:
         choices = ", ".join([*(choice for choice in chosen.compressions if ":" not in choice), "none"])

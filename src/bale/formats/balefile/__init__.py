@@ -34,13 +34,13 @@ class BaleFile(Appendable):
             return True
         return not probe.file.is_pipe and encoding.read_trailer(probe.file, probe.file.size) is not None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder: Decoder = RawDecoder() if options.raw else MessageDecoder(options)
-        shards = [BaleShard(source, options, decoder) for source in sources]
+        shards = [BaleShard(file, options, decoder) for file in files]
         return Contents(list[Shard](shards), shards[0].own_metadata())
 
     def encoder(self, options: WriteOptions) -> Encoder:
-        encode_metadata(options.metadata)  # So that bad metadata fails before any work is done.
+        encode_metadata(options.metadata)  # This validates the metadata before any work is done.
         return RawEncoder() if options.raw else MessageEncoder(options.allow_pickle)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:

@@ -1,9 +1,16 @@
-"""The interfaces of a format. It derives from those that apply to it, and everything else is written once, above."""
+"""The interfaces that a format implements.
+
+Every format derives from `Format`, and also from each subclass here that describes it, such as `Writable`. A format
+only recognizes, opens and writes single shards. The layers above provide everything else, once for all formats.
+"""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar
 
 from bale.formats.base.losses import Loss
+from bale.formats.base.options import FOLDER_OPTIONS, Option, declared_options
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
@@ -13,55 +20,74 @@ from bale.io.sinks import Sink
 from bale.io.split_names import SplitChoice, Splits
 
 
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
 class Format(ABC):
     """A format that bale reads."""
 
     name: ClassVar[str]
-    # The parts of a file's name, between dots, that mean this format.
+    # A file name implies this format if one of these appears in it, after a dot.
     suffixes: ClassVar[tuple[str, ...]] = ()
-    # Last suffixes that files of other formats have too. They count only if nothing else tells, and not for writing.
+    # Final suffixes that other formats use too. They are a last resort when reading, and are ignored when writing.
     weak_suffixes: ClassVar[tuple[str, ...]] = ()
-    read_options: ClassVar[tuple[str, ...]] = ()
-    # Whether records keep their types and shapes. If not, a schema can tell more than the records do.
+    # The dataclass that declares the format's options for reading. Their values arrive in `ReadOptions.extra`.
+    Options: ClassVar[type] = NoOptions
+    # Whether records keep their types and shapes. If not, a schema can supply them.
     is_typed: ClassVar[bool] = True
     float_dtype: ClassVar[str] = "float64"
     has_checksums: ClassVar[bool] = False
     is_text: ClassVar[bool] = False
-    # Whether 1 and 2.5 are of one type, so that a field which has both is one of floats.
+    # Whether 1 and 2.5 have the same type, as in JSON. A field that has both is then a field of floats.
     has_one_number_type: ClassVar[bool] = False
     # Whether the decoder applies `fields=` itself.
     selects_fields: ClassVar[bool] = False
     # Whether a whole record may be plain bytes.
     holds_bytes: ClassVar[bool] = False
     holds_decimals: ClassVar[bool] = False
-    # Whether a file of its kind may as well be no dataset, so that in a folder any other format goes first.
+    # Whether such files often are not datasets, as with tar archives. In a folder, other formats then have priority.
     may_hold_other_things: ClassVar[bool] = False
+    # The ways in which storing a record in this format can change it.
     losses: ClassVar[frozenset[Loss]] = frozenset()
-    # The fields that records get by being stored, and the dict that takes those for which the format has no place.
+    # The fields that the format adds to every record.
     added_fields: ClassVar[tuple[str, ...]] = ()
+    # The name of the dict that receives fields for which the format has no place.
     spare_dict: ClassVar[str | None] = None
 
     def __reduce__(self) -> tuple[type["Format"], tuple[()]]:
         return type(self), ()
 
+    @property
+    def read_options(self) -> Mapping[str, Option]:
+        return declared_options(self.Options)
+
+    def applicable(self, options: ReadOptions) -> ReadOptions:
+        """Return `options` as they apply to this format. They may have been given for sources of several formats."""
+        extra = {name: value for name, value in options.extra.items() if name in (*self.read_options, *FOLDER_OPTIONS)}
+        raw = options.raw and not (options.prefers_byte_records and self.holds_bytes)
+        return replace(options, raw=raw, extra=extra)
+
     @abstractmethod
     def sniff(self, probe: Probe) -> bool:
-        """Whether a file's first bytes are this format's."""
+        """Return whether the first bytes of a file are in this format."""
 
     def sniff_damaged(self, probe: Probe) -> bool:
-        """Whether a file that no format recognised is this one, damaged at its start."""
+        """Return whether a file that no format recognized is in this format, but has a damaged start."""
         return False
 
     @abstractmethod
-    def open(self, sources: list[File], options: ReadOptions) -> Contents: ...
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        """Return the dataset that consists of `files`."""
 
 
 class ReadsDirectories(Format):
-    """A format with its own way to arrange a directory."""
+    """A format that has its own directory layout."""
 
     @abstractmethod
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
-        """The dataset in `directory`, if it is one of this format's."""
+        """Return the dataset in `directory`, or None if the directory does not have this format's layout."""
 
 
 class ReadsListings(Format):
@@ -71,36 +97,48 @@ class ReadsListings(Format):
     def open_listing(
         self, directory: Path, paths: list[str], splits: Splits | None, choice: SplitChoice, options: ReadOptions
     ) -> Contents:
-        """`paths` are relative, and those of empty folders end in a slash. `splits` is given if a README has them."""
+        """Return the dataset that consists of `paths`, which are relative to `directory`.
+
+        The path of an empty folder ends in a slash. `splits` is given if a dataset card declares them.
+        """
 
 
 class Writable(Format):
-    write_options: ClassVar[tuple[str, ...]] = ()
+    """A format that bale also writes."""
+
+    # The dataclass that declares the format's options for writing. Their values arrive in `WriteOptions.extra`.
+    WriterOptions: ClassVar[type] = NoOptions
     compressions: ClassVar[tuple[str, ...]] = ()
-    # Bytes that a record takes beyond its payload.
+    # The bytes that each record needs in addition to its payload.
     frame_overhead: ClassVar[int] = 0
-    # Whether a shard is readable only once it is finished, so that flushing must finish it.
+    # Whether a shard is unreadable until it is finished. Flushing must then finish the shard.
     writes_whole_shards: ClassVar[bool] = False
     holds_metadata: ClassVar[bool] = False
-    # Whether a payload means the same in any file of the format, so that it can be copied undecoded.
+    # Whether a payload means the same in every file of the format, so that it can be copied without decoding.
     has_portable_payloads: ClassVar[bool] = False
-    # Whether a field must be of integers in all records or in none.
+    # Whether a field must hold integers either in all records or in none.
     fixes_number_types: ClassVar[bool] = False
     writes_times_as_text: ClassVar[bool] = False
 
+    @property
+    def write_options(self) -> Mapping[str, Option]:
+        return declared_options(self.WriterOptions)
+
     def options_in_name(self, name: str) -> dict[str, Any]:
-        """What the name of a file to write says of its options, if the usual suffixes of codecs do not apply."""
+        """Return the options that a destination's name implies. They override the usual compression suffixes."""
         return {}
 
     @abstractmethod
-    def encoder(self, options: WriteOptions) -> Encoder: ...
+    def encoder(self, options: WriteOptions) -> Encoder:
+        """Return an encoder of records. This also validates `options`, before any work is done."""
 
     @abstractmethod
-    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter: ...
+    def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
+        """Return a writer of one shard."""
 
-    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
-        """A finished shard that has not been committed yet."""
-        return self.open([source], options).shards[0]
+    def open_staged(self, file: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        """Open a shard that is finished but not yet committed."""
+        return self.open([file], options).shards[0]
 
 
 class HasSchemas(Writable):
@@ -108,47 +146,53 @@ class HasSchemas(Writable):
 
     @abstractmethod
     def unify(self, schemas: list[Any]) -> Any:
-        """The narrowest schema that covers all of `schemas`, or `SchemaError`."""
+        """Return the narrowest schema that covers all of `schemas`, or raise `SchemaError`."""
 
     def are_alike(self, left: Any, right: Any) -> bool:
-        """Whether the two schemas give the same file."""
+        """Return whether the two schemas produce the same file."""
         return bool(left == right)
 
     def remark_on(self, schema: Any) -> None:
-        """Warn of what other programs will not understand in a dataset of this schema."""
+        """Warn about anything in `schema` that other programs cannot read."""
+
+
+@dataclass(frozen=True)
+class TableWriterOptions:
+    row_group_size: Annotated[
+        int | str | None, Option("Records or bytes in each row group of a table.", metavar="SIZE")
+    ] = None
 
 
 class HoldsTables(HasSchemas):
-    """A format of columns. Its encoder is a `TableEncoder`, and its writer takes `EncodedBatch`s."""
+    """A columnar format. Its encoder is a `TableEncoder`, and its writer takes `EncodedBatch`s."""
 
-    write_options: ClassVar[tuple[str, ...]] = ("row_group_size",)
+    WriterOptions = TableWriterOptions
     losses = frozenset({Loss.WIDTHS, Loss.CONTAINERS, Loss.TIMES, Loss.NONES})
     holds_metadata = True
     writes_whole_shards = True
 
 
 class Appendable(Writable):
-    """A format whose files can grow."""
+    """A format whose files can be appended to."""
 
     @abstractmethod
     def appender(self, sink: Sink, existing: File, options: WriteOptions) -> ShardWriter:
-        """A writer that continues the file `existing`, at whose end `sink` stands."""
+        """Return a writer that continues the file `existing`. `sink` is positioned at that file's end."""
 
 
 class WritesDirectories(Writable):
-    """A format whose dataset is a directory of shards with an index, to which shards can be added."""
+    """A format whose dataset is a directory of shards with an index. Appending adds shards."""
 
     default_shard_size: ClassVar[str]
 
     @abstractmethod
     def files_in(self, directory: Path) -> list[str]:
-        """The files of the dataset that overwriting `directory` would remove, the index first."""
+        """Return the names of the files that overwriting `directory` would remove, starting with the index."""
 
     @abstractmethod
-    def arrange(
-        self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
-    ) -> Arrangement: ...
+    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+        """Return the final names of `shards`, and the index that lists them."""
 
     @abstractmethod
     def continued(self, directory: Path, options: WriteOptions) -> WriteOptions:
-        """The options under which shards can be added to the dataset in `directory`."""
+        """Return the options with which shards can be appended to the dataset in `directory`."""

@@ -1,4 +1,4 @@
-"""What a format supplies to read one shard."""
+"""What reading exchanges with a format: `ReadOptions` go in, and `Contents` with a `Shard` for each file come out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -22,13 +22,15 @@ from bale.limits import MAX_RECORD_SIZE
 from bale.schema.field import Schema
 
 DEFAULT_MEMORY = 512_000_000
-_USUAL_COMPRESSION = 4
+_TYPICAL_COMPRESSION_RATIO = 4
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The validated options with which a dataset was opened."""
+
     fields: tuple[str, ...] | None = None
-    # The schema, which a format may use to spare work. It is applied afterwards all the same.
+    # A format may use the schema to save work, but need not: the records are cast to it afterwards.
     schema: Schema | None = None
     raw: bool = False
     arrays: str = "numpy"
@@ -37,39 +39,45 @@ class ReadOptions:
     damage: DamageLog = field(default_factory=lambda: DamageLog(skips=False))
     scratch: Scratch = field(default_factory=Scratch)
     storage_options: Mapping[str, Any] | None = None
-    # The memory budget of one run over the dataset, and the part of it that may be fetched ahead from a server.
+    # The memory budget of one run over the dataset, and the part of it that may be used to prefetch remote files.
     memory: int = DEFAULT_MEMORY
     read_ahead: int = DEFAULT_BUDGET
-    # Set for commands that only inspect data. Without split= or config= they read all of a folder, and others refuse.
+    # Whether all of a folder is read if neither split= nor config= is given. Otherwise a folder with several is refused.
     reads_every_split: bool = False
-    # The format's own options.
+    # Whether `raw` is ignored for formats whose records may be plain bytes, since those records are the payloads.
+    prefers_byte_records: bool = False
+    # The caller's argument that names the source's format, for error messages. In `convert` it is "source_format".
+    format_argument: str = "format"
+    # The values that were given for the format's own `Options`, and for the folder options.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def selection(self) -> Selection | None:
         return None if self.fields is None else Selection(self.fields)
 
-    def open_file(self, place: Path) -> File:
-        source, cache = place.open(), self.scratch.cache
-        if not place.is_remote:
-            return source
-        if isinstance(source, RemoteFile):
-            source.budget = self.read_ahead
-        return CachedFile(source, cache) if cache and cache.claim(source) else source
+    def open_file(self, path: Path) -> File:
+        """Open `path`. A remote file gets the prefetch budget and the cache."""
+        file, cache = path.open(), self.scratch.cache
+        if not path.is_remote:
+            return file
+        if isinstance(file, RemoteFile):
+            file.budget = self.read_ahead
+        return CachedFile(file, cache) if cache and cache.claim(file) else file
 
 
 class Shard(ABC):
-    """The good records of one file. Threads share it, and it pickles. Making one reads nothing."""
+    """The intact records of one file. A shard can be shared by threads and pickled. Creating one reads nothing."""
 
-    # If not, counting its records takes a pass.
+    # Whether the file stores its number of records. If not, counting them reads the whole file.
     stores_count = True
-    # Whether its source only lists other files, which hold the data.
+    # Whether the file only lists other files, which hold the data.
     lists_files = False
     # Whether reading any record decodes all of its block, as with a row group. The engine caches such blocks.
     decodes_whole_blocks = False
 
-    def __init__(self, source: File, options: ReadOptions) -> None:
-        self.file, self.options = source, options
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.file = file
+        self.options = options
 
     @property
     def compression(self) -> str | None:
@@ -82,51 +90,51 @@ class Shard(ABC):
 
     @property
     def is_stream(self) -> bool:
-        """Whether it can only be read from its start, so that `read` needs a decompressed copy but `scan` does not."""
+        """Whether the file can only be read from its start. `read` then needs a decompressed copy; `scan` does not."""
         return False
 
     def decoded_size(self) -> int:
-        """A rough size of the records after decompression. Default shuffles depend on it, so it must not change."""
-        return self.file.size * (_USUAL_COMPRESSION if self.compression else 1)
+        """Estimate the size after decompression. Default shuffles depend on the result, so it must not change."""
+        return self.file.size * (_TYPICAL_COMPRESSION_RATIO if self.compression else 1)
 
     def own_metadata(self) -> dict[str, Any] | None:
-        """None unless each shard of the format stores its own."""
+        """Return this shard's metadata, or None if the format does not store metadata in each shard."""
         return None
 
     def block_starts(self) -> list[int]:
-        """The first record of each group that is stored as a whole, if those are large."""
+        """Return the first row of each block, if the format stores records in large blocks."""
         return []
 
     def split_by_block(self, rows: Int64s) -> list[Int64s]:
-        """Divide ascending rows among the groups of `block_starts`."""
+        """Divide ascending rows among the blocks of `block_starts`."""
         return np.split(rows, np.flatnonzero(np.diff(np.searchsorted(self.block_starts(), rows, "right"))) + 1)
 
     def project(self, options: ReadOptions) -> "Shard":
-        """The same records for `options` with fewer fields, if reading only those is cheaper. It may give more."""
+        """Return a shard that reads only `options.fields`, if that is cheaper. It may still return other fields."""
         return self
 
     def scan_ranges(self) -> Ranges:
-        """The bytes that reading all records takes. Of a remote file this is asked early, on another thread."""
+        """Return the byte ranges that a full scan reads. For a remote file this is called early, on another thread."""
         return [(0, self.file.size)]
 
     @abstractmethod
     def scan(self, start: int = 0) -> Iterator[StoredBlock]:
-        """The records from `start` on, in order and in bounded memory."""
+        """Yield the records from `start` on, in order and in bounded memory."""
 
     def scan_tasks(self) -> Iterator[ScanTask]:
-        """All records. A format that can read ranges of a file independently lets threads share the reading."""
+        """Yield tasks that read all records. A format that can read ranges independently lets threads share them."""
         return map(ScanTask, self.scan())
 
     @abstractmethod
     def count(self, up_to: int | None = None) -> int:
-        """How many records there are. Counting may stop early, once it has reached `up_to`."""
+        """Return the number of records. Counting may stop once it has reached `up_to`."""
 
     @abstractmethod
     def read(self, rows: Int64s) -> list[StoredBlock]:
-        """The records at `rows`, which ascend and exist."""
+        """Return the records at `rows`, which are ascending and in range."""
 
     def record(self, row: int) -> Any:
-        """One record, or `IndexError`."""
+        """Return one record, or raise `IndexError`."""
         if row >= self.count(row + 1):
             raise IndexError("the dataset has no such record")
         [block] = self.read(np.array([row]))
@@ -139,21 +147,21 @@ class Shard(ABC):
 
 @dataclass
 class Contents:
-    """What a path turned out to hold."""
+    """The shards of a source, and what the format knows about them as a whole."""
 
     shards: list[Shard]
     metadata: dict[str, Any] = field(default_factory=dict)
     # The options with which the same format writes a dataset like this one.
     write_hints: dict[str, Any] = field(default_factory=dict)
-    # Set where the records have types although the format has none.
+    # Whether the records have types although the format has none, as in a TFDS directory.
     is_typed: bool = False
-    # Gives the types that the format declares.
+    # Returns the types that the format declares.
     stored_schema: Callable[[], Schema] | None = None
-    # Gives the Arrow schema of tables, in the form that `DECLARED_TYPES` holds.
+    # Returns the Arrow schema of tables, in the form that `DECLARED_TYPES` holds.
     declared_types: Callable[[], bytes | None] | None = None
     # For each shard, the changes that its records need. Each has the methods `record` and `column`.
     edits: list[list[Any]] | None = None
-    # Set where the files have checksums although the format need not.
+    # Whether the files have checksums, in a format where they are optional.
     has_checksums: bool = False
     # The names of the splits that were read, if the source has any.
     splits: list[str] = field(default_factory=list)

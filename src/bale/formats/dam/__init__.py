@@ -22,23 +22,26 @@ from bale.io.sinks import Sink
 from bale.values.numbers import check_tolist_size, to_exact_array
 from bale.values.tensors import is_tensor, tensor_to_array
 
-_STEM = SIGNATURE[:7]
+_SIGNATURE_PREFIX = SIGNATURE[:7]
 
 
 class _Decoder(RecordDecoder):
     def record(self, data: Buffer, start: int, end: int) -> dict[str, Any]:
         message = memoryview(data)[start:end]  # type: ignore[arg-type]
         signature, _, data_set_id = HEADER.unpack_from(message)
-        entries, at = [], HEADER.size
-        while at < len(message):
+        entries: list[Any] = []
+        position = HEADER.size
+        while position < len(message):
             try:
-                value, at = encoding.read_entry(message, at)
+                value, position = encoding.read_entry(message, position)
             except BaleError as error:
                 raise CorruptError(error.cause) from None
-            is_array = isinstance(value, np.ndarray)
-            entries.append(
-                value.copy() if is_array else list(map(bytes, value)) if isinstance(value, list) else bytes(value)
-            )
+            if isinstance(value, np.ndarray):
+                entries.append(value.copy())
+            elif isinstance(value, list):
+                entries.append(list(map(bytes, value)))
+            else:
+                entries.append(bytes(value))
         return {"data_set_id": data_set_id, "local": signature == LOCAL_SIGNATURE, "entries": entries}
 
 
@@ -47,8 +50,8 @@ class _Shard(ScannedShard):
         while window.fill(HEADER.size) or len(window):
             start, head = window.offset, window.data[: HEADER.size].tobytes()
             size = int.from_bytes(head[8:16], "little", signed=True)
-            if head[:8] not in (SIGNATURE, LOCAL_SIGNATURE) and not _STEM.startswith(head):
-                if not self._pass_other_bytes(window, head, number):
+            if head[:8] not in (SIGNATURE, LOCAL_SIGNATURE) and not _SIGNATURE_PREFIX.startswith(head):
+                if not self._skip_other_bytes(window, head, number):
                     return
             elif len(head) == HEADER.size and (size < HEADER.size or size % 8):
                 self._find_signature(window)
@@ -62,13 +65,16 @@ class _Shard(ScannedShard):
                 yield from self._without_damage(block)
             number += 1
 
-    def _pass_other_bytes(self, window: BufferedStream, head: bytes, number: int) -> bool:
-        """Tell a buffer's stale tail from damage. Returns whether there is more to read."""
+    def _skip_other_bytes(self, window: BufferedStream, head: bytes, number: int) -> bool:
+        """Skip bytes that are no message, and return whether a message follows.
+
+        They are reported as damage, unless they can be the leftover tail of a reused buffer.
+        """
         start = window.offset
         if start == 0 and not self.options.damage.skips:
-            looks = guess_file_type(window.data[:4096].tobytes())
-            if looks:
-                raise FormatError(f"this is not DAM. It looks like {looks}", path=self.file.name)
+            file_type = guess_file_type(window.data[:4096].tobytes())
+            if file_type:
+                raise FormatError(f"this is not DAM. It looks like {file_type}", path=self.file.name)
         is_nearly_signature = sum(a == b for a, b in zip(head, SIGNATURE, strict=False)) >= 6
         has_more = self._find_signature(window)
         if has_more or is_nearly_signature or start == 0:
@@ -78,7 +84,7 @@ class _Shard(ScannedShard):
     @staticmethod
     def _find_signature(window: BufferedStream) -> bool:
         window.advance(1)
-        return window.find(_STEM)
+        return window.find(_SIGNATURE_PREFIX)
 
 
 class _Encoder(Encoder):
@@ -127,9 +133,9 @@ class Dam(Writable):
     def sniff(self, probe: Probe) -> bool:
         return probe.start[:8] in (SIGNATURE, LOCAL_SIGNATURE)
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else _Decoder()
-        return Contents([_Shard(source, options, decoder) for source in sources])
+        return Contents([_Shard(file, options, decoder) for file in files])
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return RawEncoder() if options.raw else _Encoder()

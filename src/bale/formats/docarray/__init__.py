@@ -1,10 +1,12 @@
 """DocArray's binary files: v1 (docarray up to 0.21) and v2 (0.30 and later), in every protocol and compression."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from bale.errors import CorruptError, FormatError
 from bale.formats.base.format import Writable
 from bale.formats.base.losses import IN_JSON, Loss
+from bale.formats.base.options import Option
 from bale.formats.base.payloads import RawDecoder
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.shard import Contents, ReadOptions, Shard
@@ -25,21 +27,28 @@ def _protocol_in(name: str) -> str | None:
     return next((part for part in name.rpartition("/")[2].split(".")[:0:-1] if part in PROTOCOLS), None)
 
 
+@dataclass(frozen=True)
+class DocArrayOptions:
+    protocol: Annotated[str | None, Option("The DocArray protocol, such as protobuf-array.")] = None
+    version: Annotated[int | None, Option("The DocArray version, 1 or 2.", metavar="N")] = None
+
+
 class DocArray(Writable):
     name = "docarray"
     suffixes = (*PROTOCOLS, "docarray", "docs")
-    read_options = write_options = ("protocol", "version")
+    Options = WriterOptions = DocArrayOptions
     compressions = _CODECS
     frame_overhead = 4
-    # A stream lacks its count, and a pickle its end, until it is finished.
+    # A stream's count and a pickle's last opcodes are only written when the shard is finished.
     writes_whole_shards = True
     losses = IN_JSON | {Loss.FLOAT64, Loss.INTEGERS, Loss.MEDIA, Loss.NONES, Loss.EMPTIES, Loss.MOVED_FIELDS}
     spare_dict = "tags"
 
     def options_in_name(self, name: str) -> dict[str, Any]:
-        # By DocArray's rule only the codecs' own names count, and `.gz` means nothing.
+        # DocArray only recognizes a codec's full name as a suffix, so `.gz` means nothing.
         codec = next((part for part in name.split(".")[:0:-1] if part in _CODECS), None)
-        return {"compression": codec} | ({"protocol": protocol} if (protocol := _protocol_in(name)) else {})
+        protocol = _protocol_in(name)
+        return {"compression": codec} | ({"protocol": protocol} if protocol else {})
 
     def sniff(self, probe: Probe) -> bool:
         if not is_base64(probe):
@@ -50,37 +59,36 @@ class DocArray(Writable):
         except CorruptError:
             return False
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        if options.extra.get("protocol") not in (None, *PROTOCOLS) or options.extra.get("version") not in (None, 1, 2):
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        given = DocArrayOptions(**options.extra)
+        if given.protocol not in (None, *PROTOCOLS) or given.version not in (None, 1, 2):
             raise ValueError(f"protocol is one of {', '.join(PROTOCOLS)}, and version is 1 or 2")
         decoder = RawDecoder() if options.raw else DocumentDecoder(options)
-        shards = [self._shard(source, options, decoder) for source in sources]
+        shards = [self._shard(file, options, decoder) for file in files]
         return Contents(shards, write_hints={"version": 2} if is_version_2(shards[0]) else {})
 
-    def _shard(self, source: File, options: ReadOptions, decoder: Any) -> Shard:
-        probe = Probe(source)
+    def _shard(self, file: File, options: ReadOptions, decoder: Any) -> Shard:
+        probe = Probe(file)
         if is_base64(probe):
-            window = open_decompressed(source, None)
+            window = open_decompressed(file, None)
             window.fill(2**62)
-            source = from_base64(source, window.data.tobytes())
-            probe = Probe(source)
-        protocol = options.extra.get("protocol") or _protocol_in(source.name)
+            file = from_base64(file, window.data.tobytes())
+            probe = Probe(file)
+        protocol = options.extra.get("protocol") or _protocol_in(file.name)
         first = probe.start[:1] if probe.codec is None else probe.content[:1]
         if probe.codec is None and first in (b"\1", b"\2"):
-            return StreamShard(source, options, decoder)
+            return StreamShard(file, options, decoder)
         if first == b"\x0a" and not v2.looks_like_columns(first_field(probe.content) or b""):
-            return ArrayShard(source, options, decoder)
+            return ArrayShard(file, options, decoder)
         if first and first in b"\x80[\x0a\x12\x1a\x22":
-            return WholeShard(source, options)
-        if looks := guess_file_type(probe.content):
-            raise FormatError(f"this is not a DocArray file. It looks like {looks}", path=source.name)
+            return WholeShard(file, options)
+        if file_type := guess_file_type(probe.content):
+            raise FormatError(f"this is not a DocArray file. It looks like {file_type}", path=file.name)
         if protocol in ("protobuf", "pickle"):
-            return StreamShard(source, options, decoder)
-        return (
-            ArrayShard(source, options, decoder)
-            if protocol in (None, "protobuf-array")
-            else WholeShard(source, options)
-        )
+            return StreamShard(file, options, decoder)
+        if protocol in (None, "protobuf-array"):
+            return ArrayShard(file, options, decoder)
+        return WholeShard(file, options)
 
     def encoder(self, options: WriteOptions) -> Encoder:
         if options.raw and settings_of(options)[0] == "pickle-array":

@@ -1,11 +1,12 @@
-"""What the formats of Examples have in common."""
+"""The base class of TFRecord and ArrayRecord. Both hold `tf.train.Example`s, and both occur in TFDS directories."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
-from bale.errors import UnknownOptionError
 from bale.formats.base.format import ReadsDirectories, Writable
 from bale.formats.base.losses import Loss
+from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, RawEncoder, WriteOptions
@@ -16,11 +17,16 @@ from bale.io.file import File
 from bale.io.paths import Path
 
 
+@dataclass(frozen=True)
+class ExampleOptions:
+    split: Annotated[str | None, Option("The split of a TFDS directory, or a slice such as train[:95%].")] = None
+
+
 class ExampleFormat(ReadsDirectories, Writable):
     title: ClassVar[str]
-    # As in the `fileFormat` of a TFDS directory.
+    # The value of `fileFormat` in a TFDS directory.
     name_in_tfds: ClassVar[str]
-    read_options = ("split",)
+    Options = ExampleOptions
     is_typed = False
     float_dtype = "float32"
     has_checksums = True
@@ -31,16 +37,14 @@ class ExampleFormat(ReadsDirectories, Writable):
     losses = frozenset(Loss) - {Loss.INTEGERS, Loss.MOVED_FIELDS, Loss.ADDED_FIELDS}
 
     @abstractmethod
-    def shard(self, source: File, options: ReadOptions, decoder: Decoder) -> Shard: ...
+    def shard(self, file: File, options: ReadOptions, decoder: Decoder) -> Shard: ...
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         return tfds.discover(directory, options, self.name_in_tfds, self.shard)
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        if options.extra.get("split"):
-            raise UnknownOptionError("split= is for folders, such as those of TFDS", "split")
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
-        return Contents([self.shard(source, options, decoder) for source in sources])
+        return Contents([self.shard(file, options, decoder) for file in files])
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return RawEncoder() if options.raw else ExampleEncoder(self.title)

@@ -1,18 +1,20 @@
 """LitData's optimized datasets: a directory of chunks and an `index.json`.
 
-Everything from litdata 0.2.2 to 0.2.76 is read. What is written is as in 0.2.64, which later releases read too.
+bale reads the output of litdata 0.2.2 to 0.2.76. It writes the layout of 0.2.64, which later releases read too.
 """
 
 import functools
 import json
 import re
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
 from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.formats.base.losses import Loss
+from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
@@ -29,10 +31,11 @@ from bale.io.paths import Path
 from bale.io.sinks import Sink
 
 _CHUNK_NAME = re.compile(r"chunk-\d+-\d+(\.zstd(:\d+)?)?\.bin")
+_Serializers = Annotated[Mapping[str, Any] | None, Option("Custom LitData serializers, by name.", is_shared=True)]
 
 
-def _unpacked_name(name: str) -> str:
-    """litdata unpacks chunks where they lie and deletes the packed ones, without telling the index."""
+def _decompressed_name(name: str) -> str:
+    """Return a chunk's name after litdata has decompressed it in place, which it does without updating the index."""
     return re.sub(r"\.zstd(:\d+)?", "", name)
 
 
@@ -40,20 +43,30 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
     name = "litdata"
     fixes_number_types = True
     suffixes = ("litdata",)
-    read_options = ("block_size", "serializers")
-    write_options = ("tokens", "serializers")
     compressions = ("zstd", *(f"zstd:{level}" for level in range(1, 23)))
     writes_whole_shards = True
     holds_bytes = True
     losses = frozenset({Loss.MEDIA, Loss.TIMES})
     default_shard_size = "64MB"
 
+    @dataclass(frozen=True)
+    class Options:
+        block_size: Annotated[
+            int | None, Option("Read LitData tokens in blocks of this many.", metavar="N", minimum=1)
+        ] = None
+        serializers: _Serializers = None
+
+    @dataclass(frozen=True)
+    class WriterOptions:
+        tokens: Annotated[bool | None, Option("Write a LitData token dataset.")] = None
+        serializers: _Serializers = None
+
     def sniff(self, probe: Probe) -> bool:
         name = probe.file.name.rpartition("/")[2]
         return bool(_CHUNK_NAME.fullmatch(name)) or (name == INDEX_NAME and b'"chunks"' in probe.head)
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        raise FormatError(f"LitData is opened by its directory, which must hold {INDEX_NAME}", path=sources[0].name)
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        raise FormatError(f"LitData is opened by its directory, which must hold {INDEX_NAME}", path=files[0].name)
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         names = set(directory.names())
@@ -63,6 +76,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
                 cause = "the index is missing, so the writer did not finish. If bale wrote it, try `bale repair`"
                 raise CorruptError(cause, path=str(directory / INDEX_NAME))
             return None
+        options = self.applicable(options)
         block_size = options.extra.get("block_size")
         if block_size is not None and not (index.is_tokens and isinstance(block_size, int) and block_size > 0):
             raise ValueError("block_size is a positive number of tokens, and only for token sets")
@@ -73,8 +87,8 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         shards: list[Shard] = []
         folder = Confinement(directory / INDEX_NAME)
         for chunk in index.chunks:
-            name = chunk.name if chunk.name in names else _unpacked_name(chunk.name)
-            place = folder / name
+            name = chunk.name if chunk.name in names else _decompressed_name(chunk.name)
+            path = folder / name
             if name not in names:
                 options.damage.report(
                     Damage(str(directory / chunk.name), None, None, None, "this chunk is missing", chunk.items)
@@ -84,7 +98,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             entry = ChunkEntry(
                 chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_packed_items
             )
-            shards.append(Chunk(options.open_file(place), options, decoder, entry))
+            shards.append(Chunk(options.open_file(path), options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod
@@ -94,10 +108,10 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         decoder = SampleDecoder(schema, options, has_old_dtypes, is_tokens)
         return RawDecoder() if options.raw else decoder, decoder.token_size
 
-    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+    def open_staged(self, file: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
         options = replace(options, extra=written.extra)
         decoder, _ = self._decoder(shard.schema, bool(written.extra.get("tokens")), False, options)
-        return Chunk(source, options, decoder, ChunkEntry(shard.records, None))
+        return Chunk(file, options, decoder, ChunkEntry(shard.records, None))
 
     def encoder(self, options: WriteOptions) -> Encoder:
         if options.raw:
@@ -137,12 +151,12 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             return chunks
         try:
             index = Index.read(directory)
-        except BaleError:  # Only their names tell which chunks a damaged index had.
+        except BaleError:  # With a damaged index, the chunks are recognized by their names.
             index = None
         if index is None and not chunks:
             raise FileExistsError(f"{directory / INDEX_NAME} is not LitData's, so bale will not replace it")
-        listed = {_unpacked_name(name) for name in ([chunk.name for chunk in index.chunks] if index else chunks)}
-        return [INDEX_NAME, *(name for name in chunks if _unpacked_name(name) in listed)]
+        listed = {_decompressed_name(name) for name in ([chunk.name for chunk in index.chunks] if index else chunks)}
+        return [INDEX_NAME, *(name for name in chunks if _decompressed_name(name) in listed)]
 
     def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
         present = [name for name in directory.names() if _CHUNK_NAME.fullmatch(name)]
@@ -150,9 +164,9 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         suffix = f".{options.compression}.bin" if options.compression else ".bin"
         names = [f"chunk-0-{number}{suffix}" for number in range(first, first + len(shards))]
         document = new_index(Index.read(directory) if appends else None, names, shards, options)
-        unpacked = set(map(_unpacked_name, names))
-        in_the_way = [name for name in present if _unpacked_name(name) in unpacked]
-        return Arrangement(in_the_way, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
+        decompressed = set(map(_decompressed_name, names))
+        conflicting = [name for name in present if _decompressed_name(name) in decompressed]
+        return Arrangement(conflicting, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
 
 
 FORMAT = LitData()

@@ -4,13 +4,15 @@ import functools
 import json
 import re
 import warnings
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, DataWarning, FormatError
 from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.formats.base.losses import Loss
+from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
@@ -36,7 +38,7 @@ def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Co
     for _, entry in found:
         if (key := repr(entry.columns)) not in decoders:
             decoders[key] = RawDecoder() if options.raw else SampleDecoder(entry.columns, options)
-    shards: list[Shard] = [MdsShard(source, options, decoders[repr(entry.columns)], entry) for source, entry in found]
+    shards: list[Shard] = [MdsShard(file, options, decoders[repr(entry.columns)], entry) for file, entry in found]
     is_hashed = all(entry.plain and entry.plain.hashes for _, entry in found)
     schema = functools.partial(stored_schema, shards.copy(), [entry.columns for _, entry in found])
     return Contents(shards, stored_schema=schema, has_checksums=is_hashed)
@@ -45,7 +47,6 @@ def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Co
 class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     name = "mds"
     suffixes = ("mds",)
-    write_options = ("columns", "hashes")
     compressions = (*dict.fromkeys([*CODECS.values(), *CODECS]), *(f"zstd:{level}" for level in range(1, 23)))
     frame_overhead = 4
     holds_decimals = True
@@ -55,11 +56,16 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     writes_whole_shards = True
     default_shard_size = "64MiB"
 
+    @dataclass(frozen=True)
+    class WriterOptions:
+        columns: Annotated[Mapping[str, str] | None, Option("The MDS encodings of some columns, by name.")] = None
+        hashes: Annotated[Sequence[str] | None, Option("The hashes to store for each MDS shard.", metavar="A,B")] = None
+
     def sniff(self, probe: Probe) -> bool:
         return begins_like_a_shard(probe.head) or (probe.codec is not None and begins_like_a_shard(probe.content))
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        return _contents([(source, own_entry(source)) for source in map(options.scratch.seekable, sources)], options)
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        return _contents([(file, own_entry(file)) for file in map(options.scratch.seekable, files)], options)
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         listings = {str(directory): set(names := directory.names())}
@@ -72,25 +78,25 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             return None
         folder, found = Confinement(directory / INDEX_NAME), []
 
-        def is_there(place: Path) -> bool:
-            if str(place.parent) not in listings:
-                listings[str(place.parent)] = set(place.parent.names())
-            return place.name in listings[str(place.parent)]
+        def exists(path: Path) -> bool:
+            if str(path.parent) not in listings:
+                listings[str(path.parent)] = set(path.parent.names())
+            return path.name in listings[str(path.parent)]
 
         for entry in (entry for entry in index.shards if entry.records):
-            # Upstream unpacks a shard beside itself, and may then delete the packed one.
-            places = [folder / file.name for file in (entry.plain, entry.packed) if file]
-            if is_there(places[0]):
-                found.append((options.open_file(places[0]), entry._replace(compression=None)))
-            elif is_there(places[-1]):
-                found.append((options.open_file(places[-1]), entry))
+            # mosaicml-streaming decompresses a shard into the same folder, and may then delete the compressed file.
+            paths = [folder / file.name for file in (entry.plain, entry.packed) if file]
+            if exists(paths[0]):
+                found.append((options.open_file(paths[0]), entry._replace(compression=None)))
+            elif exists(paths[-1]):
+                found.append((options.open_file(paths[-1]), entry))
             else:
-                options.damage.report(Damage(str(places[-1]), None, None, None, "this shard is missing", entry.records))
+                options.damage.report(Damage(str(paths[-1]), None, None, None, "this shard is missing", entry.records))
         return _contents(found, options)
 
-    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+    def open_staged(self, file: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
         entry = ListedShard(shard.records, shard.schema or [], compression_for(written), None, None)
-        return MdsShard(source, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
+        return MdsShard(file, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         return {"compression": plain_suffix(name)} if plain_suffix(name) in ("br", "snappy") else {}
@@ -129,7 +135,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             return shards
         try:
             index = read_index(directory)
-        except BaleError:  # Only their names tell which shards a damaged index had.
+        except BaleError:  # With a damaged index, the shards are recognized by their names.
             index = None
         if index is None and not shards:
             raise FileExistsError(f"{directory / INDEX_NAME} is not that of MDS, so bale will not replace it")
@@ -153,9 +159,9 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
                 entry["zip_data"] = {**entry["zip_data"], "basename": name}
             entries.append(entry)
             names.append(name)
-        in_the_way = [name for name, number in present.items() if first <= number < first + len(shards)]
+        conflicting = [name for name, number in present.items() if first <= number < first + len(shards)]
         index = json.dumps({"version": 2, "shards": entries}, sort_keys=True).encode()
-        return Arrangement(in_the_way, names, INDEX_NAME, index)
+        return Arrangement(conflicting, names, INDEX_NAME, index)
 
 
 FORMAT = Mds()

@@ -1,4 +1,4 @@
-"""The base of Parquet's and Arrow's formats. Importing it does not import pyarrow, so that sniffing stays quick."""
+"""The base class of Parquet and Arrow. This module does not import pyarrow, so that sniffing stays fast."""
 
 from abc import abstractmethod
 from functools import partial
@@ -13,15 +13,15 @@ from bale.io.file import File
 
 class TableFormat(HoldsTables):
     @abstractmethod
-    def shard(self, source: File, options: ReadOptions) -> Any:
-        """A `TableShard`."""
+    def shard(self, file: File, options: ReadOptions) -> Any:
+        """Return the `TableShard` for `file`."""
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         from bale.formats.table.shard import declared_types
         from bale.formats.table.stored_schema import stored_schema
 
         self._refuse_raw(options.raw)
-        shards = [self.shard(options.scratch.seekable(source), options) for source in sources]
+        shards = [self.shard(options.scratch.seekable(file), options) for file in files]
         stored, declared = partial(stored_schema, shards), partial(declared_types, shards)
         return Contents(shards.copy(), shards[0].own_metadata(), stored_schema=stored, declared_types=declared)
 
@@ -30,7 +30,7 @@ class TableFormat(HoldsTables):
         from bale.formats.table.writer import group_limits
 
         self._refuse_raw(options.raw)
-        group_limits(options)  # So that a bad one fails before any work is done.
+        group_limits(options)  # This validates row_group_size before any work is done.
         return ArrowEncoder(options)
 
     def _refuse_raw(self, is_raw: bool) -> None:

@@ -1,4 +1,4 @@
-"""One JSON array, whose items are the records, or objects that are records themselves. It is read, not written."""
+"""JSON files: one array whose items are the records, or a sequence of objects. bale does not write them."""
 
 import re
 from collections.abc import Iterator
@@ -15,13 +15,14 @@ from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.json_objects import scan_objects
 from bale.formats.text.lines import TextShard
+from bale.formats.text.options import TextOptions
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 from bale.message.json_text import JsonDecoder
 
 
-def _skip_spaces(window: BufferedStream) -> int:
-    """Returns how many lines that ended."""
+def _skip_whitespace(window: BufferedStream) -> int:
+    """Advance past whitespace, and return the number of line breaks in it."""
     lines = 0
     while window.fill(1):
         head = window.data[:4096].tobytes()
@@ -35,7 +36,7 @@ def _skip_spaces(window: BufferedStream) -> int:
 
 class _JsonShard(TextShard):
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
-        line = 1 + _skip_spaces(window)
+        line = 1 + _skip_whitespace(window)
         if window.data[:1].tobytes() == b"{":
             yield from scan_objects(self, window, number, line)
             return
@@ -54,7 +55,7 @@ class _JsonShard(TextShard):
             number, line = number + len(extents), int(lines[-1])
             window.advance(end)
             if is_closed:
-                line += _skip_spaces(window)
+                line += _skip_whitespace(window)
                 break
         if window.breakage or len(window) or not is_closed:
             cause = "more text follows the array" if is_closed else "the array is cut off, or lacks a quote or bracket"
@@ -64,21 +65,22 @@ class _JsonShard(TextShard):
 class Json(Format):
     name = "json"
     weak_suffixes = ("json",)
-    read_options = ("encoding",)
+    Options = TextOptions
     is_text = True
     has_one_number_type = True
     losses = IN_JSON
 
     def sniff(self, probe: Probe) -> bool:
-        text, is_named = probe.text or "", probe.suffix == "json"
+        text = probe.text or ""
+        is_named = probe.suffix == "json"
         # DocArray's JSON is an array too. It has no spaces, and begins with an id that is usually of 32 hex digits.
         if re.match(r'\[\{"id":"[0-9a-f]{32}"' if is_named else r'\[\{"id":["n]', text) or probe.suffix == "json-array":
             return False
         return re.match(r"\s*\[" if is_named else r'\s*\[\s*\{\s*["}]', text) is not None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_JsonShard(source, options, decoder) for source in sources])
+        return Contents([_JsonShard(file, options, decoder) for file in files])
 
 
 FORMAT = Json()

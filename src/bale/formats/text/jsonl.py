@@ -1,4 +1,4 @@
-"""JSON Lines: one JSON value on each line, perhaps compressed as a whole. Indented objects are read too."""
+"""JSON Lines: one JSON value on each line, optionally compressed as a whole. Indented objects are read too."""
 
 import contextlib
 import re
@@ -15,6 +15,7 @@ from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import Encoder, JoiningWriter, ShardWriter, WriteOptions
 from bale.formats.text.json_objects import begins_with_multiline_object, scan_objects
 from bale.formats.text.lines import LinesShard
+from bale.formats.text.options import TextOptions
 from bale.io.buffered import BufferedStream
 from bale.io.compression.streams import with_compression
 from bale.io.file import File
@@ -30,11 +31,11 @@ class _Shard(LinesShard):
 
 
 def _on_one_line(payload: bytes) -> bytes:
-    """In valid JSON a line break is never inside a string, so it can go, together with the indentation."""
+    """Remove line breaks and indentation. That is safe because valid JSON has no line breaks inside strings."""
     try:
         read_line(payload)
     except BaleError:
-        raise ValueError("a raw record of JSON Lines cannot hold a line break") from None
+        raise ValueError("A raw record of JSON Lines cannot hold a line break") from None
     return b"".join(line.strip() for line in payload.split(b"\n"))
 
 
@@ -50,7 +51,7 @@ class _Encoder(Encoder):
 
     def column(self, column: Column) -> list[Any]:
         if not self._is_raw:
-            with contextlib.suppress(BaleError):  # Going row by row finds the record to name.
+            with contextlib.suppress(BaleError):  # The row-by-row fallback finds the record that failed.
                 if lines := write_lines(column.columns() if type(column) is Deferred else column):
                     return lines
         return super().column(column)
@@ -60,7 +61,7 @@ class JsonLines(Writable):
     name = "jsonl"
     suffixes = ("jsonl", "ndjson")
     compressions = ("gzip", "zstd", "lz4", "bz2", "lzma")
-    read_options = ("encoding",)
+    Options = TextOptions
     is_text = True
     has_one_number_type = True
     holds_bytes = True
@@ -71,9 +72,9 @@ class JsonLines(Writable):
     def sniff(self, probe: Probe) -> bool:
         return re.match(r'\s*\{\s*["}]', probe.text or "") is not None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_Shard(source, options, decoder) for source in sources])
+        return Contents([_Shard(file, options, decoder) for file in files])
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return _Encoder(options.raw)

@@ -1,4 +1,4 @@
-"""Plain text, with each line as the record `{"text": line}`. It is read, not written."""
+"""Plain text, with each line as the record `{"text": line}`. bale does not write it."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from bale.formats.base.payloads import RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.text.lines import LinesShard
+from bale.formats.text.options import TextOptions
 from bale.io.file import File
 
 
@@ -26,21 +27,21 @@ class _Decoder(RecordDecoder):
             raise CorruptError(f"the line {NOT_UTF8}") from None
 
     def columns(self, parts: list[tuple[ByteArray, Extents]], order: Int64s | None) -> Column:
-        pieces, shifted, size = [], [], 0
+        buffers, shifted, size = [], [], 0
         for data, extents in parts:
             first, stop = extents.min(initial=len(data)), extents.max(initial=0)
-            pieces.append(data[first:stop])
+            buffers.append(data[first:stop])
             shifted.append(extents + (size - first))
-            size += len(pieces[-1])
+            size += len(buffers[-1])
         starts, ends = np.concatenate(shifted)[slice(None) if order is None else order].T.copy()
-        spans = _core.Spans.over(np.concatenate(pieces) if pieces[1:] else pieces[0], starts, ends)
+        spans = _core.Spans.over(np.concatenate(buffers) if buffers[1:] else buffers[0], starts, ends)
         if not spans.are_utf8(allows_nul=True):
             raise CorruptError(f"a line {NOT_UTF8}")
         return Struct(len(spans), {"text": Strings(spans, str)})
 
 
 class _Shard(LinesShard):
-    """Blank lines are records too, so that files of parallel text stay in step."""
+    """Blank lines are records too, so that the files of a parallel corpus stay aligned."""
 
     ends_at_lone_cr = True
 
@@ -51,15 +52,15 @@ class _Shard(LinesShard):
 class Text(Format):
     name = "text"
     weak_suffixes = ("txt", "text")
-    read_options = ("encoding",)
+    Options = TextOptions
     is_text = True
 
     def sniff(self, probe: Probe) -> bool:
         return probe.suffix in self.weak_suffixes and probe.text is not None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         decoder = RawDecoder() if options.raw else _Decoder()
-        return Contents([_Shard(source, options, decoder) for source in sources])
+        return Contents([_Shard(file, options, decoder) for file in files])
 
 
 FORMAT = Text()

@@ -1,4 +1,4 @@
-"""WebDataset, as webdataset 1.0 has it: a tar archive, in which neighbouring members with one key make a record."""
+"""WebDataset, as in webdataset 1.0: a tar archive in which consecutive members with the same key form a record."""
 
 from typing import Any
 
@@ -47,12 +47,12 @@ class WebDataset(Writable):
     def sniff_damaged(self, probe: Probe) -> bool:
         return _core.tar_find_header(probe.content) is not None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        # Sniffing imports every format, and these are slow to import.
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        # Sniffing imports every format, and the decoder is slow to import.
         from bale.formats.webdataset.decoding import MemberDecoder
 
         decoder: Decoder = RawDecoder() if options.raw else MemberDecoder(options)
-        return Contents([TarShard(source, options, decoder) for source in sources])
+        return Contents([TarShard(file, options, decoder) for file in files])
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         codec = _CODECS_BY_SUFFIX.get(last_suffix(name))

@@ -18,7 +18,7 @@ class ArrayRecord(ExampleFormat):
     name_in_tfds = "array_record"
     suffixes = ("array_record", "arrayrecord")
     compressions = ("zstd",)
-    # A chunk's header, about four bytes for its codec and sizes, and its entry in the index.
+    # This covers a chunk's header, about four bytes for its codec and sizes, and its entry in the index.
     frame_overhead = 56
 
     def sniff(self, probe: Probe) -> bool:
@@ -27,8 +27,8 @@ class ArrayRecord(ExampleFormat):
     def sniff_damaged(self, probe: Probe) -> bool:
         return probe.head[24:64] == SIGNATURE[24:]
 
-    def shard(self, source: File, options: ReadOptions, decoder: Decoder) -> Shard:
-        return ArrayRecordShard(options.scratch.seekable(source), options, decoder)
+    def shard(self, file: File, options: ReadOptions, decoder: Decoder) -> Shard:
+        return ArrayRecordShard(options.scratch.seekable(file), options, decoder)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
         return ArrayRecordWriter(sink, options.compression)

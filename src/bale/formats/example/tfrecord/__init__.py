@@ -1,7 +1,7 @@
 """TFRecord, as TensorFlow 2.22 reads and writes it.
 
-A file is frames back to back, perhaps inside one gzip or zlib stream. A frame is a u64 length, a u32 masked CRC-32C of
-that length, the payload, and a u32 masked CRC-32C of the payload, all little-endian. Nothing names the payloads' type.
+A file is a sequence of frames, optionally in one gzip or zlib stream. A frame is a u64 length, a u32 masked CRC-32C of
+that length, the payload, and a u32 masked CRC-32C of the payload, all little-endian. The payloads' type is not stored.
 """
 
 from bale import _core
@@ -34,8 +34,8 @@ class TFRecord(ExampleFormat):
     def sniff_damaged(self, probe: Probe) -> bool:
         return holds_header(probe.head) or holds_header(probe.content)
 
-    def shard(self, source: File, options: ReadOptions, decoder: Decoder) -> Shard:
-        return TFRecordShard(source, options, decoder)
+    def shard(self, file: File, options: ReadOptions, decoder: Decoder) -> Shard:
+        return TFRecordShard(file, options, decoder)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
         return _FrameWriter(with_compression(sink, options.compression))

@@ -1,7 +1,10 @@
 """Arrow's IPC format, as a file (also called Feather) or as a stream."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
+from bale.formats.base.format import TableWriterOptions
+from bale.formats.base.options import Option
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import ShardWriter, WriteOptions
@@ -13,26 +16,31 @@ from bale.io.shard_names import last_suffix
 from bale.io.sinks import Sink
 
 
+@dataclass(frozen=True)
+class ArrowWriterOptions(TableWriterOptions):
+    stream: Annotated[bool | None, Option("Write an Arrow stream instead of an Arrow file.")] = None
+
+
 class Arrow(TableFormat):
     name = "arrow"
     suffixes = ("arrow", "arrows", "feather", "ipc")
-    write_options = ("row_group_size", "stream")
+    WriterOptions = ArrowWriterOptions
     compressions = ("lz4", "zstd")
 
     def sniff(self, probe: Probe) -> bool:
         return probe.start.startswith(b"ARROW1\0\0") or is_stream(probe)
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        if isinstance(sources[0], ArrowStream):
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        if isinstance(files[0], ArrowStream):
             from bale.formats.table.foreign import contents_of
 
-            return contents_of(sources[0], options)
-        return super().open(sources, options)
+            return contents_of(files[0], options)
+        return super().open(files, options)
 
-    def shard(self, source: File, options: ReadOptions) -> Any:
+    def shard(self, file: File, options: ReadOptions) -> Any:
         from bale.formats.table.ipc.shard import ArrowShard
 
-        return ArrowShard(source, options)
+        return ArrowShard(file, options)
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         return {"stream": True} if last_suffix(name) == "arrows" else {}

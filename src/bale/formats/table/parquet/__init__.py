@@ -1,4 +1,4 @@
-"""Parquet, through pyarrow."""
+"""Parquet, read and written through pyarrow. pyarrow is not imported until a file is opened."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ class Parquet(TableFormat):
     def sniff(self, probe: Probe) -> bool:
         return probe.start.startswith(b"PAR1")
 
-    def shard(self, source: File, options: ReadOptions) -> Any:
+    def shard(self, file: File, options: ReadOptions) -> Any:
         from bale.formats.table.parquet.shard import ParquetShard
 
-        return ParquetShard(source, options)
+        return ParquetShard(file, options)
 
     def writer(self, sink: Sink, options: WriteOptions) -> ShardWriter:
         from bale.formats.table.parquet.writer import ParquetWriter

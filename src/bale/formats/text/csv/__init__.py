@@ -1,20 +1,41 @@
-"""CSV and TSV files. They are read, not written."""
+"""CSV and TSV files. bale reads them, but does not write them."""
+
+from dataclasses import dataclass
+from typing import Annotated
 
 from bale.formats.base.format import Format
 from bale.formats.base.losses import IN_JSON, Loss
+from bale.formats.base.options import Option, Switch
 from bale.formats.base.probe import HEAD_SIZE, Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.text.csv.dialect import Head, looks_like_table
 from bale.formats.text.csv.shard import csv_shards
+from bale.formats.text.options import Delimiter, Encoding, Header, Quote
 from bale.io.file import File
 
 
 class Csv(Format):
     name = "csv"
     suffixes = ("csv", "tsv")
-    read_options = ("delimiter", "quote", "header", "skip_lines", "encoding", "keep_empty_rows")
     is_text = True
     losses = IN_JSON | {Loss.NONES}
+
+    @dataclass(frozen=True)
+    class Options:
+        delimiter: Delimiter = None
+        quote: Quote = '"'
+        header: Header = None
+        skip_lines: Annotated[
+            int | None, Option("The number of lines above a CSV table, such as a title.", metavar="N", minimum=0)
+        ] = None
+        encoding: Encoding = None
+        keep_empty_rows: Annotated[
+            bool | None,
+            Option(
+                "Keep the empty rows of a CSV file, even at its end.",
+                switches=(Switch("--drop-empty-rows", False, "Drop all empty rows of a CSV file."),),
+            ),
+        ] = None
 
     def sniff(self, probe: Probe) -> bool:
         text = probe.text or ""
@@ -22,10 +43,10 @@ class Csv(Format):
             return False
         return looks_like_table(Head(text.encode(), is_whole=len(probe.content) < HEAD_SIZE))
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
         if options.raw:
-            raise ValueError("the rows of a CSV file have no raw form")
-        return Contents(list[Shard](csv_shards(sources, options)))
+            raise ValueError("The rows of a CSV file have no raw form")
+        return Contents(list[Shard](csv_shards(files, options)))
 
 
 FORMAT = Csv()

@@ -1,4 +1,4 @@
-"""Which records a conversion takes, in what order, and where each goes."""
+"""Decides which records a conversion takes, in what order, and which split each one goes to."""
 
 import operator
 import re
@@ -21,7 +21,9 @@ from bale.views.view import View
 
 
 @dataclass(frozen=True)
-class Choice:
+class RecordSelection:
+    """The arguments of `bale.convert` with these names."""
+
     limit: int | None = None
     shuffle: bool = False
     seed: int = 0
@@ -34,14 +36,14 @@ class Choice:
                 raise ValueError(f"{name} cannot be negative")
         for name in self.split_into or ():
             if not re.fullmatch(r"\w[\w-]*", name):
-                raise ValueError(f"the name of a split goes into a file's, so it cannot be {name!r}")
+                raise ValueError(f"A split's name becomes part of a file name, so it cannot be {name!r}")
 
     @property
     def is_random(self) -> bool:
         return self.shuffle or self.sample is not None or self.split_into is not None
 
-    def records_of(self, view: View) -> View:
-        """Those that any part gets, in the source's order."""
+    def select(self, view: View) -> View:
+        """Return the records that will be written, in the source's order."""
         counts = [count for count in (self.sample, self.limit if self.shuffle else None) if count is not None]
         if self.is_random:
             view.check_open(seeks=True)
@@ -50,16 +52,17 @@ class Choice:
             view = Select(view, np.sort(drawn))
         return limited(view, 0, self.limit)
 
-    def parts_of(self, records: View) -> list[View]:
-        parts = [records]
+    def split_and_shuffle(self, records: View) -> list[View]:
+        """Return a view for each split, or a single view if there are no splits."""
+        views = [records]
         if self.split_into is not None:
-            parts = list(split(records, context_for(records), self.split_into, self.seed, None).values())
-        # The result is kept, so it is worth a full shuffle, unless each record would take a request.
+            views = list(split(records, context_for(records), self.split_into, self.seed, None).values())
+        # The order is stored for good, so a full shuffle is worthwhile, unless each record would cost a request.
         blocks = None if records.is_remote else False
-        return [Shuffle(part, self.seed, blocks) for part in parts] if self.shuffle else parts
+        return [Shuffle(view, self.seed, blocks) for view in views] if self.shuffle else views
 
-    def places_under(self, dest: Path, format: Format) -> list[Path]:
-        """`out.jsonl` gives `out-train.jsonl`, and a name that tells no format is that of a folder."""
+    def destinations(self, dest: Path, format: Format) -> list[Path]:
+        """Return the path of each split. `out.jsonl` gives `out-train.jsonl`, and a name with no format is a folder."""
         if self.split_into is None:
             return [dest]
         if named := format_by_suffix(dest.name):
@@ -67,21 +70,23 @@ class Choice:
             folder, prefix = dest.parent, f"{stem}-"
         else:
             folder, prefix, suffix = dest, "", f".{format.suffixes[0]}"
-        places = [folder / f"{prefix}{name}{suffix}" for name in self.split_into]
-        for name, place in zip(self.split_into, places, strict=True):
-            if (taken_for := split_of_path(place.name)) != split_of_path(name):
+        paths = [folder / f"{prefix}{name}{suffix}" for name in self.split_into]
+        for name, path in zip(self.split_into, paths, strict=True):
+            implied = split_of_path(path.name)
+            if implied != split_of_path(name):
                 raise ValueError(
-                    f"{place} would be read as the split {taken_for}. Choose a destination that names no split"
+                    f"{path} would be read as the split {implied}. Choose a destination that names no split"
                 )
         _refuse_stale_splits(folder, prefix, suffix, self.split_into)
-        return places
+        return paths
 
 
 def _refuse_stale_splits(folder: Path, prefix: str, suffix: str, names: Iterable[str]) -> None:
-    """A part of an earlier split overlaps the parts of the new one."""
+    """Refuse to leave behind a split from an earlier conversion, since its records overlap the new splits."""
     pattern = re.compile(rf"{re.escape(prefix)}(\w+)(-\d+-of-\d+)?{re.escape(suffix)}")
     for sibling in sorted(folder.names()):
-        if (found := pattern.fullmatch(sibling)) and is_split_keyword(found[1]) and found[1] not in names:
+        found = pattern.fullmatch(sibling)
+        if found and is_split_keyword(found[1]) and found[1] not in names:
             raise FileExistsError(
                 f"{folder / sibling} would stay beside the new splits, and may share records with them. "
                 "Remove it, or choose another destination"
