@@ -29,7 +29,7 @@ def viewing(source: Any, fields: Any = None, unused: dict[str, str] | None = Non
 
 
 def view_of_open_dataset(dataset: Dataset, options: Mapping[str, Any], unused: dict[str, str] | None) -> View:
-    """Return the view of `dataset`. Reading options come too late for it, so they are refused or entered in `unused`."""
+    """Return the view of `dataset`. It is already open, so `options` are refused, or entered in `unused`."""
     for name in options:
         if name == "allow_pickle":  # This may be meant for the job's destination.
             continue

@@ -42,7 +42,7 @@ class ReadOptions:
     # The memory budget of one run over the dataset, and the part of it that may be used to prefetch remote files.
     memory: int = DEFAULT_MEMORY
     read_ahead: int = DEFAULT_BUDGET
-    # Whether all of a folder is read if neither split= nor config= is given. Otherwise a folder with several is refused.
+    # Whether to read all splits and configs of a folder if none is chosen. Otherwise the caller must choose.
     reads_every_split: bool = False
     # Whether `raw` is ignored for formats whose records may be plain bytes, since those records are the payloads.
     prefers_byte_records: bool = False

@@ -31,8 +31,8 @@ class Arguments:
     def options_to_read_back(self) -> dict[str, Any]:
         """Return the options with which the result is opened to check it."""
         shared = {name: value for name, value in self.writing.items() if name in self.reading}
-        limits = {name: self._given[name] for name in ("storage_options", "max_record_size") if name in self._given}
-        return {"format": self.format.name, **shared, **limits}
+        kept = {name: value for name, value in self._given.items() if name in ("storage_options", "max_record_size")}
+        return {"format": self.format.name, **shared, **kept}
 
     def fingerprints(self, excluded: Collection[str]) -> dict[str, Any]:
         """Return a fingerprint of each option that must stay the same when the conversion is resumed."""

@@ -116,8 +116,8 @@ class Conversion:
             self.view.check_open(seeks=self._checks)
             if not resume:  # Report bad options and existing files before the long work starts.
                 self.target.format.encoder(self.target.options)
-                for place in () if is_stream else self._dests:
-                    Output.begin(place, self.target, overwrite).abandon()
+                for path in () if is_stream else self._dests:
+                    Output.begin(path, self.target, overwrite).abandon()
             records = self._selection.select(self.view)
             typed = self._with_schema(records, progress)
             casts = self._find_casts(typed, progress)
@@ -212,8 +212,8 @@ class Conversion:
         runner = workers if callable(workers) else None
         staged: list[tuple[Output, list[StagedShard]]] = []
         with contextlib.ExitStack() as on_failure:
-            for place, copier in zip(self._dests, copiers, strict=True):
-                output = Output.begin(place, self.target, overwrite)
+            for path, copier in zip(self._dests, copiers, strict=True):
+                output = Output.begin(path, self.target, overwrite)
                 on_failure.callback(output.abandon)
                 announce(copier.view, progress, "converting")
                 parts = [Part(copier)]
