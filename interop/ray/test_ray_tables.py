@@ -238,3 +238,10 @@ def test_a_union_with_different_classes_gives_each_label_one_meaning(tmp_path, n
     assert [dataset.metadata["classes"]["label"][row["label"]] for row in dataset] == [row["name"] for row in dataset]
     with pytest.raises(bale.SchemaError, match="different lists of classes"):
         write(union, tmp_path / "c.jsonl")
+
+
+def test_python_objects_stay_with_their_rows_in_a_block_of_several_megabytes(tmp_path):
+    pairs = [(n, "a") for n in range(1000)]
+    table = pa.table({"blob": [bytes(10_000)] * 1000, "pair": ArrowPythonObjectArray.from_objects(pairs)})
+    write(ray.data.from_arrow(table), tmp_path / "a.parquet")
+    assert [record["pair"] for record in bale.open(tmp_path / "a.parquet")] == pairs

@@ -15,7 +15,7 @@ from support import assert_same, pipe_of, run_bale
 
 import bale
 from bale.formats.table import encoder, writer
-from bale.writer import compaction as packing
+from bale.writer import compaction
 from bale.writer.table_part import TablePartWriter
 
 
@@ -189,7 +189,7 @@ def test_integers_that_no_arrow_type_holds_stay_exact(ids, in_small_pieces):
 
 
 def test_a_late_negative_number_has_no_earlier_shard_written_again(monkeypatch):
-    monkeypatch.setattr(packing, "copy_staged", None)
+    monkeypatch.setattr(compaction, "copy_staged", None)
     bale.write("a.parquet", [{"n": n} for n in (1, 2, 3, -1)], shard_size=2)
     assert len(bale.open("a.parquet")) == 4
 

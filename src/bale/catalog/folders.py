@@ -11,6 +11,7 @@ from bale.catalog.partitions import Partition, partition_of
 from bale.catalog.patterns import check_sets
 from bale.damage import Damage
 from bale.formats.base.format import Format, ReadsDirectories, ReadsListings
+from bale.formats.base.options import FOLDER_OPTIONS
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.registry import all_formats, format_by_suffix, format_named
 from bale.io.confinement import Confinement
@@ -19,7 +20,6 @@ from bale.io.paths import Path
 from bale.io.shard_names import MANIFEST_NAMES, is_media, natural_order
 from bale.io.split_names import PUSHED_SHARD, SplitChoice, Splits, split_of_path, splits_of_files
 
-FOLDER_OPTIONS = ("split", "config")
 # A folder's own files are its records. This much of what lies deeper is looked at, for a warning.
 _GLANCE = 2000
 

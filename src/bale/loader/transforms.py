@@ -14,7 +14,7 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array, Int64s
 from bale.engine.engine import EngineContext
-from bale.engine.processes import Pool, installed
+from bale.engine.processes import Pool, setup_result
 from bale.engine.run import Task
 from bale.loader.global_generators import seed_global_generators
 from bale.runtime.locks import Lock
@@ -73,7 +73,7 @@ def _start_worker(all_functions: list[Sequence[Function]], uses_torch: bool) -> 
 
 
 def _apply_in_worker(index: int, records: list[Any], rows: Int64s, key: int, positions: Int64s) -> list[Any]:
-    functions = installed()[index]
+    functions = setup_result()[index]
     generators = _generators(functions, key, positions, seed_global_generators)
     return list(apply_functions(functions, records, rows, generators))
 

@@ -90,7 +90,9 @@ def _parse_in_python(text: bytes, has_tags: bool) -> Any:
         raise LimitError("the JSON nests too deeply") from None
     except json.JSONDecodeError as error:
         if has_tags and text.strip() == b"[":
-            raise CorruptError('the line begins a JSON array. If that is the whole file, pass format="json"') from None
+            raise CorruptError(
+                "the line begins a JSON array. If that is the whole file, name json as the source's format"
+            ) from None
         location = f"column {error.colno}"
         if error.lineno > 1:
             location += f" of its line {error.lineno}"

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from bale.damage import Damage
-from bale.dataset.opening import SOURCE_OPTIONS
 from bale.formats.base.format import Appendable
 from bale.formats.base.writer import StagedShard
-from bale.formats.registry import format_by_suffix
+from bale.formats.registry import all_write_options, format_by_suffix
 from bale.io.paths import Path
 from bale.io.resolve import path_of_file, resolve_path
 from bale.io.staging import Staging, staged_name, staging_path
+from bale.ops.options import split_options
 from bale.ops.verify import Report, check, good_blocks, open_tolerantly
 from bale.runtime.progress import Progress
 from bale.views.declared_types import metadata_to_write
@@ -28,8 +28,6 @@ from bale.writer.part import PartWriter
 from bale.writer.session import open_session
 from bale.writer.staged import StagedTransaction
 from bale.writer.target import format_to_write, target_of
-
-_READING = ("format", "max_record_size", *SOURCE_OPTIONS)
 
 
 def repair(
@@ -44,9 +42,10 @@ def repair(
 
 
 def repair_with_progress(source: Any, dest: Any, options: dict[str, Any], progress: Progress) -> Report:
-    reading: dict[str, Any] = {name: options.pop(name) for name in _READING if name in options}
     options.pop("raw", None)  # Payloads are copied undecoded wherever that is possible.
-    reading |= {name: options[name] for name in ("allow_pickle", "serializers", "storage_options") if name in options}
+    format = options.pop("format", None)
+    reading, options = split_options(options, all_write_options())
+    reading |= {"format": format, "storage_options": options.get("storage_options")}
     path = None
     if isinstance(source, str | os.PathLike):
         path = follow_link(resolve_path(source, reading.get("storage_options")))

@@ -10,6 +10,7 @@ import stat
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
+from bale.errors import DestinationExistsError
 from bale.formats.base.format import WritesDirectories
 from bale.formats.base.writer import StagedShard
 from bale.io.paths import LocalPath, Path
@@ -125,7 +126,7 @@ class StagedTransaction(Transaction):
 
     def _check_may_overwrite(self, path: Path) -> None:
         if not self._overwrite:
-            raise FileExistsError(f"{path} exists. Pass overwrite=True to replace it")
+            raise DestinationExistsError(path)
 
     def _description(self) -> dict[str, Any]:
         """Return what `bale repair` needs in order to finish this transaction."""

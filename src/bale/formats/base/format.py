@@ -13,7 +13,7 @@ from bale.formats.base.losses import Loss
 from bale.formats.base.options import FOLDER_OPTIONS, Option, declared_options
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.formats.base.writer import DirectoryPlan, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.sinks import Sink
@@ -190,7 +190,9 @@ class WritesDirectories(Writable):
         """Return the names of the files that overwriting `directory` would remove, starting with the index."""
 
     @abstractmethod
-    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(
+        self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
+    ) -> DirectoryPlan:
         """Return the final names of `shards`, and the index that lists them."""
 
     @abstractmethod

@@ -20,7 +20,7 @@ from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.formats.base.writer import DirectoryPlan, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.formats.litdata.chunk_writer import ChunkWriter
 from bale.formats.litdata.chunks import Chunk, ChunkEntry
 from bale.formats.litdata.decoder import SampleDecoder
@@ -160,7 +160,9 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         listed = {_decompressed_name(name) for name in ([chunk.name for chunk in index.chunks] if index else chunks)}
         return [INDEX_NAME, *(name for name in chunks if _decompressed_name(name) in listed)]
 
-    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(
+        self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
+    ) -> DirectoryPlan:
         present = [name for name in directory.names() if _CHUNK_NAME.fullmatch(name)]
         first = 1 + max((int(re.findall(r"\d+", name)[1]) for name in present), default=-1) if appends else 0
         suffix = f".{options.compression}.bin" if options.compression else ".bin"
@@ -168,7 +170,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         document = new_index(Index.read(directory) if appends else None, names, shards, options)
         decompressed = set(map(_decompressed_name, names))
         conflicting = [name for name in present if _decompressed_name(name) in decompressed]
-        return Arrangement(conflicting, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
+        return DirectoryPlan(conflicting, names, INDEX_NAME, json.dumps(document, sort_keys=True).encode())
 
 
 FORMAT = LitData()

@@ -34,6 +34,6 @@ class ChunkWriter(ShardWriter):
         self._summary = {"size": size, "item_bytes": size - len(parts[0]), "crc": crc}
         self.sink.close()
 
-    def facts(self) -> dict[str, Any]:
+    def index_info(self) -> dict[str, Any]:
         """Return the chunk's uncompressed size, the size of its items alone, and the CRC of the file."""
         return self._summary

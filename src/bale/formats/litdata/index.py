@@ -107,8 +107,8 @@ def new_index(
         {
             "filename": name,
             "chunk_size": shard.records,
-            "chunk_bytes": shard.facts["size"],
-            "dim": shard.facts["item_bytes"] // token_size if token_size else None,
+            "chunk_bytes": shard.index_info["size"],
+            "dim": shard.index_info["item_bytes"] // token_size if token_size else None,
         }
         for name, shard in zip(names, shards, strict=True)
     ]
@@ -127,5 +127,7 @@ def new_index(
     document: dict[str, Any] = earlier.document if earlier and earlier.chunks else {"chunks": [], "config": config}
     # litdata uses `updated_at` as its cache key. A digest changes with the data, as a timestamp would, but keeps the
     # output reproducible.
-    digest = _core.crc32c(repr([document.get("updated_at"), config, [shard.facts["crc"] for shard in shards]]).encode())
+    digest = _core.crc32c(
+        repr([document.get("updated_at"), config, [shard.index_info["crc"] for shard in shards]]).encode()
+    )
     return {**document, "chunks": document["chunks"] + chunks, "updated_at": f"{digest}.0"}

@@ -20,7 +20,7 @@ from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.formats.base.writer import DirectoryPlan, Encoder, ShardWriter, StagedShard, WriteOptions
 from bale.formats.mds.decoder import SampleDecoder
 from bale.formats.mds.encoder import SampleEncoder, unify
 from bale.formats.mds.index import CODECS, INDEX_NAME, ShardEntry, read_index
@@ -150,13 +150,15 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             raise FileExistsError(f"{directory} is merged from other datasets, so bale will not replace it")
         return [INDEX_NAME, *sorted(set(listed).intersection(shards))]
 
-    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(
+        self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
+    ) -> DirectoryPlan:
         present = {name: int(found[1]) for name in directory.names() if (found := _SHARD_NAME.fullmatch(name))}
         earlier = read_index(directory) if appends else None
         first = 1 + max([*present.values(), len(earlier.shards) - 1]) if earlier else 0
         entries, names = list(earlier.entries) if earlier else [], []
         for number, shard in enumerate(shards, first):
-            entry, name = dict(shard.facts), f"shard.{number:05}.mds"
+            entry, name = dict(shard.index_info), f"shard.{number:05}.mds"
             entry["raw_data"] = {**entry["raw_data"], "basename": name}
             if entry["zip_data"]:
                 name += "." + entry["compression"].partition(":")[0]
@@ -165,7 +167,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             names.append(name)
         conflicting = [name for name, number in present.items() if first <= number < first + len(shards)]
         index = json.dumps({"version": 2, "shards": entries}, sort_keys=True).encode()
-        return Arrangement(conflicting, names, INDEX_NAME, index)
+        return DirectoryPlan(conflicting, names, INDEX_NAME, index)
 
 
 FORMAT = Mds()

@@ -66,6 +66,6 @@ class MdsWriter(ShardWriter):
         self._index_entry = {**description, "samples": len(self._records), "raw_data": raw_data, "zip_data": zip_data}
         self.sink.close()
 
-    def facts(self) -> dict[str, Any]:
+    def index_info(self) -> dict[str, Any]:
         """Return the shard's index entry, without the file names, which are chosen later."""
         return self._index_entry

@@ -69,10 +69,10 @@ class ArrowEncoder(TableEncoder):
             self._good_names if len(self._good_names) < specs.MAX_SPARSE_COLUMNS else set()
         )
 
-    def gathered(self, payloads: list[bytes]) -> Iterable[EncodedBatch]:
+    def batches_from_messages(self, payloads: list[bytes]) -> Iterable[EncodedBatch]:
         return self._pieces(messages_to_column(payloads, self._allow_pickle))
 
-    def pieces(self, column: Column) -> Iterable[EncodedBatch]:
+    def batches_from_column(self, column: Column) -> Iterable[EncodedBatch]:
         if not len(column):
             return []
         if type(column) is Deferred and column.table and (piece := self._as_it_is(column.table())):
@@ -226,7 +226,7 @@ class ArrowEncoder(TableEncoder):
             raise SchemaError("the files that these paths belong to are mixed with other values", field=name)
         return self._piece(records, layout, {}).rows
 
-    def copied(self, piece: EncodedBatch) -> EncodedBatch:
+    def copy_batch(self, piece: EncodedBatch) -> EncodedBatch:
         arrays = [pa.concat_arrays([array]) for array in piece.rows.columns]
         return piece._replace(rows=pa.RecordBatch.from_arrays(arrays, schema=piece.rows.schema))
 

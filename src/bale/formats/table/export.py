@@ -32,7 +32,7 @@ class Exporter:
 
     def _begin(self) -> tuple[deque[list[EncodedBatch]], Iterator[list[EncodedBatch]] | None]:
         """The pieces of the first columns, and those of the others if there are any."""
-        rest = (list(self._encoder.pieces(column)) for column in self._columns())
+        rest = (list(self._encoder.batches_from_column(column)) for column in self._columns())
         first: deque[list[EncodedBatch]] = deque()
         size = 0
         for pieces in rest:
@@ -73,7 +73,7 @@ class Exporter:
         if rest and can_repeat and not is_uniform:
             first.clear()
             deque(rest, maxlen=0)
-            rest = (list(self._encoder.pieces(column)) for column in self._columns())
+            rest = (list(self._encoder.batches_from_column(column)) for column in self._columns())
         layout = self._layout
         schema = self._public_schema(layout)
 

@@ -32,11 +32,12 @@ from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.views.declared_types import metadata_to_write
 from bale.views.view import View
-from bale.writer.output import Output, commit_together, real_files_under
+from bale.writer.destination import existing_real_paths
 from bale.writer.part import PartWriter
+from bale.writer.session import write_stream
+from bale.writer.staged import StagedTransaction, commit_together
 from bale.writer.target import target_of
 from bale.writer.target_casts import TargetCasts, number_kinds
-from bale.writer.writer import write_stream
 
 
 class Result(NamedTuple):
@@ -117,7 +118,7 @@ class Conversion:
             if not resume:  # Report bad options and existing files before the long work starts.
                 self.target.format.encoder(self.target.options)
                 for path in () if is_stream else self._dests:
-                    Output.begin(path, self.target, overwrite).abandon()
+                    StagedTransaction.begin(path, self.target, overwrite).abort()
             records = self._selection.select(self.view)
             typed = self._with_schema(records, progress)
             casts = self._find_casts(typed, progress)
@@ -163,14 +164,14 @@ class Conversion:
         format, info = self.target.format, view.info
         casts = TargetCasts.for_types(info.declared_types and info.declared_types(), format)
         has_decimals = info.format is not None and info.format.holds_decimals
-        casts = replace(casts, spells_decimals=has_decimals and not format.holds_decimals)
+        casts = replace(casts, decimals_as_text=has_decimals and not format.holds_decimals)
         if self.target.options.merges_numbers and format.fixes_number_types and not view.pipe:
             kinds = engine.map_blocks(
                 view,
                 lambda block: number_kinds(decode(block, to_typed_column)),
                 progress=announce(view, progress, "finding the types of numbers"),
             )
-            casts = casts.merging(set(chain.from_iterable(kinds)))
+            casts = casts.with_mixed_numbers(set(chain.from_iterable(kinds)))
         return casts
 
     def _write(
@@ -210,16 +211,16 @@ class Conversion:
     ) -> list[int]:
         """Write every split, and commit either all of them or none."""
         runner = workers if callable(workers) else None
-        staged: list[tuple[Output, list[StagedShard]]] = []
+        staged: list[tuple[StagedTransaction, list[StagedShard]]] = []
         with contextlib.ExitStack() as on_failure:
             for path, copier in zip(self._dests, copiers, strict=True):
-                output = Output.begin(path, self.target, overwrite)
-                on_failure.callback(output.abandon)
+                transaction = StagedTransaction.begin(path, self.target, overwrite)
+                on_failure.callback(transaction.abort)
                 announce(copier.view, progress, "converting")
                 parts = [Part(copier)]
-                shards, missing = stage_parts(output, parts, output.staging.token, runner, progress)
+                shards, missing = stage_parts(transaction, parts, transaction.staging.token, runner, progress)
                 warn_of_fields_missing_from_all(missing)
-                staged.append((output, shards))
+                staged.append((transaction, shards))
             commit_together(staged)
             on_failure.pop_all()
         return [sum(shard.records for shard in shards) for _, shards in staged]
@@ -255,7 +256,7 @@ def _inherited_options(view: View, arguments: Arguments) -> dict[str, Any]:
 
 
 def _refuse_to_replace_source(view: View, dest: Path) -> None:
-    replaced = real_files_under(dest) | {dest.canonical}
+    replaced = existing_real_paths(dest) | {dest.canonical}
     for shard in view.shards:
         path = path_of_file(shard.file)
         if path.canonical in replaced or path.parent.canonical in replaced:

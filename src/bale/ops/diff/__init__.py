@@ -7,7 +7,7 @@ differences from those that a format forces, such as a bool stored as an integer
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -18,7 +18,7 @@ from bale.errors import SchemaError
 from bale.formats.base.block import Block, decode, gather
 from bale.ops.diff.columns import Allowances, Comparer, Difference
 from bale.ops.diff.report import Diff, DiffBuilder
-from bale.ops.sources import open_each, viewing
+from bale.ops.sources import refuse_unused_options, viewing
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
@@ -53,12 +53,13 @@ def compare_sources(
     given = options.pop("format", None)
     formats = given if isinstance(given, tuple) else (given, given)
     with contextlib.ExitStack() as stack:
-
-        def opener(format: str | None) -> Callable[..., View]:
+        views = []
+        unused_by_side: list[dict[str, str]] = [{}, {}]
+        for source, format, unused in zip((a, b), formats, unused_by_side, strict=True):
             named = {"format": format} if format else {}
-            return lambda source, **own: stack.enter_context(viewing(source, fields, **named, **own))
-
-        first, second = open_each(zip((a, b), map(opener, formats), strict=True), options)
+            views.append(stack.enter_context(viewing(source, fields, unused, **named, **options)))
+        refuse_unused_options(unused_by_side)
+        first, second = views
         # Between two files of one kind, no conversion has forced anything.
         is_alike = (first.info.format, first.info.is_typed, first.info.write_hints) == (
             second.info.format,
