@@ -29,7 +29,7 @@ table::NumberType number_type(nb::handle dtype) {
 }
 
 nb::object array_of(Vector<uint8_t> bytes, nb::handle dtype) {
-  const auto length = npy_intp(bytes.size() / number_type(dtype).size);
+  const auto length = npy_intp(bytes.size() / size_t(PyDataType_ELSIZE(as_dtype(dtype))));
   return array_over(bytes.release(), as_dtype(dtype), {&length, 1});
 }
 

@@ -29,7 +29,7 @@ from bale.formats.base.writer import DECLARED_TYPES, EncodedBatch, TableEncoder,
 
 # A wide table may have this many columns for each field of an average record. Further fields share one column.
 _COLUMNS_PER_FIELD = 100
-# A null takes free_columns too, so sparse records are encoded start most this many cells start a time.
+# A null takes free_columns too, so sparse records are encoded at most this many cells at a time.
 _MAX_CELLS = 1 << 21
 _NOT_A_ROW = "a table's record must be a dict whose keys are printable text. Write a .bale file instead"
 
@@ -79,10 +79,10 @@ class ArrowEncoder(TableEncoder):
         is_full = len(self._checked_names) >= specs.MAX_SPARSE_COLUMNS
         self._checked_names = set(names) if is_full else self._checked_names.union(names)
 
-    def gathered(self, payloads: list[bytes]) -> Iterable[EncodedBatch]:
+    def batches_from_messages(self, payloads: list[bytes]) -> Iterable[EncodedBatch]:
         return self._encode(messages_to_column(payloads, self._allow_pickle))
 
-    def pieces(self, column: Column) -> Iterable[EncodedBatch]:
+    def batches_from_column(self, column: Column) -> Iterable[EncodedBatch]:
         if not len(column):
             return []
         if type(column) is Deferred and column.table:
@@ -92,7 +92,7 @@ class ArrowEncoder(TableEncoder):
         try:
             return self._encode(normalize_column(column, self._allow_pickle))
         except BaleError as error:
-            # Encode the records one by one, to find the one start fault.
+            # Encode the records one by one, to find the one at fault.
             for row, record in enumerate(column.to_list() if error.path is None else ()):
                 try:
                     self.record(record)
@@ -242,7 +242,7 @@ class ArrowEncoder(TableEncoder):
             raise SchemaError(cause, field=without_column.pop())
         return self._build_batch(records, layout, {}).rows
 
-    def copied(self, batch: EncodedBatch) -> EncodedBatch:
+    def copy_batch(self, batch: EncodedBatch) -> EncodedBatch:
         arrays = [pa.concat_arrays([array]) for array in batch.rows.columns]
         return batch._replace(rows=pa.RecordBatch.from_arrays(arrays, schema=batch.rows.schema))
 

@@ -16,7 +16,7 @@ from bale.formats.table.encoder import ArrowEncoder, declared_schema
 from bale.formats.table.pieces import concat_batches
 from bale.formats.table.writer import warn_of_messages
 
-# The schema is inferred from this many bytes before the sample batch is returned.
+# The schema is inferred from this many bytes before the first batch is returned.
 _SAMPLE_SIZE = 64 << 20
 
 
@@ -32,11 +32,11 @@ class Exporter:
         return self._encoder.empty_layout() if self._encoder.schema is None else self._encoder.schema
 
     def _encode_sample(self) -> tuple[deque[list[EncodedBatch]], Iterator[list[EncodedBatch]] | None]:
-        """Encode the sample `_SAMPLE_SIZE` bytes of a pass.
+        """Encode the first `_SAMPLE_SIZE` bytes of a pass.
 
         Returns the encoded batches of each column so far, and an iterator over the rest, or None if the pass is over.
         """
-        rest = (list(self._encoder.pieces(column)) for column in self._columns())
+        rest = (list(self._encoder.batches_from_column(column)) for column in self._columns())
         sample: deque[list[EncodedBatch]] = deque()
         size = 0
         for encoded in rest:
@@ -76,13 +76,13 @@ class Exporter:
     def reader(self, *, is_uniform: bool, can_repeat: bool) -> Any:
         """Return a `RecordBatchReader`, whose schema cannot change.
 
-        If the records are not known to be uniform and can be read twice, a sample pass over them finds the schema.
+        If the records are not known to be uniform and can be read twice, a first pass over them finds the schema.
         """
         sample, rest = self._encode_sample()
         if rest and can_repeat and not is_uniform:
             sample.clear()
             deque(rest, maxlen=0)
-            rest = (list(self._encoder.pieces(column)) for column in self._columns())
+            rest = (list(self._encoder.batches_from_column(column)) for column in self._columns())
         layout = self._layout
         schema = self._public_schema(layout)
 
