@@ -63,7 +63,7 @@ def range_sizes(array: Any, starts: Int64s, stops: Int64s) -> Array:
     if isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.MapType):
         offsets = array.offsets.to_numpy()
         first_items, item_stops = offsets[starts].astype(np.int64), offsets[stops].astype(np.int64)
-        return counts * _OFFSET_SIZE + range_sizes(array.values, first_items, item_stops)
+        return counts * _OFFSET_SIZE + range_sizes(array.values, first_items, item_stops)  # type: ignore[no-any-return]
     if arrow_type.id in _OFFSET_DTYPES:
         offsets = _buffer_as(array, 1, _OFFSET_DTYPES[arrow_type.id], len(array) + 1)
         return counts * _OFFSET_SIZE + (offsets[stops] - offsets[starts])  # type: ignore[no-any-return]

@@ -29,7 +29,7 @@ from bale.formats.base.writer import DECLARED_TYPES, EncodedBatch, TableEncoder,
 
 # A wide table may have this many columns for each field of an average record. Further fields share one column.
 _COLUMNS_PER_FIELD = 100
-# A null takes free_columns too, so sparse records are encoded at most this many cells at a time.
+# A null takes memory too, so sparse records are encoded at most this many cells at a time.
 _MAX_CELLS = 1 << 21
 _NOT_A_ROW = "a table's record must be a dict whose keys are printable text. Write a .bale file instead"
 
