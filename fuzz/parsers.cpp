@@ -12,6 +12,7 @@
 #include "formats/docarray/document.h"
 #include "formats/json/json_columns.h"
 #include "formats/litdata/item_columns.h"
+#include "formats/table/parquet_footer.h"
 #include "formats/tfrecord/example_columns.h"
 #include "formats/tfrecord/frames.h"
 #include "formats/tfrecord/tensor.h"
@@ -236,13 +237,15 @@ void fuzz_docarray(Bytes input) {
     }
 }
 
+void fuzz_parquet(Bytes input) { require(parquet::parse_footer(input).size() <= input.size()); }
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const std::map<std::string, void (*)(Bytes)> targets{
-      {"example", fuzz_example}, {"message", fuzz_message}, {"tensor", fuzz_tensor},    {"frames", fuzz_frames},
-      {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}, {"json", fuzz_json},        {"csv", fuzz_csv},
-      {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar},         {"docarray", fuzz_docarray}};
+      {"example", fuzz_example}, {"message", fuzz_message}, {"tensor", fuzz_tensor},     {"frames", fuzz_frames},
+      {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}, {"json", fuzz_json},         {"csv", fuzz_csv},
+      {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar},         {"docarray", fuzz_docarray}, {"footer", fuzz_parquet}};
   static const auto fuzz = targets.at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});

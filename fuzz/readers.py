@@ -84,6 +84,7 @@ def seeds() -> dict[str, list[bytes]]:
         "pickle": [pickle.dumps(RECORD, protocol) for protocol in range(6)],
         "file": [data for data in files if len(data) < 20_000],
         "parquet": [written([RECORD, TABLE_ROW], "parquet", compression="none"), *foreign_parquet()],
+        "footer": [data[-8 - int.from_bytes(data[-8:-4], "little") : -8] for data in foreign_parquet()],
         "arrow": [
             written(records, "arrow", row_group_size=1, **options)
             for records in ([RECORD, TABLE_ROW, {"m": None}], foreign_table())

@@ -56,6 +56,7 @@ NB_MODULE(_core, module) {
   bind_json_decoder(module);
   bind_csv_decoder(module);
   bind_views(module);
+  bind_tables(module);
   bind_riegeli_chunks(module);
   bind_tar_members(module);
   bind_mds_encoder(module);
