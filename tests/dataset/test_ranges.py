@@ -58,7 +58,7 @@ def write_blobs(name, sizes):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_several_threads_load_ranges_at_once(name, no_scan, monkeypatch):
-    blobs, load = write_blobs(name, [3000, 10, 500] * 5000), ranges._Range.load
+    blobs, load = write_blobs(name, [3000, 10, 500] * 5000), ranges._RangeTask.load
     meeting, loaded = threading.Barrier(2, timeout=30), []
 
     def load_together(self):
@@ -67,7 +67,7 @@ def test_several_threads_load_ranges_at_once(name, no_scan, monkeypatch):
             meeting.wait()
         load(self)
 
-    monkeypatch.setattr(ranges._Range, "load", load_together)
+    monkeypatch.setattr(ranges._RangeTask, "load", load_together)
     assert blobs_in_batches(name) == (blobs, None)
     assert len(loaded) > 8
 

@@ -91,6 +91,8 @@ class TableShard(Shard):
         """Report the errors that bad bytes cause as damage, which raises unless damage is skipped."""
         try:
             yield
+        except GeneratorExit:  # A paused scan may be closed while Python exits, when the names below are gone.
+            raise
         except BaleError as error:
             raise error._with_location(self.file.name, record) from None
         except MemoryError:
