@@ -25,16 +25,10 @@ nb::object open_chunks(nb::handle data, nb::handle ranges) {
 
 // The start, end, kind and count of each chunk whose header can be reached in `data`.
 nb::object walk_chunks(nb::handle data, uint64_t start) {
-  const Buffer buffer(data);
-  std::vector<Extent> pairs;
-  for (uint64_t at = start; at - start < buffer.bytes().size();) {
-    const auto header = riegeli::read_header(buffer.bytes().subspan(at - start), at);
-    if (!header) break;
-    const uint64_t end = riegeli::end_of(at, *header);
-    pairs.insert(pairs.end(), {{at, end}, {header->kind, header->count}});
-    at = end;
-  }
-  return extents_to_array(pairs).attr("reshape")(-1, 4);
+  const auto chunks = riegeli::walk_chunks(Buffer(data).bytes(), start);
+  nb::object array = new_array(NPY_INT64, {chunks.size(), sizeof(riegeli::ChunkPlace) / 8});
+  std::ranges::copy(chunks, reinterpret_cast<riegeli::ChunkPlace*>(array_data(array)));
+  return array;
 }
 
 // A chunk for each head and body, and where each begins.

@@ -82,6 +82,16 @@ std::optional<Header> read_header(Bytes data, uint64_t start) {
   return header;
 }
 
+std::vector<ChunkPlace> walk_chunks(Bytes data, uint64_t start) {
+  std::vector<ChunkPlace> chunks;
+  for (uint64_t at = start; at - start < data.size(); at = chunks.back().extent.end) {
+    const auto header = read_header(data.subspan(at - start), at);
+    if (!header) break;
+    chunks.push_back({{at, end_of(at, *header)}, header->kind, header->count});
+  }
+  return chunks;
+}
+
 std::optional<size_t> find_header(Bytes data, uint64_t start) {
   for (size_t at = 0; at < data.size(); ++at)
     if (read_header(data.subspan(at), start + at)) return at;

@@ -30,6 +30,15 @@ std::optional<Header> read_header(Bytes data, uint64_t start);
 // How far into `data` the first intact header is.
 std::optional<size_t> find_header(Bytes data, uint64_t start);
 
+// Python sees this as a row of int64.
+struct ChunkPlace {
+  Extent extent;
+  uint64_t kind, count;
+};
+
+// The chunks that follow one another from `start` on, as far as `data` has their headers intact.
+std::vector<ChunkPlace> walk_chunks(Bytes data, uint64_t start);
+
 enum class Flaw : int64_t { kNone, kHeader, kCut, kBlockHeader, kData, kLayout, kKind };
 
 // A part of a chunk's data, perhaps compressed.
