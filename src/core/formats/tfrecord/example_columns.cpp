@@ -100,7 +100,7 @@ template <Kind kKind, class Value>
     *rows++ = int64_t(message.row);
     const size_t size = at[1] - key_size - (kEntryOverhead - 2);
     if (kKind == Kind::Float ? size != 4 : size - kFewestBytes > kMostBytes - kFewestBytes) break;
-    if ((load<uint32_t>(at) & 0xffff80ff) != head) break;
+    if (at[1] >= 0x80 || (load<uint32_t>(at) & 0xffff00ff) != head) break;
     const uint8_t* const run = at + kEntryOverhead + key_size;
     if (load<uint64_t>(run - 8) >> 16 != ShortEntry::header_of(kKind) + size * ShortEntry::kHeaderStep) break;
     if constexpr (kKind == Kind::Bytes) {
