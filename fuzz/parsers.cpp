@@ -77,7 +77,7 @@ void check(const columns::Slot& slot, size_t count, bool is_full) {
 }
 
 Selection selection_for(Bytes input) {
-  return input.size() % 4 ? Selection() : Selection({{"id", "m/list", "context/id", "feature_lists"}});
+  return input.size() % 2 ? Selection() : Selection({{"id", "m/list", "context/id", "feature_lists"}});
 }
 
 void fuzz_example(Bytes input) {
@@ -90,6 +90,12 @@ void fuzz_message(Bytes input) {
   const auto rows = rows_of(input);
   const Selection selection = selection_for(input);
   check(message::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), selection, true), rows.size(), true);
+  // What is skipped by the layout of an earlier row must also be valid alone.
+  try {
+    for (const Bytes row : {Bytes(rows[2]), Bytes(rows[3])}) message::parse_columns({&row, 1}, selection, true);
+  } catch (const Error&) {
+    std::abort();
+  }
 }
 
 void fuzz_tensor(Bytes input) {
@@ -167,9 +173,11 @@ void fuzz_riegeli(Bytes input) {
   const uint64_t start = riegeli::kBlockSize - input[0];
   std::vector<uint8_t> file(input.begin(), input.end());
   riegeli::find_header(file, start);
+  riegeli::walk_chunks(file, start);
   riegeli::open_chunk(file, start, 0);
   file.clear();
   riegeli::write_chunk('r', input[1], input[2], {}, input.subspan(3), start, file);
+  require(riegeli::walk_chunks(file, start).size() <= 1);
   const riegeli::Chunk chunk = riegeli::open_chunk(file, start, 0);
   require(chunk.flaw == riegeli::Flaw::kNone || chunk.flaw == riegeli::Flaw::kLayout);
   for (const Extent part : {chunk.sizes.stored, chunk.values.stored})

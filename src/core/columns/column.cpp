@@ -73,7 +73,8 @@ Field& Fields::insert(std::string_view name) {
   }
   Field& field = append(name);
   enter(field);
-  if (selection_ && !selection_->is_everything()) field.wanted = selection_->wants(prefix_ + std::string(name));
+  if (is_selective())
+    field.wanted = selection_->may_want(name) ? selection_->wants(prefix_ + std::string(name)) : Wanted::No;
   return field;
 }
 

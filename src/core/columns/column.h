@@ -83,6 +83,8 @@ struct Field {
   // The field that followed this one last time.
   Field* next = nullptr;
   Slot slot = {};
+  // For a field that is not wanted: where the parser keeps what it has learned about skipping it, or 0.
+  size_t layout = 0;
 };
 
 // The fields of dicts, or the positions of tuples, in the order in which they appeared.
@@ -92,6 +94,7 @@ class Fields {
   explicit Fields(const Selection* selection = nullptr, std::string prefix = "");
 
   const std::vector<std::unique_ptr<Field>>& all() const { return all_; }
+  bool is_selective() const { return selection_ && !selection_->is_everything(); }
   Field& append(std::string_view name = {});
 
   // The field of this name, which is made if need be.

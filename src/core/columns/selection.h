@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <optional>
 #include <vector>
 
@@ -18,9 +19,17 @@ class Selection {
   explicit Selection(std::optional<std::vector<std::string>> paths = {})
       : is_everything_(!paths), paths_(std::move(paths).value_or(std::vector<std::string>())) {
     std::sort(paths_.begin(), paths_.end());
+    for (const std::string_view path : paths_) {
+      steps_.set(hash_of_first_step(path));
+      for (size_t slash = path.find('/'); slash != path.npos; slash = path.find('/', slash + 1))
+        steps_.set(hash_of_first_step(path.substr(slash + 1)));
+    }
   }
 
   bool is_everything() const { return is_everything_; }
+
+  // A quick test that rules out most unwanted keys of the record, or of a dict in it that is partly wanted.
+  bool may_want(std::string_view key) const { return is_everything_ || steps_[hash_of_first_step(key)]; }
 
   // Whether `path`, or a path that it lies under, was named.
   bool includes(std::string_view path) const {
@@ -39,8 +48,22 @@ class Selection {
   }
 
  private:
+  static constexpr unsigned kHashBits = 12;
+
+  // A step is a part of a path between slashes. A key may itself have several.
+  static size_t hash_of_first_step(std::string_view path) {
+    uint64_t sum = 0;
+    for (const char letter : path) {
+      if (letter == '/') break;
+      sum = 33 * sum + uint8_t(letter);
+    }
+    return sum * 0x9e3779b97f4a7c15 >> (64 - kHashBits);
+  }
+
   bool is_everything_;
   std::vector<std::string> paths_;
+  // The hashes of all steps of all paths.
+  std::bitset<size_t{1} << kHashBits> steps_;
 };
 
 }  // namespace bale

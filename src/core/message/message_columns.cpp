@@ -1,5 +1,7 @@
 #include "message/message_columns.h"
 
+#include "message/pair_skipper.h"
+
 namespace bale::message {
 namespace {
 
@@ -111,8 +113,8 @@ size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) 
   return key.size > 8 ? take_numbers<kType, true>(key, rows, words) : take_numbers<kType, false>(key, rows, words);
 }
 
-// Adds the commonest pairs, a short key that is known with a number or a short text, until another kind comes. Those
-// are most of a table with gaps, and need no check of bounds so far from the end. Returns the last field.
+// Adds the commonest pairs, a short key that is known and wanted with a number or a short text, until another kind
+// comes. Those are most of a table with gaps, and need no check of bounds so far from the end. Returns the last field.
 [[gnu::noinline]] Field* add_short_pairs(const Fields& fields, size_t index, Row& row, Field* last) {
   constexpr size_t kReach = 2 * (1 + sizeof(String));
   const Bytes rest = row.reader.rest();
@@ -124,21 +126,20 @@ size_t take_numbers(const StoredKey& key, std::span<Row> rows, uint64_t* words) 
     if (key_size > String::kLongestShort) break;
     const String key = String::of_padded(at + 1, key_size);
     Field& field = fields.guess(key);
-    if (!field.key.has_words_of(key) || field.rows_end > index) break;
+    if (!field.key.has_words_of(key) || field.rows_end > index || field.wanted != Wanted::Wholly) break;
     const uint8_t* const value = at + 2 + key_size;
     const unsigned tag = value[-1];
-    const bool is_wanted = field.wanted == Wanted::Wholly;
     if (const size_t size = tag ^ 0xa0u; size <= String::kLongestShort) {
-      if (is_wanted) field.slot.add(columns::kText, index).strings.push_back(String::of_padded(value, size));
+      field.slot.add(columns::kText, index).strings.push_back(String::of_padded(value, size));
       at = value + size;
     } else if (tag == 0xcb) {
-      if (is_wanted) field.slot.add(columns::kFloats, index).numbers.add(__builtin_bswap64(load<uint64_t>(value)));
+      field.slot.add(columns::kFloats, index).numbers.add(__builtin_bswap64(load<uint64_t>(value)));
       at = value + 8;
     } else if (const Count count(tag, value); count.is_count) {
-      if (is_wanted) field.slot.add(columns::kIntegers, index).numbers.add(count.value);
+      field.slot.add(columns::kIntegers, index).numbers.add(count.value);
       at = value + count.width;
     } else if (tag == 0xc0) {
-      if (is_wanted) field.slot.add(columns::kNone, index);
+      field.slot.add(columns::kNone, index);
       at = value;
     } else {
       break;
@@ -235,9 +236,13 @@ class Parser {
 
   void add_dict(Column& dicts, uint64_t size, Row& row, Reader& reader, int depth) {
     check_depth(depth);
-    for (; size; --size)
-      if (const Field* field = add_pair(*dicts.fields, dicts.rows.count() - 1, row, reader, depth))
-        dicts.note_key(*field);
+    Fields& fields = *dicts.fields;
+    const bool is_selective = fields.is_selective();
+    for (; size; --size) {
+      if (is_selective) size -= skipper_.skip(fields, reader, row.data, size, depth);
+      if (!size) break;
+      if (const Field* field = add_pair(fields, dicts.rows.count() - 1, row, reader, depth)) dicts.note_key(*field);
+    }
     dicts.end_keys();
   }
 
@@ -266,7 +271,7 @@ class Parser {
   [[gnu::noinline]] void add_wanted_part(Fields& fields, Field& field, size_t index, Row& row, Reader& reader,
                                          int depth) {
     const Token token = reader.next();
-    if (field.wanted == Wanted::No || token.type != Type::Map) return skip(token, reader, row.data, depth);
+    if (token.type != Type::Map) return skip(token, reader, row.data, depth);
     Column& dicts = field.slot.add(columns::kDict, index);
     fields.under(field, dicts);
     add_dict(dicts, token.word, row, reader, depth + 1);
@@ -379,10 +384,31 @@ class Parser {
   void add_rest(Fields& fields, size_t index, Row& row, Field* last) {
     while (row.keys_left) {
       last = add_short_pairs(fields, index, row, last);
+      if (fields.is_selective()) row.keys_left -= skipper_.skip(fields, row.reader, row.data, row.keys_left, 1);
       if (!row.keys_left) break;
       --row.keys_left;
       if (Field* const field = add_pair(fields, index, row, row.reader, 1)) last = last->next = field;
     }
+  }
+
+  // Moves each row to its next wanted key, after `taken` pairs that `keys_left` still counts. The first row stands for
+  // the others: if it has nothing to skip, they are left alone, and the result is false.
+  bool skip_unwanted(Fields& fields, std::span<Row> rows, size_t taken) {
+    for (Row& row : rows) {
+      const size_t size_before = row.reader.rest().size();
+      const uint64_t skipped = skipper_.skip(fields, row.reader, row.data, row.keys_left - taken, 1);
+      if (!skipped && &row == rows.data()) return false;
+      row.keys_left -= skipped;
+      // The processor cannot follow so many rows at once. The next stretch may be as long as this one.
+      const Bytes rest = row.reader.rest();
+      const size_t reach = std::min({size_before - rest.size() + 64, rest.size(), size_t{1024}});
+      for (size_t at = 64; at < reach; at += 64) prefetch(&rest[at]);
+    }
+    return true;
+  }
+
+  static uint64_t fewest_keys_of(std::span<const Row> rows) {
+    return std::ranges::min_element(rows, {}, &Row::keys_left)->keys_left;
   }
 
   // Going key by key through several rows, for as long as they agree, lets the processor work on many values at once.
@@ -391,14 +417,15 @@ class Parser {
     if (!dicts.fields) dicts.fields = std::make_unique<Fields>(&selection_);
     Fields& fields = *dicts.fields;
     const size_t first = dicts.rows.count();
-    uint64_t fewest_keys = UINT64_MAX;
-    for (const Row& row : rows) {
-      dicts.rows.add(row.number);
-      fewest_keys = std::min(fewest_keys, row.keys_left);
-    }
+    for (const Row& row : rows) dicts.rows.add(row.number);
+    uint64_t fewest_keys = fewest_keys_of(rows);
     Field* last = &fields.start;
     size_t shared = 0, ahead = 0;
-    while (shared < fewest_keys && last->next && (ahead = add_pairs(fields, *last->next, rows, first)) == rows.size()) {
+    while (last->next) {
+      if (fields.is_selective() && skip_unwanted(fields, rows, shared)) fewest_keys = fewest_keys_of(rows);
+      if (shared == fewest_keys) break;
+      ahead = add_pairs(fields, *last->next, rows, first);
+      if (ahead < rows.size()) break;
       last = last->next;
       ++shared;
       ahead = 0;
@@ -417,6 +444,7 @@ class Parser {
   bool keeps_tensors_, has_met_odd_keys_ = false;
   std::vector<bool>& has_odd_key_;
   Slot records_;
+  PairSkipper skipper_;
   // By the index of the field.
   std::vector<StoredKey> keys_;
 };

@@ -1,4 +1,5 @@
 // Messages into Python objects.
+#include "message/pair_skipper.h"
 #include "python/columns.h"
 #include "python/message.h"
 
@@ -49,7 +50,12 @@ class Decoder {
     check_depth(depth + 1);
     nb::dict dict;
     for (uint64_t left = map.word; left; --left) {
-      const nb::object key = value(reader, depth + 1);
+      const Token stored_key = reader.next();
+      if (stored_key.type == Type::Text && !options_.selection->may_want(as_text(stored_key.bytes))) {
+        skip_value(reader, data_, depth + 1);
+        continue;
+      }
+      const nb::object key = value(stored_key, reader, depth + 1);
       const Token token = reader.next();
       std::vector<nb::object> keep;
       std::string path = prefix;
