@@ -1,9 +1,11 @@
-"""Batches of everyday records from a .bale file, beside the same from Lance and Parquet."""
+"""Batches of everyday records from a .bale file: beside Lance and Parquet, and a few fields beside all of them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import lance
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -41,8 +43,42 @@ def measure(name: str, folder: Path, results: Results) -> None:
         results.ratio(".bale, everyday batches", name, times, peer, 1)
 
 
+def float_table() -> pa.Table:
+    rng = np.random.default_rng(0)
+    return pa.table({f"field_{i}": rng.random(100_000, np.float32) for i in range(200)})
+
+
+def mixed_records() -> list[dict[str, Any]]:
+    """The fields of five clicks in each record: numbers, text and arrays, of which an eighth are absent."""
+    clicks = everyday.clicks().records
+    return [
+        {f"{name}_{i}": value for i, click in enumerate(clicks[row : row + 5]) for name, value in click.items()}
+        for row in range(0, len(clicks), 2)
+    ]
+
+
+# What makes the records, and ten of their 200 or so fields.
+SELECTIONS: dict[str, tuple[Callable[[], Any], list[str]]] = {
+    "floats": (float_table, [f"field_{i}" for i in range(0, 200, 20)]),
+    "mixed, with gaps": (mixed_records, [f"{name}_{i}" for i in range(5) for name in ("count_3", "site_9")]),
+}
+
+
+def measure_selection(name: str, path: Path, results: Results) -> None:
+    make, fields = SELECTIONS[name]
+    bale.write(path, make())
+    jobs = {
+        "bale": lambda: drain(bale.open(path, fields=fields).batches(8192)),
+        "all fields": lambda: drain(bale.open(path).batches(8192)),
+    }
+    results.ratio(".bale, 10 of 200 fields", name, race(jobs), "all fields", 1.5)
+
+
 if __name__ == "__main__":
     results = Results("balefile_everyday")
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             measure(name, folder, results)
+    for name in chosen(SELECTIONS):
+        with memory_backed_folder() as folder:
+            measure_selection(name, folder / "data.bale", results)

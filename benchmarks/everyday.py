@@ -35,6 +35,15 @@ def clicks(count: int = 50_000) -> Workload:
     return Workload(records, {"clicked": Field(int), "seen": Field("int64", (None,)), **schema}, 1024)
 
 
+def numbers(count: int = 50_000) -> Workload:
+    """A table of 20 integers and 20 floats, without gaps."""
+    rng = np.random.default_rng(0)
+    columns = {f"id_{i}": rng.integers(0, 10 ** (1 + i % 6), count).tolist() for i in range(20)}
+    columns |= {f"value_{i}": rng.random(count, np.float32).tolist() for i in range(20)}
+    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return Workload(records, {name: Field(int if "id" in name else "float32") for name in columns}, 1024)
+
+
 def sparse(count: int = 40_000) -> Workload:
     """Each record has 25 of 300 fields."""
     chance = random.Random(0)

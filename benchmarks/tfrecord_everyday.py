@@ -1,5 +1,6 @@
 """TFRecord batches of everyday records beside tf.data."""
 
+import random
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ def tensors() -> everyday.Workload:
 CASES: dict[str, tuple[Callable[[], everyday.Workload], dict[str, Any], float]] = {
     "clicks": (everyday.clicks, {}, 3),
     "clicks, gzip": (everyday.clicks, {"compression": "gzip", "shard_size": 6250}, 2.5),
+    "clicks, shuffled keys": (everyday.clicks, {}, 3),
+    "numbers, shuffled keys": (everyday.numbers, {}, 3),
     "sparse": (everyday.sparse, {}, 3),
     "boxes": (everyday.boxes, {}, 3),
     "words": (everyday.words, {}, 3),
@@ -70,10 +73,25 @@ def tf_parser(schema: dict[str, Any]) -> Callable[[Any], Any]:
     return parse
 
 
+def shuffle_keys(path: Path) -> None:
+    """Give each Example's keys an order of their own, as protobuf allows. bale writes them sorted."""
+    payloads, chance = list(bale.open(path, raw=True)), random.Random(0)
+    # An Example and its Features both keep their content in field 1, so a BytesList can take them apart.
+    parts = tf.train.BytesList
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for payload in payloads:
+            [features] = parts.FromString(payload).value
+            entries = list(parts.FromString(features).value)
+            chance.shuffle(entries)
+            writer.write(parts(value=[parts(value=entries).SerializeToString()]).SerializeToString())
+
+
 def measure(name: str, folder: Path, results: Results) -> None:
     make, options, floor = CASES[name]
     workload, path = make(), folder / "data.tfrecord"
     bale.write(path, workload.records, **options)
+    if name.endswith("shuffled keys"):
+        shuffle_keys(path)
     workload = replace(workload, records=[])
     files, size = sorted(map(str, folder.iterdir())), workload.batch_size
 
@@ -84,7 +102,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         pipeline = payloads.batch(size).map(tf_parser(workload.schema), num_parallel_calls=threads)
         jobs[f"tf.data: {threads}"] = lambda pipeline=pipeline: drain(pipeline.prefetch(2))
     results.ratio("TFRecord, everyday batches", name, race(jobs), "tf.data", floor)
-    if name.startswith("clicks"):
+    if name in ("clicks", "clicks, gzip"):
         streaming = f"import bale\nfor batch in bale.open([{str(path)!r}] * 10).batches({size}): pass"
         results.amount("TFRecord, peak memory at 10x", name, peak_megabytes(streaming), "MB", 200)
 
