@@ -112,6 +112,7 @@ void fuzz_frames(Bytes input) {
   if (length <= data.size() - 16) store(&data[12 + length], tfrecord::masked_crc(Bytes(data).subspan(12, length)));
   std::vector<Extent> payloads;
   tfrecord::scan_frames(data, UINT64_MAX, payloads);
+  tfrecord::is_frame(data);
   tfrecord::scan_headers(data, UINT64_MAX, payloads);
   tfrecord::find_header(Bytes(data).subspan(1), UINT64_MAX);
 

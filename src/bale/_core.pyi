@@ -92,6 +92,34 @@ def tar_find_header(data: Buffer, /) -> int | None: ...
 def json_find_items(data: Buffer, /) -> tuple[Extents, int, bool]: ...
 def find_lines(data: Buffer, ends_at_lone_cr: bool) -> tuple[Extents, int]: ...
 
+class FileSet:
+    """Local files by index, for reading records from many at once. Threads may share a set, but it cannot be pickled.
+
+    Files stay open until the set is freed, as long as all sets together keep fewer than `max_kept`. Their
+    descriptors start at 1024, so none is kept under a lower limit. Other files are opened for each `gather`, in turn.
+    """
+
+    def __init__(self, count: int, max_kept: int, /) -> None: ...
+    def add(self, index: int, path: bytes, size: int, stamp: int, /) -> None:
+        """`stamp` is the `accepted_stamp` of a confirmed handle. Adding a file again changes only its stamp."""
+
+    def gather(
+        self,
+        files: Int64s,
+        places: Extents,
+        numbers: Int64s,
+        check: Literal["bale", "tfrecord", "none"],
+        max_size: int,
+        detaches: bool,
+        /,
+    ) -> tuple[ByteArray, Extents, list[dict[int, bytes]]] | list[int]:
+        """Read and check each record's frame without the GIL. The records may be in any order, and may repeat.
+
+        It returns a buffer, each record's payload in it, and each one's detached blobs (or an empty list). Instead it
+        returns a list of files if those were not added, have changed, cannot be read, or have a frame that is damaged
+        or larger than `max_size`. Reading such a file alone gives the cause. Only the check "bale" compares `numbers`.
+        """
+
 class Handle:
     def __init__(self, descriptor: int, /) -> None: ...
     @property

@@ -2,16 +2,18 @@
 #pragma once
 
 #include "io/frame_range.h"
+#include "io/frames_at.h"
 
 namespace bale::io {
+
+extern const FrameCheck kBaleCheck;
 
 // Reads the frame at `place` into `to`. Returns its payload there, if it is intact and is the record numbered `row`.
 std::optional<Extent> read_bale_record(int descriptor, Extent place, int64_t row, uint8_t* to, BlobStore& blobs);
 
-// The same for many frames, which are put back to back. It stops at the first that fails, and returns the payloads
-// before it. If `blobs` is null, none are detached.
-std::vector<Extent> read_bale_records(int descriptor, std::span<const Extent> places, std::span<const int64_t> rows,
-                                      uint8_t* to, BlobStore* blobs);
+// The same for many frames, which are put back to back. If `blobs` is null, none are detached.
+std::optional<std::vector<Extent>> read_bale_records(int descriptor, std::span<const Extent> places,
+                                                     std::span<const int64_t> rows, uint8_t* to, BlobStore* blobs);
 
 struct BaleRange {
   // Where in the buffer the frames begin and end.

@@ -40,6 +40,9 @@ class SparseRead {
   uint64_t offset() const { return offset_; }
   bool has_blobs() const { return !blobs_.empty(); }
 
+  // For a file that has been opened again since the last step.
+  void use_descriptor(int descriptor) { descriptor_ = descriptor; }
+
   // What has arrived from `start` on.
   Bytes from(size_t start) const { return Bytes(buffer_).first(filled_).subspan(std::min(start, filled_)); }
 

@@ -23,6 +23,32 @@ void detach_values(SparseRead& read, Extent message, std::span<const uint64_t> p
   }
 }
 
+Extent payload_of(Extent frame) { return {frame.start + tfrecord::kHeaderSize, frame.end - sizeof(uint32_t)}; }
+
+void detach_blobs_of_frame(SparseRead& read, Extent frame) try {
+  detach_values(read, payload_of(frame), kPathToValues);
+} catch (const Error&) {
+  return;  // The decoder will say what is wrong.
+}
+
+// Also reads the payload's blobs.
+bool is_intact(const SparseRead& read, Extent payload) {
+  const auto crc = read.check(payload);
+  return crc && tfrecord::masked(*crc) == load<uint32_t>(read.data() + payload.end);
+}
+
+std::optional<Extent> check(Bytes frame, uint64_t, int64_t) {
+  return tfrecord::is_frame(frame) ? std::optional(payload_of({0, frame.size()})) : std::nullopt;
+}
+
+void detach_blobs(SparseRead& read) { detach_blobs_of_frame(read, {0, read.size()}); }
+
+std::optional<Extent> check_sparse(const SparseRead& read, int64_t) {
+  const Extent payload = payload_of({0, read.size()});
+  if (tfrecord::declared_length(read.from(0)) != payload.size() || !is_intact(read, payload)) return {};
+  return payload;
+}
+
 struct Framing {
   static constexpr size_t kHeaderSize = tfrecord::kHeaderSize;
   uint64_t max_length;
@@ -41,24 +67,19 @@ struct Framing {
     return end;
   }
 
-  static Extent payload_of(Extent frame) { return {frame.start + kHeaderSize, frame.end - sizeof(uint32_t)}; }
-
-  void detach_blobs(SparseRead& read, Extent frame) const try {
-    detach_values(read, payload_of(frame), kPathToValues);
-  } catch (const Error&) {
-    return;  // The decoder will say what is wrong.
-  }
+  void detach_blobs(SparseRead& read, Extent frame) const { detach_blobs_of_frame(read, frame); }
 
   bool take(const SparseRead& read, Extent frame) {
     const Extent payload = payload_of(frame);
-    const auto crc = payload.size() <= max_length ? read.check(payload) : std::nullopt;
-    if (!crc || tfrecord::masked(*crc) != load<uint32_t>(read.data() + payload.end)) return false;
+    if (payload.size() > max_length || !is_intact(read, payload)) return false;
     payloads.push_back(payload);
     return true;
   }
 };
 
 }  // namespace
+
+constinit const FrameCheck kTfrecordCheck{check, detach_blobs, check_sparse};
 
 TfrecordRange read_tfrecord_range(const FrameRange& request, uint64_t max_length) {
   Framing framing{max_length};

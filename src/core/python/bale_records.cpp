@@ -20,10 +20,10 @@ nb::object read_records(int descriptor, nb::handle firsts, const nb::list& offse
   }
   const nb::object data = new_array(NPY_UINT8, {io::total_size(places)});
   BlobObjects blobs;
-  const std::vector<Extent> payloads = blobs.without_gil(
+  const auto payloads = blobs.without_gil(
       [&] { return io::read_bale_records(descriptor, places, rows, array_data(data), detaches ? &blobs : nullptr); });
-  if (payloads.size() < rows.size()) return nb::none();
-  return nb::make_tuple(data, extents_to_array(payloads), extents_to_array(places), blobs.by_record(data, payloads));
+  if (!payloads) return nb::none();
+  return nb::make_tuple(data, extents_to_array(*payloads), extents_to_array(places), blobs.by_record(data, *payloads));
 }
 
 }  // namespace

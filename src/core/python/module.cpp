@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   bind_message_decoder(module);
   bind_bale_frames(module);
   bind_bale_records(module);
+  bind_file_set(module);
   bind_record_decoder(module);
   bind_litdata_items(module);
   bind_wire(module);

@@ -29,15 +29,6 @@ nb::tuple read_range(int descriptor, uint64_t start, uint64_t end, uint64_t file
                         start + range.frames.start, start + range.frames.end);
 }
 
-bool is_frame(nb::handle data) {
-  const Buffer buffer(data);
-  const Bytes frame = buffer.bytes();
-  if (frame.size() < tfrecord::kOverhead) return false;
-  const size_t length = frame.size() - tfrecord::kOverhead;
-  return tfrecord::declared_length(frame) == length &&
-         tfrecord::masked_crc(frame.subspan(tfrecord::kHeaderSize, length)) == load<uint32_t>(frame.last(4).data());
-}
-
 nb::object frames(nb::list payloads) {
   size_t size = 0;
   for (const nb::handle payload : payloads) size += nb::cast<nb::bytes>(payload).size() + tfrecord::kOverhead;
@@ -56,7 +47,7 @@ void bind_tfrecord_frames(nb::module_& module) {
   module.def("tfrecord_scan_frames", scan_with<tfrecord::scan_frames>);
   module.def("tfrecord_scan_headers", scan_with<tfrecord::scan_headers>);
   module.def("tfrecord_read_range", read_range);
-  module.def("tfrecord_is_frame", is_frame);
+  module.def("tfrecord_is_frame", [](nb::handle data) { return tfrecord::is_frame(Buffer(data).bytes()); });
   module.def("tfrecord_frames", frames);
   module.def("tfrecord_masked_crc", [](nb::handle data) { return tfrecord::masked_crc(Buffer(data).bytes()); });
   module.def("tfrecord_declared_length",

@@ -11,6 +11,13 @@ std::optional<uint64_t> declared_length(Bytes data) {
   return load<uint64_t>(data.data());
 }
 
+bool is_frame(Bytes data) {
+  if (data.size() < kOverhead) return false;
+  const size_t length = data.size() - kOverhead;
+  return declared_length(data) == length &&
+         masked_crc(data.subspan(kHeaderSize, length)) == load<uint32_t>(data.last(4).data());
+}
+
 size_t scan_frames(Bytes data, uint64_t max_length, std::vector<Extent>& payloads) {
   size_t at = 0;
   while (data.size() - at >= kOverhead) {

@@ -17,6 +17,9 @@ uint32_t masked_crc(Bytes data);
 // The payload length that `data` begins by declaring, if a whole header is there and its checksum holds.
 std::optional<uint64_t> declared_length(Bytes data);
 
+// Whether `data` is exactly one intact frame.
+bool is_frame(Bytes data);
+
 // Adds the payloads of the intact frames that `data` begins with, and returns where they end.
 size_t scan_frames(Bytes data, uint64_t max_length, std::vector<Extent>& payloads);
 
