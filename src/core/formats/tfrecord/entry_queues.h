@@ -12,7 +12,7 @@ namespace bale::tfrecord {
 class EntryQueues {
  public:
   // After so many messages the queues must be drained. A message has a key only once, so no queue gets longer.
-  static constexpr size_t kMostMessages = 256;
+  static constexpr size_t kMaxMessages = 256;
 
   // A Features message, or what is left of one.
   struct Message {

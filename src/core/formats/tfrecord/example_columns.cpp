@@ -91,7 +91,7 @@ size_t take_numbers(const Pattern& pattern, std::string_view name, std::span<Res
 template <Kind kKind, class Value>
 [[gnu::noinline]] size_t take_single_values(Messages messages, Entries entries, size_t key_size,
                                             Value* __restrict values, int64_t* __restrict rows) {
-  constexpr size_t kFewestBytes = kKind == Kind::Bytes ? 0 : 1, kMostBytes = kKind == Kind::Bytes ? 127 : 8;
+  constexpr size_t kMinBytes = kKind == Kind::Bytes ? 0 : 1, kMaxBytes = kKind == Kind::Bytes ? 127 : 8;
   const auto head = uint32_t(0x000a000a | key_size << 24);
   Value* value = values;
   for (const EntryQueues::Entry entry : entries) {
@@ -99,7 +99,7 @@ template <Kind kKind, class Value>
     const uint8_t* const at = message.bytes.data() + entry.offset;
     *rows++ = int64_t(message.row);
     const size_t size = at[1] - key_size - (kEntryOverhead - 2);
-    if (kKind == Kind::Float ? size != 4 : size - kFewestBytes > kMostBytes - kFewestBytes) break;
+    if (kKind == Kind::Float ? size != 4 : size - kMinBytes > kMaxBytes - kMinBytes) break;
     if (at[1] >= 0x80 || (load<uint32_t>(at) & 0xffff00ff) != head) break;
     const uint8_t* const run = at + kEntryOverhead + key_size;
     if (load<uint64_t>(run - 8) >> 16 != ShortEntry::header_of(kKind) + size * ShortEntry::kHeaderStep) break;
@@ -220,7 +220,7 @@ class Parser {
       });
     }
     if (last == &queues.fields().start && !features.empty()) fail(Fault::Format, "it has only unknown fields");
-    if (queues.messages().size() == EntryQueues::kMostMessages) drain(queues);
+    if (queues.messages().size() == EntryQueues::kMaxMessages) drain(queues);
   }
 
   // Adds entries for as long as they have one value of the field's first type, and returns how many that was.
@@ -228,14 +228,14 @@ class Parser {
     Column* const column = field.slot.first();
     if (!column || column->lengths.first() != 1) return 0;
     const size_t key_size = field.name.size(), count = entries.size();
-    int64_t rows[EntryQueues::kMostMessages];
+    int64_t rows[EntryQueues::kMaxMessages];
     size_t done = 0;
     if (column->type == kFloatArrays) {
       auto* const words = reinterpret_cast<uint32_t*>(column->numbers.extend(4 * count));
       done = take_single_values<Kind::Float>(messages, entries, key_size, words, rows);
       column->numbers.drop(4 * (count - done));
     } else if (column->type == kIntegerArrays) {
-      uint64_t words[EntryQueues::kMostMessages];
+      uint64_t words[EntryQueues::kMaxMessages];
       done = take_single_values<Kind::Int64>(messages, entries, key_size, words, rows);
       varints.join({words, done}, reinterpret_cast<int64_t*>(column->numbers.extend(8 * done)));
     } else {
