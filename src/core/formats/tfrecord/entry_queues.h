@@ -78,7 +78,10 @@ class EntryQueues {
   // Calls `visit` with each field and its entries, and then forgets all entries and messages.
   template <class Visit>
   void drain(Visit&& visit) {
-    for (columns::Field* const field : waiting_) visit(*field, take(*field));
+    for (const size_t index : waiting_) {
+      columns::Field& field = *fields_.all()[index];
+      visit(field, take(field));
+    }
     waiting_.drop(waiting_.size());
     messages_.drop(messages_.size());
   }
@@ -94,7 +97,7 @@ class EntryQueues {
 
   [[gnu::always_inline]] void push_to(Vector<Entry>& queue, columns::Field& field, Entry entry) {
     if (queue.empty()) [[unlikely]]
-      waiting_.push_back(&field);
+      waiting_.push_back(field.index);
     queue.push_back(entry);
   }
 
@@ -102,8 +105,8 @@ class EntryQueues {
   Vector<Message> messages_;
   // By the index of the field.
   std::vector<Vector<Entry>> queues_;
-  // The fields that have entries.
-  Vector<columns::Field*> waiting_;
+  // The indices of the fields that have entries.
+  Vector<size_t> waiting_;
 };
 
 }  // namespace bale::tfrecord
