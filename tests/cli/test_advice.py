@@ -15,7 +15,7 @@ from bale.cli.terminal import explain
 from bale.formats.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
-MARKUP = ("page.py", "charts.py", "embedding.py")
+MARKUP = ("page.py", "charts.py", "html_preview.py")
 # Mosaic's option, and the name of a split.
 NOT_OPTIONS = {"allow_unsafe_types", "train"}
 COMMANDS = typer.main.get_command(app).commands
@@ -26,7 +26,7 @@ def messages(*folders):
     """Every piece of text with several words in the source, but for docstrings and reprs."""
     for path in (path for folder in folders for path in SOURCE.glob(folder)):
         if path.suffix != ".py":
-            texts = re.findall(r'"([^"\n]*)"', path.read_text())
+            texts = re.findall(r'"([^"\n]*)"', re.sub(r"(?m)^ *//.*", "", path.read_text()))
         else:
             nodes = list(ast.walk(ast.parse(path.read_text())))
             left_out = {node.value for node in nodes if isinstance(node, ast.Expr)}

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from bale.columns.model import Column, Objects
-from bale.columns.paths import is_dicts
-from bale.formats.base.edited import EditedShard
-from bale.formats.base.shard import Contents, Shard
+from bale.columns.paths import is_dict_column
+from bale.formats.base.shard import Contents
 
 Partition = dict[str, Any]
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -31,8 +30,7 @@ def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents
         {key: value if value is None or key in texts else int(value) for key, value in own.items()}
         for own in partitions
     ]
-    shards: list[Shard] = list(map(EditedShard, contents.shards, map(_PartitionColumns, typed)))
-    return replace(contents, shards=shards, is_edited=True)
+    return replace(contents, edits=[[_PartitionColumns(own)] for own in typed])
 
 
 class _PartitionColumns:
@@ -47,7 +45,11 @@ class _PartitionColumns:
         return record
 
     def column(self, records: Column) -> Column:
-        if not is_dicts(records) or records.key_order is not None or records.fields.keys() & self._partition.keys():
+        if (
+            not is_dict_column(records)
+            or records.key_order is not None
+            or records.fields.keys() & self._partition.keys()
+        ):
             return Objects(list(map(self.record, records.to_list())))
         added: dict[Any, Column] = {key: Objects([value] * len(records)) for key, value in self._partition.items()}
         return replace(records, fields=records.fields | added)

@@ -10,20 +10,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bale.columns.arrow.notes import with_notes
+from bale.columns.arrow.bale_metadata import build_table_metadata
 from bale.columns.arrow.types import declared_spec
-from bale.columns.batches import column_of_batch
+from bale.columns.batches import batch_to_column
 from bale.columns.ragged import to_tensors
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
+from bale.engine import engine
+from bale.engine.batches import decode_batch
 from bale.errors import BaleError
 from bale.integrations.ray_sink import Sink
 from bale.io.resolve import resolve_path
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.extras import require
-from bale.schema.classes import classes_in
+from bale.schema.classes import get_class_names
 from bale.values.tensors import is_tensor, tensor_to_array
-from bale.views.shard_list import ShardList
+from bale.views.files import files_of
+from bale.views.slice import limited, sliced
 from bale.views.view import View
 from bale.writer.output import Output
 from bale.writer.target import target_of
@@ -38,9 +41,9 @@ _extensions = require("ray.data.extensions", "ray", "bale.integrations.ray")
 
 
 def _tables(view: View) -> Iterator[Any]:
-    classes = classes_in(view.metadata)
-    for batch, _, _ in view.built(view.pipeline.batch):
-        batch = to_tensors(batch) if view.pipeline.wants_tensors else batch
+    classes = get_class_names(view.info.metadata)
+    for batch, _, _ in engine.map_blocks(view, partial(decode_batch, info=view.info)):
+        batch = to_tensors(batch) if view.info.wants_tensors else batch
         columns = batch if isinstance(batch, dict) else {"item": batch}
         yield _with_classes(_table_of(columns), classes) if classes else _table_of(columns)
 
@@ -48,14 +51,14 @@ def _tables(view: View) -> Iterator[Any]:
 def _with_classes(table: Any, classes: dict[str, list[Any]]) -> Any:
     """In the schema's metadata, as a Parquet file has them. Ray drops that when a function makes new blocks."""
     layout = {column.name: [declared_spec(column), None] for column in table.schema}
-    return table.replace_schema_metadata(with_notes({}, layout, {"classes": classes}))
+    return table.replace_schema_metadata(build_table_metadata({}, layout, {"classes": classes}))
 
 
 def _table_of(columns: dict[Any, Any]) -> Any:
     """Left to itself, Ray makes lists of the arrays that it has no tensor type for. Those go as Python objects."""
     arrays = {}
     for name, column in columns.items():
-        rows = column if type(column) is list or _is_arrow_array(column) else column_of_batch(column).to_list()
+        rows = column if type(column) is list or _is_arrow_array(column) else batch_to_column(column).to_list()
         if _is_arrow_array(rows) or all(_is_arrow_array(row) or _is_plain(row) for row in rows):
             block = _block.BlockAccessor.batch_to_block({name: rows})
             arrays[name] = _block.BlockAccessor.for_block(block).to_arrow().column(0)
@@ -85,26 +88,27 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         self._view = view
 
     def estimate_inmemory_data_size(self) -> int | None:
-        return self._view.backing.known_size
+        files = files_of(self._view)
+        return None if files is None else files.known_size
 
     def _parts(self, parallelism: int) -> Iterator[tuple[View, int | None, list[str] | None]]:
         """Each with its size and its files, if those are known."""
         view = self._view
-        if view.is_whole and isinstance(view.backing, ShardList):
-            for shard in view.backing.shards:
-                yield view.of_shards([shard]), shard.file.known_size, [shard.file.name]
+        if (parts := view.per_shard()) is not None:
+            for part, shard in zip(parts, view.shards, strict=True):
+                yield part, shard.file.known_size, [shard.file.name]
             return
-        bounds = view.runs().bounds if view.backing.is_sequential else range(len(view) + 1)
+        bounds = view.blocks().bounds if view.is_sequential else range(len(view) + 1)
         count = max(1, min(parallelism, len(bounds) - 1))
         for start, stop in pairwise(int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)):
-            yield view.sliced(slice(start, stop)), int((stop - start) * view.backing.record_size), None
+            yield sliced(view, slice(start, stop)), int((stop - start) * view.record_size()), None
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
     ) -> list[Any]:
         return [
             _data.ReadTask(
-                partial(_tables, part.limited(0, per_task_row_limit)),
+                partial(_tables, limited(part, 0, per_task_row_limit)),
                 _block.BlockMetadata(num_rows=None, size_bytes=size, exec_stats=None, input_files=files),
             )
             for part, size, files in self._parts(parallelism)

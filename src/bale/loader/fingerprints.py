@@ -1,4 +1,4 @@
-"""What a saved state says of the data, which is equal for a copy in another place."""
+"""The fingerprint of the data in a saved state. A copy of the data in another place has the same one."""
 
 import re
 from bisect import bisect_right
@@ -8,11 +8,14 @@ from itertools import accumulate
 from typing import Any
 
 from bale import _core
+from bale.engine.engine import context_for
 from bale.errors import BaleError
 from bale.formats.base.shard import Shard
 from bale.io.file import File
-from bale.io.remote import concurrently
-from bale.views.shard_list import ShardList
+from bale.io.remote import map_concurrently
+from bale.views.files import Files, files_of
+from bale.views.info import ViewInfo
+from bale.views.slice import without_slice
 from bale.views.view import View
 
 _END_SIZE = 4096
@@ -28,27 +31,28 @@ def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
         source, start, end = piece
         return source.read(max(start, 0), min(end, source.size))
 
-    for data in concurrently(read, pieces) if is_remote else map(read, pieces):
+    for data in map_concurrently(read, pieces) if is_remote else map(read, pieces):
         crc = _core.crc32c(data, crc)
     return f"{crc:08x}"
 
 
 def _listed_files_checksum(listings: list[Shard]) -> str:
-    """Of a few evenly spaced records, since two folders may have the same names and other contents."""
-    files = ShardList([shard.project(replace(shard.options, fields=None)) for shard in listings])
+    """A checksum of a few evenly spaced records, since two folders may have the same names but other contents."""
+    files = Files([shard.project(replace(shard.options, fields=None)) for shard in listings], ViewInfo())
+    read_record = files.record_reader(context_for(files))
     rows = range(0, files.count(), -(-files.count() // _SAMPLED_RECORDS) or 1)
 
     def checksum(row: int) -> int:
         try:
-            return _core.crc32c(_core.dumps(files.record(row, None)))
+            return _core.crc32c(_core.dumps(read_record(row)))
         except BaleError:  # Reading the record for a batch reports it.
             return 0
 
-    return f"{_core.crc32c(repr(concurrently(checksum, rows, 4)).encode()):08x}"
+    return f"{_core.crc32c(repr(map_concurrently(checksum, rows, 4)).encode()):08x}"
 
 
 def fingerprint(view: View) -> dict[str, str]:
-    sources, is_remote = [shard.file for shard in view.backing.shards], view.backing.is_remote
+    sources, is_remote = [shard.file for shard in view.shards], view.is_remote
     starts = list(accumulate((source.size for source in sources), initial=0))
     ends = [
         piece
@@ -59,27 +63,30 @@ def fingerprint(view: View) -> dict[str, str]:
     for offset in range(0, starts[-1], max(_SAMPLE_SIZE, -(-starts[-1] // _SAMPLES))):
         at = bisect_right(starts, offset) - 1
         samples.append((sources[at], offset - starts[at], offset - starts[at] + _SAMPLE_SIZE))
-    span = _core.crc32c(repr(view.span[: len(view)]).encode())
+    unsliced, rows = without_slice(view)
+    span = _core.crc32c(repr(rows[: len(view)]).encode())
     facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(ends, span, is_remote)}"}
     facts["sample"] = _checksum(samples, 0, is_remote)
-    if listings := [shard for shard in view.backing.shards if shard.lists_files]:
+    if listings := [shard for shard in view.shards if shard.lists_files]:
         facts["files"] = _listed_files_checksum(listings)
-    return facts if isinstance(view.backing, ShardList) else facts | {"views": view.description()}
+    return facts if files_of(unsliced) is not None else facts | {"views": view.describe()}
 
 
 def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
-    """States of earlier releases lack some of the checksums."""
+    """Raise unless the state is from the same data and views. States of earlier releases lack some of the checksums."""
     saved, views = str(state.get("views", "data")), own.get("views", "data")
     if saved != views and _BLOCKS.sub("", saved) == _BLOCKS.sub("", views):
         pairs = zip(_BLOCKS.findall(saved), _BLOCKS.findall(views), strict=True)
         wanted = next(old for old, new in pairs if old != new)
         raise ValueError(
-            f"the state is from data that was shuffled in another way. Pass blocks={wanted}, as in {saved}"
+            f"This state is from data that was shuffled in another way. Pass blocks={wanted}, as in {saved}"
         )
     if saved != views:
-        raise ValueError(f"the state is from another dataset: its views are {saved}, and these are {views}")
+        raise ValueError(f"This state is from another dataset: its views are {saved}, and these are {views}")
     counts = str(state["dataset"]).partition(":")[0], own["dataset"].partition(":")[0]
     if counts[0] != counts[1]:
-        raise ValueError(f"the state is from another dataset: it had {counts[0]} records, and this one has {counts[1]}")
+        raise ValueError(
+            f"This state is from another dataset: it had {counts[0]} records, and this one has {counts[1]}"
+        )
     if any(state.get(key, own.get(key)) != own.get(key) for key in ("dataset", "sample", "files")):
-        raise ValueError("the state is from another dataset")
+        raise ValueError("This state is from another dataset")

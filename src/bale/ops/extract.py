@@ -5,9 +5,10 @@ import re
 import shutil
 from typing import Any
 
+from bale.engine.tracking import tracked_blocks
 from bale.errors import BaleError
 from bale.io.paths import LocalPath
-from bale.io.urls import public
+from bale.io.urls import redact
 from bale.message.json_text import write_line
 from bale.runtime.progress import Progress
 from bale.values.image import Image
@@ -25,7 +26,7 @@ class _Extractor:
         self.number = self.count = 0
 
     def _save(self, media: Media, field: str) -> str:
-        data, kind = media._as_file(), type(media).__name__.lower()
+        data, kind = media._file_bytes(), type(media).__name__.lower()
         suffix = type(media)(data).format.replace("jpeg2000", "jp2")
         suffix = kind if suffix == "unknown" or (suffix == "gif" and not isinstance(media, Image)) else suffix
         folder = re.sub(r"[^a-z0-9_-]+", "_", field.lower())[:40] or kind
@@ -58,15 +59,15 @@ class _Extractor:
 def extract(view: View, directory: str, progress: Progress) -> int:
     folder = LocalPath(directory)
     if "://" in directory or folder.names() or (folder.exists() and not folder.is_directory()):
-        raise FileExistsError(f"{public(directory)} must be a new or empty local directory")
+        raise FileExistsError(f"{redact(directory)} must be a new or empty local directory")
     # Until it is whole, the folder has a hidden name.
     draft = (
         LocalPath(os.path.dirname(folder.canonical)) / f".{os.path.basename(folder.canonical)}.{os.urandom(4).hex()}"
     )
     extractor, manifest = _Extractor(draft), (draft / _MANIFEST).create()
     try:
-        for block in view.tracked_blocks(progress, "extracting"):
-            for record in view.pipeline.stored_records(block):
+        for block in tracked_blocks(view, progress, "extracting"):
+            for record in block.records():
                 manifest.write(write_line(extractor.row(record), is_exact=True))
                 extractor.number, extractor.count = extractor.number + 1, 0
         manifest.close()
@@ -75,6 +76,6 @@ def extract(view: View, directory: str, progress: Progress) -> int:
         manifest.abandon()
         shutil.rmtree(draft.path, ignore_errors=True)
         if isinstance(error, BaleError) and error.path is None:
-            error._at(record=extractor.number)
+            error._with_location(record=extractor.number)
         raise
     return extractor.number

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bale.columns.batches import batch_of
-from bale.columns.paths import find
+from bale.columns.batches import column_to_batch
+from bale.columns.paths import find_at_path
 from bale.columns.ragged import Ragged
-from bale.columns.sorting import typed_parts
+from bale.columns.typed_columns import to_typed_column, typed_parts
+from bale.engine.tracking import tracked_blocks
 from bale.errors import FormatError, SchemaError
+from bale.formats.base.block import decode
 from bale.runtime.progress import Progress
 from bale.schema.inference import SchemaInference
 from bale.views.view import View
@@ -27,14 +29,14 @@ class Summary:
 
 def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
     """Count the records, survey their fields, and tally the values of the fields in `tallied`."""
-    summary = Summary(0, SchemaInference(is_typed=view.is_typed), {path: Counter() for path in tallied}, None)
+    summary = Summary(0, SchemaInference(is_typed=view.info.is_typed), {path: Counter() for path in tallied}, None)
 
-    for block in view.tracked_blocks(progress, "reading"):
+    for block in tracked_blocks(view, progress, "reading"):
         summary.records += len(block)
         if summary.undecodable or not len(block):
             continue
         try:
-            records = view.pipeline.typed_columns([block])
+            records = decode(block, to_typed_column)
         except FormatError as error:
             if tallied:
                 raise
@@ -42,9 +44,9 @@ def summarize(view: View, tallied: list[str], progress: Progress) -> Summary:
             continue
         summary.survey.add(records)
         for path, tally in summary.tallies.items():
-            for column in find(records, path, through_lists=True):
+            for column in find_at_path(records, path, through_lists=True):
                 for _, part in typed_parts(column):
-                    _tally(batch_of(part, depth=1), tally, path)
+                    _tally(column_to_batch(part, depth=1), tally, path)
     names = ["/".join(map(str, path)) for path in summary.survey.fields]
     for path in tallied:
         if summary.records and not summary.tallies[path] and path not in names:

@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from bale.columns.batches import column_of_batch
+from bale.columns.batches import batch_to_column
+from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open as open_dataset
-from bale.dataset.sequence import Dataset, view_of
-from bale.formats.base.blocks import deferred
+from bale.formats.base.block import gather
 from bale.formats.base.format import HasSchemas
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES
@@ -17,11 +17,11 @@ from bale.formats.registry import format_named
 from bale.io.file_objects import ArrowStream
 from bale.io.paths import LocalPath, Path
 from bale.io.resolve import resolve_path
-from bale.io.sinks import INHERITED, FileObjectSink, FileSink
+from bale.io.sinks import FORKED_WRITER_MESSAGE, FileObjectSink, FileSink
 from bale.runtime.locks import this_process
 from bale.runtime.progress import Progress
-from bale.schema.classes import classes_in
-from bale.views.handing_on import metadata_of
+from bale.schema.classes import get_class_names
+from bale.views.declared_types import metadata_to_write
 from bale.writer.append import AppendSession, check_appendable
 from bale.writer.copy import copy_blocks
 from bale.writer.file_object_output import FileObjectOutput
@@ -127,7 +127,7 @@ class Writer:
         if self._is_closed:
             raise ValueError("the writer is closed")
         if self._owner != this_process.id:
-            raise ValueError(INHERITED)
+            raise ValueError(FORKED_WRITER_MESSAGE)
         return self._part
 
     def write(self, record: Any) -> None:
@@ -137,9 +137,9 @@ class Writer:
         """Write each row of a batch or of an Arrow table, or none of them if one is refused."""
         part, table = self._open_part(), _table_in(columns)
         if table is None:
-            part.write_column(column_of_batch(columns))
+            part.write_column(batch_to_column(columns))
         elif blocks := list(table.shards[0].scan()):
-            part.write_column(_adjustments(table, part)(deferred(blocks)))
+            part.write_column(_adjustments(table, part)(gather(blocks).deferred()))
 
     def flush(self) -> None:
         """Make the records so far survive a crash, after which `bale repair` finishes the dataset."""
@@ -179,10 +179,10 @@ class Writer:
 
 
 def _refuse_other_classes(existing: Any, appended: Mapping[str, Any]) -> None:
-    if not (new := classes_in(appended)):
+    if not (new := get_class_names(appended)):
         return
     with open_dataset(existing) as dataset:
-        old = classes_in(dataset.metadata)
+        old = get_class_names(dataset.metadata)
     for path in old.keys() & new.keys():
         if old[path][: len(new[path])] != new[path]:
             raise ValueError(
@@ -236,13 +236,13 @@ def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **option
         declared = table.declared_types and table.declared_types()
         options[_INHERITED] = table.metadata | ({DECLARED_TYPES: declared} if declared else {})
     elif isinstance(records, Dataset):
-        options[_INHERITED] = metadata_of(view_of(records))
+        options[_INHERITED] = metadata_to_write(view_of(records).info)
     declared = options.get(_INHERITED, {}).get(DECLARED_TYPES)
     with Writer(dest, **options) as writer, Progress("writing", is_shown=progress) as bar:
         part, adjusted = writer._part, TargetCasts.for_types(declared, writer._part.target.format)
         if table:
             part.progress = bar
-            copy_blocks(table.shards[0].scan(), part, lambda blocks: adjusted(deferred(blocks)))
+            copy_blocks(table.shards[0].scan(), part, lambda block: adjusted(block.deferred()))
         for record in () if table else records:
             size = part.size
             part.write(adjusted.record(record))

@@ -10,7 +10,7 @@ from bale.damage import Damage
 from bale.errors import BaleError, FormatError, LimitError
 from bale.formats.balefile import encoding
 from bale.formats.balefile.encoding import FIRST, FRAME_HEADER_SIZE, KIND, START
-from bale.formats.base.blocks import Decoder, PayloadBlock
+from bale.formats.base.payloads import Decoder, PayloadBlock
 from bale.formats.base.probe import guess_file_type
 from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import BufferedStream
@@ -43,7 +43,7 @@ class Scanner:
             plain, extents = encoding.unpack_group(data[start:end], codec, count, limit, self._path)
             self.check_size(int((extents[:, 1] - extents[:, 0]).max()))
         except BaleError as error:
-            raise error._at(self._path, first, offset) from None
+            raise error._with_location(self._path, first, offset) from None
         return PayloadBlock(
             self._decoder, plain, extents, self._path, np.arange(first, first + count), np.full(count, offset)
         )

@@ -15,13 +15,14 @@ from bale import _core
 from bale.aliases import Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError, LimitError
-from bale.formats.base.blocks import Block, PayloadBlock, ValueBlock, unchanged
+from bale.formats.base.block import StoredBlock, ValueBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scanned import ScannedShard
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.docarray import v2
 from bale.formats.docarray.decoding import DocumentDecoder, well_formed
 from bale.io.buffered import BufferedStream
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 from bale.message.json_text import check_nesting
 from bale.runtime.locks import cached_property
@@ -65,7 +66,7 @@ class StreamShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number, left = number + len(block), left - len(block)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
                 continue
             size = int.from_bytes(window.data[:4].tobytes())
             is_plausible = len(window) >= 4 and (left > 0 or 0 < size <= self.options.max_record_size)
@@ -91,7 +92,7 @@ class ArrayShard(ScannedShard):
                 block = self._block(window.data, window.offset, extents, number)
                 window.advance(int(extents[-1, 1]))
                 number += len(block)
-                yield from self._decodable_runs(block)
+                yield from self._without_damage(block)
             elif not field_size or not self._fill_record(window, size, field_size, number):
                 is_cut = field_size or len(window) < 11
                 cause = "the file is cut off inside this document" if is_cut else "these bytes are not a document"
@@ -116,7 +117,7 @@ class WholeShard(Shard):
         return None if self.file.is_pipe else codec_of(self.file.peek(6))
 
     def _load(self) -> tuple[list[Any], int]:
-        window, limit = window_into(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
+        window, limit = open_decompressed(self.file, codec_of(self.file.peek(6))), self.options.max_record_size
         try:
             if window.fill(limit + 1):
                 raise LimitError(
@@ -131,7 +132,7 @@ class WholeShard(Shard):
             self.options.damage.report(Damage(self.file.name, None, None, None, error.cause))
             return [], 0
         except BaleError as error:
-            raise error._at(self.file.name) from None
+            raise error._with_location(self.file.name) from None
         return documents, len(window)
 
     def _parse(self, data: Any) -> Any:
@@ -149,17 +150,17 @@ class WholeShard(Shard):
         self._kept = self._kept or self._load()
         return self._kept
 
-    def scan(self, start: int = 0) -> Iterator[Block]:
+    def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         kept = self._kept
         documents, size = kept or self._load()
-        block = ValueBlock(documents, _copied if kept else unchanged, self.file.name, np.arange(len(documents)), size)
+        block = ValueBlock(documents, _copied if kept else _unchanged, self.file.name, np.arange(len(documents)), size)
         for first in range(start, len(documents), 256):
             yield block.take(slice(first, first + 256))
 
     def count(self, up_to: int | None = None) -> int:
         return len(self._documents()[0])
 
-    def read(self, rows: Int64s) -> list[Block]:
+    def read(self, rows: Int64s) -> list[StoredBlock]:
         documents, size = self._documents()
         chosen = [documents[row] for row in rows.tolist()]
         return [ValueBlock(chosen, _copied, self.file.name, rows, size * len(rows) // len(documents))]
@@ -178,3 +179,7 @@ def _copied(value: Any) -> Any:
     if kind in (str, int, float, bytes, bool):
         return value
     return value.copy() if kind is np.ndarray else copy.deepcopy(value)
+
+
+def _unchanged(document: Any) -> Any:
+    return document

@@ -11,9 +11,9 @@ from typing import Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base.blocks import Decoder, RawDecoder
 from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.formats.base.losses import Loss
+from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
@@ -69,7 +69,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         try:
             decoder, token_size = self._decoder(index.schema, index.is_tokens, index.has_old_dtypes, options)
         except BaleError as error:
-            raise error._at(str(directory / INDEX_NAME)) from None
+            raise error._with_location(str(directory / INDEX_NAME)) from None
         shards: list[Shard] = []
         folder = Confinement(directory / INDEX_NAME)
         for chunk in index.chunks:

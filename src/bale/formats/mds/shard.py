@@ -9,14 +9,14 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import Block, Decoder, RecordTransform
+from bale.formats.base.block import StoredBlock
 from bale.formats.base.offset_table import Header, OffsetTableShard
+from bale.formats.base.payloads import Decoder
 from bale.formats.base.shard import ReadOptions
-from bale.formats.mds.decoding import SampleBlock
 from bale.formats.mds.hashes import ALGORITHMS, Digests
 from bale.formats.mds.index import CODECS, MALFORMED, ListedFile, ListedShard, codec_named, columns_in
 from bale.io.buffered import BufferedStream
-from bale.io.compression.streams import codec_of, window_into
+from bale.io.compression.streams import codec_of, open_decompressed
 from bale.io.file import File
 from bale.io.file_objects import MemoryFile
 from bale.io.local import LocalFile
@@ -33,8 +33,6 @@ class MdsShard(OffsetTableShard[Header]):
     none knows what the others read. So the reader of the middle record checks for all of them, which costs one more
     read of the shard in total. A reader that has read as many records as the shard holds checks too.
     """
-
-    block_class = SampleBlock
 
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder, entry: ListedShard) -> None:
         """`entry` has a compression only if that of `source` is meant."""
@@ -76,7 +74,7 @@ class MdsShard(OffsetTableShard[Header]):
     def _is_cut(self) -> bool:
         return self._file is not None and self.file.size < self._file.size
 
-    def _stream(self, start: int) -> Iterator[Block]:
+    def _stream(self, start: int) -> Iterator[StoredBlock]:
         for block in super()._stream(start):
             block.is_verified = not self._is_cut
             yield block
@@ -89,19 +87,19 @@ class MdsShard(OffsetTableShard[Header]):
                 source = MemoryFile(self._fetched(), source.name)
             self._check(BufferedStream.over(source), file)
             if codec and self._entry.plain and self._checks_all:
-                self._check(window_into(source, codec), self._entry.plain)
+                self._check(open_decompressed(source, codec), self._entry.plain)
             # A local file that changes cannot be read any more.
             self._is_checked = source is self.file
             self._awaits_check = False
-        return window_into(source, codec)
+        return open_decompressed(source, codec)
 
-    def record(self, row: int, finish: RecordTransform) -> Any:
+    def record(self, row: int) -> Any:
         if self._awaits_check and row < self._total and type(self.file) is LocalFile:
             # The quick path for local files does not go through `_take_numbers`.
             self._note_reads(1, row == self._total // 2)
-        return super().record(row, finish)
+        return super().record(row)
 
-    def _take_numbers(self, numbers: Int64s) -> list[Block]:
+    def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         store, header = self._opened or self._open()
         if self._awaits_check and store.is_slow_to_seek and 2 * len(numbers) > self._total:
             # Most of the shard is wanted anyway, so one download serves both the check and the records.
@@ -170,7 +168,7 @@ def compression_of(source: File) -> str | None:
 def own_entry(source: File) -> ListedShard:
     """What a shard says of itself."""
     compression = compression_of(source)
-    window = window_into(source, compression and codec_named(compression))
+    window = open_decompressed(source, compression and codec_named(compression))
     count, first = np.frombuffer(window.take(8).ljust(8, b"\0"), "<u4").tolist()
     table_end, columns = 4 * (count + 2), None
     while window.offset < table_end and window.fill(1):
@@ -179,7 +177,7 @@ def own_entry(source: File) -> ListedShard:
         with contextlib.suppress(*MALFORMED):
             columns = columns_in(json.loads(window.take(min(max(first - table_end, 0), _LONGEST_DESCRIPTION))))
     except BaleError as error:
-        raise error._at(source.name) from None
+        raise error._with_location(source.name) from None
     if columns is None:
         cause = "the shard's description is damaged or cut off. If its folder has an index, open that folder"
         raise CorruptError(cause, path=source.name)

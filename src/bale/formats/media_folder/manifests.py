@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from bale.errors import CorruptError, FormatError
-from bale.formats.base.blocks import PayloadBlock
+from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.media_folder.rows import RowLoader, is_path_column
@@ -16,7 +16,7 @@ from bale.io.confinement import Confinement
 from bale.io.file import File
 from bale.io.file_objects import FileObject
 from bale.io.paths import Path
-from bale.io.split_names import usual_name
+from bale.io.split_names import standard_split_name
 from bale.message.json_text import JsonDecoder, read_line, write_line
 from bale.schema.field import Field
 
@@ -65,7 +65,7 @@ class Manifest:
         split = next((value for name, value in row.items() if name.lower() == "split"), None)
         return (
             posixpath.normpath(path.replace("\\", "/")) if isinstance(path, str) else "",
-            None if split is None else usual_name(str(split).strip()),
+            None if split is None else standard_split_name(str(split).strip()),
         )
 
     def shards(self, rows: list[bytes]) -> list[Shard]:
@@ -80,17 +80,19 @@ def _first_among(usual: tuple[str, ...], names: list[str]) -> str | None:
 def _parquet_rows(source: File) -> list[bytes]:
     import pyarrow.parquet as pq  # Slow to import.
 
-    from bale.columns.arrow.notes import read_notes
-    from bale.columns.arrow.reader import Reader
+    from bale.columns.arrow.bale_metadata import read_bale_metadata
+    from bale.columns.arrow.reader import ArrowReader
     from bale.formats.table.blocks import FAULTS
 
     rows: list[Any] = []
     try:
         file = pq.ParquetFile(FileObject(source), pre_buffer=False, page_checksum_verification=True)
-        layout = read_notes(file.schema_arrow, file.metadata.metadata or {}).layout
+        layout = read_bale_metadata(file.schema_arrow, file.metadata.metadata or {}).layout
         for batch in file.iter_batches(use_threads=False):
             arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-            rows += (write_line(row, is_exact=True) for row in Reader().records(len(batch), arrays, layout).to_list())
+            rows += (
+                write_line(row, is_exact=True) for row in ArrowReader().records(len(batch), arrays, layout).to_list()
+            )
     except FAULTS as error:
         raise CorruptError(f"the Parquet file is cut off or damaged: {error!s:.200}", path=source.name) from None
     return rows

@@ -12,7 +12,7 @@ from bale import _core
 from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Objects, Strings, Struct, Union
 from bale.errors import BaleError, CorruptError
-from bale.formats.base.blocks import RecordDecoder, in_one_buffer, spans_at
+from bale.formats.base.payloads import RecordDecoder, in_one_buffer, spans_at
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.stored_values import PLAIN_JSON
 from bale.formats.webdataset.arrays import read_npy, read_npz, read_ten
@@ -22,8 +22,8 @@ from bale.message.json_text import check_nesting
 from bale.message.unpickle.standard import read_pickle
 from bale.message.unpickle.torch_files import read_torch_file
 from bale.runtime.extras import require
+from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
-from bale.values.recordings import Audio, Video
 
 # The kinds whose values can stay where they lie.
 STRING_CLASSES: dict[str, type] = {"bytes": bytes, "text": str, "picture": Image, "sound": Audio, "video": Video}
@@ -131,6 +131,6 @@ class MemberDecoder(RecordDecoder):
         if not (label.is_gzipped or label.dtype):
             if label.kind in STRING_CLASSES and (label.kind != "text" or spans.are_utf8(allows_nul=True)):
                 return Strings(spans, STRING_CLASSES[label.kind])
-            if label.kind == "json" and (column := PLAIN_JSON.plain_columns([(data, extents)], None)) is not None:
+            if label.kind == "json" and (column := PLAIN_JSON.try_native_columns([(data, extents)], None)) is not None:
                 return column
         return Objects([self._read(label, value) for value in spans.to_list(is_text=False)])
