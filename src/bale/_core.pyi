@@ -96,7 +96,7 @@ class FileSet:
     """Local files by index, for reading records from many at once. Threads may share a set, but it cannot be pickled.
 
     Files stay open until the set is freed, as long as all sets together keep fewer than `max_kept`. Their
-    descriptors start at 1024, so none is kept under a lower limit. Other files are opened for each `gather`, in turn.
+    descriptors start at 1024, if the limit allows. Other files are opened for each `gather`, one at a time.
     """
 
     def __init__(self, count: int, max_kept: int, /) -> None: ...
@@ -119,6 +119,16 @@ class FileSet:
         returns a list of files if those were not added, have changed, cannot be read, or have a frame that is damaged
         or larger than `max_size`. Reading such a file alone gives the cause. Only the check "bale" compares `numbers`.
         """
+
+class FrameIndex:
+    """Tables of where rows lie in files. It keeps the arrays that it is given, and copies none."""
+
+    def __init__(self) -> None: ...
+    def add(self, first_row: int, file: int, first_number: int, bounds: Int64s, before: int, after: int, /) -> None:
+        """Add a `FrameTable`, in any order. It must not overlap another, unless the two are the same."""
+
+    def locate(self, rows: Int64s, /) -> tuple[bool, Int64s, Extents, Int64s]:
+        """Return whether all rows were found, and each one's file (or -1), the place of its frame, and its number."""
 
 class Handle:
     def __init__(self, descriptor: int, /) -> None: ...

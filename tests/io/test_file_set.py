@@ -188,7 +188,7 @@ def test_kept_descriptors_are_bounded_leave_the_low_numbers_free_and_are_closed(
 
 def test_more_files_are_read_than_the_process_may_open(descriptor_limit):
     descriptor_limit(limit := max(open_descriptors()) + 20)
-    shards = Shards("none", count=limit + 10, rows=1, max_kept=NO_LIMIT)
+    shards = Shards("none", count=limit + 10, rows=1, max_kept=5)
     shards.assert_reads(range(limit + 10))
 
 

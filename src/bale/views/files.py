@@ -14,6 +14,7 @@ import numpy as np
 from bale.aliases import Int64s
 from bale.errors import BaleError
 from bale.formats.base.block import Block, gather, inverse
+from bale.formats.base.gatherer import GatherableShard, Gatherer
 from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import Shard
@@ -59,6 +60,7 @@ class Files(View):
         self._uses_released_blocks = False
         # What the last read was like: whether it had to wait for the disk, and the bytes of each record.
         self._was_cold, self._last_record_size = False, 0
+        self._gatherer = Gatherer(shards)
 
     def count(self, up_to: int | None = None) -> int:
         starts, counted = self._starts, 0
@@ -194,18 +196,53 @@ class Files(View):
     def read_shard(self, wanted: ShardRows) -> list[Block]:
         return [self.edited(wanted.shard, block) for block in self.shards[wanted.shard].read(wanted.rows)]
 
+    @cached_property
+    def _gathers(self) -> bool:
+        """Whether to try reading all shards in one call. An edit needs a block of its own shard."""
+        first = self.shards[0]
+        return not any(self._edits or ()) and isinstance(first, GatherableShard) and first.is_gatherable
+
+    def _thread_count(self, count: int, context: Context) -> int:
+        """How many threads should share the reading of `count` records, judging by the last read."""
+        parts = min(count * self._last_record_size // _LEAST_FOR_A_THREAD, count)
+        return min(parts, reading_threads()) if parts > 1 and not (self.is_sequential or context.is_parallel) else 1
+
     def read(self, rows: Int64s, context: Context) -> Block:
+        if not self._gathers:
+            return self._read_by_shard(rows, context)
+        rows, threads = np.array(rows, np.int64), self._thread_count(len(rows), context)
+        if threads == 1:
+            return self._gather(rows, context)
+        read = partial(self._gather, context=context)
+        return gather(list(ordered_map(read, np.array_split(rows, threads), threads, caller_works=True)))
+
+    def _gather(self, rows: Int64s, context: Context) -> Block:
+        """Read the rows in one call to the core, except for those that only their own shard can read."""
+        found = self._gatherer.read(rows)
+        if isinstance(found, np.ndarray) and (missing := self._gatherer.missing(rows)).any():
+            for shard, own in self.by_shard(np.sort(rows[missing])):
+                self._gatherer.add(shard, self._starts[shard], own)
+            found = self._gatherer.read(rows)
+        if isinstance(found, PayloadBlock):
+            found.locator, self._last_record_size = self.locate, len(found.data) // len(found)
+            return found
+        left_over = self._read_by_shard(rows[found], context)
+        if found.all():
+            return left_over
+        return gather([self._gather(rows[~found], context), left_over], inverse(found.argsort(kind="stable")))
+
+    def _read_by_shard(self, rows: Int64s, context: Context) -> Block:
         order = rows.argsort(kind="stable")
         return gather(self._read_shards(self.by_shard(rows[order]), len(rows), context), inverse(order))
 
     def _read_shards(self, wanted: list[ShardRows], count: int, context: Context) -> list[Block]:
         """On several threads where reads wait for a server or for the disk, and where there is much to copy."""
         before = getrusage(RUSAGE_SELF).ru_inblock if wanted[1:] else None
-        parts = min(count * self._last_record_size // _LEAST_FOR_A_THREAD, count, reading_threads())
+        parts = self._thread_count(count, context)
         read = partial(context.read_shard, self)
         if wanted[1:] and (self.is_remote or self._was_cold):
             found = map_concurrently(read, wanted)
-        elif parts > 1 and not self.is_sequential and not context.is_parallel:
+        elif parts > 1:
             found = list(ordered_map(read, _in_pieces(wanted, -(-count // parts)), parts, caller_works=True))
         else:
             found = list(map(read, wanted))
@@ -260,6 +297,7 @@ class Files(View):
 
     def close(self) -> None:
         self.is_closed = True
+        self._gatherer.close()
         for shard in self.shards:
             shard.close()
         self.info.options.scratch.close()

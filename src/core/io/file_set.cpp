@@ -36,16 +36,14 @@ std::optional<uint64_t> FileSet::size_of(size_t index) const {
   return files_[index].size;
 }
 
-bool FileSet::may_keep_more() const { return !has_run_out_ && kept_count < max_kept_; }
-
-void FileSet::try_to_keep(File& file, int descriptor) {
+void FileSet::try_to_keep(File& file, int descriptor) const {
   if (kept_count++ < max_kept_) {
-    // The low numbers are left to the rest of the program, because `select` can wait only for those.
-    const int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, FD_SETSIZE);
+    // If possible, the low numbers are left to the rest of the program, because `select` can wait only for those.
+    int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, FD_SETSIZE);
+    if (kept < 0) kept = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     int none = -1;
-    if (kept < 0) has_run_out_ = true;
-    else if (file.kept_descriptor.compare_exchange_strong(none, kept)) return;
-    else close(kept);
+    if (kept >= 0 && file.kept_descriptor.compare_exchange_strong(none, kept)) return;
+    if (kept >= 0) close(kept);
   }
   --kept_count;
 }
@@ -58,7 +56,7 @@ FileSet::OpenFile::OpenFile(FileSet& set, size_t index)
   descriptor_ = open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
   if (descriptor_ < 0) return;
   temporary_.emplace(descriptor_);
-  if (set.may_keep_more() && is_unchanged()) set.try_to_keep(file, descriptor_);
+  if (kept_count < set.max_kept_ && is_unchanged()) set.try_to_keep(file, descriptor_);
 }
 
 }  // namespace bale::io

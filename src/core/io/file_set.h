@@ -53,12 +53,10 @@ class FileSet {
     std::atomic<int> kept_descriptor = -1;
   };
 
-  bool may_keep_more() const;
-  void try_to_keep(File& file, int descriptor);
+  void try_to_keep(File& file, int descriptor) const;
 
   std::vector<File> files_;
   size_t max_kept_;
-  std::atomic<bool> has_run_out_ = false;
 };
 
 }  // namespace bale::io

@@ -46,6 +46,7 @@ NB_MODULE(_core, module) {
   bind_bale_frames(module);
   bind_bale_records(module);
   bind_file_set(module);
+  bind_frame_index(module);
   bind_record_decoder(module);
   bind_litdata_items(module);
   bind_wire(module);

@@ -276,6 +276,7 @@ void bind_message_decoder(nb::module_& module);
 void bind_bale_frames(nb::module_& module);
 void bind_bale_records(nb::module_& module);
 void bind_file_set(nb::module_& module);
+void bind_frame_index(nb::module_& module);
 void bind_record_decoder(nb::module_& module);
 void bind_litdata_items(nb::module_& module);
 void bind_wire(nb::module_& module);

@@ -15,10 +15,11 @@ from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
 from bale.formats.base.block import StoredBlock, skipping
+from bale.formats.base.gatherer import FrameTable, GatherableShard
 from bale.formats.base.payloads import Decoder, PayloadBlock, takes_detached
 from bale.formats.base.ranges import Frames, split_into_ranges
 from bale.formats.base.scan_task import ScanTask
-from bale.formats.base.shard import ReadOptions, Shard
+from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 from bale.io.file_objects import MemoryFile
@@ -27,7 +28,7 @@ from bale.io.prefetch import Ranges
 from bale.runtime.locks import Lock, cached_property
 
 
-class BaleShard(Shard):
+class BaleShard(GatherableShard):
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
         self._decoder = decoder
@@ -160,6 +161,17 @@ class BaleShard(Shard):
         if index.failure and (up_to is None or index.firsts[-1] < up_to):
             raise index.failure._copy()
         return index.firsts[-1]
+
+    @property
+    def is_gatherable(self) -> bool:
+        return super().is_gatherable and not self.options.damage.skips and not self.compression
+
+    def frame_tables(self, rows: Int64s) -> list[FrameTable]:
+        index = self._built_index()
+        index.load_pages(rows)
+        positions = set((index.bounds.searchsorted(rows, "right") - 1).tolist())
+        pages = [(index.firsts[position], index.offsets[position]) for position in positions]
+        return [FrameTable(first, offsets, self._decoder, "bale") for first, offsets in pages if offsets is not None]
 
     def _read_records(self, file: LocalFile, index: Index, rows: Int64s) -> PayloadBlock | None:
         """In one call, if each has an intact frame to itself."""

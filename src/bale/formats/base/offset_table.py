@@ -13,6 +13,7 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.base.block import StoredBlock, skipping, without_damage
+from bale.formats.base.gatherer import FrameTable, GatherableShard
 from bale.formats.base.numbered import NumberedShard
 from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
 from bale.formats.base.shard import ReadOptions
@@ -39,7 +40,7 @@ class Header:
 AnyHeader = TypeVar("AnyHeader", bound=Header)
 
 
-class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
+class OffsetTableShard(NumberedShard, GatherableShard, Generic[AnyHeader]):
     """`total` is the number of records that the dataset's index states."""
 
     # What the format calls a shard.
@@ -193,6 +194,18 @@ class OffsetTableShard(NumberedShard, Generic[AnyHeader]):
 
     def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         return self._take_from(*(self._opened or self._open()), numbers)
+
+    def _may_gather(self, header: AnyHeader) -> bool:
+        """Whether the bytes between two offsets may be read and decoded without this object seeing them."""
+        return False
+
+    @property
+    def is_gatherable(self) -> bool:
+        return not self.options.damage.skips and super().is_gatherable
+
+    def frame_tables(self, rows: Int64s) -> list[FrameTable]:
+        _, header = self._opened or self._open()
+        return [FrameTable(0, header.offsets, self._decoder)] if header.is_plain and self._may_gather(header) else []
 
     def _places_of(self, header: AnyHeader, numbers: Int64s) -> Extents:
         places = np.stack([header.offsets[numbers], header.offsets[numbers + 1]], 1)

@@ -91,7 +91,8 @@ class PayloadBlock(StoredBlock):
     blobs: list[dict[int, bytes]] | None = None
     # For text: the numbers of the records that were scanned together, and the line of each.
     lines: tuple[Int64s, Int64s] | None = None
-    _is_scattered = False
+    # Whether the payloads may lie in `data` out of order, or far apart.
+    is_scattered = False
 
     def __init__(
         self, decoder: Decoder, data: ByteArray, extents: Extents, path: str, numbers: Int64s, offsets: Int64s | None
@@ -106,7 +107,7 @@ class PayloadBlock(StoredBlock):
     @property
     def size(self) -> int:
         extents = self.extents
-        if self._is_scattered:
+        if self.is_scattered:
             return int(extents[:, 1].sum() - extents[:, 0].sum())
         return abs(extents.item(-1) - extents.item(0)) if len(extents) else 0
 
@@ -115,7 +116,7 @@ class PayloadBlock(StoredBlock):
         if type(rows) is slice:
             part.extents = np.ascontiguousarray(self.extents[rows])
         else:
-            part.extents, part._is_scattered = self.extents.take(rows, 0), True
+            part.extents, part.is_scattered = self.extents.take(rows, 0), True
         if self.blobs is not None:
             part.blobs = self.blobs[rows] if isinstance(rows, slice) else in_order(self.blobs, rows)
         return part

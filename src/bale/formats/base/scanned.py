@@ -11,8 +11,9 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, LimitError
 from bale.formats.base.block import StoredBlock, skipping, without_damage
+from bale.formats.base.gatherer import FrameCheck, FrameTable, GatherableShard
 from bale.formats.base.payloads import Decoder, PayloadBlock, joined_extents
-from bale.formats.base.shard import ReadOptions, Shard
+from bale.formats.base.shard import ReadOptions
 from bale.io.buffered import CHUNK_SIZE, BufferedStream
 from bale.io.compression.streams import open_decompressed
 from bale.io.file import File
@@ -29,11 +30,13 @@ class Index:
     failure: BaleError | None = None
 
 
-class ScannedShard(Shard):
+class ScannedShard(GatherableShard):
     """A subclass finds the payloads. A compressed file is inflated into a copy when random access first needs it."""
 
     # How many bytes before and after a payload belong to its frame.
     margins: ClassVar[tuple[int, int]] = (0, 0)
+    # How the core checks a frame when it gathers from many shards. With None, all reads go through `read`.
+    frame_check: ClassVar[FrameCheck | None] = None
 
     stores_count = False
 
@@ -231,6 +234,15 @@ class ScannedShard(Shard):
         if damaged is not None:
             raise self._mismatch(block, damaged)
         return [block]
+
+    @property
+    def is_gatherable(self) -> bool:
+        return self.frame_check is not None and super().is_gatherable
+
+    def frame_tables(self, rows: Int64s) -> list[FrameTable]:
+        assert self.frame_check is not None
+        margins = (0, 0) if self.frame_check == "none" else self.margins
+        return [FrameTable(0, self.index().extents, self.decoder, self.frame_check, margins)]
 
     def record(self, row: int) -> Any:
         self.index(with_copy=True)
