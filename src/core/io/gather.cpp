@@ -62,22 +62,15 @@ class ColdFiles {
   // Calls `read`, which reads from the file of `part`.
   template <class Read>
   void time(const Part& part, Read&& read) {
+    if (!detector_.run(part.frames.places.size(), total_size(part.frames.places), read)) return;
     const std::span later(&part + 1, std::to_address(parts_.end()));
-    if (slow_files_ == ColdReads::kEnoughSlowReads || later.empty()) return read();
-    const auto began = std::chrono::steady_clock::now();
-    read();
-    const std::span<const Extent> places = part.frames.places;
-    const auto allowed = ColdReads::kSlowRead + kCachedRead * places.size() + kCachedByte * total_size(places);
-    if (std::chrono::steady_clock::now() - began <= allowed || ++slow_files_ < ColdReads::kEnoughSlowReads) return;
     for (const Part& other : later) announce(FileSet::OpenFile(set_, other.file).descriptor(), other.frames.places);
   }
 
  private:
-  static constexpr std::chrono::nanoseconds kCachedRead{2000}, kCachedByte{1};
-
   FileSet& set_;
   std::span<const Part> parts_;
-  int slow_files_ = 0;
+  ColdDetector detector_;
 };
 
 }  // namespace
