@@ -1,24 +1,30 @@
-"""Mosaic's MDS, version 2, as in mosaicml-streaming 0.13: a directory of shards and an `index.json`."""
+"""Mosaic's MDS format, version 2, as in mosaicml-streaming 0.13: a directory of shards and an `index.json`.
+
+`index` parses the index, which lists each shard's columns and hashes. `shard` and `writer` read and write one shard.
+`decoder` and `encoder` convert between samples and records, using the column encodings that `encodings` defines.
+"""
 
 import functools
 import json
 import re
 import warnings
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, DataWarning, FormatError
 from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
 from bale.formats.base.losses import Loss
+from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.base.writer import Arrangement, Encoder, ShardWriter, StagedShard, WriteOptions
-from bale.formats.mds.decoding import SampleDecoder
-from bale.formats.mds.encoding import SampleEncoder, unify
-from bale.formats.mds.index import CODECS, INDEX_NAME, ListedShard, read_index
-from bale.formats.mds.shard import MdsShard, begins_like_a_shard, own_entry
+from bale.formats.base.writer import DirectoryPlan, Encoder, ShardWriter, StagedShard, WriteOptions
+from bale.formats.mds.decoder import SampleDecoder
+from bale.formats.mds.encoder import SampleEncoder, unify
+from bale.formats.mds.index import CODECS, INDEX_NAME, ShardEntry, read_index
+from bale.formats.mds.shard import MdsShard, looks_like_shard, read_shard_entry
 from bale.formats.mds.stored_types import stored_schema
 from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
 from bale.io.confinement import Confinement
@@ -30,13 +36,13 @@ from bale.io.sinks import Sink
 _SHARD_NAME = re.compile(rf"shard\.(\d+)\.mds(\.({'|'.join(CODECS)}))?")
 
 
-def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Contents:
+def _contents(found: list[tuple[File, ShardEntry]], options: ReadOptions) -> Contents:
     # Shards that share a decoder are decoded together.
     decoders: dict[str, Decoder] = {}
     for _, entry in found:
         if (key := repr(entry.columns)) not in decoders:
             decoders[key] = RawDecoder() if options.raw else SampleDecoder(entry.columns, options)
-    shards: list[Shard] = [MdsShard(source, options, decoders[repr(entry.columns)], entry) for source, entry in found]
+    shards: list[Shard] = [MdsShard(file, options, decoders[repr(entry.columns)], entry) for file, entry in found]
     is_hashed = all(entry.plain and entry.plain.hashes for _, entry in found)
     schema = functools.partial(stored_schema, shards.copy(), [entry.columns for _, entry in found])
     return Contents(shards, stored_schema=schema, has_checksums=is_hashed)
@@ -45,7 +51,6 @@ def _contents(found: list[tuple[File, ListedShard]], options: ReadOptions) -> Co
 class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     name = "mds"
     suffixes = ("mds",)
-    write_options = ("columns", "hashes")
     compressions = (*dict.fromkeys([*CODECS.values(), *CODECS]), *(f"zstd:{level}" for level in range(1, 23)))
     frame_overhead = 4
     holds_decimals = True
@@ -55,11 +60,16 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
     writes_whole_shards = True
     default_shard_size = "64MiB"
 
-    def sniff(self, probe: Probe) -> bool:
-        return begins_like_a_shard(probe.head) or (probe.codec is not None and begins_like_a_shard(probe.content))
+    @dataclass(frozen=True)
+    class WriterOptions:
+        columns: Annotated[Mapping[str, str] | None, Option("The MDS encodings of some columns, by name.")] = None
+        hashes: Annotated[Sequence[str] | None, Option("The hashes to store for each MDS shard.", metavar="A,B")] = None
 
-    def open(self, sources: list[File], options: ReadOptions) -> Contents:
-        return _contents([(source, own_entry(source)) for source in map(options.scratch.seekable, sources)], options)
+    def sniff(self, probe: Probe) -> bool:
+        return looks_like_shard(probe.head) or (probe.codec is not None and looks_like_shard(probe.content))
+
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        return _contents([(file, read_shard_entry(file)) for file in map(options.scratch.seekable, files)], options)
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         listings = {str(directory): set(names := directory.names())}
@@ -72,25 +82,25 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             return None
         folder, found = Confinement(directory / INDEX_NAME), []
 
-        def is_there(place: Path) -> bool:
-            if str(place.parent) not in listings:
-                listings[str(place.parent)] = set(place.parent.names())
-            return place.name in listings[str(place.parent)]
+        def exists(path: Path) -> bool:
+            if str(path.parent) not in listings:
+                listings[str(path.parent)] = set(path.parent.names())
+            return path.name in listings[str(path.parent)]
 
         for entry in (entry for entry in index.shards if entry.records):
-            # Upstream unpacks a shard beside itself, and may then delete the packed one.
-            places = [folder / file.name for file in (entry.plain, entry.packed) if file]
-            if is_there(places[0]):
-                found.append((options.open_file(places[0]), entry._replace(compression=None)))
-            elif is_there(places[-1]):
-                found.append((options.open_file(places[-1]), entry))
+            # mosaicml-streaming decompresses a shard into the same folder, and may then delete the compressed file.
+            paths = [folder / file.name for file in (entry.plain, entry.packed) if file]
+            if exists(paths[0]):
+                found.append((options.open_file(paths[0]), entry._replace(compression=None)))
+            elif exists(paths[-1]):
+                found.append((options.open_file(paths[-1]), entry))
             else:
-                options.damage.report(Damage(str(places[-1]), None, None, None, "this shard is missing", entry.records))
+                options.damage.report(Damage(str(paths[-1]), None, None, None, "this shard is missing", entry.records))
         return _contents(found, options)
 
-    def open_staged(self, source: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
-        entry = ListedShard(shard.records, shard.schema or [], compression_for(written), None, None)
-        return MdsShard(source, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
+    def open_staged(self, file: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:
+        entry = ShardEntry(shard.records, shard.schema or [], compression_for(written), None, None)
+        return MdsShard(file, options, SampleDecoder(entry.columns, options, has_python_floats=True), entry)
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         return {"compression": plain_suffix(name)} if plain_suffix(name) in ("br", "snappy") else {}
@@ -129,7 +139,7 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             return shards
         try:
             index = read_index(directory)
-        except BaleError:  # Only their names tell which shards a damaged index had.
+        except BaleError:  # With a damaged index, the shards are recognized by their names.
             index = None
         if index is None and not shards:
             raise FileExistsError(f"{directory / INDEX_NAME} is not that of MDS, so bale will not replace it")
@@ -140,22 +150,24 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
             raise FileExistsError(f"{directory} is merged from other datasets, so bale will not replace it")
         return [INDEX_NAME, *sorted(set(listed).intersection(shards))]
 
-    def arrange(self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool) -> Arrangement:
+    def arrange(
+        self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
+    ) -> DirectoryPlan:
         present = {name: int(found[1]) for name in directory.names() if (found := _SHARD_NAME.fullmatch(name))}
         earlier = read_index(directory) if appends else None
         first = 1 + max([*present.values(), len(earlier.shards) - 1]) if earlier else 0
         entries, names = list(earlier.entries) if earlier else [], []
         for number, shard in enumerate(shards, first):
-            entry, name = dict(shard.facts), f"shard.{number:05}.mds"
+            entry, name = dict(shard.index_info), f"shard.{number:05}.mds"
             entry["raw_data"] = {**entry["raw_data"], "basename": name}
             if entry["zip_data"]:
                 name += "." + entry["compression"].partition(":")[0]
                 entry["zip_data"] = {**entry["zip_data"], "basename": name}
             entries.append(entry)
             names.append(name)
-        in_the_way = [name for name, number in present.items() if first <= number < first + len(shards)]
+        conflicting = [name for name, number in present.items() if first <= number < first + len(shards)]
         index = json.dumps({"version": 2, "shards": entries}, sort_keys=True).encode()
-        return Arrangement(in_the_way, names, INDEX_NAME, index)
+        return DirectoryPlan(conflicting, names, INDEX_NAME, index)
 
 
 FORMAT = Mds()
