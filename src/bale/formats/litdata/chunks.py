@@ -235,3 +235,7 @@ class Chunk(OffsetTableShard[_Header]):
             self._fail("the zstd data is damaged", first, offset)
         extents = np.stack([header.offsets[rows], header.offsets[rows + 1]], 1) - base
         return PayloadBlock(self._decoder, np.frombuffer(data, np.uint8), extents, self.file.name, rows, None)
+
+    def _may_gather(self, header: _Header) -> bool:
+        # The chunk's own reader puts large items straight into their objects.
+        return not self._has_large_items(self.file, header)

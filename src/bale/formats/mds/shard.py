@@ -166,6 +166,10 @@ class MdsShard(OffsetTableShard[Header]):
             if digest != expected.hashes[name]:
                 self._fail(f"the shard's {name} hash does not match the index, so any of its records may have changed")
 
+    def _may_gather(self, header: Header) -> bool:
+        # Until the hash has been checked, the shard must see which records are read.
+        return not self._needs_check
+
 
 def looks_like_shard(head: bytes) -> bool:
     """Return whether `head` starts with a plausible offset table and description. MDS has no magic bytes."""

@@ -67,6 +67,8 @@ class LinesShard(TextShard):
     # Whether a carriage return ends a line even if no line feed follows it.
     ends_at_lone_cr: ClassVar[bool] = False
 
+    frame_check = "none"
+
     def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
         line = 1
         for data, is_last in growing_pieces(window):

@@ -42,6 +42,8 @@ def begins_with_header(data: bytes) -> bool:
 class TarShard(ScannedShard):
     """One archive. A record is known to be complete only after the next key or the end of the archive is seen."""
 
+    frame_check = "none"
+
     @cached_property
     def stream_codec(self) -> str | None:
         # An uncompressed archive starts with a file name, which may happen to match a codec's magic bytes.

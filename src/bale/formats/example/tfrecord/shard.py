@@ -37,6 +37,8 @@ class TFRecordShard(ScannedShard):
 
     margins = (HEADER_SIZE, OVERHEAD - HEADER_SIZE)
 
+    frame_check = "tfrecord"
+
     @cached_property
     def stream_codec(self) -> str | None:
         # The first length in an uncompressed file can look like a codec's magic number, so test its checksum first.
