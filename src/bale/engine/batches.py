@@ -1,6 +1,7 @@
 """Decoding a block into the batch that users get."""
 
-from itertools import pairwise
+import operator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +40,12 @@ def decode_batch(block: Block, info: ViewInfo) -> Batch:
 
 def split_batch(batch: Batch, bounds: list[int]) -> list[Batch] | None:
     """Cut a batch into smaller ones, or return None if decoding them separately might give other types."""
-    cuts = [slice(start, stop) for start, stop in pairwise(bounds)]
+    cuts = list(map(slice, bounds, bounds[1:]))
     parts = _split(batch.columns, cuts)
     if parts is None:
         return None
-    return [Batch(part, cut.stop - cut.start, batch.gaps_are_empty) for part, cut in zip(parts, cuts, strict=True)]
+    sizes = map(operator.sub, bounds[1:], bounds)
+    return list(map(Batch, parts, sizes, repeat(batch.gaps_are_empty)))
 
 
 def _split(column: Any, cuts: list[slice]) -> list[Any] | None:
@@ -52,4 +54,4 @@ def _split(column: Any, cuts: list[slice]) -> list[Any] | None:
     if type(column) is not dict or not column:
         return None
     fields = [_split(field, cuts) for field in column.values()]
-    return None if None in fields else [dict(zip(column, parts, strict=True)) for parts in zip(*fields, strict=True)]
+    return None if None in fields else list(map(dict, map(zip, repeat(column), zip(*fields, strict=True))))

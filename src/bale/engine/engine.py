@@ -1,6 +1,5 @@
 """Reading a view: as blocks, records or batches, or at chosen rows."""
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -41,8 +40,8 @@ class EngineContext(Context):
         self.memory, self.is_parallel, self._prefetches_shards = memory, is_parallel, prefetches_shards
 
     def for_task(self, task: Task) -> Self:
-        other = copy.copy(self)
-        other.task = task
+        other = object.__new__(type(self))  # `copy.copy` takes several times as long.
+        other.__dict__ = {**self.__dict__, "task": task}
         return other
 
     def read(self, view: View, rows: Int64s) -> Block:

@@ -114,20 +114,26 @@ class BatchMaker:
             if task.is_cancelled:
                 raise InterruptedError("No one is waiting for this batch")
 
+        if not self._has_functions and self._stages.mask is None:
+            return self._read_batches(task, stop_if_cancelled)[0]
         generators = self._stages.generators
         with generators.watched() if generators else nullcontext():
             return list(map(self._finish, self._read(task, stop_if_cancelled)))
 
     def _read(self, task: Task, hook: SeedHook) -> list[_Unfinished]:
+        batches, first_positions = self._read_batches(task, hook)
+        return list(map(_Unfinished, batches, task.steps, first_positions.tolist()))
+
+    def _read_batches(self, task: Task, hook: SeedHook) -> tuple[list[Batch], Int64s]:
+        """The task's batches, and the first position of each."""
         positions, steps = self._positions_of(task.steps)
         if self._view.info.is_mapped:
             context = TransformContext(task, self._key, positions, hook, self._stages.workers)
             block = task.read(self._rows_at(positions), context)
         else:
             block = task.read(self._rows_at(positions), self._context.for_task(task))
-        starts = steps.searchsorted(task.steps)
-        batches = self._decode(block, [*starts.tolist(), len(positions)])
-        return list(map(_Unfinished, batches, task.steps, positions[starts].tolist()))
+        bounds = steps.searchsorted(np.arange(task.steps.start, task.steps.stop + 1))
+        return self._decode(block, bounds.tolist()), positions[bounds[:-1]]
 
     def _decode(self, block: Block, bounds: list[int]) -> list[Batch]:
         info = self._view.info

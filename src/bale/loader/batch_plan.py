@@ -27,6 +27,7 @@ class BatchPlan:
         self._pads, self._round_robin, self._step_size = pads, round_robin, batch_size * world_size
         self._starts = range(consumed, count - (self._step_size - 1 if drops_last else 0), self._step_size)
         self._end = consumed + len(self._starts) * self._step_size if drops_last else count
+        self._last_step = len(self._starts) - 1
         self._last_start = self._starts[-1] if self._starts else consumed
         if len(self._starts) > 1 and self._end - self._last_start < world_size and not pads:
             # Some ranks would get nothing in the last step, so it takes over half of the step before.
@@ -36,8 +37,8 @@ class BatchPlan:
         return len(self._starts)
 
     def _start_of(self, step: int) -> int:
-        if step >= len(self) - 1:
-            return self._last_start if step < len(self) else self._end
+        if step >= self._last_step:
+            return self._last_start if step == self._last_step else self._end
         return self._starts[step]
 
     def consumed_after(self, step: int) -> int:
@@ -67,6 +68,8 @@ class BatchPlan:
         starts = self._starts.start + full * self._step_size
         positions = [(starts[:, None] + self._share(self._step_size, rank)).ravel()]
         owners = [full.repeat(self.batch_size)]
+        if len(full) == len(steps):
+            return positions[0], owners[0]
         for step in steps[len(full) :]:
             positions.append(self.positions(step, rank)[0])
             owners.append(np.full(len(positions[-1]), step))

@@ -62,10 +62,10 @@ class _ToTensors(Edit):
 
 class EditedBlock(WrappedBlock):
     def __init__(self, edit: Edit, block: Block) -> None:
-        self._edit, self._block, self.is_verified = edit, block, block.is_verified
+        self._edit, self._block, self.is_verified, self._count = edit, block, block.is_verified, len(block)
 
     def __len__(self) -> int:
-        return len(self._block)
+        return self._count
 
     @property
     def size(self) -> int:

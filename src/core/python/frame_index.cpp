@@ -24,18 +24,27 @@ class FrameIndex {
     const nb::object files = new_array(NPY_INT64, {count}), numbers = new_array(NPY_INT64, {count});
     const nb::object places = new_array(NPY_INT64, {count, 2});
     sort_in_new_tables();
+    // The GIL guards the list of tables. Their bounds never change, and reading those mostly waits for memory.
+    std::vector<Found> all_found(count);
+    std::ranges::transform(rows, all_found.begin(), [&](int64_t row) { return find(row); });
     bool has_all = true;
-    for (size_t at = 0; at < count; ++at) {
-      const Found found = find(rows[at]);
-      has_all &= found.file >= 0;
-      store(array_data(files) + at * sizeof found.file, found.file);
-      store(array_data(places) + at * sizeof found.place, found.place);
-      store(array_data(numbers) + at * sizeof found.number, found.number);
+    {
+      const ReleaseGilFor work(kBytesPerRow * count);
+      for (size_t at = 0; at < count; ++at) {
+        const Found& found = all_found[at];
+        has_all &= found.file >= 0;
+        store(array_data(files) + at * sizeof found.file, found.file);
+        store(array_data(places) + at * sizeof(Extent), found.place());
+        store(array_data(numbers) + at * sizeof found.number, found.number);
+      }
     }
     return nb::make_tuple(has_all, files, places, numbers);
   }
 
  private:
+  // Looking up one row takes about as long as copying this many bytes.
+  static constexpr size_t kBytesPerRow = 64;
+
   // The frames of consecutive rows of one file.
   struct Table {
     int64_t first_row, file, first_number;
@@ -49,7 +58,12 @@ class FrameIndex {
 
   struct Found {
     int64_t file = -1, number = 0;
-    Extent place = {};
+    const int64_t* bounds = nullptr;
+    uint64_t before = 0, after = 0;
+
+    Extent place() const {
+      return bounds ? Extent{uint64_t(bounds[0]) - before, uint64_t(bounds[1]) + after} : Extent{};
+    }
   };
 
   void sort_in_new_tables() {
@@ -70,9 +84,8 @@ class FrameIndex {
     const Table& table = tables_[low];
     const uint64_t index = uint64_t(row) - uint64_t(table.first_row);
     if (index >= table.count) return {};
-    const int64_t* const bounds = table.bounds + index * table.stride;
-    const Extent place{uint64_t(bounds[0]) - table.before, uint64_t(bounds[1]) + table.after};
-    return {table.file, table.first_number + int64_t(index), place};
+    return {table.file, table.first_number + int64_t(index), table.bounds + index * table.stride, table.before,
+            table.after};
   }
 
   std::vector<Table> tables_;

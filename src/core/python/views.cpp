@@ -11,6 +11,9 @@ namespace {
 
 using views::Segment;
 
+// Shuffling one position takes about as long as copying this many bytes.
+constexpr size_t kBytesPerPosition = 128;
+
 template <class Item>
 std::span<Item> items_in(nb::handle array) {
   if (!PyArray_Check(array.ptr()) || !PyArray_IS_C_CONTIGUOUS(as_array(array)) || !PyArray_ISALIGNED(as_array(array)))
@@ -35,7 +38,7 @@ nb::object permuted(nb::handle positions, int64_t count, uint64_t key) {
   nb::object result = copy_of(all_below(positions, count));
   const auto numbers = items_in<int64_t>(result);
   const views::Permutation permutation(uint64_t(count), key);
-  const ReleaseGilFor work(numbers.size_bytes());
+  const ReleaseGilFor work(kBytesPerPosition * numbers.size());
   for (int64_t& number : numbers) number = int64_t(permutation(uint64_t(number)));
   return result;
 }
@@ -46,7 +49,7 @@ nb::object shuffled_in_windows(nb::handle places, nb::handle start_array, nb::ha
   if (starts.size() != firsts.size() + 1 || starts[0] || !per_window) throw nb::value_error("the blocks make no sense");
   nb::object result = copy_of(all_below(places, starts.back()));
   const auto numbers = items_in<int64_t>(result);
-  const ReleaseGilFor work(numbers.size_bytes());
+  const ReleaseGilFor work(kBytesPerPosition * numbers.size());
   views::shuffle_in_windows(starts, firsts, per_window, key, numbers);
   return result;
 }

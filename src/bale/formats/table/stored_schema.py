@@ -13,6 +13,7 @@ from bale.formats.table.shard import TableShard, prefetch_metadata
 from bale.schema.field import Field, Schema
 
 _PYTHON_TYPES: dict[int, type] = {pa.bool_().id: bool, pa.int64().id: int, pa.float64().id: float}
+_NUMBER_IDS = {pa.type_for_alias(name).id for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")}
 
 
 def stored_schema(shards: list[TableShard]) -> Schema:
@@ -55,9 +56,15 @@ class _NullCounts:
 def _schema_of(shard: TableShard, nulls: _NullCounts) -> Schema:
     schema: Schema = {}
     table = shard.table_schema
+    # A wide table has few different types of numbers, and making a `Field` is slow.
+    number_fields: dict[int, Field | Schema | None] = {}
     for name, column in zip(table.names, table.arrow, strict=True):
         spec, _ = table.layout.get(name, (["arrow"], None))
-        field = _describe(column, name, None if spec[0] == "arrow" else spec, nulls)
+        is_plain = spec[0] == "arrow" and column.type.id in _NUMBER_IDS and not nulls.may_have_nulls(name)
+        field = number_fields.get(column.type.id) if is_plain else None
+        field = field or _describe(column, name, None if spec[0] == "arrow" else spec, nulls)
+        if is_plain:
+            number_fields[column.type.id] = field
         if field and name not in RESERVED_COLUMNS:
             schema[name] = field
     return schema
