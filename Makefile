@@ -101,6 +101,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	$(BIN)/python -m benchmarks.conversion
 	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale
+	scripts/offline $(BIN)/python -m benchmarks.manifests
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer training -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from bale.ops.convert import convert
     from bale.ops.diff import diff
     from bale.ops.diff.report import Diff
+    from bale.ops.manifest import manifest
     from bale.ops.repair import repair
     from bale.ops.stats import stats
     from bale.ops.verify import Report, verify
@@ -77,6 +78,7 @@ __all__ = [
     "dump_buffers",
     "dumps",
     "loads",
+    "manifest",
     "mix",
     "open",
     "register",
@@ -100,6 +102,7 @@ _MODULE_OF = {
     "convert": "ops.convert",
     "Diff": "ops.diff.report",
     "diff": "ops.diff",
+    "manifest": "ops.manifest",
     "stats": "ops.stats",
     "repair": "ops.repair",
     "Report": "ops.verify",

@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from bale.catalog.folders import FolderFile, Opened, members_of, without_folder_options
+from bale.catalog.manifest_file import is_manifest
 from bale.catalog.partitions import partition_of, with_partitions
 from bale.catalog.patterns import expand, without_braces
 from bale.damage import Damage
@@ -24,7 +25,7 @@ from bale.io.file import File
 from bale.io.file_objects import wrap_file_object
 from bale.io.paths import Path
 from bale.io.remote import map_concurrently, warm_up
-from bale.io.resolve import resolve_path
+from bale.io.resolve import path_of_file, resolve_path
 from bale.io.shard_names import is_set_name
 from bale.schema.classes import Classes, get_class_names, merge_classes
 
@@ -53,7 +54,7 @@ def find_contents(
                 _check_options(opened.format, without_folder_options(options), unused)
             found += members
         else:
-            found.append(_open_files(members, format, options, unused, needs_seeking))
+            found += _open_files(members, format, options, unused, needs_seeking)
     if not found:
         raise ValueError("The list of sources is empty")
     return _join(found, options)
@@ -140,11 +141,15 @@ def _open_files(
     options: ReadOptions,
     unused: dict[str, str] | None,
     needs_seeking: Callable[[Format], bool] | None,
-) -> Opened:
+) -> list[Opened]:
     def open_file(member: FolderFile) -> File:
         return member.place if isinstance(member.place, File) else options.open_file(member.place)
 
     files = map_concurrently(open_file, members) if members[0].place.is_remote else list(map(open_file, members))
+    if not files[0].is_pipe and is_manifest(files[0]):
+        return [_open_manifest(file, format, options, unused) for file in files]
+    if options.root is not None:
+        raise TypeError("root= is for a manifest, but the source is none")
     format = format or identify(files, options.format_argument)
     if all(member.options is not None for member in members):  # They were found in a folder.
         from_card = {name: value for name, value in (members[0].options or {}).items() if name in format.read_options}
@@ -157,7 +162,23 @@ def _open_files(
     contents.splits = list(dict.fromkeys(split for member in members for split in member.splits))
     partitions = [member.partition for member in members]
     is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw
-    return Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)
+    return [Opened(format, with_partitions(contents, partitions) if is_table and any(partitions) else contents)]
+
+
+def _open_manifest(file: File, format: Format | None, options: ReadOptions, unused: dict[str, str] | None) -> Opened:
+    from bale.catalog.manifest import open_manifest  # Slow to import.
+
+    if not is_manifest(file):
+        raise FormatError("one dataset cannot mix manifests and other files", path=file.name)
+    for name in sorted(options.extra):
+        message = f"{name}= was fixed when the manifest was made. Give it to `bale manifest`"
+        if unused is None:
+            raise TypeError(message)
+        unused[name] = message
+    opened = Opened(*open_manifest(file, path_of_file(file), dataclasses.replace(options, extra={})))
+    if format not in (None, opened.format):
+        raise FormatError(f"the manifest describes {opened.format.name} files", path=file.name)
+    return opened
 
 
 def _check_options(format: Format, options: ReadOptions, unused: dict[str, str] | None) -> None:
@@ -175,6 +196,8 @@ def _check_options(format: Format, options: ReadOptions, unused: dict[str, str] 
 
 
 def _join(found: list[Opened], options: ReadOptions) -> tuple[Format, Contents]:
+    if len(found) == 1 and found[0].contents.is_from_manifest:
+        return found[0]  # Its labels were merged when the manifest was made.
     classes = [shard_classes for _, contents in found for shard_classes in _classes_of_shards(contents)]
     (format, contents), *others = found
     for other_format, more in others:
@@ -183,7 +206,7 @@ def _join(found: list[Opened], options: ReadOptions) -> tuple[Format, Contents]:
             raise FormatError(f"one dataset cannot mix {format.name} and {other_format.name}", path=path)
         if contents.edits or more.edits:
             contents.edits = _edits_of(contents) + _edits_of(more)
-        contents.shards += more.shards
+        contents.shards = [*contents.shards, *more.shards]
         contents.splits += [split for split in more.splits if split not in contents.splits]
         contents.has_checksums &= more.has_checksums
     return format, _with_merged_classes(contents, classes, format.applicable(options))
@@ -192,7 +215,7 @@ def _join(found: list[Opened], options: ReadOptions) -> tuple[Format, Contents]:
 def _classes_of_shards(contents: Contents) -> list[Classes]:
     """Return each shard's class names. To save time, the other shards are read only if the first one has any."""
     first = get_class_names(contents.metadata)
-    if not first or len(contents.shards) < 2:
+    if not first or len(contents.shards) < 2 or contents.is_from_manifest:
         return [first] * len(contents.shards)
 
     def classes_of(shard: Shard) -> Classes:

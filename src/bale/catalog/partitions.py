@@ -37,19 +37,19 @@ class _PartitionColumns:
     """Some programs keep the column in the files too. That one stands."""
 
     def __init__(self, partition: Partition) -> None:
-        self._partition = partition
+        self.partition = partition
 
     def record(self, record: Any) -> Any:
         if isinstance(record, dict):
-            record.update({key: value for key, value in self._partition.items() if key not in record})
+            record.update({key: value for key, value in self.partition.items() if key not in record})
         return record
 
     def column(self, records: Column) -> Column:
         if (
             not is_dict_column(records)
             or records.key_order is not None
-            or records.fields.keys() & self._partition.keys()
+            or records.fields.keys() & self.partition.keys()
         ):
             return Objects(list(map(self.record, records.to_list())))
-        added: dict[Any, Column] = {key: Objects([value] * len(records)) for key, value in self._partition.items()}
+        added: dict[Any, Column] = {key: Objects([value] * len(records)) for key, value in self.partition.items()}
         return replace(records, fields=records.fields | added)

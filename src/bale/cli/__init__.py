@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import bale
-from bale.cli import convert, diff, extract, index, info, repair, show, stats, verify
+from bale.cli import convert, diff, extract, index, info, manifest, repair, show, stats, verify
 from bale.cli.advice import describe, register_flags
 from bale.cli.arguments import with_ray_address
 from bale.cli.flags import with_option_flags
@@ -77,7 +77,7 @@ def _add_commands(*commands: Callable[..., int]) -> None:
 
 
 _add_commands(convert.convert, info.info, stats.stats, show.show, diff.diff)
-_add_commands(extract.extract, verify.verify, repair.repair, index.index)
+_add_commands(extract.extract, verify.verify, repair.repair, manifest.manifest, index.index)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from bale.engine.export import arrow_stream, exporter_of
 from bale.errors import escape_controls
 from bale.schema.field import Schema, parse_schema
 from bale.views.edit import with_wanted_arrays
-from bale.views.files import files_of
+from bale.views.files import files_of, leaves_of
 from bale.views.map import Function, Map, with_result_schema
 from bale.views.select import Select, checked_rows
 from bale.views.shuffle import Shuffle
@@ -59,10 +59,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint, so it holds nothing that changes between runs.
-        shards = self._view.shards
-        more = f" and {len(shards) - 1} more" if shards[1:] else ""
+        lists = [files.shards for files in leaves_of(self._view) if files.shards]
+        count = sum(map(len, lists))
+        more = f" and {count - 1} more" if count > 1 else ""
         more += "" if files_of(without_slice(self._view)[0]) is not None else f", {self._view.describe()}"
-        name = escape_controls(shards[0].file.name) if shards else ""
+        name = escape_controls(lists[0].name(0)) if lists else ""
         return f"<bale.Dataset {self.format} {name}{more}>"
 
     def _repr_html_(self) -> str | None:

@@ -18,6 +18,7 @@ from bale.formats.base.writer import DECLARED_TYPES
 from bale.formats.registry import format_named
 from bale.io.cache import Cache
 from bale.io.scratch import Scratch
+from bale.io.urls import redact
 from bale.limits import MAX_RECORD_SIZE
 from bale.runtime.progress import Progress
 from bale.schema.field import parse_schema
@@ -26,9 +27,12 @@ from bale.views.cast import cast, required_paths
 from bale.views.declared_types import keeping_types
 from bale.views.edit import Edited, FunctionEdit, with_tensors
 from bale.views.fields import DropOtherFields, expecting, paths_of
-from bale.views.files import Files
+from bale.views.files import Files, leaves_of
 from bale.views.info import ViewInfo
 from bale.views.view import View
+
+# Scanning less than this again is quicker than it is worth keeping its indexes.
+_MIN_SIZE_FOR_USER_CACHE = 64 << 20
 
 
 def _bytes_in_flag(text: str) -> int:
@@ -47,6 +51,9 @@ def open(
     fields: Iterable[str] | None = None,
     split: Annotated[str | None, Option("A folder's split: train, test or all. TFDS also takes train[:95%].")] = None,
     config: Annotated[str | None, Option("The configuration of a Hub repository.")] = None,
+    root: Annotated[
+        str | os.PathLike[str] | None, Option("The folder of a manifest's shards, if they are not beside it.", "DIR")
+    ] = None,
     raw: Annotated[bool, Option("Read the payloads without decoding them.")] = False,
     arrays: Literal["numpy", "torch", "stored"] = "numpy",
     on_damage: Annotated[Literal["raise", "skip"], Option("Skip damage instead of stopping.", "skip")] = "raise",
@@ -75,7 +82,12 @@ def open(
 OPEN_DEFAULTS: Mapping[str, Any] = open.__kwdefaults__ or {}
 
 
-def open_view(
+def open_view(source: Any, options: Mapping[str, Any], **how: Any) -> View:
+    """Open `source` with the `options` of `bale.open`. For the other arguments, see `open_contents`."""
+    return open_contents(source, options, **how)[2]
+
+
+def open_contents(
     source: Any,
     options: Mapping[str, Any],
     *,
@@ -84,8 +96,8 @@ def open_view(
     format_argument: str = "format",
     unused: dict[str, str] | None = None,
     needs_seeking: Callable[[Format], bool] | None = None,
-) -> View:
-    """Open `source` with the `options` of `bale.open`.
+) -> tuple[Format, Contents, View]:
+    """Open `source`, and return what was found together with its view.
 
     `ReadOptions` describes the first three keyword arguments, and `find_contents` the other two.
     """
@@ -98,7 +110,13 @@ def open_view(
     )
     named = None if given["format"] is None else format_named(given["format"])
     format, contents = find_contents(source, named, read_options, unused=unused, needs_seeking=needs_seeking)
-    view = view_of_contents(format, contents, format.applicable(read_options))
+    if defaults := {name: value for name, value in contents.default_options.items() if given[name] is None}:
+        given |= defaults
+        with_defaults = _validate(given)
+        read_options = replace(read_options, fields=with_defaults.fields, schema=with_defaults.schema)
+    view = view_of_contents(format, contents, format.applicable(read_options), _source_arguments(source, given))
+    is_large = sum(files.known_size or 0 for files in leaves_of(view)) >= _MIN_SIZE_FOR_USER_CACHE
+    read_options.scratch.uses_user_cache = is_large and _bytes_in(given["cache_size"]) > 0
     if given["schema"] == "infer":
         view.check_open(seeks=True)
         view = with_inferred_schema(view, Progress())
@@ -106,7 +124,17 @@ def open_view(
         view = cast(view, contents.stored_schema(), is_stored=True)
     elif read_options.schema is not None:
         view = cast(view, read_options.schema)
-    return with_tensors(view) if given["arrays"] == "torch" else view
+    return format, contents, with_tensors(view) if given["arrays"] == "torch" else view
+
+
+def _source_arguments(source: Any, given: Mapping[str, Any]) -> str:
+    """Return the source and its split as a shell command would name them, if it is one name."""
+    if not isinstance(source, str) or "://" not in source:
+        return ""
+    import shlex
+
+    flags = [word for name in FOLDER_OPTIONS if given[name] is not None for word in (f"--{name}", str(given[name]))]
+    return shlex.join([redact(source), *flags])
 
 
 def _validate(given: Mapping[str, Any]) -> ReadOptions:
@@ -137,6 +165,7 @@ def _validate(given: Mapping[str, Any]) -> ReadOptions:
         memory=memory,
         read_ahead=min(_bytes_in(given["read_ahead"]), memory // 2),
         storage_options=given["storage_options"],
+        root=None if given["root"] is None else os.fspath(given["root"]),
         extra=format_options | folder_options,
     )
 
@@ -148,7 +177,7 @@ def _bytes_in(size: int | str) -> int:
     return count
 
 
-def view_of_contents(format: Format, contents: Contents, options: ReadOptions) -> View:
+def view_of_contents(format: Format, contents: Contents, options: ReadOptions, source_arguments: str = "") -> View:
     """Return a view of the shards' records, with `fields=` applied."""
     metadata = dict(contents.metadata)
     carried_types = metadata.pop(DECLARED_TYPES, None)
@@ -162,6 +191,7 @@ def view_of_contents(format: Format, contents: Contents, options: ReadOptions) -
         fields=options.fields,
         declared_types=keeping_types(declared_types, options.selection),
         write_hints=contents.write_hints,
+        source_arguments=source_arguments,
         splits=tuple(contents.splits),
         is_typed=format.is_typed or contents.is_typed,
         has_one_number_type=format.has_one_number_type,

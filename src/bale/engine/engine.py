@@ -17,9 +17,9 @@ from bale.engine.scan import map_in_order
 from bale.engine.shard_prefetch import scan_shards
 from bale.formats.base.block import Block
 from bale.formats.base.scan_task import ScanTask
-from bale.formats.base.shard import Shard
+from bale.formats.base.shard_list import ShardList
 from bale.runtime.progress import Progress
-from bale.views.files import Files, ShardRows, files_of
+from bale.views.files import Files, ShardRows, files_of, leaves_of
 from bale.views.slice import limited
 from bale.views.view import Context, View
 
@@ -54,9 +54,9 @@ class EngineContext(Context):
             return [files.edited(wanted.shard, block) for block in blocks]
         return files.read_shard(wanted)
 
-    def scan_shards(self, shards: list[Shard], start: int, is_whole: bool) -> Iterator[tuple[int, ScanTask]]:
+    def scan_shards(self, shards: ShardList, first: int, start: int, is_whole: bool) -> Iterator[tuple[int, ScanTask]]:
         return scan_shards(
-            shards, start, is_whole=is_whole, is_parallel=self.is_parallel, prefetches=self._prefetches_shards
+            shards, first, start, is_whole=is_whole, is_parallel=self.is_parallel, prefetches=self._prefetches_shards
         )
 
     def scan_rows(self, view: View, start: int, stop: int | None) -> Iterator[ScanTask]:
@@ -141,7 +141,7 @@ def _blocks_for_records(view: View) -> Iterator[Block]:
     # Switching to threads starts the scan again. That must be cheap, and must not report any damage twice.
     can_restart = files is not None and not (files.pipe or files.is_remote or files.info.options.damage.skips)
     is_large = first.size // len(first) in _READ_AHEAD_RECORD_SIZES
-    if can_restart and is_large and not view.is_sequential and not view.shards[0].lists_files:
+    if files is not None and can_restart and is_large and not view.is_sequential and not files.shards[0].lists_files:
         # The user's functions run only when a block is decoded, which still happens in the caller's thread.
         scanned = _map_scan(view, lambda block: block, None, False, Progress(), uses_threads=True)
     else:
@@ -169,4 +169,5 @@ def batches(view: View, size: int | None, drop_last: bool = False) -> Iterator[t
 
 def close(view: View) -> None:
     view.close()
-    block_cache.forget(view.shards)
+    for files in leaves_of(view):
+        block_cache.forget(files.shards.opened())

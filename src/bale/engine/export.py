@@ -8,6 +8,7 @@ from bale.formats.base.block import Block, decode
 from bale.formats.base.format import HoldsTables
 from bale.formats.base.writer import WriteOptions
 from bale.views.declared_types import metadata_to_write
+from bale.views.files import leaves_of
 from bale.views.view import View
 
 
@@ -32,6 +33,6 @@ def exporter_of(view: View, size: int | None = None, drop_last: bool = False) ->
 def arrow_stream(view: View) -> Any:
     """A `pyarrow.RecordBatchReader` of the records."""
     info = view.info
-    is_one_table = isinstance(info.format, HoldsTables) and len(view.shards) == 1
+    is_one_table = isinstance(info.format, HoldsTables) and sum(len(files.shards) for files in leaves_of(view)) == 1
     is_uniform = is_one_table and info.schema is None and not info.is_mapped
     return exporter_of(view).reader(is_uniform=is_uniform, can_repeat=not view.pipe)

@@ -174,6 +174,7 @@ class ReadPlan:
         self._waiting: deque[Load] = deque()
         self._early: deque[Load] = deque()
         self._early_size = 0.0
+        self._has_begun = False
 
     def _steps_in(self, size: float) -> int:
         return max(1, int(size / self._step_size))
@@ -201,7 +202,8 @@ class ReadPlan:
         with self._lock:
             if self._background.is_cancelled:
                 return
-            lead = self._steps_in(self._read_ahead if self._is_remote else _LOCAL_LEAD)
+            # Until the first step is done, reading ahead would only delay it.
+            lead = self._steps_in(self._read_ahead if self._is_remote else _LOCAL_LEAD) if self._has_begun else 0
             while self._planned < min(stop + lead, self._requests.step_count):
                 self._plan_more()
             while self._early and self._early[0].first_step < stop:
@@ -252,6 +254,7 @@ class ReadPlan:
     def release(self, done: int) -> None:
         """Drop what only the steps before `done` needed."""
         self._budget.release(done)
+        self._has_begun = True
         with self._lock:
             for leaf in self._leaves.values():
                 if leaf.planned and leaf.planned[0].steps[-1] < done:

@@ -1,13 +1,15 @@
 """Scanning shards in order, while the next ones are fetched or decompressed."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 from bale.formats.base.block import Block
 from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import Shard
+from bale.formats.base.shard_list import ShardList
 from bale.io.cached_file import file_to_fetch_from
 from bale.io.prefetch import Fetchable, FileRequest, Prefetcher, Ranges
 from bale.runtime.cores import core_count, reading_threads
@@ -20,49 +22,60 @@ _RECORD_OVERHEAD = 32
 _NOTHING = FileRequest(0, lambda: (None, []))
 
 
-def _ranges_of(shard: Shard) -> tuple[Fetchable | None, Ranges]:
-    file = file_to_fetch_from(shard.file)
-    return file, shard.scan_ranges() if file else []
+def _ranges_of(shards: ShardList, index: int) -> tuple[Fetchable | None, Ranges]:
+    file = file_to_fetch_from(shards[index].file)
+    return file, shards[index].scan_ranges() if file else []
 
 
-def _request_for(shard: Shard) -> FileRequest:
-    if not shard.file.is_remote:
-        return _NOTHING
-    size = shard.file.known_size
-    return FileRequest(shard.options.read_ahead if size is None else size, partial(_ranges_of, shard))
+class _Requests(Sequence[FileRequest]):
+    """A request for each shard. They are made on demand, since a manifest's shards are opened only then."""
+
+    def __init__(self, shards: ShardList, first: int, begins_inside: bool, budget: int) -> None:
+        self._shards, self._first, self._begins_inside, self._budget = shards, first, begins_inside, budget
+
+    def __len__(self) -> int:
+        return len(self._shards) - self._first
+
+    def __getitem__(self, position: Any) -> Any:
+        if self._begins_inside and not position:
+            return _NOTHING
+        index = self._first + position
+        size = self._shards.known_size(index)
+        return FileRequest(self._budget if size is None else size, partial(_ranges_of, self._shards, index))
 
 
 def prefetch_shards(
-    shards: list[Shard], *, begins_inside: bool = False, is_eager: bool = False
+    shards: ShardList, first: int = 0, *, begins_inside: bool = False, is_eager: bool = False
 ) -> Generator[Shard, None, None]:
-    """Yield each shard, for the caller to read whole before it asks for the next one.
+    """Yield each shard from the index `first` on, for the caller to read whole before it asks for the next one.
 
     If the scan `begins_inside` the first shard, that one is left to fetch for itself. For `is_eager`, see `Prefetcher`.
     """
-    remote = [shard for shard in shards if shard.file.is_remote]
-    if not remote:
-        yield from shards
+    indices = range(first, len(shards))
+    if not shards.is_remote or not indices:
+        yield from map(shards.__getitem__, indices)
         return
-    requests = list(map(_request_for, shards))
-    if begins_inside:
-        requests[0] = _NOTHING
-    threads, budget = min(shard.file.requests_at_once for shard in remote), remote[0].options.read_ahead
+    budget = shards[first].options.read_ahead
+    threads = min(shard.file.requests_at_once for shard in shards.opened())
+    requests = _Requests(shards, first, begins_inside, budget)
     with closing(Prefetcher(requests, budget, threads, is_shared=True, is_eager=is_eager)) as prefetcher:
-        for index, shard in enumerate(shards):
-            prefetcher.advance_to(index)
-            yield shard
+        for index in indices:
+            prefetcher.advance_to(index - first)
+            yield shards[index]
 
 
 def scan_shards(
-    shards: list[Shard], start: int, *, is_whole: bool, is_parallel: bool, prefetches: bool
+    shards: ShardList, first: int, start: int, *, is_whole: bool, is_parallel: bool, prefetches: bool
 ) -> Iterator[tuple[int, ScanTask]]:
-    """The tasks of each shard from row `start` of the first, with the shard's index.
+    """The tasks of each shard from row `start` of the shard `first`, with the shard's index.
 
     `is_whole` says that all records are wanted, and `is_parallel` that several threads will run the tasks.
     """
     decompresses_ahead = is_whole and _can_decompress_ahead(shards)
     shares_reading = is_whole and is_parallel and not decompresses_ahead
-    upcoming = prefetch_shards(shards, begins_inside=start > 0, is_eager=shares_reading) if prefetches else iter(shards)
+    upcoming: Iterator[Shard] = map(shards.__getitem__, range(first, len(shards)))
+    if prefetches:
+        upcoming = prefetch_shards(shards, first, begins_inside=start > 0, is_eager=shares_reading)
     scans: Iterator[Iterator[ScanTask]]
     if decompresses_ahead:
         scans = _decompressing_ahead(upcoming, shards[0])
@@ -70,18 +83,19 @@ def scan_shards(
         scans = (shard.scan_tasks() for shard in upcoming)
     else:
         scans = (map(ScanTask, shard.scan(0 if index else start)) for index, shard in enumerate(upcoming))
-    for index, tasks in enumerate(scans):
+    for index, tasks in enumerate(scans, first):
         for task in tasks:
             yield index, task
 
 
-def _can_decompress_ahead(shards: list[Shard]) -> bool:
-    if len(shards) < 2 or core_count() == 1:
+def _can_decompress_ahead(shards: ShardList) -> bool:
+    if len(shards) < 2 or core_count() == 1 or shards.pipe:
         return False
-    # Pipes and prefetched bytes must be read in order, and skipped damage must be reported in order.
-    if any(shard.file.is_pipe or (shard.file.is_remote and shard.file.is_slow_to_seek) for shard in shards):
+    # Prefetched bytes must be read in order, and skipped damage must be reported in order.
+    first = shards[0]
+    if any(shard.file.is_remote and shard.file.is_slow_to_seek for shard in shards.opened()):
         return False
-    return not shards[0].options.damage.skips and shards[0].compression is not None
+    return not first.options.damage.skips and first.compression is not None
 
 
 def _decompressing_ahead(shards: Iterator[Shard], first: Shard) -> Iterator[Iterator[ScanTask]]:

@@ -1,6 +1,6 @@
 """Scans that show their progress."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from bale.columns.typed_columns import to_typed_column
@@ -37,7 +37,7 @@ def announce(view: View, progress: Progress, label: str) -> Progress:
     return progress
 
 
-def _streamed(shards: list[Shard]) -> int:
+def _streamed(shards: Sequence[Shard]) -> int:
     return sum(shard.file.stream_position for shard in shards)
 
 

@@ -34,6 +34,8 @@ from bale.writer.target import target_of
 __all__ = ["MEDIA_TYPE", "decode_request", "encode_response", "read", "wrap", "write"]
 
 MEDIA_TYPE = "application/vnd.bale.message"
+# A larger file is read by several tasks. For more parallelism, they may be as small as the second size.
+_TASK_SIZE, _MIN_TASK_SIZE = 128 << 20, 1 << 20
 
 _data = require("ray.data", "ray", "bale.integrations.ray")
 _block = require("ray.data.block", "ray", "bale.integrations.ray")
@@ -85,6 +87,15 @@ def _is_plain(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str, bytes)
 
 
+def _slices(view: View, wanted: int, files: list[str] | None) -> Iterator[tuple[View, int, list[str] | None]]:
+    """Cut a view into about `wanted` slices, at the borders of its blocks if it is read by blocks."""
+    bounds = view.blocks().bounds if view.is_sequential else range(len(view) + 1)
+    count = max(1, min(wanted, len(bounds) - 1))
+    cuts = [int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)]
+    for start, stop in pairwise(cuts):
+        yield sliced(view, slice(start, stop)), int((stop - start) * view.record_size()), files
+
+
 class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
     def __init__(self, view: View) -> None:
         super().__init__()
@@ -98,15 +109,18 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
         """Yield the view of each read task, with its size in bytes and its file names, where those are known."""
         view = self._view
         parts = view.per_shard()
-        if parts is not None:
-            for part, shard in zip(parts, view.shards, strict=True):
-                yield part, shard.file.known_size, [shard.file.name]
+        if parts is None:
+            yield from _slices(view, parallelism, None)
             return
-        bounds = view.blocks().bounds if view.is_sequential else range(len(view) + 1)
-        count = max(1, min(parallelism, len(bounds) - 1))
-        cuts = [int(bounds[part * (len(bounds) - 1) // count]) for part in range(count + 1)]
-        for start, stop in pairwise(cuts):
-            yield sliced(view, slice(start, stop)), int((stop - start) * view.record_size()), None
+        total_size = max(self.estimate_inmemory_data_size() or 0, 1)
+        for part, shard in zip(parts, view.shards, strict=True):
+            size = shard.file.known_size or 0
+            wanted = max(size // _TASK_SIZE, min(size // _MIN_TASK_SIZE, parallelism * size // total_size))
+            # A compressed stream can only be read from its start, and a file without a count would be scanned twice.
+            if wanted > 1 and part.knows_length and not shard.is_stream:
+                yield from _slices(part, wanted, [shard.file.name])
+            else:
+                yield part, shard.file.known_size, [shard.file.name]
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None

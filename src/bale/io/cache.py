@@ -67,6 +67,14 @@ class Cache:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
 
+    def locked(self, file: File, kind: str) -> contextlib.AbstractContextManager[int]:
+        """Return a lock for making the note or copy of this `kind`."""
+        return lock_file(self._path(file, f"{kind}.lock"))
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
     def load(self, file: File, kind: str) -> bytes | None:
         """Return the note that `store` saved, or None if it is missing or damaged."""
         try:
@@ -150,7 +158,7 @@ class Cache:
             return None
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(lock_file(self._path(file, "remote.lock")))
+                stack.enter_context(self.locked(file, "remote"))
                 if copy := self.find_copy(file, "remote"):
                     return copy
                 with self._space.locked():

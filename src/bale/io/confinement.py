@@ -15,15 +15,22 @@ class Confinement:
     """
 
     def __init__(self, listing: Path, advice: str = "") -> None:
-        self._listing, self._folder, self._advice = listing, listing.parent, advice
+        self._listing, self.folder, self._advice = listing, listing.parent, advice
         self.is_remote = listing.is_remote
         self._real_folders = tuple(
-            os.path.join(path, "") for path in (self._folder.canonical, os.path.dirname(listing.canonical))
+            os.path.join(path, "") for path in (self.folder.canonical, os.path.dirname(listing.canonical))
         )
+
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Confinement":
+        """Return the confinement to a folder that the user named. Links in it may lead anywhere."""
+        confinement = cls(folder / "manifest")
+        confinement._real_folders = ("",)
+        return confinement
 
     def __truediv__(self, name: str) -> Path:
         normalized = posixpath.normpath(name)
-        path = self._folder / normalized
+        path = self.folder / normalized
         if "\0" in name or "://" in name or f"{normalized}/".startswith(("/", "../")):
             how = ""
         elif isinstance(path, LocalPath) and not os.path.join(path.canonical, "").startswith(self._real_folders):

@@ -25,6 +25,11 @@ class Path(ABC):
         return self._text
 
     @property
+    def unescaped_text(self) -> str:
+        """Like `str`, but with the names as `/` takes them."""
+        return str(self)
+
+    @property
     def name(self) -> str:
         return self._text.rpartition("/")[2]
 

@@ -1,4 +1,8 @@
-"""Room for what random access needs and a format does not store: indexes and decompressed copies."""
+"""Storage for what random access needs and a format does not provide: indexes and decompressed copies.
+
+With `cache_dir=`, both go to that cache. Otherwise copies are temporary, and the indexes of a large dataset go to the
+user's own cache folder, so that restarts and the other ranks of a machine need not scan again.
+"""
 
 import contextlib
 import errno
@@ -12,7 +16,21 @@ from bale.aliases import Buffer
 from bale.io.buffered import iter_chunks
 from bale.io.cache import Cache
 from bale.io.file import File
-from bale.runtime.locks import Lock
+from bale.runtime.locks import Lock, cached_property
+
+_USER_CACHE_SIZE = 4 << 30
+
+
+def user_folder(name: str) -> str | None:
+    """Return a folder in the user's cache that only they can enter, or None if there can be none."""
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    folder = os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "bale", name)
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return folder if os.path.isabs(folder) and status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
 
 
 def write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]]) -> int:
@@ -60,11 +78,13 @@ class Copy(File):
 
 
 class Scratch:
-    """One dataset's temporary file, and its `cache`. What has no identity cannot be in that."""
+    """One dataset's temporary file, and its `cache`. A file that has no identity is never cached."""
 
     def __init__(self, cache: Cache | None = None, file_size: int | None = None) -> None:
         """With a `file_size`, a new temporary file is begun at that size. Each is deleted when its copies are gone."""
         self.cache, self._file_size = cache, file_size
+        # Whether notes go to the user's cache folder if there is no `cache`.
+        self.uses_user_cache = False
         self._lock = Lock()
         self._handle: Handle | None = None
         self._owner = self._used = 0
@@ -75,15 +95,41 @@ class Scratch:
     def close(self) -> None:
         self._handle = None
 
-    def load(self, source: File, kind: str) -> bytes | None:
-        return self.cache.load(source, kind) if self.cache and source.identity else None
+    @cached_property
+    def _user_cache(self) -> Cache | None:
+        folder = user_folder("indexes")
+        return None if folder is None else Cache(folder, _USER_CACHE_SIZE)
 
-    def store(self, source: File, kind: str, data: bytes) -> None:
-        if self.cache and source.identity:
-            self.cache.store(source, kind, data)
+    @property
+    def note_cache(self) -> Cache | None:
+        """The cache for small values, such as indexes."""
+        return self.cache or (self._user_cache if self.uses_user_cache else None)
 
-    def find_copy(self, source: File, kind: str) -> File | None:
-        return self.cache.find_copy(source, kind) if self.cache and source.identity else None
+    def _ignoring_errors(self) -> contextlib.suppress:
+        """A cache that the user did not ask for must not fail a job, as when the home folder is full."""
+        return contextlib.suppress(*() if self.cache else (OSError,))
+
+    def load(self, file: File, kind: str) -> bytes | None:
+        with self._ignoring_errors():
+            return cache.load(file, kind) if (cache := self.note_cache) and file.identity else None
+        return None
+
+    def store(self, file: File, kind: str, data: bytes) -> None:
+        with self._ignoring_errors():
+            if (cache := self.note_cache) and file.identity:
+                cache.store(file, kind, data)
+
+    @contextlib.contextmanager
+    def scanning(self, file: File, kind: str) -> Iterator[None]:
+        """Wait while another process makes this note, and keep the others waiting in turn."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                if (cache := self.note_cache) and file.identity:
+                    stack.enter_context(cache.locked(file, kind))
+            yield
+
+    def find_copy(self, file: File, kind: str) -> File | None:
+        return self.cache.find_copy(file, kind) if self.cache and file.identity else None
 
     def temporary_copy(self, name: str, pieces: Iterable[tuple[int, Buffer]]) -> File:
         """Like `make_copy`, but never in the cache."""
@@ -99,17 +145,17 @@ class Scratch:
                 self._used += write_pieces(handle.descriptor, base, pieces)
             return Copy(name, handle, base, self._used - base)
 
-    def make_copy(self, source: File, kind: str, pieces: Iterable[tuple[int, Buffer]]) -> File:
+    def make_copy(self, file: File, kind: str, pieces: Iterable[tuple[int, Buffer]]) -> File:
         """Write each piece at its offset in a new file, and return that file."""
         with contextlib.ExitStack() as held:
             cache, draft = self.cache, None
             with contextlib.suppress(PermissionError):
-                draft = held.enter_context(cache.draft(source, kind)) if cache and source.identity else None
+                draft = held.enter_context(cache.draft(file, kind)) if cache and file.identity else None
             if cache is None or draft is None:
-                return self.temporary_copy(source.name, pieces)
+                return self.temporary_copy(file.name, pieces)
             size = write_pieces(draft[1], 0, pieces)
-            return cache.keep(source, kind, draft) or Copy(source.name, Handle(os.dup(draft[1])), 0, size)
+            return cache.keep(file, kind, draft) or Copy(file.name, Handle(os.dup(draft[1])), 0, size)
 
-    def seekable(self, source: File) -> File:
-        """`source`, or a temporary copy if it is a pipe."""
-        return self.make_copy(source, "piped", iter_chunks(source.stream())) if source.is_pipe else source
+    def seekable(self, file: File) -> File:
+        """`file`, or a temporary copy if it is a pipe."""
+        return self.make_copy(file, "piped", iter_chunks(file.stream())) if file.is_pipe else file

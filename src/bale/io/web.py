@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Generator, Mapping
 from functools import partial
 from typing import Any, NoReturn, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from bale import _core
 from bale.errors import CorruptError
@@ -123,6 +123,10 @@ class WebPath(Path):
         scheme, self._login, path, self._query = match.groups("")
         super().__init__(scheme + path)
         self._url, self._options = url, options
+
+    @property
+    def unescaped_text(self) -> str:
+        return unquote(str(self), errors="surrogateescape")
 
     def __truediv__(self, name: str) -> Self:
         # A name from a manifest or an index is a literal file name, so characters such as % and ? must be escaped.

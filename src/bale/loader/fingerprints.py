@@ -11,9 +11,8 @@ from bale import _core
 from bale.engine.engine import context_for
 from bale.errors import BaleError
 from bale.formats.base.shard import Shard
-from bale.io.file import File
 from bale.io.remote import map_concurrently
-from bale.views.files import Files, files_of
+from bale.views.files import Files, files_of, leaves_of
 from bale.views.info import ViewInfo
 from bale.views.slice import without_slice
 from bale.views.view import View
@@ -23,15 +22,20 @@ _SAMPLES, _SAMPLE_SIZE = 64, 16 << 10
 _SAMPLED_RECORDS = 32
 _BLOCKS = re.compile(r"blocks=(\w+)")
 
-_Piece = tuple[File, int, int]
+# A shard's index, and a range of its file.
+_Piece = tuple[int, int, int]
 
 
-def _checksum(pieces: list[_Piece], crc: int, is_remote: bool) -> str:
+def _checksum(leaves: list[Files], pieces: list[_Piece], crc: int) -> str:
+    firsts = list(accumulate((len(files.shards) for files in leaves), initial=0))
+
     def read(piece: _Piece) -> Any:
-        source, start, end = piece
-        return source.read(max(start, 0), min(end, source.size))
+        index, start, end = piece
+        leaf = bisect_right(firsts, index) - 1
+        file = leaves[leaf].shards[index - firsts[leaf]].file
+        return file.read(max(start, 0), min(end, file.size))
 
-    for data in map_concurrently(read, pieces) if is_remote else map(read, pieces):
+    for data in map_concurrently(read, pieces) if any(files.is_remote for files in leaves) else map(read, pieces):
         crc = _core.crc32c(data, crc)
     return f"{crc:08x}"
 
@@ -52,22 +56,23 @@ def _listed_files_checksum(listings: list[Shard]) -> str:
 
 
 def fingerprint(view: View) -> dict[str, str]:
-    sources, is_remote = [shard.file for shard in view.shards], view.is_remote
-    starts = list(accumulate((source.size for source in sources), initial=0))
+    leaves = leaves_of(view)
+    sizes = [size for files in leaves for size in files.shards.sizes().tolist()]
+    starts = list(accumulate(sizes, initial=0))
     ends = [
         piece
-        for source in sources[:: len(sources) // 32 + 1]
-        for piece in ((source, 0, _END_SIZE), (source, source.size - _END_SIZE, source.size))
+        for index in range(0, len(sizes), len(sizes) // 32 + 1)
+        for piece in ((index, 0, _END_SIZE), (index, sizes[index] - _END_SIZE, sizes[index]))
     ]
     samples = []
     for offset in range(0, starts[-1], max(_SAMPLE_SIZE, -(-starts[-1] // _SAMPLES))):
         at = bisect_right(starts, offset) - 1
-        samples.append((sources[at], offset - starts[at], offset - starts[at] + _SAMPLE_SIZE))
+        samples.append((at, offset - starts[at], offset - starts[at] + _SAMPLE_SIZE))
     unsliced, rows = without_slice(view)
     span = _core.crc32c(repr(rows[: len(view)]).encode())
-    facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(ends, span, is_remote)}"}
-    facts["sample"] = _checksum(samples, 0, is_remote)
-    if listings := [shard for shard in view.shards if shard.lists_files]:
+    facts = {"dataset": f"{len(view)}:{starts[-1]}:{_checksum(leaves, ends, span)}"}
+    facts["sample"] = _checksum(leaves, samples, 0)
+    if listings := [shard for files in leaves for shard in files.shards.opened() if shard.lists_files]:
         facts["files"] = _listed_files_checksum(listings)
     return facts if files_of(unsliced) is not None else facts | {"views": view.describe()}
 

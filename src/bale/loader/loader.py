@@ -18,9 +18,10 @@ from bale.loader.fingerprints import check_fingerprint, fingerprint
 from bale.loader.global_generators import GeneratorRaceError, GlobalGenerators
 from bale.loader.ordering import STATE_VERSION, Ordering, as_released, has_other_records, window_for
 from bale.loader.transforms import Transform, Workers
-from bale.loader.world import World, refuse_data_loader_worker
 from bale.runtime.cores import core_count, reading_threads
+from bale.runtime.world import World, refuse_data_loader_worker
 from bale.schema.field import parse_schema
+from bale.views.files import leaves_of
 from bale.views.map import Function, Map, with_result_schema
 from bale.views.mix import Mix
 from bale.views.order import key_of
@@ -90,6 +91,8 @@ class Loader:
         if shuffle and isinstance(without_slice(view)[0], Mix):
             cause = "A mix is shuffled already. With shuffle=True its weights hold only over a whole epoch"
             warnings.warn(f"{cause}, and counts() does not describe the order", DataWarning, stacklevel=2)
+        for files in leaves_of(view):
+            files.advise_manifest(world_size or 1)
         self._count, self.batch_size, self._drop_last = len(view), int(batch_size), drop_last
         self._wants_tensors = arrays == "torch" or (view.info.wants_tensors and not transform)
         if transform:

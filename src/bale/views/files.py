@@ -1,35 +1,41 @@
 """The leaf of a view tree: shards, one after another."""
 
 import contextlib
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from resource import RUSAGE_SELF, getrusage
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.errors import BaleError
+from bale.errors import BaleError, DataWarning
 from bale.formats.base.block import Block, gather, inverse
+from bale.formats.base.format import HoldsTables
 from bale.formats.base.gatherer import GatherableShard, Gatherer
 from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import Shard
+from bale.formats.base.shard_list import ShardList
 from bale.io.file_objects import Pipe
-from bale.io.remote import MAX_REQUESTS, map_concurrently, warm_up
+from bale.io.remote import map_concurrently, warm_up
 from bale.runtime.cores import reading_threads
 from bale.runtime.executor import ordered_map
 from bale.runtime.locks import Lock, cached_property
+from bale.runtime.world import World
+from bale.sizes import format_size
 from bale.views.edit import Edit, EditedBlock
 from bale.views.info import ViewInfo
-from bale.views.order import BLOCK_SIZE, Blocks
+from bale.views.order import Blocks
 from bale.views.view import Context, Input, View, without_rowwise
 
-# How many shards are looked at to learn what all of them are like.
-_SAMPLED_SHARDS = 32
+# Each file counts as at least this many decoded bytes, for its requests and its objects. Shuffles depend on it.
+_MIN_FILE_COST = 500_000
+# Several ranks that would each scan this much remote data are told to use a manifest.
+_LARGE_SCAN = 1 << 30
 # Reading fewer bytes than this is not worth a thread.
 _LEAST_FOR_A_THREAD = 2 << 20
 
@@ -45,22 +51,23 @@ class Files(View):
     """`edits` has a list of edits for each shard, for partition columns and for labels that differ between shards."""
 
     is_prefetched = True
-    shards: list[Shard] = []  # noqa: RUF012
+    shards: ShardList = ShardList(())
     pipe: Pipe | None = None
     is_remote = is_closed = False
 
-    def __init__(self, shards: list[Shard], info: ViewInfo, edits: Sequence[Sequence[Edit]] | None = None) -> None:
+    def __init__(self, shards: Sequence[Shard], info: ViewInfo, edits: Sequence[Sequence[Edit]] | None = None) -> None:
         super().__init__([], info)
-        self.shards, self._edits = shards, edits
-        self.is_remote = any(shard.file.is_remote for shard in shards)
-        self.pipe = next((shard.file for shard in shards if isinstance(shard.file, Pipe)), None)
+        self.shards, self._edits = shards if isinstance(shards, ShardList) else ShardList(shards), edits
+        self.is_remote, self.pipe = self.shards.is_remote, self.shards.pipe
         # The first row of each shard, as far as the shards before it have been counted.
-        self._starts = [0]
+        self._starts: list[int] = [0] if self.shards.starts is None else self.shards.starts.tolist()
+        self._may_advise_manifest = self.is_remote and self.shards.starts is None
         self._lock = Lock()
         self._uses_released_blocks = False
+        self._blocks: Blocks | None = None
         # What the last read was like: whether it had to wait for the disk, and the bytes of each record.
         self._was_cold, self._last_record_size = False, 0
-        self._gatherer = Gatherer(shards)
+        self._gatherer = Gatherer(self.shards)
 
     def count(self, up_to: int | None = None) -> int:
         starts, counted = self._starts, 0
@@ -83,10 +90,27 @@ class Files(View):
         # Skipped damage is reported as it is found, which must be in order.
         if not self.is_remote or self.shards[0].options.damage.skips:
             return len(self.shards)
+        if wants_all:
+            self.advise_manifest(World(None, None).known_size or 1)
         # Doubling does at most twice the work that was needed.
         ahead = self.shards[first : None if wants_all else 2 * first]
         warm_up(lambda shard: shard.count(), ahead if ahead[1:] else ())
         return first + len(ahead)
+
+    def advise_manifest(self, ranks: int) -> None:
+        """Warn if each of several ranks is about to download much data just to count it."""
+        if ranks < 2 or not self._may_advise_manifest:
+            return
+        self._may_advise_manifest = False
+        size = self.known_size or 0
+        if size >= _LARGE_SCAN and self.shards[-1].needs_scan:
+            command = f"bale manifest {self.info.source_arguments or 'SOURCE'} data.manifest"
+            warnings.warn(
+                f"Each machine of these {ranks} ranks is about to download {format_size(size)} just to count the "
+                f'records. To avoid that, run `{command}` once, and open "data.manifest" instead',
+                DataWarning,
+                stacklevel=2,
+            )
 
     def describe(self) -> str:
         return "data"
@@ -96,34 +120,30 @@ class Files(View):
 
     @cached_property
     def is_sequential(self) -> bool:
-        return any(shard.is_sequential for shard in self.shards[:_SAMPLED_SHARDS])
+        return self.shards.is_sequential
 
     @cached_property
-    def _stored_record_size(self) -> float:
-        return sum(shard.file.size for shard in self.shards) / max(self.count(), 1)
+    def _stored_size(self) -> int:
+        return int(self.shards.sizes().sum())
 
     @cached_property
-    def _expansion(self) -> float:
-        sample = self.shards[:: len(self.shards) // _SAMPLED_SHARDS + 1]
-        sizes = map_concurrently(lambda shard: shard.decoded_size(), sample, MAX_REQUESTS if self.is_remote else 0)
-        return sum(sizes) / max(sum(shard.file.size for shard in sample), 1)
+    def _decoded_size(self) -> float:
+        return max(self._stored_size * self.shards.expansion(), _MIN_FILE_COST * len(self.shards))
 
     def record_size(self, decoded: bool = False) -> float:
-        return self._stored_record_size * (self._expansion if decoded else 1)
+        return (self._decoded_size if decoded else self._stored_size) / max(self.count(), 1)
 
     def blocks(self) -> Blocks:
         """A format's own groups of records, or else about 4 MiB as stored."""
-        self.count()
-        bounds = [np.zeros(1, np.int64)]
-        for shard, (first, stop) in zip(self.shards, pairwise(self._starts), strict=True):
-            starts = [] if self._uses_released_blocks and shard.options.damage.skips else shard.block_starts()
-            step = max(1, BLOCK_SIZE * (stop - first) // max(shard.file.size, 1))
-            bounds.append(first + np.append(starts or np.arange(0, stop - first, step), stop - first))
-        return Blocks(np.unique(np.concatenate(bounds)))
+        count, uses_own_blocks = self.count(), not (self._uses_released_blocks and self.info.options.damage.skips)
+        if self._blocks is None:
+            bounds = np.append(self.shards.block_starts(self._starts, uses_own_blocks=uses_own_blocks), count)
+            self._blocks = Blocks(bounds[np.append(True, bounds[1:] > bounds[:-1])])
+        return self._blocks
 
     def as_released(self, parents: Sequence[View], context: Context) -> View:
         other = self.with_parents(parents)
-        other._uses_released_blocks = True
+        other._uses_released_blocks, other._blocks = True, None
         return other
 
     def project(self, paths: Sequence[str]) -> View:
@@ -136,8 +156,8 @@ class Files(View):
         ):
             return self
         options = replace(options, fields=tuple(paths))
-        shards = [shard.project(options) for shard in self.shards]
-        return self if shards == self.shards else Files(shards, replace(self.info, options=options), self._edits)
+        shards = self.shards.project(options)
+        return self if shards is self.shards else Files(shards, replace(self.info, options=options), self._edits)
 
     def per_shard(self) -> list[View]:
         edits = self._edits or [()] * len(self.shards)
@@ -145,6 +165,8 @@ class Files(View):
 
     @property
     def knows_length(self) -> bool:
+        if self.shards.starts is not None:
+            return True
         # When damage is skipped, only reading tells which records are good.
         is_stored = not self.info.options.damage.skips and all(shard.stores_count for shard in self.shards)
         return is_stored and not self.pipe
@@ -152,12 +174,11 @@ class Files(View):
     @property
     def known_size(self) -> int | None:
         """The bytes of all files, if finding that out takes no request."""
-        sizes = [shard.file.known_size for shard in self.shards]
-        return None if None in sizes else sum(filter(None, sizes))
+        return self.shards.known_total_size()
 
     @property
     def has_streams(self) -> bool:
-        return any(shard.is_stream for shard in self.shards[:_SAMPLED_SHARDS])
+        return any(shard.is_stream for shard in self.shards.samples())
 
     def shard_bounds(self) -> Int64s:
         self.count()
@@ -165,11 +186,12 @@ class Files(View):
 
     def is_one_scan(self, earlier: int, later: int) -> bool:
         """Whether a scan that has reached one row is the cheapest way to reach a later one."""
-        [wanted, *others] = self.by_shard(np.array(sorted((earlier, later))))
-        shard = self.shards[wanted.shard]
-        if others or earlier > later or not (shard.is_stream or shard.decodes_whole_blocks):
+        if earlier > later or self.shard_at(earlier) != self.shard_at(later):
             return False
-        return len(shard.split_by_block(wanted.rows)) == 1
+        if self.has_streams:
+            return True
+        blocks = self.blocks().bounds.searchsorted((earlier, later), "right")
+        return bool(blocks[0] == blocks[1]) and self.shards.samples()[0].decodes_whole_blocks
 
     def shard_at(self, row: int) -> tuple[int, int]:
         """The index of the shard that holds a row which has been counted, and the shard's first row."""
@@ -254,9 +276,10 @@ class Files(View):
         return [block for blocks in found for block in blocks]
 
     def record_reader(self, context: Context) -> Callable[[int], Any]:
-        if self._edits or any(shard.decodes_whole_blocks for shard in self.shards[:1]):
+        # Only tables decode whole blocks, and asking the format opens no shard.
+        if self._edits or isinstance(self.info.format, HoldsTables):
             return super().record_reader(context)
-        if len(self.shards) == 1:
+        if len(self.shards) == 1 and self.shards.starts is None:
             return self.shards[0].record
 
         def read_record(row: int) -> Any:
@@ -282,10 +305,10 @@ class Files(View):
         if start and len(self.shards) > 1:
             self.count(start + 1)
         first, first_row = self.shard_at(start) if start and len(self.shards) > 1 else (0, 0)
-        for index, task in context.scan_shards(self.shards[first:], start - first_row, not start and stop is None):
+        for index, task in context.scan_shards(self.shards, first, start - first_row, not start and stop is None):
             if self.is_closed:
                 raise ValueError("The dataset is closed")
-            task = task.then(partial(self.edited, first + index)) if self._edits else task
+            task = task.then(partial(self.edited, index)) if self._edits else task
             if left is None:
                 yield task
                 continue
@@ -298,9 +321,14 @@ class Files(View):
     def close(self) -> None:
         self.is_closed = True
         self._gatherer.close()
-        for shard in self.shards:
+        for shard in self.shards.opened():
             shard.close()
         self.info.options.scratch.close()
+
+
+def leaves_of(view: View) -> list[Files]:
+    """All files beneath a view, in order. Unlike `View.shards`, this opens no shard."""
+    return [own for own in view.walk() if isinstance(own, Files)]
 
 
 def files_of(view: View) -> Files | None:

@@ -29,6 +29,8 @@ class ViewInfo:
     declared_types: Callable[[], bytes | None] | None = None
     # The options with which the same format writes a dataset like this one.
     write_hints: dict[str, Any] = field(default_factory=dict)
+    # The source and its options as the command takes them, for advice.
+    source_arguments: str = ""
     splits: tuple[str, ...] = ()
     # The dtype of each packed field.
     token_dtypes: Mapping[str, np.dtype[Any]] = field(default_factory=dict)

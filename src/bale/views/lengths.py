@@ -10,6 +10,7 @@ from bale.aliases import Int64s
 from bale.columns.model import Column
 from bale.formats.base.block import decode
 from bale.schema.field import schema_to_json
+from bale.views.files import leaves_of
 from bale.views.shuffle import Shuffle
 from bale.views.view import Context, View, beneath_rowwise, without_rowwise
 
@@ -21,15 +22,16 @@ def _cache_key(view: View, purpose: str) -> str | None:
     """None unless the files and the options decide the lengths."""
     import hashlib  # Slow to import.
 
-    if view.info.options.scratch.cache is None or view.info.is_mapped or not view.shards:
+    leaves = leaves_of(view)
+    if view.info.options.scratch.note_cache is None or view.info.is_mapped or not (leaves and leaves[0].shards):
         return None
     schemas = [own.info.schema and schema_to_json(own.info.schema) for own in view.walk()]
     facts: list[Any] = [purpose, view.describe(), schemas]
-    for shard in view.shards:
-        options = shard.options
-        if shard.file.identity is None or options.damage.skips:
+    for files in leaves:
+        identity = files.shards.identity()
+        if identity is None:
             return None
-        facts += [shard.file.identity, shard.count(), options.fields, options.raw, options.extra]
+        facts += identity
     return f"lengths-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}"
 
 
@@ -43,7 +45,7 @@ def scan_lengths(
         lengths, types = scan_lengths(unshuffled, context, paths, measure, purpose)
         return lengths[shuffle.parent_rows(np.arange(len(lengths)))], types
     key, scratch = _cache_key(view, purpose), view.info.options.scratch
-    if key and (stored := scratch.load(view.shards[0].file, key)):
+    if key and (stored := scratch.load(leaves_of(view)[0].shards[0].file, key)):
         head, _, rest = stored.partition(b"\n")
         return np.frombuffer(rest, np.int64), json.loads(head)
     parts, types = [np.empty(0, np.int64)], []
@@ -52,5 +54,5 @@ def scan_lengths(
         types += [] if found in types else [found]
     lengths = np.concatenate(parts)
     if key:
-        scratch.store(view.shards[0].file, key, json.dumps(types).encode() + b"\n" + lengths.tobytes())
+        scratch.store(leaves_of(view)[0].shards[0].file, key, json.dumps(types).encode() + b"\n" + lengths.tobytes())
     return lengths, types

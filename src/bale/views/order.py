@@ -7,8 +7,8 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Int64s
+from bale.formats.base.shard_list import BLOCK_SIZE
 
-BLOCK_SIZE = 4 << 20
 # These keep the orders of views apart from one another, and from those of the Loader.
 SHUFFLE, SPLIT, MIX = -1, -2, -3
 

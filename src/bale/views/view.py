@@ -12,6 +12,7 @@ from bale.damage import Damage
 from bale.formats.base.block import Block, gather
 from bale.formats.base.scan_task import ScanTask
 from bale.formats.base.shard import Shard
+from bale.formats.base.shard_list import ShardList
 from bale.io.file_objects import Pipe
 from bale.views.info import ViewInfo
 from bale.views.order import Blocks
@@ -46,8 +47,8 @@ class Context(ABC):
         """Scan a view by reading its rows in order."""
 
     @abstractmethod
-    def scan_shards(self, shards: list[Shard], start: int, is_whole: bool) -> Iterator[tuple[int, ScanTask]]:
-        """Scan shards one after another, from row `start` of the first. Each task comes with its shard's index."""
+    def scan_shards(self, shards: ShardList, first: int, start: int, is_whole: bool) -> Iterator[tuple[int, ScanTask]]:
+        """Scan shards in order, from row `start` of the shard `first`. Each task comes with its shard's index."""
 
     @abstractmethod
     def map_blocks(self, view: "View", function: Callable[[Block], Result]) -> Iterator[Result]:
@@ -168,7 +169,7 @@ class View(ABC):
             yield from parent.walk()
 
     @property
-    def shards(self) -> list[Shard]:
+    def shards(self) -> Sequence[Shard]:
         return [shard for parent in self.parents for shard in parent.shards]
 
     @property

@@ -1,5 +1,9 @@
 """The `.bale` file: messages in checksummed frames, with an index. docs/spec-bale.md is the specification."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from bale import _core
 from bale.errors import CorruptError, FormatError
 from bale.formats.balefile import encoding
@@ -34,10 +38,14 @@ class BaleFile(Appendable):
             return True
         return not probe.file.is_pipe and encoding.read_trailer(probe.file, probe.file.size) is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder: Decoder = RawDecoder() if options.raw else MessageDecoder(options)
-        shards = [BaleShard(file, options, decoder) for file in files]
-        return Contents(list[Shard](shards), shards[0].own_metadata())
+        return partial(BaleShard, options=options, decoder=decoder)
+
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        contents = super().open(files, options)
+        contents.metadata = contents.shards[0].own_metadata() or {}
+        return contents
 
     def encoder(self, options: WriteOptions) -> Encoder:
         encode_metadata(options.metadata)  # This validates the metadata before any work is done.

@@ -5,7 +5,7 @@ only recognizes, opens and writes single shards. The layers above provide everyt
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
@@ -77,9 +77,17 @@ class Format(ABC):
         """Return whether a file that no format recognized is in this format, but has a damaged start."""
         return False
 
-    @abstractmethod
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
+        """Return a function that opens any one file of a dataset, and that can be pickled.
+
+        `shared_facts` come from `Shard.shared_facts` through a manifest. A format whose files cannot be opened singly
+        overrides `open` instead, and has no manifests.
+        """
+        raise ValueError(f"{self.name} has an index or a listing of its own, and takes no manifest. Open it directly")
+
     def open(self, files: list[File], options: ReadOptions) -> Contents:
         """Return the dataset that consists of `files`."""
+        return Contents(list(map(self.shard_opener(options), files)))
 
 
 class ReadsDirectories(Format):

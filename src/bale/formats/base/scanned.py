@@ -1,7 +1,8 @@
 """Shards that store no index, so that counting and random access take one scan."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -40,14 +41,15 @@ class ScannedShard(GatherableShard):
 
     stores_count = False
 
-    def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
-        super().__init__(source, options)
+    def __init__(self, file: File, options: ReadOptions, decoder: Decoder) -> None:
+        super().__init__(file, options)
         self.decoder = decoder
         self._lock = Lock()
         self._count: int | None = None
         self._seen = 0
         self._index: Index | None = None
         self._copy: File | None = None
+        self._load_facts: Callable[[], dict[str, Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # The index takes 16 bytes for each record. The count is enough to know the length without a scan.
@@ -159,16 +161,52 @@ class ScannedShard(GatherableShard):
         needs_copy = with_copy and self._copy is None and self.stream_codec is not None
         if self._index is None or needs_copy:
             with self._lock:
-                scratch = self.options.scratch
                 self._index = self._index or self._load_index()
-                if needs_copy and self._copy is None:
-                    found = self._index and not self._index.failure and scratch.find_copy(self.file, self._cache_key)
-                    self._copy = found or scratch.make_copy(self.file, self._cache_key, self._build_index())
-                elif self._index is None and not self._build_index_quickly():
-                    for _ in self._build_index():
-                        pass
+                if self._index is None or (needs_copy and self._copy is None):
+                    with self.options.scratch.scanning(self.file, self._index_kind):
+                        self._scan_once(needs_copy)
         assert self._index is not None
         return self._index
+
+    def _scan_once(self, needs_copy: bool) -> None:
+        """Make the index, and the copy if it is needed, unless another process has just put them in the cache."""
+        scratch = self.options.scratch
+        self._index = self._index or self._load_index()
+        if needs_copy:
+            found = self._index and not self._index.failure and scratch.find_copy(self.file, self._cache_key)
+            self._copy = found or scratch.make_copy(self.file, self._cache_key, self._build_index())
+        elif self._index is None and not self._build_index_quickly():
+            deque(self._build_index(), maxlen=0)
+
+    @property
+    def needs_scan(self) -> bool:
+        return self._known_count() is None and not self.options.scratch.load(self.file, self._index_kind)
+
+    def own_facts(self) -> dict[str, Any]:
+        # Random access to a compressed stream has to decompress it, which finds the offsets again.
+        if self.stream_codec:
+            return {}
+        extents = self.index().extents.ravel()
+        return {"offset_steps": np.diff(extents, prepend=0)}
+
+    def adopt(self, count: int, load_facts: Callable[[], dict[str, Any]]) -> None:
+        if not self.options.damage.skips:  # Otherwise only a new scan tells which records are intact.
+            self._count, self._load_facts, self.stores_count = count, load_facts, True
+
+    def _adopted_index(self) -> Index | None:
+        facts = self._load_facts() if self._load_facts and not self.stream_codec else {}
+        if "offset_steps" not in facts:
+            return None
+        steps = np.asarray(facts["offset_steps"], np.int64)
+        extents = steps.cumsum().reshape(-1, 2) if len(steps) == 2 * (self._count or 0) else np.array([[-1, -1]])
+        before, after = self.margins
+        is_inside = extents.min(initial=before) >= before and extents.max(initial=0) + after <= self.file.size
+        if not is_inside or steps.min(initial=0) < 0:
+            raise CorruptError(
+                "the manifest's offsets do not fit this shard. Rebuild the manifest", path=self.file.name
+            )
+        # A scan reports a record that is too large.
+        return Index(extents) if steps[1::2].max(initial=0) <= self.options.max_record_size else None
 
     @property
     def _cache_key(self) -> str:
@@ -179,6 +217,8 @@ class ScannedShard(GatherableShard):
         return f"{self._cache_key}-{self.options.max_record_size}-{int(self.options.damage.skips)}.index"
 
     def _load_index(self) -> Index | None:
+        if adopted := self._adopted_index():
+            return adopted
         stored = self.options.scratch.load(self.file, self._index_kind)
         return None if stored is None else Index(np.frombuffer(stored, np.int64).reshape(-1, 2))
 
@@ -217,7 +257,14 @@ class ScannedShard(GatherableShard):
         index = self.index(with_copy=True)
         before, after = self.margins
         frames = index.extents[rows] + (-before, after)
-        data = (self._copy or self.file).read_extents(frames)
+        try:
+            data = (self._copy or self.file).read_extents(frames)
+        except FileNotFoundError:
+            if self._copy is None:
+                raise
+            self._copy = None  # The cache has evicted it.
+            self.index(with_copy=True)
+            data = (self._copy or self.file).read_extents(frames)
         extents = joined_extents(frames) + np.array((before, -after))
         numbers = rows if index.numbers is None else index.numbers[rows]
         block = PayloadBlock(self.decoder, data, extents, self.file.name, numbers, frames[:, 0])
@@ -250,4 +297,4 @@ class ScannedShard(GatherableShard):
 
     def close(self) -> None:
         super().close()
-        self._copy = None
+        self._count, self._copy, self._index = self._known_count(), None, None

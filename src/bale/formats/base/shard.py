@@ -1,7 +1,7 @@
 """What reading exchanges with a format: `ReadOptions` go in, and `Contents` with a `Shard` for each file come out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,8 @@ class ReadOptions:
     prefers_byte_records: bool = False
     # The caller's argument that names the source's format, for error messages. In `convert` it is "source_format".
     format_argument: str = "format"
+    # The folder that a manifest's names are relative to, if the user gave one.
+    root: str | None = None
     # The values that were given for the format's own `Options`, and for the folder options.
     extra: Mapping[str, Any] = field(default_factory=dict)
 
@@ -141,6 +143,22 @@ class Shard(ABC):
         [record] = block.records()
         return record
 
+    @property
+    def needs_scan(self) -> bool:
+        """Whether `count` would have to read the whole file now."""
+        return False
+
+    def shared_facts(self) -> Any:
+        """Return what `Format.shard_opener` needs to open this shard without its neighbours. A message can hold it."""
+        return None
+
+    def own_facts(self) -> dict[str, Any]:
+        """Return what a scan of this shard has found out, besides its count. A manifest stores it for `adopt`."""
+        return {}
+
+    def adopt(self, count: int, load_facts: Callable[[], dict[str, Any]]) -> None:  # noqa: B027
+        """Take the results of an earlier scan. Calling `load_facts` may cost a request."""
+
     def close(self) -> None:
         self.file.close()
 
@@ -149,7 +167,7 @@ class Shard(ABC):
 class Contents:
     """The shards of a source, and what the format knows about them as a whole."""
 
-    shards: list[Shard]
+    shards: Sequence[Shard]
     metadata: dict[str, Any] = field(default_factory=dict)
     # The options with which the same format writes a dataset like this one.
     write_hints: dict[str, Any] = field(default_factory=dict)
@@ -165,3 +183,6 @@ class Contents:
     has_checksums: bool = False
     # The names of the splits that were read, if the source has any.
     splits: list[str] = field(default_factory=list)
+    is_from_manifest: bool = False
+    # The values of `fields=` and `schema=` that a manifest was made with.
+    default_options: dict[str, Any] = field(default_factory=dict)

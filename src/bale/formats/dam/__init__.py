@@ -3,7 +3,8 @@
 Bytes after the last message are not an error, because senders reuse their buffers.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from bale.formats.base.losses import Loss
 from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.formats.base.scanned import ScannedShard
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import Contents as Contents
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import Encoder, JoiningWriter, RawEncoder, ShardWriter, WriteOptions
 from bale.formats.dam import encoding
 from bale.formats.dam.encoding import HEADER, LOCAL_SIGNATURE, SIGNATURE
@@ -138,9 +140,9 @@ class Dam(Writable):
     def sniff(self, probe: Probe) -> bool:
         return probe.start[:8] in (SIGNATURE, LOCAL_SIGNATURE)
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder = RawDecoder() if options.raw else _Decoder()
-        return Contents([_Shard(file, options, decoder) for file in files])
+        return partial(_Shard, options=options, decoder=decoder)
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return RawEncoder() if options.raw else _Encoder()

@@ -4,7 +4,9 @@
 `writers` writes them. `decoder` passes each document to `v1_reader`, `v2` or `pickles`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from bale.errors import CorruptError, FormatError
@@ -63,12 +65,15 @@ class DocArray(Writable):
         except CorruptError:
             return False
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         given = DocArrayOptions(**options.extra)
         if given.protocol not in (None, *PROTOCOLS) or given.version not in (None, 1, 2):
             raise ValueError(f"protocol is one of {', '.join(PROTOCOLS)}, and version is 1 or 2")
         decoder = RawDecoder() if options.raw else DocumentDecoder(options)
-        shards = [self._shard(file, options, decoder) for file in files]
+        return partial(self._shard, options=options, decoder=decoder)
+
+    def open(self, files: list[File], options: ReadOptions) -> Contents:
+        shards = super().open(files, options).shards
         return Contents(shards, write_hints={"version": 2} if is_version_2(shards[0]) else {})
 
     def _shard(self, file: File, options: ReadOptions, decoder: Any) -> Shard:

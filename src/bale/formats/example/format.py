@@ -1,8 +1,10 @@
 """The base class of TFRecord and ArrayRecord. Both hold `tf.train.Example`s, and both occur in TFDS directories."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from functools import partial
+from typing import Annotated, Any, ClassVar
 
 from bale.formats.base.format import ReadsDirectories, Writable
 from bale.formats.base.losses import Loss
@@ -42,9 +44,11 @@ class ExampleFormat(ReadsDirectories, Writable):
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         return tfds.discover(directory, options, self.name_in_tfds, self.shard)
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
+        if shared_facts is not None:
+            return tfds.slice_opener(shared_facts, options, self.shard)
         decoder: Decoder = RawDecoder() if options.raw else ExampleDecoder(options.fields)
-        return Contents([self.shard(file, options, decoder) for file in files])
+        return partial(self.shard, options=options, decoder=decoder)
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return RawEncoder() if options.raw else ExampleEncoder(self.title)

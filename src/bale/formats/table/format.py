@@ -1,12 +1,13 @@
 """The base class of Parquet and Arrow. This module does not import pyarrow, so that sniffing stays fast."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from bale.columns.arrow.specs import layouts_match, unify_layouts
 from bale.formats.base.format import HoldsTables
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.base.writer import Encoder, WriteOptions
 from bale.io.file import File
 
@@ -15,6 +16,10 @@ class TableFormat(HoldsTables):
     @abstractmethod
     def shard(self, file: File, options: ReadOptions) -> Any:
         """Return the `TableShard` for `file`."""
+
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
+        self._refuse_raw(options.raw)
+        return partial(self.shard, options=options)
 
     def open(self, files: list[File], options: ReadOptions) -> Contents:
         from bale.formats.table.shard import declared_types

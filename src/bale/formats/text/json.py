@@ -1,7 +1,9 @@
 """JSON files: one array whose items are the records, or a sequence of objects. bale does not write them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from bale.formats.base.format import Format
 from bale.formats.base.losses import IN_JSON
 from bale.formats.base.payloads import PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.json_objects import scan_objects
 from bale.formats.text.lines import TextShard
@@ -78,9 +80,9 @@ class Json(Format):
             return False
         return re.match(r"\s*\[" if is_named else r'\s*\[\s*\{\s*["}]', text) is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_JsonShard(file, options, decoder) for file in files])
+        return partial(_JsonShard, options=options, decoder=decoder)
 
 
 FORMAT = Json()

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from bale.columns.model import Column, Deferred
@@ -11,7 +12,7 @@ from bale.formats.base.format import Writable
 from bale.formats.base.losses import IN_JSON
 from bale.formats.base.payloads import PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import Encoder, JoiningWriter, ShardWriter, WriteOptions
 from bale.formats.text.json_objects import begins_with_multiline_object, scan_objects
 from bale.formats.text.lines import LinesShard
@@ -72,9 +73,9 @@ class JsonLines(Writable):
     def sniff(self, probe: Probe) -> bool:
         return re.match(r'\s*\{\s*["}]', probe.text or "") is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_Shard(file, options, decoder) for file in files])
+        return partial(_Shard, options=options, decoder=decoder)
 
     def encoder(self, options: WriteOptions) -> Encoder:
         return _Encoder(options.raw)

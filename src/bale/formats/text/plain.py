@@ -1,5 +1,7 @@
 """Plain text, with each line as the record `{"text": line}`. bale does not write it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from bale.errors import NOT_UTF8, CorruptError
 from bale.formats.base.format import Format
 from bale.formats.base.payloads import RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.text.lines import LinesShard
 from bale.formats.text.options import TextOptions
 from bale.io.file import File
@@ -58,9 +60,9 @@ class Text(Format):
     def sniff(self, probe: Probe) -> bool:
         return probe.suffix in self.weak_suffixes and probe.text is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder = RawDecoder() if options.raw else _Decoder()
-        return Contents([_Shard(file, options, decoder) for file in files])
+        return partial(_Shard, options=options, decoder=decoder)
 
 
 FORMAT = Text()

@@ -4,6 +4,8 @@
 value. `decoder` and `encoder` convert between members and values, and use `arrays` for the array formats.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from bale import _core
@@ -11,7 +13,8 @@ from bale.formats.base.format import Writable
 from bale.formats.base.losses import Loss
 from bale.formats.base.payloads import Decoder, RawDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import Contents as Contents
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.writer import Encoder, ShardWriter, WriteOptions
 from bale.formats.webdataset.labels import KEY
 from bale.formats.webdataset.shard import BLOCK_SIZE, PADDED_SIZE, TarShard, begins_with_header
@@ -51,12 +54,12 @@ class WebDataset(Writable):
     def sniff_damaged(self, probe: Probe) -> bool:
         return _core.tar_find_header(probe.content) is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         # Sniffing imports every format, and the decoder is slow to import.
         from bale.formats.webdataset.decoder import MemberDecoder
 
         decoder: Decoder = RawDecoder() if options.raw else MemberDecoder(options)
-        return Contents([TarShard(file, options, decoder) for file in files])
+        return partial(TarShard, options=options, decoder=decoder)
 
     def options_in_name(self, name: str) -> dict[str, Any]:
         codec = _CODECS_BY_SUFFIX.get(last_suffix(name))

@@ -15,6 +15,7 @@ from bale.engine.tracking import announce, with_inferred_schema
 from bale.errors import DataWarning
 from bale.formats.base.block import decode
 from bale.formats.base.format import Format
+from bale.formats.base.shard_list import ShardList
 from bale.formats.base.writer import StagedShard
 from bale.io.file_objects import ArrowStream
 from bale.io.paths import LocalPath, Path
@@ -195,7 +196,7 @@ class Conversion:
         else:
             announce(view, progress, "converting")
         job = {**self._job, "schema": schema_to_json(view.info.schema or {})}
-        with contextlib.closing(prefetch_shards(view.shards, is_eager=True)) as prefetched:
+        with contextlib.closing(prefetch_shards(ShardList(view.shards), is_eager=True)) as prefetched:
             if is_divided:
                 parts = parts_by_shard(copier, self.target, None if runner or resume else prefetched)
             else:

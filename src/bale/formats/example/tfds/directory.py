@@ -55,9 +55,23 @@ class _Decoder:
 class _ShardSlice(Shard):
     """The records `rows` of a shard that has `total` records according to `dataset_info.json`."""
 
-    def __init__(self, shard: Shard, rows: range, total: int) -> None:
+    def __init__(self, shard: Shard, rows: range, total: int, features_json: Any) -> None:
         super().__init__(shard.file, shard.options)
-        self._shard, self._rows, self._total = shard, rows, total
+        self._shard, self._rows, self._total, self._shared_facts = shard, rows, total, [features_json]
+
+    def shared_facts(self) -> Any:
+        return self._shared_facts
+
+    def own_facts(self) -> dict[str, Any]:
+        if self._shard.count() != self._total:
+            cause = f"the shard has {self._shard.count()} records, but {_INFO_FILE} says {self._total}"
+            raise CorruptError(cause, path=self.file.name)
+        return self._shard.own_facts() | {"rows": [self._rows.start, self._rows.stop], "total": self._total}
+
+    def adopt(self, count: int, load_facts: Callable[[], dict[str, Any]]) -> None:
+        facts = load_facts()
+        self._rows, self._total = range(*facts["rows"]), facts["total"]
+        self._shard.adopt(self._total, partial(dict, facts))
 
     def scan(self, start: int = 0) -> Iterator[StoredBlock]:
         skips_damage, stop = self.options.damage.skips, self._rows.stop
@@ -121,10 +135,12 @@ class _Folder:
         self.path, self._confined = path, Confinement(path / _INFO_FILE)
         self._listings: dict[str, set[str]] = {}
         self.features: Feature = None
+        self.features_json: Any = None
         try:
             self.info = json.loads((path / _INFO_FILE).read_bytes())
             if features_file := self.find(_FEATURES_FILE):
-                self.features = parse_feature(json.loads(features_file.read_bytes()))
+                self.features_json = json.loads(features_file.read_bytes())
+                self.features = parse_feature(self.features_json)
             # Adding to "" raises TypeError for a value that is not a string.
             self.name = "" + self.info["name"]
             splits = {"" + split["name"]: split for split in self.info["splits"]}
@@ -185,6 +201,23 @@ class _Folder:
         return classes
 
 
+def _decoder_for(features: Feature, options: ReadOptions) -> Decoder:
+    if options.raw:
+        return RawDecoder()
+    return ExampleDecoder(options.fields) if features is None else _Decoder(features, options)
+
+
+def slice_opener(shared_facts: Any, options: ReadOptions, make_shard: MakeShard) -> Callable[[File], Shard]:
+    """Return a function that opens a shard of a manifest. Its rows are known once it has adopted its facts."""
+    [features_json] = shared_facts
+    decoder = _decoder_for(None if features_json is None else parse_feature(features_json), options)
+    return partial(_open_slice, features_json, options, decoder, make_shard)
+
+
+def _open_slice(features_json: Any, options: ReadOptions, decoder: Decoder, make_shard: MakeShard, file: File) -> Shard:
+    return _ShardSlice(make_shard(file, options, decoder), range(0), 0, features_json)
+
+
 def discover(directory: Path, options: ReadOptions, file_format: str, make_shard: MakeShard) -> Contents | None:
     """Open the TFDS dataset in `directory`, or return None if there is none whose shards have `file_format`.
 
@@ -195,9 +228,7 @@ def discover(directory: Path, options: ReadOptions, file_format: str, make_shard
     if folder is None or folder.file_format != file_format:
         return None
     features, splits = folder.features, list(folder.shard_lengths)
-    decoder: Decoder = RawDecoder()
-    if not options.raw:
-        decoder = ExampleDecoder(options.fields) if features is None else _Decoder(features, options)
+    decoder = _decoder_for(features, options)
     metadata = {"name": folder.name, "version": folder.info.get("version"), "classes": folder.classes()}
     wanted = options.extra.get("split") or ("all" if len(splits) == 1 or options.reads_every_split else "")
     chosen = _chosen_splits(folder, wanted, options, lambda file: make_shard(file, options, decoder))
@@ -239,6 +270,6 @@ def _chosen_splits(
             shard_rows = range(max(rows.start - first, 0), min(rows.stop - first, length))
             first += length
             if shard_rows and (shard := shard_at(folder.shard_name(split, number, len(lengths)), len(shard_rows))):
-                yield _ShardSlice(shard, shard_rows, length)
+                yield _ShardSlice(shard, shard_rows, length, folder.features_json)
 
     return [(split, list(shard_slices(split, rows))) for split, rows in chosen]

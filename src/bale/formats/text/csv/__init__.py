@@ -1,7 +1,8 @@
 """CSV and TSV files. bale reads them, but does not write them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from bale.formats.base.format import Format
 from bale.formats.base.losses import IN_JSON, Loss
@@ -9,7 +10,7 @@ from bale.formats.base.options import Option, Switch
 from bale.formats.base.probe import HEAD_SIZE, Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.text.csv.dialect import Head, looks_like_table
-from bale.formats.text.csv.shard import csv_shards
+from bale.formats.text.csv.shard import csv_shard_opener, csv_shards
 from bale.formats.text.options import Delimiter, Encoding, Header, Quote
 from bale.io.file import File
 
@@ -43,10 +44,18 @@ class Csv(Format):
             return False
         return looks_like_table(Head(text.encode(), is_whole=len(probe.content) < HEAD_SIZE))
 
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
+        _refuse_raw(options)
+        return csv_shard_opener(options, shared_facts)
+
     def open(self, files: list[File], options: ReadOptions) -> Contents:
-        if options.raw:
-            raise ValueError("The rows of a CSV file have no raw form")
-        return Contents(list[Shard](csv_shards(files, options)))
+        _refuse_raw(options)
+        return Contents(csv_shards(files, options))
+
+
+def _refuse_raw(options: ReadOptions) -> None:
+    if options.raw:
+        raise ValueError("The rows of a CSV file have no raw form")
 
 
 FORMAT = Csv()

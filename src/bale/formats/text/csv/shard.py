@@ -6,8 +6,9 @@ out whether the quotes in a TSV file are ordinary text.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,7 @@ class CsvShard(TextShard):
         self._csv_options = CsvOptions.of(options.extra)
         # This becomes None once the types are known and the decoder is built.
         self._inference: _TypeInference | None = inference
+        self._all_stats: dict[str, Any] = {}
         self._is_trying_quotes = False
         # The offset at which the last row with a value ends, as found by the first pass. Later empty rows are padding.
         self._values_end = 0
@@ -110,6 +112,7 @@ class CsvShard(TextShard):
             kinds = inference.kinds
             with self._lock:
                 if self._inference:
+                    self._all_stats = inference.saved_stats
                     self.decoder, self._inference = _Decoder(self.layout, kinds, self.options.selection), None
 
     @property
@@ -162,7 +165,44 @@ class CsvShard(TextShard):
             raise error._with_location(self.file.name) from None
         return layout._replace(body_start=layout.body_start + skipped)
 
+    def shared_facts(self) -> Any:
+        self._ensure_decoder()
+        return self._all_stats
+
+    def own_facts(self) -> dict[str, Any]:
+        return super().own_facts() | self._first_pass_facts()
+
+    def _first_pass_facts(self) -> dict[str, Any]:
+        return {"values_end": self._values_end, "quote": self._csv_options.quote}
+
+    def _restore_first_pass(self, facts: dict[str, Any]) -> None:
+        self._values_end = facts["values_end"]
+        if facts["quote"] != self._csv_options.quote:
+            self._csv_options = replace(self._csv_options, quote=facts["quote"])
+            self.__dict__.pop("layout", None)
+
+    def adopt(self, count: int, load_facts: Callable[[], dict[str, Any]]) -> None:
+        facts = load_facts()
+        self._restore_first_pass(facts)
+        super().adopt(count, partial(dict, facts))
+
     def column_stats(self) -> dict[str, ColumnStats]:
+        """Return the result of the first pass over this file, from the cache if it is there."""
+        scratch, kind = self.options.scratch, f"{self._index_kind}.types"
+        if self.options.damage.skips:  # Each run must find the damage again, so that it reports it.
+            return self._first_pass()
+        with scratch.scanning(self.file, kind):
+            if stored := scratch.load(self.file, kind):
+                facts = _core.loads(stored)
+                self._restore_first_pass(facts)
+                self._count, self.first_empty_line = facts["count"], facts["first_empty_line"]
+                return _stats_from(facts["columns"])
+            all_stats = self._first_pass()
+            facts = {"count": self._count, "first_empty_line": self.first_empty_line, "columns": _saved(all_stats)}
+            scratch.store(self.file, kind, _core.dumps(facts | self._first_pass_facts()))
+            return all_stats
+
+    def _first_pass(self) -> dict[str, ColumnStats]:
         """Run the first pass over this file. If a TSV file fails to parse with quoting, repeat the pass without it."""
         layout = self.layout
         self._is_trying_quotes = layout.dialect.delimiter == "\t" and self._csv_options.quote is None
@@ -269,17 +309,19 @@ class CsvShard(TextShard):
 class _TypeInference:
     """Infers the column types once for all shards of a dataset."""
 
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+    def __init__(self, options: ReadOptions, saved_stats: dict[str, Any] | None = None) -> None:
+        """`saved_stats` are the results of an earlier first pass, which then need no shards."""
+        self._options, self.saved_stats = options, saved_stats or {}
         self.shards: list[CsvShard] = []
 
     @cached_property
     def kinds(self) -> dict[str, int]:
         """The kind of each column, by name. The first access scans every file."""
-        all_stats: dict[str, ColumnStats] = defaultdict(ColumnStats)
+        all_stats = defaultdict(ColumnStats, _stats_from(self.saved_stats))
         for shard in self.shards:
             for name, stats in shard.column_stats().items():
                 all_stats[name].add(stats)
+        self.saved_stats = _saved(all_stats)
         if first := next((shard for shard in self.shards if shard.first_empty_line), None):
             cause = f"rows of empty cells are records of missing values, the first in line {first.first_empty_line}"
             warnings.warn(f"{first.file.name}: {cause}. To drop them, pass keep_empty_rows=False", DataWarning, 2)
@@ -288,6 +330,18 @@ class _TypeInference:
             name: stats.kind(name, fields.get(name), warns=not selection or selection.touches(name))
             for name, stats in all_stats.items()
         }
+
+
+def _saved(all_stats: dict[str, ColumnStats]) -> dict[str, Any]:
+    return {name: astuple(stats) for name, stats in all_stats.items()}
+
+
+def _stats_from(saved: dict[str, Any]) -> dict[str, ColumnStats]:
+    return {name: ColumnStats(*values) for name, values in saved.items()}
+
+
+def csv_shard_opener(options: ReadOptions, saved_stats: dict[str, Any]) -> Callable[[File], CsvShard]:
+    return partial(CsvShard, options=options, inference=_TypeInference(options, saved_stats))
 
 
 def csv_shards(files: list[File], options: ReadOptions) -> list[CsvShard]:
