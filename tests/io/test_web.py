@@ -30,7 +30,8 @@ def test_http_with_dropped_connections(name, has_ranges):
             bale.open(f"{server.url}/missing")
 
 
-def test_retries_are_bounded_and_notice_a_change():
+def test_retries_are_bounded_and_notice_a_change(monkeypatch):
+    monkeypatch.setenv("BALE_RETRY_SECONDS", "0.3")
     bale.write("x.tfrecord", RECORDS)
     with web_server(".", has_ranges=False) as server:
         server.drops = 1000

@@ -5,11 +5,9 @@ import functools
 import os
 import re
 import socket
-import time
 import urllib.parse
 import urllib.request
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import urllib3
@@ -66,10 +64,8 @@ def _proxy_for(origin: _Origin) -> str | None:
 def _parse_retry_after(header: str) -> float:
     """Return the seconds to wait, which the header gives as a number or as a date."""
     try:
-        if header.strip().isdecimal():
-            return int(header)
-        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
+        return urllib3.Retry().parse_retry_after(header)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
         return 0
 
 

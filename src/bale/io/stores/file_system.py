@@ -70,6 +70,8 @@ class FileSystem:
 
     def __init__(self, url: str, options: Mapping[str, Any], is_for_reading: bool) -> None:
         self._url, self._options, self._is_for_reading = url, options, is_for_reading
+        # Buckets of one name may be on different servers, which the options choose.
+        self._server = "/".join(redact(url).split("/")[:3]) + options_digest("", options)
         self._client: Any = None
         self._client_pid = 0
         self._infos: dict[str, FileInfo | None] = {}
@@ -89,7 +91,7 @@ class FileSystem:
             if self._client_pid != os.getpid():
                 for protocol in _EXTRAS.keys() & re.findall(r"(?:^|::)(\w+)://", self._url):
                     require(*_EXTRAS[protocol], f"{protocol}://")
-                self._client = call_with_retries(redact(self._url), self._connect)
+                self._client = call_with_retries(redact(self._url), self._connect, server=f"client {self._server}")
                 self._last_opened, self._client_pid = (None, None), os.getpid()
             return self._client
 
@@ -125,7 +127,7 @@ class FileSystem:
                     client.invalidate_cache()
                 return action(client, path)
 
-        return call_with_retries(url, attempt)
+        return call_with_retries(url, attempt, server=self._server)
 
     def _fresh_stat(self, url: str) -> FileInfo | None:
         # fsspec's `exists` would not do, since it returns False after any error.
