@@ -10,6 +10,7 @@ import typer
 
 from bale.engine.processes import Runner
 from bale.engine.ray_cluster import on_ray
+from bale.io.urls import is_secret_option
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="Files, directories, globs or name@N. - reads standard input.")
@@ -28,6 +29,43 @@ Fields = Annotated[list[str] | None, typer.Option(metavar="A,B/C", help="Read on
 SchemaText = Annotated[
     str | None, typer.Option("--schema", metavar="SCHEMA", help='A JSON file, JSON text, "infer" or "stored".')
 ]
+StorageOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        help="An option for remote storage, such as anon=true or endpoint_url=URL. Repeat it for several.",
+    ),
+]
+
+
+def parse_storage_options(texts: list[str] | None) -> dict[str, Any]:
+    """Return `storage_options=` for the flags. Dots in a key nest it. Errors quote no flag, as it may be secret."""
+    options: dict[str, Any] = {}
+    for position, text in enumerate(texts or (), 1):
+        key, equals, value = text.partition("=")
+        if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", key):
+            raise ValueError(f"--storage-option takes KEY=VALUE, but number {position} has another form")
+        *parents, name = key.split(".")
+        group = options
+        for parent in parents:
+            group = group.setdefault(parent, {})
+            if not isinstance(group, dict):
+                raise ValueError(f"--storage-option gives {parent} both a value and options of its own")
+        group[name] = _storage_value(key, value)
+    return options
+
+
+def _storage_value(key: str, text: str) -> Any:
+    """Read `text` as JSON if it is JSON. A login or a header stays text even if it looks like a number."""
+    if text in ("True", "False"):
+        return text == "True"
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    is_text_option = is_secret_option(key) or re.search(r"user|name|project|profile|headers\.|_id$", key)
+    return text if is_text_option and type(value) in (int, float) else value
 
 
 def source_of(sources: list[str] | str) -> Any:

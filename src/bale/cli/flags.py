@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import typer
 
+from bale.cli.arguments import StorageOptions, parse_storage_options
 from bale.formats.base.options import Option, Switch
 from bale.formats.registry import all_write_options
 from bale.ops.options import all_open_options
@@ -34,6 +35,10 @@ class _Flag(NamedTuple):
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=self.annotation)
 
 
+# Jobs that also write give these options to the destination too.
+_STORAGE_FLAG = _Flag(Option("", name="storage_options"), "--storage-option", StorageOptions, parse_storage_options)
+
+
 def flag_name(option: str) -> str:
     return "--" + option.replace("_", "-")
 
@@ -49,6 +54,8 @@ def with_option_flags(command: Callable[..., int]) -> Callable[..., int]:
         for group, options in (("writing", writing), ("reading", reading))
         if own.pop(group, None)
     }
+    if "reading" in groups:
+        groups["reading"].append(_STORAGE_FLAG)
 
     @functools.wraps(command)
     def run(**arguments: Any) -> int:

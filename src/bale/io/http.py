@@ -14,7 +14,7 @@ import urllib3
 
 from bale.io.remote import MAX_REQUESTS
 from bale.io.retry import StatusError
-from bale.io.urls import options_digest, redact
+from bale.io.urls import normalize_etag, options_digest, redact
 
 _MAX_REDIRECTS = 10
 _ERROR_TYPES = {404: FileNotFoundError, 410: FileNotFoundError, 401: PermissionError, 403: PermissionError}
@@ -24,12 +24,17 @@ _Origin = tuple[str, str | None, int]
 
 
 @functools.cache
-def _connection_pool(proxy: str | None) -> urllib3.PoolManager:
+def _connection_pool(proxy: str | None, ca_bundle: str | None) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": MAX_REQUESTS}
+    if ca_bundle:
+        if not os.path.exists(ca_bundle):
+            raise OSError(f"REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE names {ca_bundle}, which does not exist")
+        options["ca_cert_dir" if os.path.isdir(ca_bundle) else "ca_certs"] = ca_bundle
     if proxy is None:
-        return urllib3.PoolManager(32, maxsize=MAX_REQUESTS)
+        return urllib3.PoolManager(32, **options)
     proxy, login = _split_login(proxy if "://" in proxy else f"http://{proxy}")
     headers = {"Proxy-Authorization": login} if login else None
-    return urllib3.ProxyManager(proxy, 32, proxy_headers=headers, maxsize=MAX_REQUESTS)
+    return urllib3.ProxyManager(proxy, 32, proxy_headers=headers, **options)
 
 
 os.register_at_fork(after_in_child=_connection_pool.cache_clear)
@@ -74,7 +79,7 @@ class Response:
 
     def __init__(self, response: Any) -> None:
         self._response, headers = response, response.headers
-        self.version: str | None = headers.get("ETag") or headers.get("Last-Modified")
+        self.version: str | None = normalize_etag(headers.get("ETag")) or headers.get("Last-Modified")
         self.is_gzip = headers.get("Content-Encoding", "").strip().lower() in ("gzip", "x-gzip")
         self.is_partial = response.status != 200
         self.start, self.file_size = 0, response.length_remaining
@@ -162,7 +167,10 @@ class HttpClient:
         origin = _origin_of(url)
         if origin not in self._proxies:
             self._proxies[origin] = _proxy_for(origin)
-        response = _connection_pool(self._proxies[origin]).urlopen(
+        ca_bundle = None
+        if origin[0] == "https":
+            ca_bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        response = _connection_pool(self._proxies[origin], ca_bundle).urlopen(
             "GET",
             url,
             headers=(self._headers if origin == self._origin else {}) | range_header,

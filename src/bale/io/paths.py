@@ -88,6 +88,14 @@ class Path(ABC):
     def remove(self) -> None:
         """Delete the file, if it exists."""
 
+    @property
+    def has_direct_uploads(self) -> bool:
+        """Whether a shard that is staged with `staging.DIRECT_KEY` goes to the dataset's name, unseen until moved."""
+        return False
+
+    def check_staged(self) -> None:  # noqa: B027
+        """Raise if this staged file stands for an upload that the store no longer has."""
+
     def take_permissions_of(self, other: Self) -> None:  # noqa: B027
         """Give this file the mode and the owners of `other`, as far as the store and the user's rights allow."""
 

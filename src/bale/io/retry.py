@@ -11,6 +11,7 @@ import errno
 import math
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn, TypeVar
@@ -44,7 +45,7 @@ _PERMANENT_CLASS_NAMES = re.compile(r"Certificate|CertVerification|UnsupportedPr
 _servers_that_answered: set[str] = set()
 _gave_up_at: dict[str, float] = {}
 _logged_at = -math.inf
-_is_cleaning_up = contextvars.ContextVar("is_cleaning_up", default=False)
+_is_cleaning_up: contextvars.ContextVar[Callable[[], bool]] = contextvars.ContextVar("is_cleaning_up", default=bool)
 
 
 class StatusError(OSError):
@@ -114,9 +115,12 @@ def _server_of(name: str) -> str:
 
 
 @contextlib.contextmanager
-def cleaning_up() -> Iterator[None]:
-    """Give this thread's requests only the quick attempts, so that an error or Ctrl-C is not held up for minutes."""
-    token = _is_cleaning_up.set(True)
+def cleaning_up(once: threading.Event | None = None) -> Iterator[None]:
+    """Give this thread's requests only the quick attempts, so that an error or Ctrl-C is not held up for minutes.
+
+    With `once`, this takes effect only when another thread sets that event.
+    """
+    token = _is_cleaning_up.set(once.is_set if once else lambda: True)
     try:
         yield
     finally:
@@ -170,7 +174,7 @@ class Backoff:
         is_down = now < _gave_up_at.get(server, -math.inf) + _OUTAGE_MEMORY
         is_wrong = self._may_be_wrong and server not in _servers_that_answered and _is_unreachable(error)
         has_had_quick_attempts = self.failures >= _QUICK_ATTEMPTS or waited >= _QUICK_DEADLINE
-        if waited >= deadline or (has_had_quick_attempts and (is_down or is_wrong or _is_cleaning_up.get())):
+        if waited >= deadline or (has_had_quick_attempts and (is_down or is_wrong or _is_cleaning_up.get()())):
             if waited >= deadline or is_down:
                 _gave_up_at[server] = now
             advice = f". To wait longer, set {_DEADLINE_VARIABLE}" if waited >= deadline else ""
@@ -179,6 +183,11 @@ class Backoff:
 
     def _raise_permanent(self, error: Exception, cause: str) -> NoReturn:
         """Raise an error as it is if its type means something to the caller, and otherwise as an `OSError`."""
+        if "NoCredentialsError" in _class_names(error):
+            raise PermissionError(
+                f"{self._name}: found no AWS credentials. To read a public bucket, pass "
+                'storage_options={"anon": True}, or --storage-option anon=true to the command'
+            ) from None
         is_specific_builtin = type(error).__module__ == "builtins" and type(error) is not OSError
         has_secrets = redact(str(error)) != str(error)
         if isinstance(error, BaleError) or (is_specific_builtin and not has_secrets):

@@ -20,6 +20,7 @@ import json
 import os
 import re
 import stat
+import weakref
 from typing import Any
 
 from bale.errors import CorruptError
@@ -27,6 +28,12 @@ from bale.io.paths import LocalPath, Path
 from bale.io.shard_names import written_members
 
 _STAGED_NAME = re.compile(r"shard-[0-9a-z]+-[0-9]+|index")
+# Enough for the plan of millions of shards.
+_MAX_NOTE_SIZE = 1 << 30
+# A shard whose part's key starts with this is the whole dataset, and will not be read before the commit.
+DIRECT_KEY = "direct"
+# The ways in which a file system says that it lacks an operation. 524 is the kernel's own ENOTSUPP, as from Cray's DVS.
+_UNSUPPORTED_ERRNOS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, 524)
 
 
 def staging_path(dest: Path) -> Path:
@@ -51,7 +58,7 @@ def lock_exclusively(descriptor: int, name: object) -> None:
         ) from None
     except OSError as error:
         # Some cluster file systems have no locks.
-        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+        if error.errno not in (errno.ENOLCK, *_UNSUPPORTED_ERRNOS):
             raise
 
 
@@ -108,6 +115,28 @@ class Staging:
             lock_exclusively(file.fileno(), self.dest)
             if self._is_lock_file(file.fileno()):
                 self._descriptor = os.dup(file.fileno())
+                _locked.add(self)
+
+    def check_can_rename(self) -> None:
+        """Raise now if the commit would fail, because the folder is on a mount that cannot rename files."""
+        if not isinstance(self.folder, LocalPath):
+            return
+        probe, renamed = self.folder / "probe", self.folder / "probed"
+        probe.create().abandon()
+        try:
+            probe.move_to(renamed)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.EACCES, errno.EXDEV, *_UNSUPPORTED_ERRNOS):
+                raise
+            raise OSError(
+                f"{self.dest}: this file system cannot rename files ({error.strerror}), which bale needs in order to "
+                "finish a dataset. If it is a mounted bucket, write to the bucket's URL. Otherwise write elsewhere "
+                "and copy the result"
+            ) from None
+        finally:
+            for path in (probe, renamed):
+                with contextlib.suppress(OSError):
+                    path.remove()
 
     def _is_lock_file(self, descriptor: int) -> bool:
         try:
@@ -128,9 +157,10 @@ class Staging:
             unlock_and_close(descriptor)
 
     def read_note(self, name: str) -> Any:
-        """Return a note's content, or None if it is missing or is not valid JSON."""
+        """Return a note's content, or None if it is missing, too large or not valid JSON."""
         try:
-            return json.loads((self.folder / name).read_bytes())
+            with contextlib.closing((self.folder / name).open()) as file:
+                return json.loads(file.peek(file.size)) if file.size <= _MAX_NOTE_SIZE else None
         except (FileNotFoundError, ValueError, RecursionError):
             return None
 
@@ -172,7 +202,8 @@ class Staging:
         """Remove everything in the folder except the lock."""
         # The plan goes first: without its shards it would look like a commit that has lost them.
         for name in sorted(self.folder.names(), key=lambda name: (name != "plan", name != "keep")):
-            if name != "lock":
+            # NFS gives such a name to a deleted file that is still open, and removes the file when it is closed.
+            if name != "lock" and not name.startswith(".nfs"):
                 (self.folder / name).remove()
 
     def discard(self) -> None:
@@ -193,9 +224,9 @@ class Staging:
         try:
             self.clear()
             (self.folder / "lock").remove()
-            self.folder.remove_if_empty()
         finally:
             self.release()
+        self.folder.remove_if_empty()  # On NFS, the folder is not empty until the lock file is closed.
 
     def check_holds(self, names: list[str]) -> None:
         """Raise unless this writer still has the lock, and the folder still holds all of `names`."""
@@ -218,6 +249,7 @@ class Staging:
         """
         self.check_holds([staged for staged, _ in moves])
         if removals:
+            (self.folder / moves[0][0]).check_staged()
             self.write_note("clearing", True)
         if removals or len(moves) > 1 or always_plans:
             self.write_note("plan", [removals, moves])
@@ -283,3 +315,17 @@ class Staging:
             directory.sync()
         self.remove_plan()
         self.discard()
+
+
+_locked: weakref.WeakSet[Staging] = weakref.WeakSet()
+
+
+def _close_inherited_locks() -> None:
+    """Close a forked child's copies of the lock files, which would keep NFS from removing them. The locks stay held."""
+    for staging in _locked:
+        descriptor, staging._descriptor = staging._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+os.register_at_fork(after_in_child=_close_inherited_locks)

@@ -1,4 +1,4 @@
-"""Keeps the credentials in URLs and storage options out of messages and cache keys."""
+"""Keeps the credentials in URLs and storage options out of messages and cache keys, and normalizes ETags."""
 
 import re
 from collections.abc import Mapping
@@ -17,6 +17,16 @@ def redact(text: str) -> str:
     text = re.sub(r"(?i)(https?://)[^/?#\s]*@", r"\1", text)
     text = re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", text)
     return re.sub(r"(?i)(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
+
+
+def is_secret_option(name: str) -> bool:
+    return _SECRET_OPTION.search(name) is not None
+
+
+def normalize_etag(etag: str | None) -> str | None:
+    """Return an ETag as a strong one in quotes. Listings may omit the quotes, and caches may mark a tag as weak."""
+    bare = (etag or "").strip().removeprefix("W/").strip('"')
+    return f'"{bare}"' if bare else None
 
 
 def options_digest(url: str, options: Mapping[str, Any]) -> str:
@@ -38,5 +48,5 @@ def _relevant_options(options: Mapping[str, Any]) -> list[Any]:
     return [
         (name, _relevant_options(value) if isinstance(value, Mapping) else value)
         for name, value in sorted(options.items())
-        if not _SECRET_OPTION.search(name) and name != "timeout" and isinstance(value, Mapping | str | int)
+        if not is_secret_option(name) and name != "timeout" and isinstance(value, Mapping | str | int)
     ]

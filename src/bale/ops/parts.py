@@ -18,11 +18,12 @@ from bale.engine.processes import Runner
 from bale.errors import BaleError
 from bale.formats.base.writer import StagedShard
 from bale.io.paths import Path
+from bale.io.retry import cleaning_up
 from bale.ops.fingerprints import fingerprint
 from bale.runtime.progress import Progress
 from bale.writer.part import PartWriter
 from bale.writer.staged import StagedTransaction
-from bale.writer.table_part import new_part
+from bale.writer.table_part import direct_key, new_part
 from bale.writer.target import Target
 
 # The key in a job's description for the fingerprint of the user's function.
@@ -66,7 +67,7 @@ def _describe_target(target: Target) -> dict[str, Any]:
 
 
 def _write_part(
-    part: Part, position: int, note_path: Path, target: Target, progress: Progress | None = None
+    part: Part, position: int, note_path: Path, target: Target, prefix: str, progress: Progress | None = None
 ) -> tuple[list[StagedShard], Any]:
     """Write whatever earlier attempts left unwritten. Return all of the part's shards, and its result."""
     earlier, is_done = _read_note(note_path)
@@ -79,7 +80,7 @@ def _write_part(
     skipped = sum(shard.records for shard in earlier)
     if earlier:
         target = replace(target, options=replace(target.options, schema=earlier[-1].schema))
-    writer = new_part(note_path.parent, target, f"{position}x{os.urandom(4).hex()}")
+    writer = new_part(note_path.parent, target, f"{prefix}{position}x{os.urandom(4).hex()}")
     writer.begin_at(position, part.first, skipped)
     writer.on_shard, writer.progress = partial(save_note, False), progress
     try:
@@ -120,7 +121,8 @@ def stage_parts(
     states = [_read_note(note) if note.name in present else ([], False) for note in notes]
     results: list[Any] = [{}] * len(parts)
     pending = [position for position, (_, is_done) in enumerate(states) if not is_done]
-    tasks: list[Any] = [partial(_write_part, parts[at], at, notes[at], transaction.target) for at in pending]
+    prefix = direct_key(staging.folder, transaction.target) if len(parts) == 1 else ""
+    tasks: list[Any] = [partial(_write_part, parts[at], at, notes[at], transaction.target, prefix) for at in pending]
     finished: Iterator[Any] = runner(tasks) if runner else ((index, task(progress)) for index, task in enumerate(tasks))
     with contextlib.closing(finished):  # type: ignore[type-var]
         for index, (shards, result) in finished:
@@ -166,7 +168,8 @@ def write_parts(
         staged, results = stage_parts(transaction, parts, job["run"], runner, progress)
         transaction.commit(staged)
     except BaseException as error:
-        has_parts = any(name.startswith("part-") for name in staging.folder.names())
+        with cleaning_up():
+            has_parts = any(name.startswith("part-") for name in staging.folder.names())
         # Bad data would fail again, but after any other error the finished parts are worth resuming.
         if has_parts and not isinstance(error, BaleError):
             staging.release()

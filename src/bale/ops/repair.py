@@ -131,9 +131,10 @@ def _recover_staged(
             part = transaction.part("repaired")
             try:
                 report = _copy_good_records(view, part, is_raw, progress)
-                transaction.commit(part.finish())
+                repaired = part.finish()
             finally:
                 part.abandon()
+        transaction.commit(repaired)  # NFS cannot remove the staging folder while its files are open.
     else:
         report = _rewrite(shards, dest, reading, writing, progress)
         staging.discard()

@@ -19,7 +19,7 @@ from bale.formats.base.writer import StagedShard
 from bale.io.paths import Path
 from bale.writer.copy import copy_blocks, deferred, payloads_of
 from bale.writer.part import PartWriter
-from bale.writer.table_part import new_part
+from bale.writer.table_part import direct_key, new_part
 from bale.writer.target import Target
 
 
@@ -40,7 +40,8 @@ def compact(shards: list[StagedShard], folder: Path, target: Target) -> list[Sta
         if is_final or (len(group) == 1 and group[0].schema == schema):
             final += group
             continue
-        part = new_part(folder, merged_target, f"packed{os.urandom(4).hex()}")
+        prefix = direct_key(folder, target, is_schema_final=True)
+        part = new_part(folder, merged_target, f"{prefix}packed{os.urandom(4).hex()}")
         try:
             for shard in group:
                 copy_staged(shard, folder, target, part, payloads_of if is_raw else deferred)

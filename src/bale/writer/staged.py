@@ -14,12 +14,13 @@ from bale.errors import DestinationExistsError
 from bale.formats.base.format import WritesDirectories
 from bale.formats.base.writer import StagedShard
 from bale.io.paths import LocalPath, Path
+from bale.io.retry import cleaning_up
 from bale.io.shard_names import ShardName, is_set_name, split_at_suffix, written_members
 from bale.io.staging import Staging, staged_name
 from bale.writer.compaction import compact
 from bale.writer.destination import existing_files, follow_link, refuse_if_flushed
 from bale.writer.part import PartWriter
-from bale.writer.table_part import new_part
+from bale.writer.table_part import direct_key, new_part
 from bale.writer.target import Target
 from bale.writer.transaction import Transaction
 
@@ -63,6 +64,7 @@ class StagedTransaction(Transaction):
             if staging.token:
                 staging.take_over()
                 refuse_if_flushed(staging)  # Another writer may have begun to commit meanwhile.
+            staging.check_can_rename()
             if not keeps_parts:
                 staging.clear()
             staging.describe(transaction._description())
@@ -75,8 +77,9 @@ class StagedTransaction(Transaction):
         return transaction
 
     def part(self, key: int | str = 0) -> PartWriter:
-        """Return a writer whose staged shards have `key` in their names. Each part needs a key of its own."""
-        return new_part(self.staging.folder, self.target, f"{key}{self.staging.token}")
+        """Return the writer of a dataset's only part, whose staged shards have `key` in their names."""
+        folder = self.staging.folder
+        return new_part(folder, self.target, f"{direct_key(folder, self.target)}{key}{self.staging.token}")
 
     def checkpoint(self, part: PartWriter) -> None:
         if self.dest.is_remote:
@@ -96,10 +99,11 @@ class StagedTransaction(Transaction):
         commit_together([(self, shards)])
 
     def abort(self) -> None:
-        if self.staging.was_flushed:
-            self.staging.release()
-        else:
-            self.staging.discard()
+        with cleaning_up():
+            if self.staging.was_flushed:
+                self.staging.release()
+            else:
+                self.staging.discard()
 
     def files_to_replace(self) -> list[str]:
         """Return the files that a commit would replace, relative to `dest.parent`, or raise if it may not do so.

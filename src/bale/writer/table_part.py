@@ -5,9 +5,10 @@ from typing import Any, cast
 
 from bale.columns.model import Column
 from bale.errors import LimitError
-from bale.formats.base.format import HoldsTables
+from bale.formats.base.format import HasSchemas, HoldsTables
 from bale.formats.base.writer import EncodedBatch, ShardWriter, StagedShard, TableEncoder
 from bale.io.paths import Path
+from bale.io.staging import DIRECT_KEY
 from bale.writer.part import NO_MEMORY_MESSAGE, Encoded, PartWriter
 from bale.writer.target import Target
 
@@ -81,6 +82,16 @@ class TablePartWriter(PartWriter):
     def finish(self) -> list[StagedShard]:
         self._run_guarded(self._add_messages)
         return super().finish()
+
+
+def direct_key(folder: Path, target: Target, *, is_schema_final: bool = False) -> str:
+    """Return the prefix for the key of a dataset's only part, which uploads to the final name if that is possible.
+
+    The name of a shard in a set depends on their number. A shard whose schema may widen must stay readable.
+    """
+    may_be_rewritten = isinstance(target.format, HasSchemas) and not is_schema_final
+    is_one_file = not target.is_sharded and not target.is_directory
+    return DIRECT_KEY if folder.has_direct_uploads and is_one_file and not may_be_rewritten else ""
 
 
 def new_part(folder: Path, target: Target, key: int | str = 0) -> PartWriter:

@@ -18,7 +18,7 @@ from bale.io.retry import call_with_retries
 from bale.io.scratch import Copy
 from bale.io.sinks import Sink
 from bale.io.stores.uploads import Upload
-from bale.io.urls import options_digest, redact
+from bale.io.urls import normalize_etag, options_digest, redact
 from bale.runtime.extras import require
 from bale.runtime.locks import Lock
 
@@ -41,12 +41,18 @@ class FileInfo(NamedTuple):
 
     @classmethod
     def from_fsspec(cls, details: Mapping[str, Any]) -> "FileInfo":
-        version = next((details[key] for key in _VERSION_KEYS if details.get(key) not in (None, "")), None)
-        if isinstance(version, datetime.datetime):
+        key = next((key for key in _VERSION_KEYS if details.get(key) not in (None, "")), "")
+        version = details.get(key)
+        if key.lower() == "etag":
+            version = normalize_etag(str(version))
+        elif isinstance(version, datetime.datetime):
             version = version.timestamp()
         is_encoded = (details.get("contentEncoding") or "identity").lower() != "identity"
         size = int(details.get("size") or 0)
         return cls(details["type"] == "directory", size, None if version is None else str(version), is_encoded)
+
+
+_FOLDER = FileInfo(True, 0, None)
 
 
 def check_range(data: bytes, start: int, end: int) -> None:
@@ -67,6 +73,8 @@ class FileSystem:
 
     # Whether a copy is complete when the store's call returns.
     has_synchronous_copy: ClassVar[bool] = False
+    # See `Path.has_direct_uploads`.
+    has_direct_uploads: ClassVar[bool] = False
 
     def __init__(self, url: str, options: Mapping[str, Any], is_for_reading: bool) -> None:
         self._url, self._options, self._is_for_reading = url, options, is_for_reading
@@ -139,11 +147,25 @@ class FileSystem:
     def stat(self, url: str) -> FileInfo | None:
         """Describe a file or folder. Return None only if the store says that it does not exist."""
         if not self._is_for_reading:
-            return self._fresh_stat(url)
-        path = self.path_of(url).strip("/")
-        if path not in self._infos:
-            self._infos[path] = self._fresh_stat(url)
-        return self._infos[path]
+            info = self._fresh_stat(url)
+        else:
+            path = self.path_of(url).strip("/")
+            if path not in self._infos:
+                self._infos[path] = self._fresh_stat(url)
+            info = self._infos[path]
+        is_empty_file = info is not None and not info.is_directory and not info.size
+        return _FOLDER if is_empty_file and self._marks_folder(url) else info
+
+    def _marks_folder(self, url: str) -> bool:
+        """Whether there are objects below the empty object at `url`. Some tools mark a folder in that way."""
+        parent = self.path_of(url).strip("/").rpartition("/")[0]
+        # A listing of the parent would have shown the folder.
+        if not self.client.async_impl or (self._is_for_reading and parent in self._listings):
+            return False
+        try:
+            return bool(self.list_names(url))
+        except PermissionError:
+            return False
 
     def _record_listing(self, entries: list[dict[str, Any]]) -> list[str]:
         """Cache what a listing says about each entry, and return their distinct paths."""
@@ -152,9 +174,12 @@ class FileSystem:
         if self._is_for_reading:
             for entry in entries:
                 path = entry["name"].strip("/")
+                known = self._infos.get(path)
+                # If a file and a folder have the same name, the file counts only if it is not empty.
                 if entry["type"] == "directory" or entry["name"].endswith("/"):
-                    self._infos.setdefault(path, FileInfo(True, 0, None))
-                elif entry["type"] == "file":
+                    if known is None or not known.size:
+                        self._infos[path] = _FOLDER
+                elif entry["type"] == "file" and (entry.get("size") or known != _FOLDER):
                     self._infos[path] = FileInfo.from_fsspec(entry)
         return list(dict.fromkeys(entry["name"].strip("/") for entry in entries))
 
@@ -243,18 +268,20 @@ class FileSystem:
         self.make_parent(url)
         return Upload(self.client, self.path_of(url), self.connection_lock)
 
+    def write_bytes(self, url: str, data: bytes) -> None:
+        self.make_parent(url)
+        self.call(url, lambda client, path: client.pipe_file(path, data))
+
+    def check_staged(self, url: str) -> None:
+        """See `Path.check_staged`."""
+
     def rename(self, source: str, target: str) -> None:
         """Copy `source` to `target`, and remove the source once the copy is known to be complete."""
         info = self._fresh_stat(source)
         if not info:
             raise FileNotFoundError(f"{source} has vanished")
         old_target = None if self.has_synchronous_copy else self._fresh_stat(target)
-        target_path = self.path_of(target)
-        self.make_parent(target)
-        try:
-            self.call(source, lambda client, path: client.cp_file(path, target_path))
-        except NotImplementedError:
-            self.call(source, lambda client, path: _move_without_copy(client, path, target_path))
+        self._copy(source, target, info.size)
         started = time.monotonic()
         while not self._is_copy_complete(source, info, target, old_target):
             waited = time.monotonic() - started
@@ -262,6 +289,14 @@ class FileSystem:
                 raise OSError(f"{target}: the store did not copy all of {source} to it")
             time.sleep(min(0.02 + waited / 4, 2))
         self.remove(source)
+
+    def _copy(self, source: str, target: str, size: int) -> None:
+        target_path = self.path_of(target)
+        self.make_parent(target)
+        try:
+            self.call(source, lambda client, path: client.cp_file(path, target_path))
+        except NotImplementedError:
+            self.call(source, lambda client, path: _move_without_copy(client, path, target_path))
 
     def _is_copy_complete(self, source: str, info: FileInfo, target: str, old_target: FileInfo | None) -> bool:
         """Check on a copy, since some stores, such as Azure's, return from the call before it is done."""

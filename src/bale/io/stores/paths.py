@@ -78,8 +78,14 @@ class StorePath(Path):
         return self._store.create(self._text)
 
     def write_bytes(self, data: bytes) -> None:
-        self._store.make_parent(self._text)
-        self._store.call(self._text, lambda client, path: client.pipe_file(path, data))
+        self._store.write_bytes(self._text, data)
+
+    @property
+    def has_direct_uploads(self) -> bool:
+        return self._store.has_direct_uploads
+
+    def check_staged(self) -> None:
+        self._store.check_staged(self._text)
 
     def move_to(self, target: Self) -> None:
         self._store.rename(self._text, target._text)

@@ -1,4 +1,4 @@
-"""S3, Google Cloud Storage and the Hugging Face Hub.
+"""Google Cloud Storage and the Hugging Face Hub, and the choice of a `FileSystem` for a URL.
 
 The generic `FileSystem` needs a second request after each read to check the file's version. These services need only
 one, because the request or the response names the version.
@@ -10,54 +10,16 @@ from functools import partial
 from typing import Any
 
 from bale.io.file import File
-from bale.io.remote import MAX_REQUESTS, RemoteFile
+from bale.io.remote import RemoteFile
 from bale.io.retry import call_with_retries
-from bale.io.sinks import Sink
 from bale.io.stores.file_system import FileInfo, FileSystem, check_range
-from bale.io.stores.uploads import S3Upload
+from bale.io.stores.s3 import S3
 from bale.runtime.locks import cached_property
 
 # The groups are the repository and its optional @revision.
 HUB_REPOSITORY = re.compile(
     r"hf://((?:datasets/|spaces/)?(?!buckets/)[^/@]+/[^/@]+)(@refs/(?:convert|pr)/[^/]+|@[^/]+)?"
 )
-
-
-class _S3(FileSystem):
-    has_synchronous_copy = True
-
-    def _connect(self) -> Any:
-        config = {"max_pool_connections": MAX_REQUESTS, **(self._options.get("config_kwargs") or {})}
-        self._options = {**self._options, "config_kwargs": config}
-        return super()._connect()
-
-    def _request_range(self, url: str, info: FileInfo, start: int, end: int) -> Iterator[bytes]:
-        from fsspec.asyn import sync
-
-        client = self.client
-        bucket, key, version = client.split_path(self.path_of(url))
-        options = client.req_kw | ({"VersionId": version} if version else {})
-        response = client.call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}", **options)
-        try:
-            if not response.get("ContentRange", "bytes 0-").startswith(f"bytes {start}-"):
-                raise OSError(f"the store did not send the bytes from {start} on")
-            if response.get("ETag") != info.version:
-                self._check_unchanged(url, info)
-            while chunks := sync(client.loop, _read_chunks, response["Body"]):
-                yield from chunks
-        finally:
-            client.loop.call_soon_threadsafe(response["Body"].close)
-
-    def create(self, url: str) -> Sink:
-        return S3Upload(self.client, self.path_of(url), url)
-
-
-async def _read_chunks(body: Any) -> list[bytes]:
-    """Read about a megabyte, because each round trip to the client's event loop is costly."""
-    chunks: list[bytes] = []
-    while sum(map(len, chunks)) < 1 << 20 and (chunk := await body.read(1 << 20)):
-        chunks.append(chunk)
-    return chunks
 
 
 class _Gcs(FileSystem):
@@ -115,4 +77,4 @@ def file_system_for(url: str, options: Mapping[str, Any], *, is_for_reading: boo
         from bale.io.stores.ftp import Ftp  # Slow to import, since ftplib loads OpenSSL.
 
         return Ftp(url, options, is_for_reading)
-    return {"s3": _S3, "s3a": _S3, "gs": _Gcs, "gcs": _Gcs}.get(protocol, FileSystem)(url, options, is_for_reading)
+    return {"s3": S3, "s3a": S3, "gs": _Gcs, "gcs": _Gcs}.get(protocol, FileSystem)(url, options, is_for_reading)

@@ -1,18 +1,20 @@
 """Sinks that upload one object. In an object store, nothing appears under the name until the sink is closed."""
 
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from bale.aliases import Buffer
 from bale.io.prefetch import DEFAULT_BUDGET
-from bale.io.retry import call_with_retries
+from bale.io.retry import cleaning_up
 from bale.io.sinks import Sink
 from bale.runtime.executor import in_background
 
 _FIRST_PART_SIZE = 16 << 20
+MAX_PARTS = 10_000
 
 
 def part_size(number: int) -> int:
@@ -60,19 +62,37 @@ class Upload(Sink):
             self._file.closed = True
 
 
+def part_entry(number: int, response: dict[str, Any]) -> dict[str, Any]:
+    """Return what the request that completes an upload must say about one part."""
+    return {"PartNumber": number} | {key: response[key] for key in ("ETag", "ChecksumSHA256") if key in response}
+
+
+class _S3Store(Protocol):
+    @property
+    def client(self) -> Any: ...
+
+    def request(self, url: str, method: str, **arguments: Any) -> Any: ...
+
+
 class S3Upload(Sink):
     """A multipart upload, whose finished parts are sent in parallel while the next is being filled."""
 
-    def __init__(self, client: Any, path: str, name: str) -> None:
+    def __init__(self, store: _S3Store, url: str) -> None:
         super().__init__()
-        bucket, key, _ = client.split_path(path)
-        self._client, self._name, self._target = client, name, {"Bucket": bucket, "Key": key}
+        self._store, self._url, self._client = store, url, store.client
+        self._upload_id: str | None = None
         self._part = bytearray()
         self._sent: list[dict[str, Any]] = []
         self._in_flight: deque[Callable[[], dict[str, Any]]] = deque()
+        self._abandoned = threading.Event()
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        return call_with_retries(self._name, partial(self._client.call_s3, method, **self._target, **arguments))
+        if self._upload_id:
+            arguments["UploadId"] = self._upload_id
+        return self._store.request(self._url, method, **arguments)
+
+    def _begin(self, **arguments: Any) -> None:
+        self._upload_id = self._call("create_multipart_upload", **arguments)["UploadId"]
 
     @property
     def _part_number(self) -> int:
@@ -90,8 +110,8 @@ class S3Upload(Sink):
                 self._send_part()
 
     def _send_part(self) -> None:
-        if "UploadId" not in self._target:
-            self._target["UploadId"] = self._call("create_multipart_upload")["UploadId"]
+        if self._upload_id is None:
+            self._begin()
         part, self._part = self._part, bytearray()
         size = len(part)
         self._in_flight.append(in_background(partial(self._upload_part, self._part_number, part)))
@@ -101,28 +121,33 @@ class S3Upload(Sink):
     def _upload_part(self, number: int, part: bytearray) -> dict[str, Any]:
         body = bytes(part)  # The client streams only `bytes`, which a retry can also send again.
         part.clear()
-        response = self._call("upload_part", PartNumber=number, Body=body)
-        return {"PartNumber": number} | {key: response[key] for key in ("ETag", "ChecksumSHA256") if key in response}
+        with cleaning_up(once=self._abandoned):
+            return part_entry(number, self._call("upload_part", PartNumber=number, Body=body))
 
     def _sync(self) -> None:
         pass
 
-    def close(self) -> None:
-        self._flush_buffer()
-        if "UploadId" not in self._target:
-            self._call("put_object", Body=bytes(self._part))
-            return
-        if self._part:
+    def _send_rest(self) -> None:
+        """Send the last part, and wait for all of them. Even an empty upload needs one part."""
+        if self._part or self._upload_id is None:
             self._send_part()
         while self._in_flight:
             self._sent.append(self._in_flight.popleft()())
+
+    def close(self) -> None:
+        self._flush_buffer()
+        if self._upload_id is None:
+            self._call("put_object", Body=bytes(self._part))
+            return
+        self._send_rest()
         self._call("complete_multipart_upload", MultipartUpload={"Parts": self._sent})
 
     def abandon(self) -> None:
-        if "UploadId" in self._target and not self.is_inherited:
+        if self._upload_id and not self.is_inherited:
+            self._abandoned.set()
             # Wait for the parts first. One that arrived after the abort would be stored, and billed.
             while self._in_flight:
                 with contextlib.suppress(Exception):
                     self._in_flight.popleft()()
-            with contextlib.suppress(Exception):
+            with cleaning_up(), contextlib.suppress(Exception):
                 self._call("abort_multipart_upload")
