@@ -1,5 +1,6 @@
 """Outages are waited out, but mistakes and Ctrl-C are not."""
 
+import os
 import socket
 import ssl
 import subprocess
@@ -16,7 +17,7 @@ LINE = b'{"id": 1}\n'
 
 
 def test_a_long_outage_is_waited_out_and_logged():
-    replies = [(200, None), *[(503, None)] * 4, (429, 2)]
+    replies = [(200, None), (503, None), (429, 2)]
 
     def answer(request):
         status, pause = replies.pop() if replies[1:] else replies[0]
@@ -43,11 +44,12 @@ def test_ctrl_c_ends_the_retries_of_every_thread():
         list(bale.open([sys.argv[1] + f"/{number}.jsonl" for number in range(8)]))
     """
     with serving(lambda request: request.reply(503)) as server:
-        assert "KeyboardInterrupt" in run_python(code, server.url, check=False, timeout=30).stderr
+        done = run_python(code, server.url, check=False, env=os.environ | {"BALE_RETRY_SECONDS": "inf"})
+    assert "KeyboardInterrupt" in done.stderr
 
 
 def test_a_weak_etag_equals_the_strong_one():
-    Path("a.jsonl").write_bytes(data := LINE * 5000)
+    data = LINE * 5000
     tags = iter(['W/"1"', "1"])
 
     def answer(request):

@@ -167,6 +167,8 @@ class Backoff:
             _log_wait(f"{self._name}: {cause}. Retrying for up to {max(pause, deadline - waited):.0f} more seconds")
         while (remaining := now + pause - time.monotonic()) > 0:
             stop_if_unwanted()
+            if _is_delaying_exit():
+                raise OSError(f"{self._name}: {cause}") from None
             time.sleep(min(remaining, 0.2))
 
     def _give_up_if_due(self, error: Exception, cause: str, waited: float, deadline: float) -> None:
@@ -194,6 +196,11 @@ class Backoff:
             raise error
         error_type = type(error) if isinstance(error, FileNotFoundError | PermissionError) else OSError
         raise error_type(f"{self._name}: {cause}") from None
+
+
+def _is_delaying_exit() -> bool:
+    """Whether this is one of the executor's threads, and Python waits for it in order to exit, as after Ctrl-C."""
+    return getattr(threading, "_SHUTTING_DOWN", False) and threading.current_thread().name.startswith("bale_")
 
 
 def _log_wait(message: str) -> None:

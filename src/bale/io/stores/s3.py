@@ -17,7 +17,7 @@ from typing import Any
 
 from bale.errors import CorruptError
 from bale.io.remote import MAX_REQUESTS, map_concurrently
-from bale.io.retry import cleaning_up
+from bale.io.retry import cleaning_up, is_transient
 from bale.io.sinks import Sink
 from bale.io.staging import DIRECT_KEY
 from bale.io.stores.file_system import FileInfo, FileSystem
@@ -49,7 +49,18 @@ class S3(FileSystem):
         """Call a method of the S3 API on the object at `url`, with retries. s3fs drops arguments that it lacks."""
         bucket, key, _ = self.client.split_path(self.path_of(url))
         arguments = {"Bucket": bucket, "Key": key} | self._staging_options(url) | arguments
-        return self.call(url, lambda client, _: client.call_s3(method, **arguments))
+
+        def attempt(client: Any, _: str) -> Any:
+            try:
+                return client.call_s3(method, **arguments)
+            except OSError as error:
+                # Some servers answer a part of an aborted upload with status 500, which would be retried for minutes.
+                if method == "upload_part" and is_transient(error):
+                    with contextlib.suppress(PermissionError):
+                        client.call_s3("list_parts", Bucket=bucket, Key=key, UploadId=arguments["UploadId"], MaxParts=1)
+                raise
+
+        return self.call(url, attempt)
 
     def _staging_options(self, url: str) -> dict[str, str]:
         has_class = "StorageClass" in self.client.s3_additional_kwargs
