@@ -27,6 +27,7 @@ from bale.io.urls import normalize_etag
 # The groups are the parent of a staging folder, the name of its dataset, and the name of a file in the folder.
 _STAGED_URL = re.compile(r"(.*/)\.([^/]+)\.partial/([^/]+)", re.DOTALL)
 _COPY_PART_SIZE, _COPY_THREADS = 256 << 20, 16
+_MAX_RECEIPT_SIZE = 4 << 20
 # The object metadata that tells whether an upload which no longer exists was completed or aborted.
 _TAG = "bale-upload"
 
@@ -92,7 +93,7 @@ class S3(FileSystem):
         self.call(url, lambda client, path: client.pipe_file(path, data, **self._staging_options(url)))
 
     def _read_receipt(self, url: str) -> dict[str, Any]:
-        data = self.call(url, lambda client, path: client.cat_file(path))
+        data = self.call(url, lambda client, path: client.cat_file(path, start=0, end=_MAX_RECEIPT_SIZE))
         try:
             receipt = json.loads(data)
             return {"id": str(receipt["id"]), "tag": str(receipt["tag"]), "parts": list(receipt["parts"])}
