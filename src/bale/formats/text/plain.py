@@ -1,6 +1,9 @@
-"""Plain text, with each line as the record `{"text": line}`. bale does not write it."""
+"""Plain text, with each line, paragraph or file as the record `{"text": text}`. bale does not write it."""
 
-from typing import Any
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -9,12 +12,17 @@ from bale.aliases import Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Column, Strings, Struct
 from bale.errors import NOT_UTF8, CorruptError
 from bale.formats.base.format import Format
-from bale.formats.base.payloads import RawDecoder, RecordDecoder
+from bale.formats.base.options import Option
+from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions
-from bale.formats.text.lines import LinesShard
+from bale.formats.base.text import growing_pieces
+from bale.formats.text.lines import LinesShard, TextShard
 from bale.formats.text.options import TextOptions
+from bale.io.buffered import BufferedStream
 from bale.io.file import File
+
+_PARAGRAPH_BREAK = re.compile(rb"(?>\r\n|\r|\n){2}")
 
 
 class _Decoder(RecordDecoder):
@@ -49,18 +57,80 @@ class _Shard(LinesShard):
         return np.ones(len(extents), bool)
 
 
+class _PassageDecoder(RecordDecoder):
+    """Decodes text of several lines. All kinds of line break become line feeds."""
+
+    def record(self, data: Buffer, start: int, end: int) -> Any:
+        try:
+            return {"text": bytes(data[start:end]).decode().replace("\r\n", "\n").replace("\r", "\n")}
+        except UnicodeError:
+            raise CorruptError(f"the text {NOT_UTF8}") from None
+
+
+class _ParagraphShard(TextShard):
+    """Splits text at each pair of line breaks, exactly as Hugging Face's datasets does."""
+
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
+        line = 1
+        for data, is_last in growing_pieces(window):
+            # A final carriage return may be the first half of a line break.
+            text = data.tobytes() if is_last else data.tobytes().removesuffix(b"\r")
+            breaks = [match.span() for match in _PARAGRAPH_BREAK.finditer(text)]
+            if is_last:
+                breaks.append((len(text), len(text)))
+            bounds = np.array([0, *(offset for span in breaks for offset in span)], np.int64)
+            end, extents = int(bounds[-1]), bounds[:-1].reshape(-1, 2)
+            extents = extents[extents[:, 0] < extents[:, 1]]
+            lines = line + np.flatnonzero(data[:end] == ord("\n")).searchsorted(np.append(extents[:, 0], end))
+            self._check_sizes(extents, len(data) - end, number, lines)
+            if len(extents):
+                yield from self._without_damage(self._text_block(window, extents, number, lines[:-1]))
+            number, line = number + len(extents), int(lines[-1])
+            window.advance(end)
+        if window.breakage:
+            self._report(f"{window.breakage} (line {line})", window.offset, None, number, None)
+
+
+class _DocumentShard(TextShard):
+    """The whole file is one record, even if it is empty."""
+
+    def _scan(self, window: BufferedStream, number: int = 0) -> Iterator[PayloadBlock]:
+        lines = np.ones(1, np.int64)
+        for data, _ in growing_pieces(window):
+            self._check_sizes(np.empty((0, 2), np.int64), len(data) + 1, number, lines)
+        if window.breakage:
+            self._report(window.breakage, window.offset, None, number, 1)
+            return
+        yield from self._without_damage(self._text_block(window, np.array([[0, len(window)]]), number, lines))
+
+
+_SHARD_TYPES: dict[str, type[TextShard]] = {"line": _Shard, "paragraph": _ParagraphShard, "document": _DocumentShard}
+
+
+def _open_shard(file: File, options: ReadOptions) -> TextShard:
+    unit = options.extra.get("sample_by") or "line"
+    if not isinstance(unit, str) or unit not in _SHARD_TYPES:
+        raise ValueError(f'sample_by must be "line", "paragraph" or "document", not {unit!r}')
+    decoder = _Decoder() if unit == "line" else _PassageDecoder()
+    return _SHARD_TYPES[unit](file, options, RawDecoder() if options.raw else decoder)
+
+
 class Text(Format):
     name = "text"
     weak_suffixes = ("txt", "text")
-    Options = TextOptions
     is_text = True
+
+    @dataclass(frozen=True)
+    class Options(TextOptions):
+        sample_by: Annotated[
+            str | None, Option("What a record of plain text is: a line, a paragraph or a document.", metavar="UNIT")
+        ] = None
 
     def sniff(self, probe: Probe) -> bool:
         return probe.suffix in self.weak_suffixes and probe.text is not None
 
     def open(self, files: list[File], options: ReadOptions) -> Contents:
-        decoder = RawDecoder() if options.raw else _Decoder()
-        return Contents([_Shard(file, options, decoder) for file in files])
+        return Contents([_open_shard(file, options) for file in files])
 
 
 FORMAT = Text()
