@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from bale.catalog import hub
 from bale.catalog.features import Features, FieldEdit, class_names, conversions_for, parse_features
@@ -71,7 +71,7 @@ class CardFields(NamedTuple):
 
 
 def read_options_of(config: hub.Config, readme: str) -> dict[str, Any]:
-    """Return the read options that a config asks for. Raise `FormatError` if it has a parameter that bale cannot follow."""
+    """Return the read options that a config asks for. A parameter that bale cannot follow is a `FormatError`."""
     parameters = config.parameters
     for key, value in parameters.items():
         if key in _UNSUPPORTED:
@@ -171,19 +171,18 @@ def _csv_options(
     return options, dict.fromkeys(names) or None
 
 
-def _arrow_types(contents: Contents) -> dict[str, Any] | None:
-    """Return the Arrow type of each column of a table."""
-    import pyarrow as pa  # Slow to import.
-
-    serialized = contents.declared_types and contents.declared_types()
-    return {field.name: field.type for field in pa.ipc.read_schema(pa.py_buffer(serialized))} if serialized else None
+def _arrow_types(contents: Contents) -> dict[str, Any]:
+    """Return the Arrow type of each column of the first table, or None for a column in one of bale's own encodings."""
+    table = cast(Any, contents.shards[0]).table_schema
+    return {name: None if name in table.layout else table.arrow.field(name).type for name in table.full_layout}
 
 
 def _with_fields(contents: Contents, format: Format, card: CardFields, stored: dict[str, Any] | None) -> Contents:
     """Add the card's class names, and an edit if the records need one. `stored` has the files' columns, if known."""
     features = {name: feature for name, feature in card.features.items() if name in (card.columns or [name])}
     for name in card.columns or features:
-        if stored is not None and name not in stored and not any(f"{name}=" in s.file.name for s in contents.shards):
+        is_partition = bool(contents.shards) and f"{name}=" in contents.shards[0].file.name
+        if stored is not None and name not in stored and not is_partition:
             cause = f"the card declares the column {name!r:.100}, but the files have {', '.join(stored):.300}"
             raise FormatError(f"{cause}. Correct the card, or open the data files by name", path=card.readme)
 
@@ -216,14 +215,7 @@ def _schema_without(stored_schema: Callable[[], Schema], names: set[str]) -> Sch
 
 
 def _types_without(declared_types: Callable[[], bytes | None], names: set[str]) -> bytes | None:
-    import pyarrow as pa  # Slow to import.
+    from bale.columns.arrow.declared_schema import DeclaredSchema  # pyarrow is slow to import.
 
-    from bale.columns.arrow.hf_features import select_features
-
-    serialized = declared_types()
-    if not serialized:
-        return None
-    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
-    fields = [field for field in schema if field.name not in names]
-    metadata = select_features(schema.metadata or {}, {field.name: field.name for field in fields})
-    return bytes(pa.schema(fields, metadata).serialize())
+    data = declared_types()
+    return data and DeclaredSchema.from_bytes(data).select_and_rename(lambda name: name not in names, {}).to_bytes()

@@ -37,7 +37,7 @@ def parse_features(declared: Any, readme: str) -> Features:
     """Parse the `features` list of a card."""
     try:
         return _Parser().struct(declared)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError):
         cause = "the card's `features` cannot be read. Each needs a `name`, and a `dtype`, a `list` or a `struct`"
         raise FormatError(f"{cause}. Correct them, or open the data files by name", path=readme) from None
 
@@ -60,7 +60,7 @@ class _Parser:
             return _named_feature(declared)
         if isinstance(declared, list):
             return "struct", self.struct(declared)
-        key = next((key for key in ("dtype", "struct", *_LIST_KEYS) if key in declared), None) or [*declared][0]
+        key = next((key for key in ("dtype", "struct", *_LIST_KEYS) if key in declared), None) or next(iter(declared))
         inner = declared[key]
         if key == "sequence" and isinstance(inner, list):  # A sequence of structs means a struct of lists.
             return "struct", {name: ("list", feature) for name, feature in self.struct(inner).items()}
@@ -119,7 +119,7 @@ def conversions_for(features: Features, format: Format, stored: dict[str, Any] |
         return {name: feature for name, feature in features.items() if not _unconvertible({name: feature})}
     if not format.is_text:
         types = stored or {}
-        return {name: feature for name, feature in features.items() if name in types and _differs(feature, types[name])}
+        return {name: features[name] for name in features if name in types and _differs(features[name], types[name])}
     if unconvertible := _unconvertible(features):
         path, type_name = unconvertible[0]
         cause = f"bale cannot follow the card's feature {path!r:.100}, since it reads no {type_name:.40} from text"
@@ -136,6 +136,8 @@ def _differs(feature: Feature, arrow_type: Any) -> bool:
     from pyarrow import types  # Slow to import.
 
     kind, detail = feature
+    if arrow_type is None:
+        return False
     if types.is_dictionary(arrow_type):
         return _differs(feature, arrow_type.value_type)
     if kind == "list":
@@ -188,7 +190,7 @@ def _is_as_declared(column: Column, feature: Feature) -> bool:
     kind, detail = feature
     if isinstance(column, Numbers):
         return kind in ("int", "float", "bool") and column.values.dtype == (detail or "bool")
-    return kind == "any" or (kind == "str" and isinstance(column, Strings) and column.kind is str)
+    return kind == "any" or (kind == "str" and isinstance(column, Strings) and column.cls is str)
 
 
 def _convert(value: Any, feature: Feature, path: str) -> Any:
