@@ -15,6 +15,7 @@ from bale.catalog.features import Features, FieldEdit, class_names, conversions_
 from bale.errors import DataWarning, FormatError
 from bale.formats.base.format import Format, HoldsTables, ReadsListings
 from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.registry import format_named
 from bale.io.file import File
 from bale.schema.classes import get_class_names
 from bale.schema.field import Field, Schema
@@ -135,6 +136,13 @@ def _header_options(parameters: dict[str, Any], readme: str) -> dict[str, Any]:
         raise _refusal("header", header, readme)
     # Given names replace those of the header row.
     return {"skip_lines": skipped + header + bool(names), "header": names or True}
+
+
+def format_for(identified: Format, options: dict[str, Any]) -> Format:
+    """Return the format to read with. One JSON object looks like JSON Lines, and a document may look like anything."""
+    if identified.name == "jsonl" and options.get("field") is not None:
+        return format_named("json")
+    return format_named("text") if identified.is_text and options.get("sample_by") else identified
 
 
 def open_files(format: Format, files: list[File], options: ReadOptions, card: CardFields | None) -> Contents:

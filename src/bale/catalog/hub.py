@@ -89,6 +89,8 @@ def _parse_configs(card: Any) -> tuple[dict[str, Config], str | None]:
     infos = [info for info in _as_list(card.get("dataset_info")) if isinstance(info, dict)]
     features = {_config_name(info): info.get("features") for info in infos}
     entries = card.get("configs") or []
+    if isinstance(entries, list) and all(isinstance(entry, str) for entry in entries):
+        entries = []  # Older cards list only the names that their loading script knows.
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ValueError("`configs` must be a list of mappings, each with a `config_name`")
     if not entries and features.get("default"):
@@ -127,6 +129,8 @@ def _as_text(value: Any, key: str) -> str:
     """Return a name as text. YAML reads an unquoted name such as 2024 as a number."""
     if isinstance(value, list | dict) or value is None:
         raise ValueError(f"a `{key}` must be text")
+    if "\ufffd" in str(value):
+        raise ValueError(f"the `{key}` {value!r:.100} is not UTF-8")
     return str(value)
 
 

@@ -182,7 +182,9 @@ class HubWriter(_HubFileSystem):
         message = f"Write {name_of(min(uploads))}{others} with bale"
         self._call_api(attempt)
         if missing := uploads.keys() - self._existing(list(uploads)):
-            raise OSError(f"{min(missing)}: the Hub left this file out of the commit. Check the repository's .gitignore")
+            raise OSError(
+                f"{min(missing)}: the Hub left this file out of the commit. Check the repository's .gitignore"
+            )
 
     def _existing(self, urls: list[str]) -> list[str]:
         folders = {url.rpartition("/")[0] for url in urls}
