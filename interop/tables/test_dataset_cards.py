@@ -38,7 +38,7 @@ def parquet(**columns):
     return file.getvalue()
 
 
-STEMS = ["0", "a/1", "a/10", "a/2", "a/B", "a/b/3", "a/.4", "a/__x/5", "a/.h/6", "a/_p/7", "a/_8", "a-b/9"]
+STEMS = ["0", "a/1", "a/10", "a/2", "a/B", "a/b/3", "a/.4", "a/__x/5", "a/.h/6", "a/_p/7", "a/_8", "a-b/9", "b/1"]
 TREE = {f"{stem}.jsonl": json.dumps({"path": stem}) for stem in STEMS}
 TREE |= {"a/config.json": '{"path": "config"}', "a/LICENSE": "MIT", "a/notes.py": "pass"}
 
@@ -86,6 +86,8 @@ def test_both_refuse_what_matches_nothing(files):
         ("a.txt", "\n\na\r\nb\r\n\r\nc\n\n\nd\n\n\n\ne\n", "sample_by: paragraph"),
         ("a.txt", "a\r\n\nb\n", "sample_by: document"),
         ("a.txt", "é\n".encode("cp1252"), "encoding: cp1252"),
+        ("a.csv", "a,b\n007,1.10\n", "features: [{name: b, dtype: string}]"),
+        ("a.txt", "a\nb\n", "features: [{name: line, dtype: string}]"),
         ("a.parquet", parquet(a=[1], b=[2]), "columns: [b]"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -102,16 +104,14 @@ FLAT = f"{{name: id, dtype: string}}, {{name: x, dtype: float32}}, {LABEL}"
 @pytest.mark.parametrize(
     ("name", "data", "features"),
     [
-        ("a.csv", "id,x,label\n1.10,0.1,cat\n2,2,dog\n", FLAT),
-        ("a.csv", "id,x,label\n007,1,1\n", FLAT),
-        ("a.csv", "a,b\n1,2\n", "{name: b, dtype: float64}"),
+        ("a.csv", "id,x,label\n1,0.1,cat\n2,2,dog\n", FLAT),
+        ("a.csv", "id,x,label\n7,1,1\n", FLAT),
         ("a.jsonl", '{"id": 1, "x": 2, "label": "cat"}\n{"id": 2, "label": "dog"}', FLAT),
         ("a.jsonl", '{"a": {"b": [1]}}', "{name: a, struct: [{name: b, sequence: string}, {name: c, dtype: bool}]}"),
         ("a.jsonl", '{"t": "2020-01-02T03:00:00"}', "{name: t, dtype: 'timestamp[s]'}"),
-        ("a.txt", "a\nb\n", "{name: line, dtype: string}"),
         ("a.parquet", parquet(id=[1], x=[2], label=["cat"]), FLAT),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_declared_features_give_the_same_records(name, data, features):
     make({name: data}, f"data_files: {name}", features)

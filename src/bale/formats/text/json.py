@@ -109,7 +109,7 @@ class _JsonShard(TextShard):
         if window.take(1) != b"{":
             raise FormatError(f"field={field} needs a file that holds one JSON object", path=self.file.name)
         walker = _ObjectWalker(window, line)
-        if not walker.advance_past(self._field):
+        if not walker.advance_past(self._field) or not len(window):
             if walker.depth:
                 cause = window.breakage or f"the object is cut off before the field {field}"
                 raise CorruptError(f"{cause} (line {walker.line})", path=self.file.name)
