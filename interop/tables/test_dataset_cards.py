@@ -110,8 +110,9 @@ FLAT = f"{{name: id, dtype: string}}, {{name: x, dtype: float32}}, {LABEL}"
         ("a.jsonl", '{"a": {"b": [1]}}', "{name: a, struct: [{name: b, sequence: string}, {name: c, dtype: bool}]}"),
         ("a.jsonl", '{"t": "2020-01-02T03:00:00"}', "{name: t, dtype: 'timestamp[s]'}"),
         ("a.parquet", parquet(id=[1], x=[2], label=["cat"]), FLAT),
+        ("a.parquet", parquet(id=["a"], label=[0]), FLAT),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_declared_features_give_the_same_records(name, data, features):
     make({name: data}, f"data_files: {name}", features)

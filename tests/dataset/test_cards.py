@@ -155,6 +155,12 @@ def test_declared_features_give_types_and_classes(name, data):
     assert list(next(bale.open(source).batches(1))["label"]) == [1]
 
 
+def test_a_table_that_has_the_declared_types_is_read_as_it_is():
+    source = repository({"a.parquet": parquet(x=pa.array([1], "int8"))}, features="{name: x, dtype: int8}")
+    bale.convert(source, "b.parquet")
+    assert pq.read_table("b.parquet").equals(pq.read_table("repo/a.parquet"))
+
+
 def test_nested_and_missing_features():
     features = "{name: a, sequence: [{name: b, dtype: string}]}, {name: t, dtype: 'timestamp[s]'}"
     source = repository({"a.jsonl": '{"a": [{"b": 1}]}\n{"t": "2020-01-02T03:00:00+01:00"}'}, features=features)

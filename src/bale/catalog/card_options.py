@@ -159,7 +159,7 @@ def open_files(format: Format, files: list[File], options: ReadOptions, card: Ca
     return _with_fields(contents, format, card, _arrow_types(contents) if isinstance(format, HoldsTables) else None)
 
 
-def with_card_fields(format: ReadsListings, contents: Contents, card: CardFields | None) -> Contents:
+def with_card_fields(format: Format, contents: Contents, card: CardFields | None) -> Contents:
     """Return the contents of a media folder with the fields that the card declares."""
     return contents if card is None else _with_fields(contents, format, card, None)
 
@@ -188,23 +188,20 @@ def _arrow_types(contents: Contents) -> dict[str, Any]:
 def _with_fields(contents: Contents, format: Format, card: CardFields, stored: dict[str, Any] | None) -> Contents:
     """Add the card's class names, and an edit if the records need one. `stored` has the files' columns, if known."""
     features = {name: feature for name, feature in card.features.items() if name in (card.columns or [name])}
-    for name in card.columns or features:
-        is_partition = bool(contents.shards) and f"{name}=" in contents.shards[0].file.name
-        if stored is not None and name not in stored and not is_partition:
-            cause = f"the card declares the column {name!r:.100}, but the files have {', '.join(stored):.300}"
-            raise FormatError(f"{cause}. Correct the card, or open the data files by name", path=card.readme)
-
+    missing = _missing_columns(contents, card, stored)
     classes = get_class_names(contents.metadata)
     edit = FieldEdit(conversions_for(features, format, stored, card.readme))
     if isinstance(format, ReadsListings):
-        if card.drops_labels and classes.pop("label", None):
+        if card.drops_labels and "label" in classes:
+            del classes["label"]
             edit.dropped = ["label", "class"]
             features.pop("label", None)
     elif stored is not None and (card.columns or (features and format.is_text)):
         edit.dropped = [name for name in stored if name not in (card.columns or features)]
     elif format.name == "text" and len(features) == 1 and "text" not in features:
         edit.renamed = {"text": next(iter(features))}
-    edit.fills_missing = format.name in ("json", "jsonl")
+    edit.conversions |= dict.fromkeys(missing, ("any", None))
+    edit.fills_missing = bool(missing) or format.name in ("json", "jsonl")
 
     classes |= class_names(features)
     metadata = {key: value for key, value in contents.metadata.items() if key != "classes"}
@@ -216,6 +213,22 @@ def _with_fields(contents: Contents, format: Format, card: CardFields, stored: d
     stored_schema = contents.stored_schema and partial(_schema_without, contents.stored_schema, changed)
     declared_types = contents.declared_types and partial(_types_without, contents.declared_types, changed)
     return replace(contents, edits=edits, stored_schema=stored_schema, declared_types=declared_types)
+
+
+def _missing_columns(contents: Contents, card: CardFields, stored: dict[str, Any] | None) -> list[str]:
+    """Return the declared columns that the first file lacks. Raise if they seem to be there under other names."""
+    if stored is None:
+        return []
+    # A folder named `key=value` adds a column later.
+    missing = [
+        name
+        for name in card.columns or card.features
+        if name not in stored and f"{name}=" not in contents.shards[0].file.name
+    ]
+    if missing and (card.columns or stored.keys() - card.features.keys()):
+        cause = f"the card declares the column {missing[0]!r:.100}, but the files have {', '.join(stored):.300}"
+        raise FormatError(f"{cause}. Correct the card, or open the data files by name", path=card.readme)
+    return missing
 
 
 def _schema_without(stored_schema: Callable[[], Schema], names: set[str]) -> Schema:

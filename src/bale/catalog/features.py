@@ -101,7 +101,7 @@ def _named_feature(name: str) -> Feature:
 
 def _leaves(features: Features, prefix: str = "") -> dict[str, Feature]:
     """Return the features that have no others inside, by path. The items of a list have the list's path."""
-    leaves = {}
+    leaves: dict[str, Feature] = {}
     for name, (kind, detail) in features.items():
         while kind == "list":
             kind, detail = detail
