@@ -6,14 +6,14 @@ Neighbouring files are then identified and opened together, and the results are 
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+from bale.catalog import named_sources
 from bale.catalog.folders import FolderFile, Opened, members_of, without_folder_options
 from bale.catalog.partitions import partition_of, with_partitions
-from bale.catalog.patterns import expand, without_braces
+from bale.catalog.patterns import expand, is_glob, without_braces
 from bale.damage import Damage
 from bale.errors import BaleError, FormatError
 from bale.formats.base.format import Format, HoldsTables
@@ -22,6 +22,7 @@ from bale.formats.base.shard import Contents, ReadOptions, Shard
 from bale.formats.registry import all_read_options, identify
 from bale.io.file import File
 from bale.io.file_objects import wrap_file_object
+from bale.io.listings import names_if_listable
 from bale.io.paths import Path
 from bale.io.remote import map_concurrently, warm_up
 from bale.io.resolve import resolve_path
@@ -70,13 +71,13 @@ class _Expansion:
 
     def members(self, source: Any) -> Iterable[_Member]:
         if isinstance(source, File):
-            return [FolderFile(source)]
+            return [self._member_of_file(source)]
         if isinstance(source, str | os.PathLike):
             return self._members_of_set(self._expand_braces(source))
         if isinstance(source, Path):
             return self._members_of_path(source)
         if hasattr(source, "read"):
-            return [FolderFile(wrap_file_object(source))]
+            return [self._member_of_file(wrap_file_object(source))]
         is_bytes = isinstance(source, bytes | bytearray | memoryview)
         if isinstance(source, Iterable) and not is_bytes and not isinstance(source, Mapping | set):
             return self._members_of_list(source)
@@ -101,7 +102,7 @@ class _Expansion:
         missing = []
         for path in paths:
             try:
-                members.extend(self._members_of_path(path))
+                members.extend(self._members_of_path(path, is_alone=len(paths) == 1))
             except FileNotFoundError:
                 missing.append(path)
                 if len(missing) == len(paths):
@@ -110,17 +111,49 @@ class _Expansion:
             self._options.damage.report(Damage(str(path), None, None, None, "this shard is missing"))
         return members
 
-    def _members_of_path(self, given: Path) -> Iterator[_Member]:
-        # Only the folders after a pattern's first wildcard can be partitions.
-        fixed_prefix = re.split(r"[*?\[]", str(given))[0].rpartition("/")[0]
+    def _member_of_file(self, file: Path | File, partition: dict[str, Any] | None = None) -> _Member:
+        if self._format and self._format.name == "images":
+            return named_sources.open_media_manifest(file, self._options)
+        return FolderFile(file, partition or {})
+
+    def _members_of_path(self, given: Path, is_alone: bool = True) -> Iterable[_Member]:
+        """Return the members of a file, a folder, a shard set or a glob. A path from braces is not `is_alone`."""
+        format, options = self._format, self._options
         # A shard set needs its folder's listing anyway, and the listing saves a request for the set's own name.
-        is_remote_set = given.is_remote and is_set_name(given.name) and given.name not in given.parent.names()
-        paths = [given] if not is_remote_set and given.exists() else expand(given, self._options.damage)
+        if given.is_remote and is_set_name(given.name) and given.name not in names_if_listable(given.parent):
+            return self._members_of_pattern(given)
+        try:
+            exists = given.exists()
+        except PermissionError:  # A bucket that may not be listed gives this answer for a folder.
+            if opened := named_sources.open_by_index(given, format, options):
+                return [opened]
+            raise
+        if not exists:
+            return self._members_of_pattern(given)
+        if given.is_directory():
+            return members_of(given, format, options)
+        if given.name == named_sources.INDEX_NAME and (opened := named_sources.open_by_index(given.parent, format, options)):
+            return [opened]
+        is_on_web = str(given).startswith(("http://", "https://"))
+        if is_on_web and (is_alone or format) and named_sources.may_be_indexed_folder(given, format):
+            return [named_sources.open_web_file_or_folder(given, format, options)]
+        return [self._member_of_file(given)]
+
+    def _members_of_pattern(self, pattern: Path) -> Iterator[_Member]:
+        paths = expand(pattern, self._options.damage)
+        base = pattern.parent
+        while is_glob(base):
+            base = base.parent
+        if opened := named_sources.open_media_glob(base, paths, self._format, self._options):
+            yield opened
+            return
         for path in paths:
+            # Only the folders after a pattern's first wildcard can be partitions.
+            relative = str(path).removeprefix(str(base))
             if not path.is_directory():
-                yield FolderFile(path, {} if path is given else partition_of(str(path).removeprefix(fixed_prefix)))
+                yield self._member_of_file(path, partition_of(relative))
                 continue
-            outer = {} if path is given else partition_of(f"{path}/".removeprefix(fixed_prefix))
+            outer = partition_of(f"{relative}/")
             for member in members_of(path, self._format, self._options):
                 yield member._replace(partition=outer | member.partition) if isinstance(member, FolderFile) else member
 

@@ -1,4 +1,4 @@
-"""Folders named `key=value`, which stand for a column that their files leave out."""
+"""Hive partitions: a folder named `key=value` stands for a column that the files below it leave out."""
 
 import re
 from dataclasses import replace
@@ -14,6 +14,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def partition_of(path: str) -> Partition:
+    """Return the keys and values in the folders of a relative path."""
     if "=" not in path:
         return {}
     from urllib.parse import unquote  # Slow to import.
@@ -23,7 +24,7 @@ def partition_of(path: str) -> Partition:
 
 
 def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents:
-    """A key's values are integers if all of them can be."""
+    """Add each shard's partition to its records. A key's values become integers if all of them can."""
     pairs = [(key, value) for partition in partitions for key, value in partition.items() if value is not None]
     texts = {key for key, value in pairs if not _INTEGER.fullmatch(value)}
     typed = [
@@ -34,7 +35,7 @@ def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents
 
 
 class _PartitionColumns:
-    """Some programs keep the column in the files too. That one stands."""
+    """Adds a partition's columns to records. If a file stores such a column too, the file's values are kept."""
 
     def __init__(self, partition: Partition) -> None:
         self._partition = partition

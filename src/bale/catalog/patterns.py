@@ -1,4 +1,4 @@
-"""Which files a path, pattern or directory stands for."""
+"""Expands braces, globs and the names of shard sets to paths, and checks that numbered sets are complete."""
 
 import errno
 import fnmatch
@@ -6,13 +6,15 @@ import re
 from collections.abc import Callable
 from itertools import groupby
 
-from bale.catalog.listing import record_files, warn_of_left_out
+from bale.catalog.data_files import text_files, warn_of_left_out
 from bale.damage import Damage, DamageLog
 from bale.errors import FormatError, UnsafeError
+from bale.io.listings import names_if_listable
 from bale.io.paths import Path
 from bale.io.shard_names import (
     conflicting_members,
     expand_set_name,
+    is_media,
     is_sidecar,
     members_of,
     missing_members,
@@ -21,42 +23,56 @@ from bale.io.shard_names import (
 )
 from bale.io.staging import staging_path
 
-_MOST_EXPANSIONS = 1_000_000
+_MAX_EXPANSIONS = 1_000_000
 
 
-def expand(place: Path, damage: DamageLog) -> list[Path]:
-    """The files or directories that a name which does not itself exist stands for."""
-    siblings = place.parent.names()
-    members = written_members(place.name, siblings) or members_of(place.name, siblings)
-    if members := members or (expand_set_name(place.name) if place.is_remote else []):
-        return _whole(list(map(place.sibling, members)), place.parent, damage)
-    if re.search(r"[*?\[]", str(place)):
-        matches = sorted(place.matches(), key=lambda match: natural_order(str(match)))
-        # A pattern that itself ends like a sidecar asks for such files.
-        wanted = [match for match in matches if is_sidecar(place.name) or not is_sidecar(match.name)]
-        others = [match for match in matches if is_sidecar(match.name) and not is_sidecar(place.name)]
-        texts = set(record_files([match.name for match in others], None)) if not wanted else set()
-        wanted += [match for match in others if match.name in texts]
-        for _, left_out in groupby(
-            (match for match in others if match.name not in texts), lambda match: str(match.parent)
-        ):
-            files = list(left_out)
-            warn_of_left_out(files[0].parent, [file.name for file in files])
-        if not wanted:
-            raise FileNotFoundError(f"{place}: the pattern matches no files of records")
-        check_sets(wanted, damage, place.name)
-        return wanted
-    if staging_path(place).exists():
-        cause = f"its writer has not finished. If that has died, `bale repair {place}` saves what it wrote"
-        if (staging_path(place) / "job").exists():
+def is_glob(path: Path) -> bool:
+    return re.search(r"[*?\[]", str(path)) is not None
+
+
+def expand(path: Path, damage: DamageLog) -> list[Path]:
+    """Return the files or folders that a path stands for, given that nothing has this very name."""
+    siblings = [] if is_glob(path.parent) else names_if_listable(path.parent)
+    members = written_members(path.name, siblings) or members_of(path.name, siblings)
+    if not members and path.is_remote:
+        members = expand_set_name(path.name)
+    if members:
+        paths = list(map(path.sibling, members))
+        check_sets(paths, damage)
+        return paths
+    if is_glob(path):
+        paths = _glob(path)
+        check_sets(paths, damage, path.name)
+        return paths
+    if staging_path(path).exists():
+        cause = f"its writer has not finished. If that has died, `bale repair {path}` saves what it wrote"
+        if (staging_path(path) / "job").exists():
             cause = "its conversion or build has not finished. If that has died, run it again with resume=True"
-        raise FileNotFoundError(f"{place} does not exist: {cause}")
-    raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(place))
+        raise FileNotFoundError(f"{path} does not exist: {cause}")
+    raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(path))
 
 
-def without_braces(text: str, place_at: Callable[[str], Path]) -> list[Path]:
-    """What a pattern such as `train-{000..127}.tar` stands for. A file that has that very name goes first."""
-    literal = place_at(text)
+def _glob(pattern: Path) -> list[Path]:
+    """Return the matches of a glob in natural order, without sidecar files unless the pattern asks for those."""
+    matches = sorted(pattern.matches(), key=lambda match: natural_order(str(match)))
+    wanted = [match for match in matches if is_sidecar(pattern.name) or not is_sidecar(match.name)]
+    sidecars = [] if is_sidecar(pattern.name) else [match for match in matches if is_sidecar(match.name)]
+    if not wanted:
+        texts = set(text_files(match.name for match in sidecars))
+        wanted = [match for match in sidecars if match.name in texts]
+        sidecars = [match for match in sidecars if match.name not in texts]
+    if not any(is_media(match.name) for match in wanted):  # Beside media, text files are captions.
+        for _, group in groupby(sidecars, lambda match: str(match.parent)):
+            files = list(group)
+            warn_of_left_out(files[0].parent, [file.name for file in files])
+    if not wanted:
+        raise FileNotFoundError(f"{pattern}: the pattern matches no files of records")
+    return wanted
+
+
+def without_braces(text: str, resolve: Callable[[str], Path]) -> list[Path]:
+    """Return the paths that `train-{000..127}.tar` stands for, unless a file has that very name."""
+    literal = resolve(text)
     if text.startswith("pipe:") and not literal.exists():
         raise UnsafeError("a pipe: source names a command, and bale runs none. Give the path or URL that it reads")
     if "{" not in text or (not literal.is_remote and literal.exists()):
@@ -64,28 +80,27 @@ def without_braces(text: str, place_at: Callable[[str], Path]) -> list[Path]:
     import bracex
 
     try:
-        names = bracex.expand(text, keep_escapes=True, limit=_MOST_EXPANSIONS)
+        names = bracex.expand(text, keep_escapes=True, limit=_MAX_EXPANSIONS)
     except bracex.ExpansionLimitException:
-        raise ValueError(f"the braces in {literal} stand for more than {_MOST_EXPANSIONS:,} names") from None
-    places = list(map(place_at, names))
-    return [literal] if literal.is_remote and not places[0].exists() and literal.exists() else places
+        raise ValueError(f"The braces in {literal} stand for more than {_MAX_EXPANSIONS:,} names") from None
+    paths = list(map(resolve, names))
+    return [literal] if literal.is_remote and not paths[0].exists() and literal.exists() else paths
 
 
-def check_sets(places: list[Path], damage: DamageLog, pattern: str = "*") -> None:
+def check_sets(paths: list[Path], damage: DamageLog, pattern: str = "*") -> None:
+    """Check that the numbered sets among `paths` do not conflict, and lack no shard that `pattern` matches."""
     by_parent: dict[str, list[Path]] = {}
-    for place in places:
-        by_parent.setdefault(str(place.parent), []).append(place)
+    for path in paths:
+        by_parent.setdefault(str(path.parent), []).append(path)
     for files in by_parent.values():
-        _whole(files, files[0].parent, damage, pattern)
+        _check_folder(files, files[0].parent, damage, pattern)
 
 
-def _whole(files: list[Path], directory: Path, damage: DamageLog, pattern: str = "*") -> list[Path]:
-    """Check that no numbered set among `files` lacks a shard that `pattern` asks for."""
+def _check_folder(files: list[Path], directory: Path, damage: DamageLog, pattern: str) -> None:
     names = [file.name for file in files]
-    if rivals := conflicting_members(names):
-        cause = f"{rivals[0]} and {rivals[1]} are from different runs. Remove one set, or choose one as name@N"
+    if conflict := conflicting_members(names):
+        cause = f"{conflict[0]} and {conflict[1]} are from different runs. Remove one set, or choose one as name@N"
         raise FormatError(cause, path=str(directory) or ".")
     for name in missing_members(names):
         if fnmatch.fnmatchcase(name, pattern):
             damage.report(Damage(str(directory / name), None, None, None, "this shard is missing"))
-    return files

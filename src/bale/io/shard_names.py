@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 _NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL | re.ASCII)
 _PADDED = re.compile(r"-0\d{4,}-of-\d{5}", re.ASCII)
+# Older versions of Hugging Face's `push_to_hub` put a different fingerprint after the number of each shard.
+_FINGERPRINT = re.compile(r"^-[0-9a-f]{16}(?=\.|$)")
 _SET_NAME = re.compile(r"(.*)@(\d+|\*)((?:\..*)?)", re.DOTALL | re.ASCII)
 
 CODEC_SUFFIXES = {"gz": "gzip", "gzip": "gzip", "zlib": "zlib", "zz": "zlib", "zst": "zstd", "zstd": "zstd"}
@@ -31,6 +33,12 @@ class ShardName(NamedTuple):
 def parse_shard_name(name: str) -> ShardName | None:
     match = _NUMBERED.fullmatch(name)
     return ShardName(match[1], int(match[2]), int(match[3]), match[4], len(match[2])) if match else None
+
+
+def _parse_set_member(name: str) -> ShardName | None:
+    """Like `parse_shard_name`, but leave out any fingerprint, so that the shards of a set have the same suffix."""
+    shard = parse_shard_name(name)
+    return shard._replace(suffix=_FINGERPRINT.sub("", shard.suffix)) if shard and shard.suffix[:1] == "-" else shard
 
 
 def suffixes_of(name: str) -> list[str]:
@@ -72,7 +80,7 @@ def members_of(name: str, siblings: list[str]) -> list[str]:
         is_named = (shard.stem, shard.suffix) == (stem, suffix) or shard.stem + shard.suffix == stem + suffix
         return is_named and (total == "*" or int(total) == shard.total)
 
-    return sorted((sibling for sibling in siblings if belongs(parse_shard_name(sibling))), key=natural_order)
+    return sorted((sibling for sibling in siblings if belongs(_parse_set_member(sibling))), key=natural_order)
 
 
 def written_members(name: str, siblings: list[str]) -> list[str]:
@@ -92,7 +100,7 @@ def written_members(name: str, siblings: list[str]) -> list[str]:
 def missing_members(names: list[str]) -> list[str]:
     """Return the shards that the numbered sets among `names` lack. For a set with very many gaps, only the first."""
     sets: dict[ShardName, set[int]] = {}
-    for shard in filter(None, map(parse_shard_name, names)):
+    for shard in filter(None, map(_parse_set_member, names)):
         sets.setdefault(shard._replace(number=0, width=min(shard.width, 5)), set()).add(shard.number)
     missing = []
     for shard, numbers in sets.items():
@@ -103,19 +111,22 @@ def missing_members(names: list[str]) -> list[str]:
 
 
 def conflicting_members(names: list[str]) -> tuple[str, str] | None:
-    """Return two shards with the same stem and suffix but different totals, as two runs of one job leave behind."""
-    seen: dict[tuple[str, str], tuple[int, str]] = {}
+    """Return two shards that different runs of one job left behind: their totals differ, or only their fingerprints."""
+    totals: dict[tuple[str, str], tuple[int, str]] = {}
+    seen: dict[ShardName, str] = {}
     for name in names:
-        if shard := parse_shard_name(name):
-            total, first = seen.setdefault((shard.stem, shard.suffix), (shard.total, name))
+        if shard := _parse_set_member(name):
+            total, first = totals.setdefault((shard.stem, shard.suffix), (shard.total, name))
             if total != shard.total:
                 return first, name
+            if seen.setdefault(shard, name) != name:
+                return seen[shard], name
     return None
 
 
 _SIDECAR_SUFFIXES = frozenset(
     {"crc", "idx", "index", "tfindex", "partial", "tmp", "lock", "md5", "sha1", "sha256", "json", "txt", "md", "log"}
-    | {"yaml", "yml", "pbtxt", "py", "sh", "ipynb"}
+    | {"yaml", "yml", "pbtxt", "py", "sh", "ipynb", "manifest"}
 )
 _SIDECAR_NAMES = frozenset({"readme", "license", "licence", "notice", "checksums", "thumbs.db", "desktop.ini"})
 
@@ -146,6 +157,12 @@ IMAGE_SUFFIXES = frozenset(
     | {"ppm", "pgm", "pbm", "pnm"}
 )
 AUDIO_SUFFIXES = frozenset(["wav", "flac", "ogg", "oga", "opus", "m4a", "aiff", "aif", "aac", "mp3", "audio"])
+VIDEO_SUFFIXES = frozenset(["mp4", "m4v", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "mpeg", "h264", "mjpeg", "video"])
+_MEDIA_KINDS = {
+    suffix: kind
+    for kind, suffixes in {"image": IMAGE_SUFFIXES, "audio": AUDIO_SUFFIXES, "video": VIDEO_SUFFIXES}.items()
+    for suffix in suffixes
+}
 MANIFEST_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
@@ -154,10 +171,15 @@ def plain_suffix(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def is_media(name: str) -> bool:
-    suffix = plain_suffix(name)
-    return suffix in IMAGE_SUFFIXES or suffix in AUDIO_SUFFIXES
+def media_kind(path: str) -> str | None:
+    """Return "image", "audio" or "video" if a file's suffix says so. A folder that is named `video` has no suffix."""
+    _, dot, suffix = path.rpartition(".")
+    return _MEDIA_KINDS.get(suffix.lower()) if dot else None
 
 
-def is_manifest(path: str) -> bool:
+def is_media(path: str) -> bool:
+    return media_kind(path) is not None
+
+
+def is_media_manifest(path: str) -> bool:
     return path.rpartition("/")[2].lower() in MANIFEST_NAMES

@@ -77,6 +77,10 @@ class SplitChoice:
         self.wanted = wanted or ("all" if reads_all else None)
         self.names: list[str] = []
 
+    def copy(self) -> "SplitChoice":
+        """Return the same choice, with nothing selected yet."""
+        return SplitChoice(self._folder, self.wanted, self._implied)
+
     def select(
         self, items: Sequence[Item], splits: Mapping[str, list[Item]], path_of: Callable[[Item], str] = str
     ) -> list[Item]:
@@ -114,6 +118,10 @@ class SplitChoice:
         if not is_split_keyword(name):
             pattern = re.compile(rf"(^|/){re.escape(name)}($|[/.]|-\d)")
             if named := [item for item in unassigned if pattern.search(path_of(item))]:
+                return named
+            # It may also be a part of a split, such as LibriSpeech's `dev-clean` or COCO's `val2017`.
+            parts = splits.get(split_of_path(name) or "", [])
+            if named := [item for item in parts if pattern.search(path_of(item))]:
                 return named
         if splits:
             raise ValueError(f"{self._folder} has no split {name!r}. Choose one of {', '.join(splits)} with split=")

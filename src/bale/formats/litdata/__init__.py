@@ -29,6 +29,7 @@ from bale.formats.litdata.index import INDEX_NAME, Index, new_index
 from bale.formats.litdata.schemas import unify
 from bale.io.confinement import Confinement
 from bale.io.file import File
+from bale.io.listings import may_hold, names_if_listable, open_alternatives
 from bale.io.paths import Path
 from bale.io.sinks import Sink
 
@@ -71,8 +72,11 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
         raise FormatError(f"LitData is opened by its directory, which must hold {INDEX_NAME}", path=files[0].name)
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
-        names = set(directory.names())
-        index = Index.read(directory) if INDEX_NAME in names else None
+        names = names_if_listable(directory)
+        try:
+            index = Index.read(directory) if may_hold(directory, names, INDEX_NAME) else None
+        except FileNotFoundError:
+            index = None
         if index is None:
             if any(map(_CHUNK_NAME.fullmatch, names)):
                 cause = "the index is missing, so the writer did not finish. If bale wrote it, try `bale repair`"
@@ -88,10 +92,10 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             raise error._with_location(str(directory / INDEX_NAME)) from None
         shards: list[Shard] = []
         folder = Confinement(directory / INDEX_NAME)
-        for chunk in index.chunks:
-            name = chunk.name if chunk.name in names else _decompressed_name(chunk.name)
-            path = folder / name
-            if name not in names:
+        spellings = (dict.fromkeys([chunk.name, _decompressed_name(chunk.name)]) for chunk in index.chunks)
+        opened = open_alternatives([[folder / name for name in each] for each in spellings], options.open_file)
+        for chunk, result in zip(index.chunks, opened, strict=True):
+            if result is None:
                 options.damage.report(
                     Damage(str(directory / chunk.name), None, None, None, "this chunk is missing", chunk.items)
                 )
@@ -100,7 +104,7 @@ class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
             entry = ChunkEntry(
                 chunk.items, chunk.size, token_bytes, block_size and block_size * token_size, index.has_compressed_items
             )
-            shards.append(Chunk(options.open_file(path), options, decoder, entry))
+            shards.append(Chunk(result[1], options, decoder, entry))
         return Contents(shards, write_hints={"tokens": index.is_tokens})
 
     @staticmethod

@@ -29,6 +29,7 @@ from bale.formats.mds.stored_types import stored_schema
 from bale.formats.mds.writer import MdsWriter, compression_for, hashes_for
 from bale.io.confinement import Confinement
 from bale.io.file import File
+from bale.io.listings import may_hold, names_if_listable, open_alternatives
 from bale.io.paths import Path
 from bale.io.shard_names import plain_suffix
 from bale.io.sinks import Sink
@@ -72,30 +73,29 @@ class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
         return _contents([(file, read_shard_entry(file)) for file in map(options.scratch.seekable, files)], options)
 
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
-        listings = {str(directory): set(names := directory.names())}
-        index = read_index(directory) if INDEX_NAME in names else None
+        names = names_if_listable(directory)
+        try:
+            index = read_index(directory) if may_hold(directory, names, INDEX_NAME) else None
+        except FileNotFoundError:
+            index = None
         if index is None:
             if any(map(_SHARD_NAME.fullmatch, names)):
                 state = "damaged" if INDEX_NAME in names else "missing, so the writer may not have finished"
                 cause = f"the index is {state}. The shards open without it, as {directory / 'shard.*'}"
                 raise CorruptError(cause, path=str(directory / INDEX_NAME))
             return None
-        folder, found = Confinement(directory / INDEX_NAME), []
-
-        def exists(path: Path) -> bool:
-            if str(path.parent) not in listings:
-                listings[str(path.parent)] = set(path.parent.names())
-            return path.name in listings[str(path.parent)]
-
-        for entry in (entry for entry in index.shards if entry.records):
-            # mosaicml-streaming decompresses a shard into the same folder, and may then delete the compressed file.
-            paths = [folder / file.name for file in (entry.plain, entry.packed) if file]
-            if exists(paths[0]):
-                found.append((options.open_file(paths[0]), entry._replace(compression=None)))
-            elif exists(paths[-1]):
-                found.append((options.open_file(paths[-1]), entry))
-            else:
+        folder = Confinement(directory / INDEX_NAME)
+        entries = [entry for entry in index.shards if entry.records]
+        # mosaicml-streaming decompresses a shard into the same folder, and may then delete the compressed file.
+        alternatives = [[folder / file.name for file in (entry.plain, entry.packed) if file] for entry in entries]
+        opened = open_alternatives(alternatives, options.open_file)
+        found = []
+        for entry, paths, result in zip(entries, alternatives, opened, strict=True):
+            if result is None:
                 options.damage.report(Damage(str(paths[-1]), None, None, None, "this shard is missing", entry.records))
+                continue
+            is_packed, file = result
+            found.append((file, entry if is_packed else entry._replace(compression=None)))
         return _contents(found, options)
 
     def open_staged(self, file: File, shard: StagedShard, written: WriteOptions, options: ReadOptions) -> Shard:

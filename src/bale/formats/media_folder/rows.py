@@ -1,4 +1,8 @@
-"""A row of a listing into a record, with the files that it names."""
+"""Turns a row of JSON into a record, by reading the media files that it names.
+
+Besides the columns of paths, a row may have three tags: `{"$file": path}` stands for a media file, `{"$caption": path}`
+for the text of a file, and `{"$text": value}` for a value that is taken as it is.
+"""
 
 import posixpath
 import re
@@ -9,12 +13,13 @@ from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import checked_encoding, decode_text
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
-from bale.io.shard_names import AUDIO_SUFFIXES, plain_suffix
+from bale.io.shard_names import AUDIO_SUFFIXES, VIDEO_SUFFIXES, media_kind
 from bale.message.json_text import read_line
 from bale.values.audio_video import Audio, Video
 from bale.values.image import Image, translate_decoder_errors
 
-_VIDEO_SUFFIXES = ("mp4", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "h264", "mjpeg", "video")
+_MEDIA_TYPES: dict[str, type[Image | Audio | Video]] = {"image": Image, "audio": Audio, "video": Video}
+_COLOR_SPACES = {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "Gray", "CMYK": "CMYK"}
 _TERF_COLUMNS = {
     "image_id": "id",
     "label_id": "class/label",
@@ -22,9 +27,12 @@ _TERF_COLUMNS = {
     "label_raw": "class/raw",
     "source": "class/source",
 }
+_RECORDING = re.compile(rf'\.({"|".join(sorted(AUDIO_SUFFIXES | VIDEO_SUFFIXES))})"'.encode(), re.IGNORECASE)
 
 
-names_recording = re.compile(rf'\.({"|".join([*AUDIO_SUFFIXES, *_VIDEO_SUFFIXES])})"'.encode(), re.IGNORECASE).search
+def names_recording(line: bytes) -> bool:
+    """Return whether a row names an audio or video file."""
+    return _RECORDING.search(line) is not None
 
 
 def is_path_column(name: str) -> bool:
@@ -32,37 +40,39 @@ def is_path_column(name: str) -> bool:
 
 
 class RowLoader:
-    """A row of a manifest into a record. `x_file_name` gives `x`, and `x_file_names` a list, as on Hugging Face."""
+    """Makes the record for a row. As on Hugging Face, the column `x_file_name` gives `x`, and `x_file_names` a list.
 
-    def __init__(self, root: Path | Confinement, options: ReadOptions, path_column: str | None) -> None:
-        self._root, self._path_column = root, path_column
+    The paths in `path_column` are relative to the folder `prefix` in `root`, and all others to `root` itself.
+    """
+
+    def __init__(self, root: Path | Confinement, options: ReadOptions, path_column: str | None, prefix: str = "") -> None:
+        self._root, self._path_column, self._prefix = root, path_column, prefix
         self.is_remote = root.is_remote
         self._fields, self._max_size = options.fields, options.max_record_size
         self._encoding = checked_encoding(options.extra.get("encoding"))
         self._is_imagenet = options.extra.get("layout") == "imagenet"
 
     def project(self, options: ReadOptions) -> "RowLoader":
-        return RowLoader(self._root, options, self._path_column)
+        return RowLoader(self._root, options, self._path_column, self._prefix)
 
     def __call__(self, line: bytes) -> Any:
         row = read_line(line)
         if not isinstance(row, dict) or isinstance(row.get(self._path_column, {}), dict):
-            record = self._loaded(row)
-        else:
-            path = row[self._path_column] if self._path_column == "path" else row.pop(self._path_column)
-            if not isinstance(path, str) or not path:
-                raise SchemaError("the row has no path", field=self._path_column)
-            is_sound = plain_suffix(path) in AUDIO_SUFFIXES and "audio" not in row and not self._is_imagenet
-            name = "audio" if is_sound else "image"
-            is_wanted = self._fields is None or name in self._fields or self._is_imagenet
-            record = {name: self._media(path) if is_wanted else None, **self._loaded(row)}
-            if self._is_imagenet:
-                return _as_imagenet(record, path)
-        return record
+            return self._load(row)
+        path = row[self._path_column] if self._path_column == "path" else row.pop(self._path_column)
+        if not isinstance(path, str) or not path:
+            raise SchemaError("the row has no path", field=self._path_column)
+        if self._prefix and not path.startswith(f"{self._prefix}/"):
+            path = posixpath.join(self._prefix, path)
+        kind = media_kind(path)
+        name = kind if kind and kind not in row and not self._is_imagenet else "image"
+        is_wanted = self._fields is None or name in self._fields or self._is_imagenet
+        record = {name: self._media(path) if is_wanted else None, **self._load(row)}
+        return _as_imagenet(record, path) if self._is_imagenet else record
 
-    def _loaded(self, value: Any) -> Any:
+    def _load(self, value: Any) -> Any:
         if isinstance(value, list):
-            return list(map(self._loaded, value))
+            return list(map(self._load, value))
         if not isinstance(value, dict):
             return value
         if value.keys() == {"$file"}:
@@ -79,46 +89,44 @@ class RowLoader:
             elif lower.endswith("_file_names") and isinstance(item, list):
                 record[name[: -len("_file_names")]] = list(map(self._media, item))
             elif lower == "file_names" and isinstance(item, list):
-                is_sound = any(plain_suffix(str(path)) in AUDIO_SUFFIXES for path in item[:1])
-                record["audios" if is_sound else "images"] = list(map(self._media, item))
+                kind = media_kind(str(item[0])) if item else None
+                record[f"{kind or 'image'}s"] = list(map(self._media, item))
+            elif isinstance(item, dict) and item.keys() == {"$text"}:
+                record[name] = item["$text"]
             else:
-                record[name] = (
-                    item["$text"] if isinstance(item, dict) and item.keys() == {"$text"} else self._loaded(item)
-                )
+                record[name] = self._load(item)
         return record
 
     def _caption(self, path: Any) -> str:
-        data = self._bytes_at(path)
+        data = self._read_file(path)
         try:
             return decode_text(data, self._encoding).replace("\r\n", "\n").rstrip("\n")
         except UnicodeError:
             raise CorruptError(f"the caption {path!r:.200} {NOT_UTF8}") from None
 
     def _media(self, path: Any) -> Any:
-        suffix = plain_suffix(str(path))
-        return (Audio if suffix in AUDIO_SUFFIXES else Video if suffix in _VIDEO_SUFFIXES else Image)(
-            self._bytes_at(path)
-        )
+        return _MEDIA_TYPES[media_kind(str(path)) or "image"](self._read_file(path))
 
-    def _bytes_at(self, path: Any) -> bytes:
+    def _read_file(self, path: Any) -> bytes:
         path = posixpath.normpath(str(path).replace("\\", "/"))
         if "\0" in path:
             raise FormatError(f"{path!r:.200} is not a path")
         try:
-            source = (self._root / path).open()
-            if source.is_pipe or source.size > self._max_size:
-                raise LimitError(f"{source.name} is not a file of at most max_record_size={self._max_size} bytes")
-            data: bytes = source.peek(source.size)
-            source.close()
+            file = (self._root / path).open()
+            if file.is_pipe or file.size > self._max_size:
+                raise LimitError(f"{file.name} is not a file of at most max_record_size={self._max_size} bytes")
+            data: bytes = file.peek(file.size)
+            file.close()
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise CorruptError(f"the file {path!r:.200} is missing") from None
         return data
 
 
 def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:
+    """Give a record the fields that terf writes and TensorFlow's ImageNet models read."""
     image = record.pop("image")
-    with translate_decoder_errors("picture"):
-        picture = image._open(2**62)
+    with translate_decoder_errors("image"):
+        header = image._open(2**62)
     record.pop("path", None)
     names = {**_TERF_COLUMNS, "label": "class/label", "class": "class/text"}
     if isinstance(record.get("label"), str):
@@ -127,11 +135,9 @@ def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:
         "image/encoded": image,
         "image/format": image.format.upper(),
         "image/filename": posixpath.basename(path),
-        "image/height": picture.height,
-        "image/width": picture.width,
-        "image/channels": 3,  # terf and TensorFlow's models decode every picture to three.
-        "image/colorspace": {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "Gray", "CMYK": "CMYK"}.get(
-            picture.mode, "Unknown"
-        ),
+        "image/height": header.height,
+        "image/width": header.width,
+        "image/channels": 3,  # terf and TensorFlow's models decode every image to three.
+        "image/colorspace": _COLOR_SPACES.get(header.mode, "Unknown"),
         **{f"image/{names[name]}" if name in names else name: value for name, value in record.items()},
     }
