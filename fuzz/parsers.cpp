@@ -78,7 +78,7 @@ void check(const columns::Slot& slot, size_t count, bool is_full) {
 }
 
 Selection selection_for(Bytes input) {
-  return input.size() % 4 ? Selection() : Selection({{"id", "m/list", "context/id", "feature_lists"}});
+  return input.size() % 2 ? Selection() : Selection({{"id", "m/list", "context/id", "feature_lists"}});
 }
 
 void fuzz_example(Bytes input) {
@@ -91,6 +91,12 @@ void fuzz_message(Bytes input) {
   const auto rows = rows_of(input);
   const Selection selection = selection_for(input);
   check(message::parse_columns(std::vector<Bytes>(rows.begin(), rows.end()), selection, true), rows.size(), true);
+  // What is skipped by the layout of an earlier row must also be valid alone.
+  try {
+    for (const Bytes row : {Bytes(rows[2]), Bytes(rows[3])}) message::parse_columns({&row, 1}, selection, true);
+  } catch (const Error&) {
+    std::abort();
+  }
 }
 
 void fuzz_tensor(Bytes input) {
@@ -107,6 +113,7 @@ void fuzz_frames(Bytes input) {
   if (length <= data.size() - 16) store(&data[12 + length], tfrecord::masked_crc(Bytes(data).subspan(12, length)));
   std::vector<Extent> payloads;
   tfrecord::scan_frames(data, UINT64_MAX, payloads);
+  tfrecord::is_frame(data);
   tfrecord::scan_headers(data, UINT64_MAX, payloads);
   tfrecord::find_header(Bytes(data).subspan(1), UINT64_MAX);
 
@@ -168,9 +175,11 @@ void fuzz_riegeli(Bytes input) {
   const uint64_t start = riegeli::kBlockSize - input[0];
   std::vector<uint8_t> file(input.begin(), input.end());
   riegeli::find_header(file, start);
+  riegeli::walk_chunks(file, start);
   riegeli::open_chunk(file, start, 0);
   file.clear();
   riegeli::write_chunk('r', input[1], input[2], {}, input.subspan(3), start, file);
+  require(riegeli::walk_chunks(file, start).size() <= 1);
   const riegeli::Chunk chunk = riegeli::open_chunk(file, start, 0);
   require(chunk.flaw == riegeli::Flaw::kNone || chunk.flaw == riegeli::Flaw::kLayout);
   for (const Extent part : {chunk.sizes.stored, chunk.values.stored})
