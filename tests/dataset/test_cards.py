@@ -79,6 +79,19 @@ def test_a_pattern_that_finds_nothing_is_an_error(pattern, message):
         bale.open(repository({"data/a.csv": "a\nx\n"}, f"data_files: [data/a.csv, '{pattern}']"))
 
 
+def test_only_the_commonest_format_is_read():
+    files = {"data/_1.csv": "a\nx\n", "data/2.csv": "a\ny\n", "data/3.parquet": parquet(a=["z"]), "data/run.py": ""}
+    with pytest.warns(bale.DataWarning, match=r"3\.parquet"):
+        assert list(bale.open(repository(files, "data_files: data/*"))) == [{"a": "y"}, {"a": "x"}]
+
+
+def test_a_manifest_keeps_what_the_card_says():
+    files = {"a.csv": "7,cat,x\n"}
+    source = repository(files, "data_files: a.csv, names: [id, label, rest]", f"{{name: id, dtype: string}}, {LABEL}")
+    bale.manifest(source, "repo/a.manifest")
+    assert list(bale.open("repo/a.manifest")) == [{"id": "7", "label": 1}]
+
+
 def test_only_the_wanted_splits_need_their_files():
     files = "data_files: [{split: train, path: a.csv}, {split: validation, path: b.csv}]"
     source = repository({"a.csv": "a\nx\n"}, files)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 from bale.catalog import hub
 from bale.catalog.features import Features, FieldEdit, class_names, conversions_for, parse_features
 from bale.errors import DataWarning, FormatError
-from bale.formats.base.format import Format, HoldsTables, ReadsListings
+from bale.formats.base.format import Format, HoldsTables
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.registry import format_named
 from bale.io.file import File
@@ -68,7 +68,6 @@ class CardFields(NamedTuple):
     features: Features
     # The only columns to read, if the card names any.
     columns: list[str] | None
-    drops_labels: bool
 
 
 def read_options_of(config: hub.Config, readme: str) -> dict[str, Any]:
@@ -99,11 +98,12 @@ def read_options_of(config: hub.Config, readme: str) -> dict[str, Any]:
 
     columns = _names(parameters, "columns", readme) or _names(parameters, "usecols", readme)
     features = parse_features(config.features, readme) if config.features else {}
-    drops_labels = bool(parameters.get("drop_labels"))
-    if "label" in class_names(features) and not drops_labels:
+    if parameters.get("drop_labels"):
+        options["drop_labels"] = True
+    elif "label" in class_names(features):
         options["classes"] = class_names(features)["label"]
-    if options or features or columns or drops_labels:
-        options[FIELDS_KEY] = CardFields(readme, features, columns, drops_labels)
+    if options or features or columns:
+        options[FIELDS_KEY] = CardFields(readme, features, columns)
     return options
 
 
@@ -189,23 +189,17 @@ def _with_fields(contents: Contents, format: Format, card: CardFields, stored: d
     """Add the card's class names, and an edit if the records need one. `stored` has the files' columns, if known."""
     features = {name: feature for name, feature in card.features.items() if name in (card.columns or [name])}
     missing = _missing_columns(contents, card, stored)
-    classes = get_class_names(contents.metadata)
     edit = FieldEdit(conversions_for(features, format, stored, card.readme))
-    if isinstance(format, ReadsListings):
-        if card.drops_labels and "label" in classes:
-            del classes["label"]
-            edit.dropped = ["label", "class"]
-            features.pop("label", None)
-    elif stored is not None and (card.columns or (features and format.is_text)):
+    if stored is not None and (card.columns or (features and format.is_text)):
         edit.dropped = [name for name in stored if name not in (card.columns or features)]
     elif format.name == "text" and len(features) == 1 and "text" not in features:
         edit.renamed = {"text": next(iter(features))}
     edit.conversions |= dict.fromkeys(missing, ("any", None))
     edit.fills_missing = bool(missing) or format.name in ("json", "jsonl")
 
-    classes |= class_names(features)
-    metadata = {key: value for key, value in contents.metadata.items() if key != "classes"}
-    contents = replace(contents, metadata=metadata | {"classes": classes} if classes else metadata)
+    classes = get_class_names(contents.metadata) | class_names(features)
+    if classes:
+        contents = replace(contents, metadata=contents.metadata | {"classes": classes})
     if not (edit.conversions or edit.dropped or edit.renamed):
         return contents
     edits = [[*shard_edits, edit] for shard_edits in contents.edits or [[] for _ in contents.shards]]

@@ -7,19 +7,22 @@ can hold a match are listed. A repository may have hundreds of configs, and each
 import fnmatch
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from bale.catalog import hub
 from bale.catalog.card_options import read_options_of
+from bale.catalog.data_files import warn_of_left_out
 from bale.catalog.listing import walk
 from bale.damage import Damage
 from bale.errors import FormatError
 from bale.formats.base.shard import ReadOptions
+from bale.formats.registry import likely_format
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
 from bale.io.remote import warm_up
-from bale.io.shard_names import is_manifest
+from bale.io.shard_names import is_media, is_media_manifest
 from bale.io.split_names import Splits, standard_split_name
 
 # A wildcard never matches these files.
@@ -61,7 +64,32 @@ def config_files(directory: Path, configs: dict[str, hub.Config], name: str, opt
             paths += matches
         splits[split] = _without_dropped_manifests(list(dict.fromkeys(paths)), config, readme)
     all_paths = list(dict.fromkeys(path for paths in splits.values() for path in paths))
-    return ConfigFiles(directory, all_paths, splits, card_options)
+    kept = _of_main_format(directory, all_paths)
+    splits = {split: [path for path in paths if path in kept] for split, paths in splits.items()}
+    return ConfigFiles(directory, [path for path in all_paths if path in kept], splits, card_options)
+
+
+def _kind_of(path: str) -> str | None:
+    """Return the kind of data that a name implies. As in datasets, JSON and JSON Lines are one kind."""
+    if is_media(path):
+        return "media"
+    format = likely_format(posixpath.basename(path))
+    return format and format.name.replace("jsonl", "json")
+
+
+def _of_main_format(directory: Path, paths: list[str]) -> set[str]:
+    """Return the paths of the commonest kind of data, since a pattern such as `data/*` may match other files too."""
+    kinds = {path: _kind_of(path) for path in paths}
+    counts = Counter(kind for path, kind in kinds.items() if kind and not is_media_manifest(path))
+    if not counts:
+        return set(paths)
+    main = max(counts, key=lambda kind: (counts[kind], kind == "parquet", kind not in ("json", "text"), kind))
+    if main == "media":
+        kept = {path for path, kind in kinds.items() if kind == main or is_media_manifest(path)}
+    else:
+        kept = {path for path, kind in kinds.items() if kind == main}
+    warn_of_left_out(directory, [path for path in paths if path not in kept])
+    return kept
 
 
 def _is_wanted(split: str, options: ReadOptions) -> bool:
@@ -72,8 +100,8 @@ def _is_wanted(split: str, options: ReadOptions) -> bool:
 
 def _without_dropped_manifests(paths: list[str], config: hub.Config, readme: Path) -> list[str]:
     if config.parameters.get("drop_metadata"):
-        return [path for path in paths if not is_manifest(path)]
-    if config.parameters.get("drop_labels") is False and any(map(is_manifest, paths)):
+        return [path for path in paths if not is_media_manifest(path)]
+    if config.parameters.get("drop_labels") is False and any(map(is_media_manifest, paths)):
         cause = "bale cannot follow `drop_labels: false`, since it takes no labels from folders that have a manifest"
         raise FormatError(f"{cause}. Remove it, or open the manifest by name", path=str(readme))
     return paths

@@ -19,7 +19,7 @@ import numpy as np
 from bale.columns.model import Column, Numbers, Objects, Strings, Union
 from bale.columns.paths import is_dict_column
 from bale.errors import FormatError, SchemaError
-from bale.formats.base.format import Format, ReadsListings
+from bale.formats.base.format import Format
 from bale.values.audio_video import Audio, Video
 from bale.values.image import Image
 
@@ -115,7 +115,7 @@ def class_names(features: Features) -> dict[str, list[str]]:
 
 def conversions_for(features: Features, format: Format, stored: dict[str, Any] | None, readme: str) -> Features:
     """Return the features that the records of `format` may not have yet. `stored` has the Arrow types of a table."""
-    if isinstance(format, ReadsListings):
+    if format.name == "images":
         return {name: feature for name, feature in features.items() if not _unconvertible({name: feature})}
     if not format.is_text:
         types = stored or {}
