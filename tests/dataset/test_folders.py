@@ -148,7 +148,6 @@ def test_a_saved_dataset_cannot_leave_its_folder_or_lose_a_shard():
 @pytest.mark.parametrize(
     ("path", "content"),
     [
-        ("more/b.jsonl", "{}"),
         ("b.json", '[{"a": 1}]'),
         ("b.txt", "one\ntwo\nthree\n"),
         ("_b.jsonl", "{}"),

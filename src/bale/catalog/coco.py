@@ -102,7 +102,9 @@ def _read(path: Path) -> _Document | None:
 def _class_names(folder: MediaFolder, documents: list[_Document]) -> list[str]:
     """Return the names of the categories of all splits, in the order of their ids."""
     try:
-        categories = sorted((item["id"], str(item["name"])) for each in documents for item in each.get("categories") or ())
+        categories = sorted(
+            (item["id"], str(item["name"])) for each in documents for item in each.get("categories") or ()
+        )
     except (LookupError, TypeError):
         raise CorruptError("each COCO category needs an id and a name", path=str(folder.path)) from None
     names = list(dict.fromkeys(name for _, name in categories))

@@ -19,7 +19,7 @@ from bale.formats.base.shard import ReadOptions
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
 from bale.io.remote import warm_up
-from bale.io.shard_names import is_manifest
+from bale.io.shard_names import is_media_manifest
 from bale.io.split_names import Splits, standard_split_name
 
 # A wildcard never matches these files.
@@ -72,8 +72,8 @@ def _is_wanted(split: str, options: ReadOptions) -> bool:
 
 def _without_dropped_manifests(paths: list[str], config: hub.Config, readme: Path) -> list[str]:
     if config.parameters.get("drop_metadata"):
-        return [path for path in paths if not is_manifest(path)]
-    if config.parameters.get("drop_labels") is False and any(map(is_manifest, paths)):
+        return [path for path in paths if not is_media_manifest(path)]
+    if config.parameters.get("drop_labels") is False and any(map(is_media_manifest, paths)):
         cause = "bale cannot follow `drop_labels: false`, since it takes no labels from folders that have a manifest"
         raise FormatError(f"{cause}. Remove it, or open the manifest by name", path=str(readme))
     return paths

@@ -132,7 +132,9 @@ class _Expansion:
             return self._members_of_pattern(given)
         if given.is_directory():
             return members_of(given, format, options)
-        if given.name == named_sources.INDEX_NAME and (opened := named_sources.open_by_index(given.parent, format, options)):
+        if given.name == named_sources.INDEX_NAME and (
+            opened := named_sources.open_by_index(given.parent, format, options)
+        ):
             return [opened]
         is_on_web = str(given).startswith(("http://", "https://"))
         if is_on_web and (is_alone or format) and named_sources.may_be_indexed_folder(given, format):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from bale.catalog import coco, common_voice, energon, hub, media
 from bale.catalog.configs import config_files
 from bale.catalog.data_files import check_columns, data_files, group_by_format, warn_of_left_out
-from bale.catalog.listing import WHOLE_DATASET, mixed_data_error, table_format_of, walk, without_suffix
+from bale.catalog.listing import WHOLE_DATASET, folder_of, mixed_data_error, table_format_of, walk
 from bale.catalog.media_files import holds_media
 from bale.catalog.partitions import Partition, partition_of
 from bale.catalog.patterns import check_sets
@@ -82,12 +82,16 @@ class _Folder:
     @cached_property
     def img2dataset_logs(self) -> set[str]:
         """The tables and statistics in which img2dataset reports on the downloads of each of its shards."""
-        stems = {match[1] for path in self.all_paths if (match := re.match(r"(\d+)(\.tar$|\.tfrecord$|/)", path))}
-        shards = {path.removesuffix("_stats.json") for path in self.all_paths if path.endswith("_stats.json")}
-        shards.update(without_suffix(path) for path in self.all_paths if re.search(r"(^|/)\d+\.tar$", path))
-        stems.update(without_suffix(path) for path in self.all_paths if path.endswith((".tar", ".tfrecord")))
-        logs = {f"{stem}{ending}" for stem in shards & stems for ending in (".parquet", "_stats.json")}
-        return set() if self.format and self.format.name == "parquet" else logs.intersection(self.all_paths)
+        tables = {path.removesuffix(".parquet") for path in self.all_paths if re.search(r"\d\.parquet$", path)}
+        if not tables or (self.format and self.format.name == "parquet"):
+            return set()
+        paths, folders = set(self.all_paths), set(map(folder_of, self.all_paths))
+        logs = set()
+        for stem in tables:
+            has_stats = f"{stem}_stats.json" in paths
+            if f"{stem}.tar" in paths or (has_stats and (stem in folders or f"{stem}.tfrecord" in paths)):
+                logs |= {f"{stem}.parquet", f"{stem}_stats.json"}
+        return logs
 
     @cached_property
     def paths(self) -> list[str]:
@@ -178,7 +182,11 @@ def _dataset_card(folder: _Folder) -> Members | None:
     if not folder.configs:
         return None
     config = folder.options.extra.get("config")
-    if len(folder.configs) > 1 and folder.options.reads_every_split and not (config or folder.options.extra.get("split")):
+    if (
+        len(folder.configs) > 1
+        and folder.options.reads_every_split
+        and not (config or folder.options.extra.get("split"))
+    ):
         return _members_of_all_configs(folder)
     name = config or folder.default_config
     if name is None:
@@ -235,7 +243,9 @@ def _common_voice(folder: _Folder) -> Members | None:
 
 def _media_files(folder: _Folder) -> Members | None:
     """Each image, audio or video file is a record, and the folders above it name its split and its class."""
-    if is_media_format(folder.format) or (folder.format is None and holds_media(folder.path, folder.paths, folder.options)):
+    if is_media_format(folder.format) or (
+        folder.format is None and holds_media(folder.path, folder.paths, folder.options)
+    ):
         # The numbered folders of img2dataset are shards, not classes.
         media_folder = replace(folder.media, has_labels=False) if folder.img2dataset_logs else folder.media
         return [opened_media(media_folder.open(folder.paths))]
@@ -311,7 +321,9 @@ def _members_of_config(folder: _Folder, name: str) -> Members:
     if is_media_format(folder.format) or (folder.format is None and has_only_media and any(map(is_media, paths))):
         return [opened_media(config.media.open(paths))]
     root = Confinement(base / hub.README)
-    return [FolderFile(root / path, partition_of(path), card_options) for path in folder.choice.select(paths, splits)]
+    # A wildcard may also match a manifest that `bale.manifest` wrote among the shards.
+    chosen = [path for path in folder.choice.select(paths, splits) if not path.endswith(".manifest")]
+    return [FolderFile(root / path, partition_of(path), card_options) for path in chosen]
 
 
 def _members_of_all_configs(folder: _Folder) -> Members:

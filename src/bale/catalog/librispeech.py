@@ -31,7 +31,9 @@ def read_transcripts(directory: Path, paths: list[str]) -> dict[str, dict[str, A
             raise CorruptError(f"the transcript {NOT_UTF8}", path=str(directory / path)) from None
 
     utterances = {}
-    for path, text in zip(paths, map_concurrently(read, paths, MAX_REQUESTS if directory.is_remote else 0), strict=True):
+    for path, text in zip(
+        paths, map_concurrently(read, paths, MAX_REQUESTS if directory.is_remote else 0), strict=True
+    ):
         for name, words in re.findall(r"(\S+)[ \t]*([^\r\n]*)", text):
             fields: dict[str, Any] = {"text": words.rstrip(), "id": name}
             if numbers := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})-[0-9]+", name):

@@ -107,7 +107,9 @@ class MediaFolder:
     def _choose_manifests(self, paths: list[str]) -> dict[str, str]:
         """Return the preferred manifest of each folder that has any, and warn about the others."""
         manifests: dict[str, str] = {}
-        for path in sorted(filter(is_media_manifest, paths), key=lambda path: MANIFEST_NAMES.index(name_of(path).lower())):
+        for path in sorted(
+            filter(is_media_manifest, paths), key=lambda path: MANIFEST_NAMES.index(name_of(path).lower())
+        ):
             first = manifests.setdefault(folder_of(path), path)
             if first != path:
                 warn_of_files(self.path, [path], f"is a second manifest beside {first!r}")

@@ -52,7 +52,9 @@ def _without_illustrations(directory: Path, media: list[str], paths: list[str]) 
     readme = first_text(directory / "README.md") if "README.md" in paths else ""
     shown = set(re.findall(r"[^\s/\"'()<>=]+\.\w+", readme))
     return [
-        path for path in media if media_kind(path) != "image" or not (name_of(path) in shown or _ILLUSTRATION.search(path))
+        path
+        for path in media
+        if media_kind(path) != "image" or not (name_of(path) in shown or _ILLUSTRATION.search(path))
     ]
 
 

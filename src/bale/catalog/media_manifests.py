@@ -22,7 +22,21 @@ from bale.io.split_names import standard_split_name
 from bale.message.json_text import JsonDecoder, read_line, write_line
 from bale.schema.field import Field
 
-_PATH_COLUMNS = ("file_name", "image_path", "path", "filename", "filepath", "file", "image", "file_path", "audio_filepath", "audio_path", "audio", "video_path", "video")
+_PATH_COLUMNS = (
+    "file_name",
+    "image_path",
+    "path",
+    "filename",
+    "filepath",
+    "file",
+    "image",
+    "file_path",
+    "audio_filepath",
+    "audio_path",
+    "audio",
+    "video_path",
+    "video",
+)
 # These CSV columns are text even if all their values look like numbers.
 _TEXT_COLUMNS = ("label_text", "sentence")
 

@@ -157,7 +157,9 @@ IMAGE_SUFFIXES = frozenset(
     | {"ppm", "pgm", "pbm", "pnm"}
 )
 AUDIO_SUFFIXES = frozenset(["wav", "flac", "ogg", "oga", "opus", "m4a", "aiff", "aif", "aac", "mp3", "audio"])
-VIDEO_SUFFIXES = frozenset(["mp4", "m4v", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "mpeg", "h264", "mjpeg", "video"])
+VIDEO_SUFFIXES = frozenset(
+    ["mp4", "m4v", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "mpeg", "h264", "mjpeg", "video"]
+)
 _MEDIA_KINDS = {
     suffix: kind
     for kind, suffixes in {"image": IMAGE_SUFFIXES, "audio": AUDIO_SUFFIXES, "video": VIDEO_SUFFIXES}.items()

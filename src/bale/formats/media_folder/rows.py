@@ -45,7 +45,9 @@ class RowLoader:
     The paths in `path_column` are relative to the folder `prefix` in `root`, and all others to `root` itself.
     """
 
-    def __init__(self, root: Path | Confinement, options: ReadOptions, path_column: str | None, prefix: str = "") -> None:
+    def __init__(
+        self, root: Path | Confinement, options: ReadOptions, path_column: str | None, prefix: str = ""
+    ) -> None:
         self._root, self._path_column, self._prefix = root, path_column, prefix
         self.is_remote = root.is_remote
         self._fields, self._max_size = options.fields, options.max_record_size

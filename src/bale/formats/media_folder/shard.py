@@ -42,7 +42,9 @@ class _Shard(Shard):
     def _block(self, rows: Int64s) -> ValueBlock:
         lines = [self._lines[row] for row in rows.tolist()]
         mapper = _map_remote if self._loader.is_remote else map
-        return ValueBlock(lines, self._loader, self.file.name, rows + self._first, len(rows) * _TYPICAL_FILE_SIZE, mapper)
+        return ValueBlock(
+            lines, self._loader, self.file.name, rows + self._first, len(rows) * _TYPICAL_FILE_SIZE, mapper
+        )
 
     def project(self, options: ReadOptions) -> Shard:
         return _Shard(self.file.name, self._lines, self._first, self._loader.project(options), options)
