@@ -79,6 +79,19 @@ def test_a_pattern_that_finds_nothing_is_an_error(pattern, message):
         bale.open(repository({"data/a.csv": "a\nx\n"}, f"data_files: [data/a.csv, '{pattern}']"))
 
 
+def test_only_the_commonest_format_is_read():
+    files = {"data/_1.csv": "a\nx\n", "data/2.csv": "a\ny\n", "data/3.parquet": parquet(a=["z"]), "data/run.py": ""}
+    with pytest.warns(bale.DataWarning, match=r"3\.parquet"):
+        assert list(bale.open(repository(files, "data_files: data/*"))) == [{"a": "y"}, {"a": "x"}]
+
+
+def test_a_manifest_keeps_what_the_card_says():
+    files = {"a.csv": "7,cat,x\n"}
+    source = repository(files, "data_files: a.csv, names: [id, label, rest]", f"{{name: id, dtype: string}}, {LABEL}")
+    bale.manifest(source, "repo/a.manifest")
+    assert list(bale.open("repo/a.manifest")) == [{"id": "7", "label": 1}]
+
+
 def test_only_the_wanted_splits_need_their_files():
     files = "data_files: [{split: train, path: a.csv}, {split: validation, path: b.csv}]"
     source = repository({"a.csv": "a\nx\n"}, files)
@@ -153,6 +166,12 @@ def test_declared_features_give_types_and_classes(name, data):
     assert (record, isinstance(record["x"], float)) == ({"id": "1.5", "x": 2, "label": 1}, True)
     assert bale.open(source).metadata["classes"] == {"label": ["dog", "cat"]}
     assert list(next(bale.open(source).batches(1))["label"]) == [1]
+
+
+def test_a_table_that_has_the_declared_types_is_read_as_it_is():
+    source = repository({"a.parquet": parquet(x=pa.array([1], "int8"))}, features="{name: x, dtype: int8}")
+    bale.convert(source, "b.parquet")
+    assert pq.read_table("b.parquet").equals(pq.read_table("repo/a.parquet"))
 
 
 def test_nested_and_missing_features():

@@ -5,9 +5,10 @@ With `field=`, the file is one object, and the array is the value of one of its 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from bale.formats.base.losses import IN_JSON
 from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.json_objects import scan_objects
 from bale.formats.text.lines import TextShard
@@ -179,9 +180,9 @@ class Json(Format):
             return False
         return re.match(r"\s*\[" if is_named else r'\s*\[\s*\{\s*["}]', text) is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
         decoder = RawDecoder() if options.raw else JsonDecoder()
-        return Contents([_JsonShard(file, options, decoder) for file in files])
+        return partial(_JsonShard, options=options, decoder=decoder)
 
 
 FORMAT = Json()

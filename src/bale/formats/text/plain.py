@@ -1,8 +1,9 @@
 """Plain text, with each line, paragraph or file as the record `{"text": text}`. bale does not write it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from bale.formats.base.format import Format
 from bale.formats.base.options import Option
 from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
-from bale.formats.base.shard import Contents, ReadOptions
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.text import growing_pieces
 from bale.formats.text.lines import LinesShard, TextShard
 from bale.formats.text.options import TextOptions
@@ -129,8 +130,8 @@ class Text(Format):
     def sniff(self, probe: Probe) -> bool:
         return probe.suffix in self.weak_suffixes and probe.text is not None
 
-    def open(self, files: list[File], options: ReadOptions) -> Contents:
-        return Contents([_open_shard(file, options) for file in files])
+    def shard_opener(self, options: ReadOptions, shared_facts: Any = None) -> Callable[[File], Shard]:
+        return partial(_open_shard, options=options)
 
 
 FORMAT = Text()
