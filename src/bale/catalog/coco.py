@@ -73,8 +73,11 @@ def open_dataset(folder: MediaFolder, found: list[str], paths: list[str]) -> Con
     others = [file for file in found if file not in files and split_of_path(file) in chosen_splits]
     warn_of_files(folder.path, others, "may hold other annotations")
 
-    shards = folder.shards(rows, Confinement(folder.path / name_of(files[0])))
-    return Contents(shards, {"classes": {"objects/category": classes}} if classes else {})
+    # The listing has found most images, perhaps through linked folders. Any other name must stay inside the folder.
+    root = Confinement(folder.path / name_of(files[0]))
+    for path in {row["path"] for row in rows}.difference(images):
+        root / path
+    return Contents(folder.shards(rows), {"classes": {"objects/category": classes}} if classes else {})
 
 
 def _usable_files(files: list[str], images: list[str]) -> list[str]:
@@ -113,7 +116,8 @@ def _class_names(folder: MediaFolder, documents: list[_Document]) -> list[str]:
 
 
 def _file_name(image: dict[str, Any]) -> str:
-    return posixpath.normpath(image["file_name"].replace("\\", "/"))
+    name: str = image["file_name"]
+    return posixpath.normpath(name.replace("\\", "/"))
 
 
 def _image_folder(file: str, document: _Document, images: list[str]) -> str:

@@ -87,13 +87,13 @@ class MediaFolder:
 
         return MediaManifest(file, root, format_named("images").applicable(self.options), prefix)
 
-    def shards(self, rows: Iterable[Any], root: Confinement | None = None) -> list[Shard]:
+    def shards(self, rows: Iterable[Any]) -> list[Shard]:
         """Return the shards for rows whose `path` is relative to this folder."""
         from bale.formats.media_folder.rows import RowLoader  # Formats are imported when they are needed.
         from bale.formats.media_folder.shard import shards_of
 
         options = format_named("images").applicable(self.options)
-        return shards_of(str(self.path), rows, RowLoader(root or self.path, options, "path"), options)
+        return shards_of(str(self.path), rows, RowLoader(self.path, options, "path"), options)
 
     def select(self, entries: list[Entry]) -> list[Entry]:
         """Return the entries of the chosen splits. An entry's own split counts first, then the card, then the path."""

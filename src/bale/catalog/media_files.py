@@ -17,7 +17,7 @@ _ILLUSTRATION = re.compile(
 
 
 def holds_media(directory: Path, paths: list[str], options: ReadOptions) -> bool:
-    """Return whether the media files among `paths` are the folder's records. Refuse media that lie beside other data."""
+    """Return whether the media files among `paths` are the folder's records. Refuse media beside other data."""
     media = list(filter(is_media, paths))
     if not media or any(map(PUSHED_SHARD.fullmatch, paths)):
         return False

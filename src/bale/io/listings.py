@@ -25,7 +25,7 @@ def may_hold(directory: Path, names: list[str], name: str) -> bool:
 def open_alternatives(
     alternatives: list[list[Path]], open_file: Callable[[Path], File]
 ) -> list[tuple[int, File] | None]:
-    """Open the first path that exists in each list. Return its index in the list and the file, or None if none exists."""
+    """Open the first path that exists in each list. Return its index and the file, or None if none exists."""
     folders = {str(path.parent): path.parent for paths in alternatives for path in paths}
     listings = {key: set(names_if_listable(folder)) for key, folder in folders.items()}
 
