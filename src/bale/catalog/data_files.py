@@ -70,7 +70,10 @@ def data_files(directory: Path, paths: list[str], format: Format | None, options
     """Return the paths that hold the folder's records, in natural order, and warn about other files that may too."""
     files = _choose_files(directory, paths, format, options)
     if files:
-        warn_of_left_out(directory, sorted(set(paths).difference(files)))
+        left_out = set(paths).difference(files)
+        if format:  # The user has chosen between the formats.
+            left_out = {path for path in left_out if format_by_suffix(path) in (None, format)}
+        warn_of_left_out(directory, sorted(left_out))
     return sorted(files, key=natural_order)
 
 
