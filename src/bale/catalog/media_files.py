@@ -17,7 +17,7 @@ _ILLUSTRATION = re.compile(
 
 
 def holds_media(directory: Path, paths: list[str], options: ReadOptions) -> bool:
-    """Return whether the media files among `paths` are the folder's records. Refuse media that lie beside other data."""
+    """Return whether the media files among `paths` are the folder's records. Refuse media beside other data."""
     media = list(filter(is_media, paths))
     if not media or any(map(PUSHED_SHARD.fullmatch, paths)):
         return False
@@ -52,7 +52,9 @@ def _without_illustrations(directory: Path, media: list[str], paths: list[str]) 
     readme = first_text(directory / "README.md") if "README.md" in paths else ""
     shown = set(re.findall(r"[^\s/\"'()<>=]+\.\w+", readme))
     return [
-        path for path in media if media_kind(path) != "image" or not (name_of(path) in shown or _ILLUSTRATION.search(path))
+        path
+        for path in media
+        if media_kind(path) != "image" or not (name_of(path) in shown or _ILLUSTRATION.search(path))
     ]
 
 
