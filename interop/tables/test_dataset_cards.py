@@ -122,15 +122,8 @@ def test_declared_features_give_the_same_records(name, data, features):
         assert found.metadata["classes"] == {"label": expected.features["label"].names}
 
 
-@pytest.mark.parametrize(
-    ("parameter", "features"),
-    [("drop_labels: true", None), ("drop_labels: false", f"{{name: image, dtype: image}}, {LABEL}")],
-)
-def test_images_get_the_same_labels(parameter, features):
+@pytest.mark.parametrize("parameter", ["drop_labels: true", f"features: [{{name: image, dtype: image}}, {LABEL}]"])
+def test_images_get_the_same_labels(parameter):
     PIL.Image.new("L", (1, 1)).save(file := io.BytesIO(), "png")
-    make(
-        dict.fromkeys(["data/cat/1.png", "data/dog/2.png"], file.getvalue()),
-        f"data_files: 'data/**', {parameter}",
-        features,
-    )
+    make(dict.fromkeys(["data/cat/1.png", "data/dog/2.png"], file.getvalue()), f"data_files: 'data/**', {parameter}")
     assert [record.get("label") for record in bale.open("repo")] == [record.get("label") for record in theirs()]
