@@ -65,6 +65,15 @@ def test_a_table_with_a_log_is_refused(log, name, folder):
     put({folder + log: "{}", f"{folder}data/0.parquet": [{"n": 1}]})
     with pytest.raises(bale.FormatError, match=f"{name}.*Arrow table"):
         bale.open("set")
+    with pytest.raises(bale.FormatError, match=name):
+        bale.open("set/*")
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.tar"])
+def test_a_stray_image_does_not_replace_the_records(name):
+    put({name: [{"__key__": "a", "txt": "b"}], "sample.png": PNG})
+    with pytest.warns(bale.DataWarning, match="sample.png"):
+        assert column("txt") == ["b"]
 
 
 def test_shards_with_fingerprints_form_one_set():

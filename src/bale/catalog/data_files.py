@@ -177,7 +177,7 @@ def warn_of_left_out(directory: Path, paths: Iterable[str]) -> None:
             found.append(path)
         elif plain_suffix(name) in _AMBIGUOUS_SUFFIXES and not _NOTE.fullmatch(name):
             inspected += 1
-            if inspected > _MAX_INSPECTED_FILES or _looks_like_records(directory / path):
+            if inspected > _MAX_INSPECTED_FILES or looks_like_records(directory / path):
                 found.append(path)
     warn_of_files(directory, found, "may hold records")
 
@@ -189,7 +189,8 @@ def first_text(path: Path) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def _looks_like_records(path: Path) -> bool:
+def looks_like_records(path: Path) -> bool:
+    """Return whether a JSON or text file seems to hold records, rather than settings or a note."""
     text = first_text(path)
     if plain_suffix(path.name) == "txt":
         return text.count("\n") > 1 or bool(split_of_path(path.name))

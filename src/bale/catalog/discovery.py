@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from bale.catalog import named_sources
-from bale.catalog.folders import FolderFile, Opened, members_of, without_folder_options
+from bale.catalog.folders import FolderFile, Opened, members_of, refuse_versioned_table, without_folder_options
 from bale.catalog.manifest_file import is_manifest
 from bale.catalog.partitions import partition_of, with_partitions
 from bale.catalog.patterns import expand, is_glob, without_braces
@@ -145,6 +145,8 @@ class _Expansion:
     def _members_of_pattern(self, pattern: Path) -> Iterator[_Member]:
         paths = expand(pattern, self._options.damage)
         base = pattern.parent
+        if pattern.name in ("*", "**") and not is_glob(base):
+            refuse_versioned_table(base, base.names())
         while is_glob(base):
             base = base.parent
         if opened := named_sources.open_media_glob(base, paths, self._format, self._options):

@@ -196,12 +196,7 @@ def _dataset_card(folder: _Folder) -> Members | None:
 
 def _versioned_table(folder: _Folder) -> None:
     """Delta, Iceberg and Hudi tables are refused, because their files also hold deleted rows."""
-    if name := table_format_of(folder.path, folder.names):
-        raise FormatError(
-            f"this is a table of {name}, whose files also hold deleted and outdated rows. Read it with its own "
-            f"library, and pass the Arrow table to bale.convert, as in bale.convert({_ARROW_TABLES[name]}, dest)",
-            path=str(folder.path),
-        )
+    refuse_versioned_table(folder.path, folder.names)
 
 
 def _energon_dataset(folder: _Folder) -> Members | None:
@@ -295,6 +290,15 @@ _CONTENT_RULES: tuple[_Rule, ...] = (
     _data_files,
 )
 _RULES: tuple[_Rule, ...] = (_indexed_dataset, _saved_dataset, _dataset_card, *_CONTENT_RULES)
+
+
+def refuse_versioned_table(directory: Path, names: list[str]) -> None:
+    if name := table_format_of(directory, names):
+        raise FormatError(
+            f"this is a table of {name}, whose files also hold deleted and outdated rows. Read it with its own "
+            f"library, and pass the Arrow table to bale.convert, as in bale.convert({_ARROW_TABLES[name]}, dest)",
+            path=str(directory),
+        )
 
 
 def _members_of_subfolder(folder: _Folder, path: Path) -> Members:

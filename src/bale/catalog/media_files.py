@@ -2,13 +2,14 @@
 
 import re
 
-from bale.catalog.data_files import first_text, group_by_format, text_files
+from bale.catalog.data_files import first_text, group_by_format, looks_like_records, text_files
 from bale.catalog.listing import WHOLE_DATASET, mixed_data_error, name_of, without_suffix
 from bale.formats.base.shard import ReadOptions
 from bale.io.paths import Path
 from bale.io.shard_names import is_media, last_suffix, media_kind
-from bale.io.split_names import PUSHED_SHARD, split_of_path
+from bale.io.split_names import PUSHED_SHARD
 
+_MAX_STRAY_IMAGES = 2
 _ILLUSTRATION = re.compile(
     r"^(assets?|docs?|figs?|figures?|plots?|static)/"
     r"|(^|/)[^/]*(logo|banner|cover|folder|preview|thumbnail|teaser|overview|figure|plot|chart)[^/]*$",
@@ -25,19 +26,23 @@ def holds_media(directory: Path, paths: list[str], options: ReadOptions) -> bool
     stems = set(map(without_suffix, media))
     others = [path for path in paths if without_suffix(path) not in stems and not name_of(path).startswith("classes.")]
     groups = group_by_format(others)
-    if not any(re.search(r"\d\.", name_of(path)) for path in groups.get("webdataset", ())):
-        groups.pop("webdataset", None)  # The media were probably unpacked from this archive.
+    archives = groups.get("webdataset", [])
+    if len(archives) < len(media) and not any(re.search(r"\d\.", name_of(path)) for path in archives):
+        groups.pop("webdataset", None)  # The media were probably unpacked from these archives.
     if datasets := [path.removesuffix(WHOLE_DATASET) for path in paths if path.endswith(WHOLE_DATASET)]:
         groups["datasets in folders of their own"] = datasets
     texts = text_files(others)
     if not groups and not texts:
         return True
     records = _without_illustrations(directory, media, paths)
-    if not records:
-        return False
+    # An image or two at the top of a folder, and no more than it has data files, are illustrations too.
+    if len(records) <= _MAX_STRAY_IMAGES and all("/" not in path and media_kind(path) == "image" for path in records):
+        json_files = [path for path in texts[:_MAX_STRAY_IMAGES] if last_suffix(path) == "json"]
+        json_count = sum(looks_like_records(directory / path) for path in json_files)
+        if len(records) <= sum(map(len, groups.values())) + json_count:
+            return False
     if not groups:
-        # One picture beside `train.json` and `test.json` is no dataset.
-        return len(records) >= sum(last_suffix(path) == "json" and bool(split_of_path(path)) for path in texts)
+        return True
     argument = options.format_argument
     raise mixed_data_error(
         directory,
