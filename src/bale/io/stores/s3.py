@@ -17,7 +17,7 @@ from typing import Any
 
 from bale.errors import CorruptError
 from bale.io.remote import MAX_REQUESTS, map_concurrently
-from bale.io.retry import cleaning_up
+from bale.io.retry import cleaning_up, is_transient
 from bale.io.sinks import Sink
 from bale.io.staging import DIRECT_KEY
 from bale.io.stores.file_system import FileInfo, FileSystem
@@ -27,6 +27,7 @@ from bale.io.urls import normalize_etag
 # The groups are the parent of a staging folder, the name of its dataset, and the name of a file in the folder.
 _STAGED_URL = re.compile(r"(.*/)\.([^/]+)\.partial/([^/]+)", re.DOTALL)
 _COPY_PART_SIZE, _COPY_THREADS = 256 << 20, 16
+_MAX_RECEIPT_SIZE = 4 << 20
 # The object metadata that tells whether an upload which no longer exists was completed or aborted.
 _TAG = "bale-upload"
 
@@ -49,7 +50,18 @@ class S3(FileSystem):
         """Call a method of the S3 API on the object at `url`, with retries. s3fs drops arguments that it lacks."""
         bucket, key, _ = self.client.split_path(self.path_of(url))
         arguments = {"Bucket": bucket, "Key": key} | self._staging_options(url) | arguments
-        return self.call(url, lambda client, _: client.call_s3(method, **arguments))
+
+        def attempt(client: Any, _: str) -> Any:
+            try:
+                return client.call_s3(method, **arguments)
+            except OSError as error:
+                # Some servers answer a part of an aborted upload with status 500, which would be retried for minutes.
+                if method == "upload_part" and is_transient(error):
+                    with contextlib.suppress(PermissionError):
+                        client.call_s3("list_parts", Bucket=bucket, Key=key, UploadId=arguments["UploadId"], MaxParts=1)
+                raise
+
+        return self.call(url, attempt)
 
     def _staging_options(self, url: str) -> dict[str, str]:
         has_class = "StorageClass" in self.client.s3_additional_kwargs
@@ -81,7 +93,7 @@ class S3(FileSystem):
         self.call(url, lambda client, path: client.pipe_file(path, data, **self._staging_options(url)))
 
     def _read_receipt(self, url: str) -> dict[str, Any]:
-        data = self.call(url, lambda client, path: client.cat_file(path))
+        data = self.call(url, lambda client, path: client.cat_file(path, start=0, end=_MAX_RECEIPT_SIZE))
         try:
             receipt = json.loads(data)
             return {"id": str(receipt["id"]), "tag": str(receipt["tag"]), "parts": list(receipt["parts"])}
