@@ -71,7 +71,8 @@ def test_a_table_with_a_log_is_refused(log, name, folder):
 
 @pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.tar"])
 def test_a_stray_image_does_not_replace_the_records(name):
-    put({name: [{"__key__": "a", "txt": "b"}], "sample.png": PNG})
+    records = [{"__key__": "a", "txt": "b"}]
+    put({name: json.dumps(records) if name == "a.json" else records, "sample.png": PNG})
     with pytest.warns(bale.DataWarning, match="sample.png"):
         assert column("txt") == ["b"]
 
