@@ -47,7 +47,7 @@ def test_imports_point_down_and_no_format_imports_another():
         own = path.relative_to(PACKAGE).with_suffix("").parts
         for imported in imports_of(path):
             assert HEIGHTS[imported[0]] <= HEIGHTS[own[0]], (own, imported)
-            if imported[0] == own[0] == "formats" and own[1] != "media_folder":
+            if imported[0] == own[0] == "formats":
                 assert imported[1] in (own[1], *SHARED_BY_FORMATS), (own, imported)
 
 

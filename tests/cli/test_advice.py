@@ -59,6 +59,7 @@ def test_options_flags_and_commands_exist():
 def test_every_command_that_reads_has_the_flags_that_reading_advises(command):
     reading = messages(
         "bale/catalog/folders.py",
+        "bale/catalog/media_manifests.py",
         "bale/message/unpickle/*.py",
         "bale/formats/media_folder/*.py",
         "bale/formats/text/**/*.py",

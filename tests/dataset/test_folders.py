@@ -131,7 +131,7 @@ def test_several_configs_need_a_choice_however_the_card_was_saved(encoding, line
 def test_an_unreadable_card_is_an_error():
     put_records("a.jsonl", "b.jsonl")
     put("README.md", CARD.replace("configs:", "title: a: b\nconfigs:"))
-    with pytest.raises(bale.FormatError, match=r"README\.md: The YAML header.*line 2"):
+    with pytest.raises(bale.FormatError, match=r"README\.md: the YAML header.*line 2"):
         names(split="train")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from bale.catalog import named_sources
+from bale.catalog import card_options, named_sources
 from bale.catalog.folders import FolderFile, Opened, members_of, refuse_versioned_table, without_folder_options
 from bale.catalog.manifest_file import is_manifest
 from bale.catalog.partitions import partition_of, with_partitions
@@ -187,7 +187,8 @@ def _open_files(
         return [_open_manifest(file, format, options, unused) for file in files]
     if options.root is not None:
         raise TypeError("root= is for a manifest, but the source is none")
-    format = format or identify(files, options.format_argument)
+    given = {**(members[0].options or {}), **options.extra}
+    format = format or card_options.format_for(identify(files, options.format_argument), given)
     if all(member.options is not None for member in members):  # They were found in a folder.
         from_card = {name: value for name, value in (members[0].options or {}).items() if name in format.read_options}
         options = without_folder_options(dataclasses.replace(options, extra=from_card | dict(options.extra)))
@@ -195,7 +196,7 @@ def _open_files(
     options = format.applicable(without_folder_options(options))
     if needs_seeking and needs_seeking(format):
         files = [options.scratch.seekable(file) for file in files]
-    contents = format.open(files, options)
+    contents = card_options.open_files(format, files, options, given.get(card_options.FIELDS_KEY))
     contents.splits = list(dict.fromkeys(split for member in members for split in member.splits))
     partitions = [member.partition for member in members]
     is_table = (format.is_text or isinstance(format, HoldsTables)) and not options.raw

@@ -12,7 +12,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from bale.catalog import coco, common_voice, energon, hub, media
-from bale.catalog.configs import config_files
+from bale.catalog.card_options import FIELDS_KEY, with_card_fields
+from bale.catalog.configs import ConfigFiles, config_files
 from bale.catalog.data_files import check_columns, data_files, group_by_format, warn_of_left_out
 from bale.catalog.listing import WHOLE_DATASET, folder_of, mixed_data_error, table_format_of, walk
 from bale.catalog.media_files import holds_media
@@ -317,7 +318,17 @@ def _existing_files(paths: list[Path], options: ReadOptions) -> Members:
 
 
 def _members_of_config(folder: _Folder, name: str) -> Members:
-    base, paths, splits, card_options = config_files(folder.path, folder.configs, name, folder.options)
+    files = config_files(folder.path, folder.configs, name, folder.options)
+    members = _members_of_config_files(folder, files)
+    for position, member in enumerate(members):
+        # Data files get the card's fields when they are opened.
+        if isinstance(member, Opened) and is_media_format(member.format):
+            members[position] = opened_media(with_card_fields(*member, files.options.get(FIELDS_KEY)))
+    return members
+
+
+def _members_of_config_files(folder: _Folder, files: ConfigFiles) -> Members:
+    base, paths, splits, card_options = files
     config = replace(folder, path=base, card_paths=paths, card_splits=splits, card_options=card_options)
     if splits is None:
         return _apply(_CONTENT_RULES, config)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from bale.aliases import Int64s
 from bale.catalog import manifest_file
+from bale.catalog.features import FieldEdit
 from bale.catalog.partitions import _PartitionColumns
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
@@ -53,10 +54,14 @@ def remember_as_own(summary: bytes) -> None:
 
 
 def describe_edit(edit: Any) -> dict[str, Any]:
+    if isinstance(edit, FieldEdit):
+        return {"fields": asdict(edit)}
     return {"labels": edit.tables} if isinstance(edit, Relabeling) else {"partition": edit.partition}
 
 
 def _edit_from(description: dict[str, Any]) -> Any:
+    if "fields" in description:
+        return FieldEdit(**description["fields"])
     if "labels" in description:
         return Relabeling({path: np.asarray(table, np.int64) for path, table in description["labels"].items()})
     return _PartitionColumns(dict(description["partition"]))

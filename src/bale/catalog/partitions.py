@@ -31,7 +31,10 @@ def with_partitions(contents: Contents, partitions: list[Partition]) -> Contents
         {key: value if value is None or key in texts else int(value) for key, value in own.items()}
         for own in partitions
     ]
-    return replace(contents, edits=[[_PartitionColumns(own)] for own in typed])
+    earlier = contents.edits or [[] for _ in typed]
+    return replace(
+        contents, edits=[[_PartitionColumns(own), *edits] for own, edits in zip(typed, earlier, strict=True)]
+    )
 
 
 class _PartitionColumns:

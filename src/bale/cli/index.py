@@ -18,10 +18,12 @@ def index(
     suffix: Annotated[str, typer.Option(help="The suffix that replaces .tfrecord in an index's name.")] = ".tfindex",
     overwrite: common.Overwrite = False,
     as_json: common.AsJson = False,
+    storage_option: common.StorageOptions = None,
 ) -> int:
     """Write the index files that DALI and the tfrecord package need."""
+    storage_options = common.parse_storage_options(storage_option)
     with progress_bar() as progress:
-        written = write_index_files(source, dest, suffix, overwrite, progress)
+        written = write_index_files(source, dest, suffix, overwrite, progress, storage_options)
     if as_json:
         emit_json([{"source": file.shard, "index": file.path, "records": file.records} for file in written])
     else:

@@ -101,6 +101,14 @@ class Path(ABC):
     def check_staged(self) -> None:  # noqa: B027
         """Raise if this staged file stands for an upload that the store no longer has."""
 
+    def local_staging_folder(self) -> str | None:
+        """Return the local folder in which to stage this dataset, if its store takes files through `commit_files`."""
+        return None
+
+    def commit_files(self, removals: list[Self], uploads: list[tuple["Path", Self]]) -> None:
+        """Delete files of this path's store and upload (staged, final) pairs to it, all in one atomic step."""
+        raise NotImplementedError
+
     def take_permissions_of(self, other: Self) -> None:  # noqa: B027
         """Give this file the mode and the owners of `other`, as far as the store and the user's rights allow."""
 
@@ -177,6 +185,8 @@ class LocalPath(Path):
             os.unlink(self.path)
 
     def take_permissions_of(self, other: Self) -> None:
+        if other.is_remote:
+            return
         try:
             status = os.stat(other.path)
         except FileNotFoundError:

@@ -37,7 +37,8 @@ _UNSUPPORTED_ERRNOS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINV
 
 
 def staging_path(dest: Path) -> Path:
-    return dest.parent / f".{dest.name}.partial"
+    local_folder = dest.local_staging_folder()
+    return LocalPath(local_folder) if local_folder else dest.parent / f".{dest.name}.partial"
 
 
 def staged_name(part: int | str, number: int) -> str:
@@ -92,7 +93,7 @@ class Staging:
         self._descriptor: int | None = None
         self._owner_pid = os.getpid()
         # Identifies this writer and its files in stores that have no locks.
-        self.token = os.urandom(8).hex() if dest.is_remote else ""
+        self.token = os.urandom(8).hex() if self.folder.is_remote else ""
         self._lock()
 
     def take_over(self) -> None:

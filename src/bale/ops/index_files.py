@@ -1,6 +1,7 @@
 """Writes the index files that DALI and the `tfrecord` package need. Each line has one frame's offset and size."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bale.dataset.dataset import view_of
 from bale.dataset.opening import open as open_dataset
@@ -21,14 +22,14 @@ class IndexFile:
 
 
 def write_index_files(
-    source: str, dest: str | None, suffix: str, overwrite: bool, progress: Progress
+    source: str, dest: str | None, suffix: str, overwrite: bool, progress: Progress, storage_options: dict[str, Any]
 ) -> list[IndexFile]:
     """Index each shard, checking every record on the way."""
     written = []
-    with view_of(open_dataset(source, format="tfrecord", raw=True)) as view:
+    with view_of(open_dataset(source, format="tfrecord", raw=True, storage_options=storage_options)) as view:
         shards = view.shards
-        inputs = [resolve_path(shard.file.name) for shard in shards]
-        paths = _index_paths(inputs, dest, suffix)
+        inputs = [resolve_path(shard.file.name, storage_options) for shard in shards]
+        paths = _index_paths(inputs, dest, suffix, storage_options)
         outputs = {path.canonical for path in paths}
         if len(outputs) < len(paths) or outputs & {path.canonical for path in inputs}:
             raise ValueError("An index would replace a shard, or another index. Choose other names")
@@ -50,9 +51,9 @@ def write_index_files(
     return written
 
 
-def _index_paths(shards: list[Path], dest: str | None, suffix: str) -> list[Path]:
+def _index_paths(shards: list[Path], dest: str | None, suffix: str, storage_options: dict[str, Any]) -> list[Path]:
     """Return the path of each shard's index. `dest` is a file if there is one shard, and otherwise a directory."""
-    given = None if dest is None else resolve_path(dest)
+    given = None if dest is None else resolve_path(dest, storage_options)
     if dest and given and len(shards) == 1 and not given.is_directory() and not dest.endswith("/"):
         return [given]
     return [(given or shard.parent) / (shard.name.removesuffix(".tfrecord") + suffix) for shard in shards]

@@ -187,6 +187,18 @@ class StagedTransaction(Transaction):
         return _CommitPlan(existing + [name for name in strays if name not in existing], moves)
 
 
+def _commit_uploads(plans: list[tuple[StagedTransaction, _CommitPlan]]) -> None:
+    """Commit datasets that were staged locally for one store, which takes all changes in one step."""
+    removals, uploads = [], []
+    for transaction, plan in plans:
+        folder = transaction.dest.parent
+        removals += [folder / name for name in plan.removals]
+        uploads += [(transaction.staging.folder / staged, folder / final) for staged, final in plan.moves]
+    plans[0][0].dest.commit_files(removals, uploads)
+    for transaction, _ in plans:
+        transaction.staging.discard()
+
+
 def commit_together(transactions: list[tuple[StagedTransaction, list[StagedShard]]]) -> None:
     """Commit several datasets, so that a new one never exists beside an old one.
 
@@ -195,6 +207,9 @@ def commit_together(transactions: list[tuple[StagedTransaction, list[StagedShard
     """
     is_alone = len(transactions) == 1
     plans = [(transaction, transaction._plan(shards, is_alone)) for transaction, shards in transactions]
+    if transactions and all(own.dest.is_remote and not own.staging.folder.is_remote for own, _ in transactions):
+        _commit_uploads(plans)
+        return
     for position, (transaction, plan) in enumerate(plans):
         try:
             transaction.staging.prepare(plan.removals, plan.moves, always_plans=not is_alone)

@@ -17,7 +17,6 @@ from bale.formats.base.writer import DirectoryPlan, Encoder, ShardWriter, Staged
 from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.sinks import Sink
-from bale.io.split_names import SplitChoice, Splits
 
 
 @dataclass(frozen=True)
@@ -96,19 +95,6 @@ class ReadsDirectories(Format):
     @abstractmethod
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         """Return the dataset in `directory`, or None if the directory does not have this format's layout."""
-
-
-class ReadsListings(Format):
-    """A format whose records are the media files of a folder."""
-
-    @abstractmethod
-    def open_listing(
-        self, directory: Path, paths: list[str], splits: Splits | None, choice: SplitChoice, options: ReadOptions
-    ) -> Contents:
-        """Return the dataset that consists of `paths`, which are relative to `directory`.
-
-        The path of an empty folder ends in a slash. `splits` is given if a dataset card declares them.
-        """
 
 
 class Writable(Format):

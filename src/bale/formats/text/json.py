@@ -21,9 +21,9 @@ from bale.formats.base.payloads import Decoder, PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.text import growing_pieces
+from bale.formats.base.text_options import TextOptions
 from bale.formats.text.json_objects import scan_objects
 from bale.formats.text.lines import TextShard
-from bale.formats.text.options import TextOptions
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 from bale.message.json_text import JsonDecoder

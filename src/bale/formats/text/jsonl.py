@@ -13,10 +13,10 @@ from bale.formats.base.losses import IN_JSON
 from bale.formats.base.payloads import PayloadBlock, RawDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
+from bale.formats.base.text_options import TextOptions
 from bale.formats.base.writer import Encoder, JoiningWriter, ShardWriter, WriteOptions
 from bale.formats.text.json_objects import begins_with_multiline_object, scan_objects
 from bale.formats.text.lines import LinesShard
-from bale.formats.text.options import TextOptions
 from bale.io.buffered import BufferedStream
 from bale.io.compression.streams import with_compression
 from bale.io.file import File

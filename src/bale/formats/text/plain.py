@@ -18,8 +18,8 @@ from bale.formats.base.payloads import PayloadBlock, RawDecoder, RecordDecoder
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.text import growing_pieces
+from bale.formats.base.text_options import TextOptions
 from bale.formats.text.lines import LinesShard, TextShard
-from bale.formats.text.options import TextOptions
 from bale.io.buffered import BufferedStream
 from bale.io.file import File
 

@@ -275,6 +275,14 @@ class FileSystem:
     def check_staged(self, url: str) -> None:
         """See `Path.check_staged`."""
 
+    def local_staging_folder(self, url: str) -> str | None:
+        """See `Path.local_staging_folder`."""
+        return None
+
+    def commit_files(self, removals: list[str], uploads: dict[str, str]) -> None:
+        """See `Path.commit_files`. `uploads` maps each URL to a local path."""
+        raise NotImplementedError
+
     def rename(self, source: str, target: str) -> None:
         """Copy `source` to `target`, and remove the source once the copy is known to be complete."""
         info = self._fresh_stat(source)

@@ -87,6 +87,12 @@ class StorePath(Path):
     def check_staged(self) -> None:
         self._store.check_staged(self._text)
 
+    def local_staging_folder(self) -> str | None:
+        return self._store.local_staging_folder(self._text)
+
+    def commit_files(self, removals: list[Self], uploads: list[tuple[Path, Self]]) -> None:
+        self._store.commit_files(list(map(str, removals)), {str(final): staged.canonical for staged, final in uploads})
+
     def move_to(self, target: Self) -> None:
         self._store.rename(self._text, target._text)
 

@@ -9,9 +9,9 @@ from bale.formats.base.losses import IN_JSON, Loss
 from bale.formats.base.options import Option, Switch
 from bale.formats.base.probe import HEAD_SIZE, Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
+from bale.formats.base.text_options import Delimiter, Encoding, Header, Quote
 from bale.formats.text.csv.dialect import Head, looks_like_table
 from bale.formats.text.csv.shard import csv_shard_opener, csv_shards
-from bale.formats.text.options import Delimiter, Encoding, Header, Quote
 from bale.io.file import File
 
 
