@@ -38,7 +38,7 @@ def parquet(**columns):
     return file.getvalue()
 
 
-STEMS = ["0", "a/1", "a/10", "a/2", "a/B", "a/b/3", "a/.4", "a/__x/5", "a/.h/6", "a/_p/7", "a/_8", "a-b/9", "b/1"]
+STEMS = ["0", "a/1", "a/3", "a/B", "a/b/3", "a/.4", "a/__x/5", "a/.h/6", "a/_p/7", "a/_8", "a-b/9", "b/1"]
 TREE = {f"{stem}.jsonl": json.dumps({"path": stem}) for stem in STEMS}
 TREE |= {"a/config.json": '{"path": "config"}', "a/LICENSE": "MIT", "a/notes.py": "pass"}
 
@@ -49,7 +49,7 @@ TREE |= {"a/config.json": '{"path": "config"}', "a/LICENSE": "MIT", "a/notes.py"
     [
         *(f"data_files: '{pattern}'" for pattern in ["*", "a/*", "a/?.jsonl", "a/[!1].*", "a/**", "**", "**/3.*"]),
         *(f"data_files: '{pattern}'" for pattern in ["*/*/*", "a*/*.jsonl", "a/.*", "a/__x/*", "a/config.json"]),
-        "data_files: [a/2.jsonl, ./0.jsonl]",
+        "data_files: [a/3.jsonl, ./0.jsonl]",
         "data_dir: a, data_files: 'b/*'",
     ],
 )

@@ -16,8 +16,8 @@ from bale.formats.registry import all_formats
 
 SOURCE = Path(__file__).parents[2] / "src"
 MARKUP = ("page.py", "charts.py", "html_preview.py")
-# Mosaic's option, and the name of a split.
-NOT_OPTIONS = {"allow_unsafe_types", "train"}
+# Mosaic's option, the name of a split, and two keys of storage_options.
+NOT_OPTIONS = {"allow_unsafe_types", "train", "anon", "endpoint_url"}
 COMMANDS = typer.main.get_command(app).commands
 FLAGS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
 

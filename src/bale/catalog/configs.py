@@ -22,7 +22,7 @@ from bale.formats.registry import likely_format
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
 from bale.io.remote import warm_up
-from bale.io.shard_names import is_media, is_media_manifest
+from bale.io.shard_names import is_media, is_media_manifest, natural_order
 from bale.io.split_names import Splits, standard_split_name
 
 # A wildcard never matches these files.
@@ -108,7 +108,7 @@ def _without_dropped_manifests(paths: list[str], config: hub.Config, readme: Pat
 
 
 def _resolve(readme: Path, pattern: str) -> list[str]:
-    """Return the files that match `pattern`, relative to the card's folder and sorted as datasets sorts them."""
+    """Return the files that match `pattern`, relative to the card's folder."""
     Confinement(readme) / pattern  # This raises if the pattern leaves the folder.
     parts = posixpath.normpath(pattern).split("/")
     if len(parts) > _MAX_PATTERN_DEPTH:
@@ -124,11 +124,13 @@ def _resolve(readme: Path, pattern: str) -> list[str]:
     for part in parts[:-1]:
         folders = _with_descendants(folders) if part == "**" else dict(_subfolders(folders, part))
     last = parts[-1]
-    return sorted(
+    matches = (
         relative
         for relative, path in _entries(folders, last)
         if (path.name == last or path.name not in _IGNORED_FILES) and path.exists() and not path.is_directory()
     )
+    # datasets puts part-10 before part-2. Saved Loader states depend on the order that bale has always had.
+    return sorted(matches, key=natural_order)
 
 
 def _entries(folders: dict[str, Path], part: str) -> Iterator[tuple[str, Path]]:

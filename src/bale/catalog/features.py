@@ -10,7 +10,6 @@ A feature is a pair of a kind and a detail, made of plain values so that a manif
 import datetime
 import json
 import re
-import zoneinfo
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -251,6 +250,8 @@ def _as_int(value: Any) -> int:
 
 def _as_datetime(text: str, zone: str | None) -> datetime.datetime:
     """Parse ISO 8601 text. A timestamp without a zone holds UTC, as in Arrow."""
+    import zoneinfo  # Slow to import.
+
     moment = datetime.datetime.fromisoformat(text)
     moment = moment.astimezone(datetime.UTC) if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
     return moment.astimezone(zoneinfo.ZoneInfo(zone)) if zone else moment.replace(tzinfo=None)
