@@ -40,6 +40,7 @@ def test_a_server_that_never_answered_gets_only_a_few_attempts():
 def test_ctrl_c_ends_the_retries_of_every_thread():
     code = """
         import os, signal, sys, threading, bale
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored SIGINT.
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         list(bale.open([sys.argv[1] + f"/{number}.jsonl" for number in range(8)]))
     """
