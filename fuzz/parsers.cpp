@@ -17,6 +17,7 @@
 #include "formats/tfrecord/frames.h"
 #include "formats/tfrecord/tensor.h"
 #include "formats/webdataset/tar.h"
+#include "image/pipeline.h"
 #include "message/message_columns.h"
 #include "pickle/graph.h"
 
@@ -246,6 +247,33 @@ void fuzz_docarray(Bytes input) {
     }
 }
 
+// The last bytes choose the crop and the output. Every path must give the same result.
+void fuzz_jpeg(Bytes input) {
+  const auto header = image::parse_jpeg_header(input);
+  if (!header || header->size.height * header->size.width > 1 << 18) return;
+  const Bytes choice = input.last(8);
+  const unsigned orientation = choice[0] & 8 ? 1 + choice[0] % 8 : header->orientation;
+  const auto [height, width] = image::upright_size(header->size, orientation);
+  const size_t top = height * choice[1] / 256, left = width * choice[2] / 256;
+  const image::Box crop{double(top), double(left), double(1 + (height - top - 1) * choice[3] / 255),
+                        double(1 + (width - left - 1) * choice[4] / 255)};
+  image::OutputFormat format;
+  format.size = {1 + choice[5] % 24u, 1 + choice[6] % 40u};
+  format.channels = choice[7] & 1 ? 1 : 3;
+  format.channels_first = choice[7] & 2;
+  format.resampling = image::Resampling(choice[7] >> 2 & 3);
+  if (choice[7] & 16) format.offsets = format.scales = {1, 2, 3};
+  else if (choice[7] & 32) format.table.assign(256 * format.channels, 7);
+  std::vector<uint8_t> first;
+  for (const image::Kernels* const kernels : image::kernel_paths()) {
+    std::vector<uint8_t> pixels(format.image_size());
+    image::ImagePipeline pipeline(*kernels, format);
+    if (!pipeline.write_jpeg(*header, orientation, crop, choice[7] & 64, pixels.data())) return require(first.empty());
+    require(first.empty() || first == pixels);
+    first = pixels;
+  }
+}
+
 void fuzz_parquet(Bytes input) { require(parquet::parse_footer(input).size() <= input.size()); }
 
 }  // namespace
@@ -254,7 +282,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const std::map<std::string, void (*)(Bytes)> targets{
       {"example", fuzz_example}, {"message", fuzz_message}, {"tensor", fuzz_tensor},     {"frames", fuzz_frames},
       {"pickle", fuzz_pickle},   {"litdata", fuzz_litdata}, {"json", fuzz_json},         {"csv", fuzz_csv},
-      {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar},         {"docarray", fuzz_docarray}, {"footer", fuzz_parquet}};
+      {"riegeli", fuzz_riegeli}, {"tar", fuzz_tar},         {"docarray", fuzz_docarray}, {"footer", fuzz_parquet},
+      {"jpeg", fuzz_jpeg}};
   static const auto fuzz = targets.at(std::getenv("FUZZ_PARSER"));
   try {
     fuzz({data, size});

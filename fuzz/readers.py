@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -68,6 +69,20 @@ def foreign_parquet() -> Iterator[bytes]:
         yield file.getvalue()
 
 
+def jpeg_seeds() -> list[bytes]:
+    """Small files of each layout. The eight bytes after each choose a crop and a size."""
+    rng, files = np.random.default_rng(0), []
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    variants = [{}, {"restart_marker_blocks": 2}, {"optimize": True, "quality": 100}, {"quality": 5, "exif": exif}]
+    for (mode, subsampling), options in itertools.product([("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)], variants):
+        coarse = PIL.Image.fromarray(rng.integers(0, 256, (5, 7, 3), np.uint8))
+        image = coarse.resize(tuple(rng.integers(1, 70, 2).tolist())).convert(mode)
+        image.save(file := io.BytesIO(), "JPEG", subsampling=subsampling, **options)
+        files.append(file.getvalue() + bytes([0, 9, 9, 250, 250]) + rng.bytes(3))
+    return files
+
+
 def seeds() -> dict[str, list[bytes]]:
     files = [path.read_bytes() for path in sorted(GOLDEN.glob("*/*.*")) if path.is_file()]
     return {
@@ -81,6 +96,7 @@ def seeds() -> dict[str, list[bytes]]:
             *bale.open(io.BytesIO(written([RECORD], "bale")), raw=True),
             bale.dumps(list(bale.open(GOLDEN / "bale/version-1-none.bale")[7:])),
         ],
+        "jpeg": jpeg_seeds(),
         "pickle": [pickle.dumps(RECORD, protocol) for protocol in range(6)],
         "file": [data for data in files if len(data) < 20_000],
         "parquet": [written([RECORD, TABLE_ROW], "parquet", compression="none"), *foreign_parquet()],

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from bale.ops.repair import repair
     from bale.ops.stats import stats
     from bale.ops.verify import Report, verify
+    from bale.values.decode_images import decode_images
     from bale.writer.writer import Writer, write
 
 __version__ = "0.1.0"
@@ -74,6 +75,7 @@ __all__ = [
     "collate",
     "concat",
     "convert",
+    "decode_images",
     "diff",
     "dump_buffers",
     "dumps",
@@ -108,6 +110,7 @@ _MODULE_OF = {
     "Report": "ops.verify",
     "verify": "ops.verify",
     "Loader": "loader.loader",
+    "decode_images": "values.decode_images",
 }
 
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 from bale.aliases import Array, Buffer, ByteArray, Extents, Int64s
 
 CRC_PATH: str
+IMAGE_PATH: str
 VARINT_PATH: str
 
 def crc32c(data: Buffer, crc: int = 0) -> int: ...
@@ -28,7 +29,17 @@ def repeated_field(data: Buffer, max_size: int, /) -> tuple[Extents, int, int]: 
 def length_prefixed(data: Buffer, max_count: int, max_size: int, /) -> Extents: ...
 def read_plain_document(data: Buffer, start: int, end: int, /) -> dict[str, Any] | None: ...
 def write_plain_document(record: Any) -> bytes | None: ...
-def resize_rgb(pixels: Array, new_height: int, new_width: int, /) -> Array: ...
+def jpeg_shapes(files: list[Any], upright: bool, /) -> Int64s: ...
+def write_images(
+    items: list[Any],
+    boxes: Array,
+    flips: Array,
+    out: Array,
+    channels_first: bool,
+    resampling: int,
+    conversion: Array | None,
+    upright: bool,
+) -> list[int]: ...
 def bale_read_records(
     descriptor: int, firsts: Int64s, offsets: list[Int64s | None], rows: Int64s, max_size: int, detaches: bool, /
 ) -> tuple[ByteArray, Extents, Extents, list[dict[int, bytes]]] | None: ...

@@ -21,6 +21,8 @@ class BaleError(Exception):
     """
 
     __module__ = "bale"
+    # The value at fault, if it was taken from a batch. The Loader finds its record by this.
+    _value: object = None
 
     def __init__(
         self,

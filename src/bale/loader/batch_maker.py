@@ -17,6 +17,7 @@ from bale.engine.batches import Batch, decode_batch, split_batch
 from bale.engine.engine import context_for
 from bale.engine.pacer import Pacer
 from bale.engine.run import Requests, Run, Task
+from bale.errors import BaleError, add_context
 from bale.formats.base.block import Block
 from bale.loader.batch_plan import BatchPlan
 from bale.loader.global_generators import GlobalGenerators
@@ -47,6 +48,9 @@ class _Unfinished(NamedTuple):
     batch: Batch
     step: int
     first_position: int
+    # The task's records, and their rows in the view. A task with functions has only this batch.
+    block: Block
+    rows: Int64s
 
 
 class BatchMaker:
@@ -115,25 +119,25 @@ class BatchMaker:
                 raise InterruptedError("No one is waiting for this batch")
 
         if not self._has_functions and self._stages.mask is None:
-            return self._read_batches(task, stop_if_cancelled)[0]
+            block, _, _, bounds = self._read_block(task, stop_if_cancelled)
+            return self._decode(block, bounds)
         generators = self._stages.generators
         with generators.watched() if generators else nullcontext():
             return list(map(self._finish, self._read(task, stop_if_cancelled)))
 
     def _read(self, task: Task, hook: SeedHook) -> list[_Unfinished]:
-        batches, first_positions = self._read_batches(task, hook)
-        return list(map(_Unfinished, batches, task.steps, first_positions.tolist()))
+        block, rows, positions, bounds = self._read_block(task, hook)
+        batches = zip(self._decode(block, bounds), task.steps, positions[bounds[:-1]].tolist(), strict=True)
+        return [_Unfinished(batch, step, first_position, block, rows) for batch, step, first_position in batches]
 
-    def _read_batches(self, task: Task, hook: SeedHook) -> tuple[list[Batch], Int64s]:
-        """The task's batches, and the first position of each."""
+    def _read_block(self, task: Task, hook: SeedHook) -> tuple[Block, Int64s, Int64s, list[int]]:
+        """The task's records, their rows and positions, and where each batch begins and the last one ends."""
         positions, steps = self._positions_of(task.steps)
+        rows, context = self._rows_at(positions), self._context.for_task(task)
         if self._view.info.is_mapped:
             context = TransformContext(task, self._key, positions, hook, self._stages.workers)
-            block = task.read(self._rows_at(positions), context)
-        else:
-            block = task.read(self._rows_at(positions), self._context.for_task(task))
         bounds = steps.searchsorted(np.arange(task.steps.start, task.steps.stop + 1))
-        return self._decode(block, bounds.tolist()), positions[bounds[:-1]]
+        return task.read(rows, context), rows, positions, bounds.tolist()
 
     def _decode(self, block: Block, bounds: list[int]) -> list[Batch]:
         info = self._view.info
@@ -148,7 +152,20 @@ class BatchMaker:
         return [decode_batch(block.take(slice(start, stop)), info) for start, stop in pairwise(bounds)]
 
     def _finish(self, unfinished: _Unfinished) -> Batch:
-        stages, (batch, step, first_position) = self._stages, unfinished
+        columns = unfinished.batch.columns
+        # The function may replace the columns in the dict that it gets.
+        given = dict(columns) if type(columns) is dict else columns
+        try:
+            return self._apply_batch_functions(unfinished.batch, unfinished.step, unfinished.first_position)
+        except BaleError as error:
+            index = None if error._value is None else _index_holding(given, error._value)
+            if index is not None:
+                unfinished.block.locate(error, index)
+                add_context(error, f"record {unfinished.rows[index]}")
+            raise
+
+    def _apply_batch_functions(self, batch: Batch, step: int, first_position: int) -> Batch:
+        stages = self._stages
         if stages.collate:
             batch = batch._replace(columns=stages.collate(batch.columns))
         if stages.mask is not None:
@@ -159,6 +176,19 @@ class BatchMaker:
             rng = np.random.default_rng([self._key, first_position, 0, 1])
             batch = batch._replace(columns=stages.batch_transform(columns, rng))
         return batch
+
+
+def _index_holding(column: Any, value: object) -> int | None:
+    """Find the row of a batch, or the record in a list, that holds this very object."""
+    if isinstance(column, list):
+        return next((index for index, item in enumerate(column) if _holds(item, value)), None)
+    fields = column.values() if isinstance(column, dict) else column if isinstance(column, tuple) else ()
+    return next((index for field in fields if (index := _index_holding(field, value)) is not None), None)
+
+
+def _holds(item: Any, value: object) -> bool:
+    inner = item.values() if isinstance(item, dict) else item if isinstance(item, list | tuple) else ()
+    return item is value or any(_holds(own, value) for own in inner)
 
 
 def _add_mask(batch: Any, name: str, is_real: Array) -> None:

@@ -11,7 +11,7 @@ from bale.aliases import Array
 from bale.errors import CorruptError, LimitError
 from bale.runtime.extras import require
 from bale.values.html_preview import figure_html, player_html
-from bale.values.image import check_pixels, translate_decoder_errors
+from bale.values.image_files import check_pixels, translate_decoder_errors
 from bale.values.media import Media
 
 MAX_VIDEO_PIXELS = 2**30

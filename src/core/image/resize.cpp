@@ -2,150 +2,128 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
-#include <vector>
+#include <numbers>
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
-
-namespace bale {
+namespace bale::image {
 namespace {
 
-constexpr int kFractionBits = 22;
-constexpr int32_t kHalf = 1 << (kFractionBits - 1);
-
-// Output i is the weighted sum of `span` inputs from `firsts[i]` on. The weights are never negative and add up to 1.
-struct Filter {
-  size_t span;
-  std::vector<size_t> firsts;
-  std::vector<int32_t> weights;
-
-  Filter(size_t inputs, size_t outputs) : firsts(outputs) {
-    const double step = double(inputs) / double(outputs), radius = std::max(step, 1.0);
-    span = std::min(inputs, size_t(2 * radius) + 1);
-    weights.resize(outputs * span);
-    for (size_t output = 0; output < outputs; ++output) {
-      const double centre = (double(output) + 0.5) * step;
-      firsts[output] = std::min(size_t(std::max(centre - radius + 0.5, 0.0)), inputs - span);
-      const auto height = [&](size_t tap) {
-        return std::max(0.0, 1 - std::abs(double(firsts[output] + tap) - centre + 0.5) * (1 / radius));
-      };
-      double total = 0;
-      for (size_t tap = 0; tap < span; ++tap) total += height(tap);
-      for (size_t tap = 0; tap < span; ++tap)
-        // NOLINTNEXTLINE(bugprone-incorrect-roundings): a weight is never negative.
-        weights[output * span + tap] = int32_t(0.5 + height(tap) / total * (1 << kFractionBits));
-    }
-  }
-};
-
-void scale_row(const uint8_t* from, const Filter& filter, uint8_t* to) {
-  const int32_t* weights = filter.weights.data();
-  for (const size_t first : filter.firsts) {
-    for (size_t channel = 0; channel < 3; ++channel) {
-      int32_t sum = kHalf;
-      for (size_t tap = 0; tap < filter.span; ++tap) sum += from[4 * (first + tap) + channel] * weights[tap];
-      *to++ = uint8_t(sum >> kFractionBits);
-    }
-    weights += filter.span;
-  }
+double radius_of(Resampling resampling) {
+  return resampling == Resampling::Lanczos ? 3 : resampling == Resampling::Bicubic ? 2 : 1;
 }
 
-// The bytes of one output row from `at` on. `from` is its first input row.
-void blend_rows(const uint8_t* from, size_t stride, size_t row_size, std::span<const int32_t> weights, size_t at,
-                uint8_t* to) {
-  constexpr size_t kAtOnce = 64;
-  for (; at < row_size; at += kAtOnce) {
-    const size_t count = std::min(kAtOnce, row_size - at);
-    int32_t sums[kAtOnce];
-    std::fill_n(sums, count, kHalf);
-    for (size_t tap = 0; tap < weights.size(); ++tap)
-      for (size_t index = 0; index < count; ++index) sums[index] += from[tap * stride + at + index] * weights[tap];
-    for (size_t index = 0; index < count; ++index) to[at + index] = uint8_t(sums[index] >> kFractionBits);
-  }
-}
+double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
 
-#if defined(__x86_64__)
-// Four rows at once. It writes a byte beyond each pixel.
-__attribute__((target("avx2"))) void scale_four_rows(const uint8_t* from, size_t from_stride, const Filter& filter,
-                                                     uint8_t* to, size_t to_stride, std::span<int32_t> columns) {
-  // With the rows' pixels side by side, a tap is two loads.
-  const size_t width = columns.size() / 16;
-  auto* const wide = reinterpret_cast<__m256i*>(columns.data());
-  for (size_t column = 0; column < width; ++column)
-    for (size_t pair = 0; pair < 2; ++pair) {
-      const uint8_t* const pixel = from + 2 * pair * from_stride + 4 * column;
-      const __m128i both =
-          _mm_insert_epi32(_mm_cvtsi32_si128(load<int32_t>(pixel)), load<int32_t>(pixel + from_stride), 1);
-      _mm256_storeu_si256(wide + 2 * column + pair, _mm256_cvtepu8_epi32(both));
-    }
-  const int32_t* weight = filter.weights.data();
-  const size_t span = filter.span;
-  for (const size_t first : filter.firsts) {
-    __m256i upper = _mm256_set1_epi32(kHalf), lower = upper;
-    for (const __m256i *pixels = wide + 2 * first, *end = pixels + 2 * span; pixels != end; pixels += 2) {
-      const __m256i factor = _mm256_set1_epi32(*weight++);
-      upper = _mm256_add_epi32(upper, _mm256_mullo_epi32(_mm256_loadu_si256(pixels), factor));
-      lower = _mm256_add_epi32(lower, _mm256_mullo_epi32(_mm256_loadu_si256(pixels + 1), factor));
-    }
-    const __m256i words =
-        _mm256_packus_epi32(_mm256_srli_epi32(upper, kFractionBits), _mm256_srli_epi32(lower, kFractionBits));
-    const __m256i bytes = _mm256_packus_epi16(words, words);
-    const int32_t rows[] = {_mm256_cvtsi256_si32(bytes), _mm256_extract_epi32(bytes, 4), _mm256_extract_epi32(bytes, 1),
-                            _mm256_extract_epi32(bytes, 5)};
-    for (size_t row = 0; row < 4; ++row) std::memcpy(to + row * to_stride, &rows[row], 4);
-    to += 3;
-  }
+// The height of the kernel at a distance from its centre. The cubic one is that of Keys, with a = -0.5.
+double height_at(double distance, Resampling resampling) {
+  const double x = std::abs(distance);
+  if (resampling == Resampling::Bilinear) return std::max(0.0, 1 - x);
+  if (resampling == Resampling::Lanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+  return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
-
-// Like `blend_rows`. Returns how far it came.
-__attribute__((target("avx2"))) size_t blend_rows_wide(const uint8_t* from, size_t stride, size_t row_size,
-                                                       std::span<const int32_t> weights, uint8_t* to) {
-  size_t at = 0;
-  for (; at + 32 <= row_size; at += 32) {
-    __m256i sums[4];
-    for (__m256i& sum : sums) sum = _mm256_set1_epi32(kHalf);
-    for (size_t tap = 0; tap < weights.size(); ++tap) {
-      const __m256i factor = _mm256_set1_epi32(weights[tap]);
-      for (size_t part = 0; part < 4; ++part) {
-        const __m128i bytes = _mm_cvtsi64_si128(load<int64_t>(from + tap * stride + at + 8 * part));
-        sums[part] = _mm256_add_epi32(sums[part], _mm256_mullo_epi32(_mm256_cvtepu8_epi32(bytes), factor));
-      }
-    }
-    for (__m256i& sum : sums) sum = _mm256_srli_epi32(sum, kFractionBits);
-    const __m256i bytes =
-        _mm256_packus_epi16(_mm256_packus_epi32(sums[0], sums[1]), _mm256_packus_epi32(sums[2], sums[3]));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + at),
-                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
-  }
-  return at;
-}
-#endif
 
 }  // namespace
 
-void resize_rgb(const uint8_t* from, size_t from_stride, Size from_size, uint8_t* to, Size to_size) {
-  const Filter across(from_size.width, to_size.width), down(from_size.height, to_size.height);
-  const size_t row_size = 3 * to_size.width, stride = row_size + 1;
-  const std::unique_ptr<uint8_t[]> narrowed(new uint8_t[from_size.height * stride]);
-  size_t row = 0;
-#if defined(__x86_64__)
-  const bool is_wide = __builtin_cpu_supports("avx2");
-  std::vector<int32_t> columns(is_wide && from_size.height >= 4 ? 16 * from_size.width : 0);
-  for (; is_wide && row + 4 <= from_size.height; row += 4)
-    scale_four_rows(from + row * from_stride, from_stride, across, &narrowed[row * stride], stride, columns);
-#endif
-  for (; row < from_size.height; ++row) scale_row(from + row * from_stride, across, &narrowed[row * stride]);
-  for (row = 0; row < to_size.height; ++row, to += row_size) {
-    const uint8_t* const first = &narrowed[down.firsts[row] * stride];
-    const auto weights = std::span(down.weights).subspan(row * down.span, down.span);
-    size_t done = 0;
-#if defined(__x86_64__)
-    if (is_wide) done = blend_rows_wide(first, stride, row_size, weights, to);
-#endif
-    blend_rows(first, stride, row_size, weights, done, to);
+Resizer::Resizer(const Kernels& kernels, OutputFormat format) : kernels_(kernels), format_(std::move(format)) {
+  const size_t width = format_.size.width;
+  for (size_t at = 0; !format_.scales.empty() && at < width * format_.channels; ++at) {
+    const size_t channel = format_.channels_first ? at / width : at % format_.channels;
+    offsets_.push_back(format_.offsets[channel]);
+    scales_.push_back(format_.scales[channel]);
   }
 }
 
-}  // namespace bale
+void Resizer::build(Filter& filter, size_t inputs, double start, double length, size_t outputs, bool reverses) {
+  const Resampling resampling = format_.resampling;
+  const double step = length / double(outputs), widening = std::max(step, 1.0),
+               radius = radius_of(resampling) * widening;
+  const size_t span = resampling == Resampling::Nearest ? 1 : std::min(inputs, size_t(std::ceil(2 * radius)));
+  const size_t padded = (outputs + 7) / 8 * 8;
+  filter.span = span;
+  filter.output_count = outputs;
+  filter.firsts.assign(padded, 0);
+  filter.weights.assign(padded * span, 0);
+  heights_.resize(span);
+  // Pillow finds the nearest pixels by repeated addition, which decides the ties.
+  double nearest = start + step / 2;
+  for (size_t output = 0; output < outputs; ++output) {
+    const size_t place = reverses ? outputs - 1 - output : output;
+    if (resampling == Resampling::Nearest) {
+      filter.firsts[place] = uint32_t(std::min(size_t(nearest), inputs - 1));
+      filter.weights[place] = 1 << Filter::kFractionBits;
+      nearest += step;
+      continue;
+    }
+    const double centre = start + (double(output) + 0.5) * step;
+    const size_t first = std::min(size_t(std::max(centre - radius + 0.5, 0.0)), inputs - span);
+    filter.firsts[place] = uint32_t(first);
+    double total = 0;
+    for (size_t tap = 0; tap < span; ++tap)
+      total += heights_[tap] = height_at((double(first + tap) - centre + 0.5) * (1 / widening), resampling);
+    for (size_t tap = 0; tap < span; ++tap) {
+      const double weight = heights_[tap] / total * (1 << Filter::kFractionBits);
+      filter.weights[place * span + tap] = int32_t(weight + std::copysign(0.5, weight));
+    }
+  }
+}
+
+// `first` is the index of the first value within a row of all channels.
+void Resizer::convert(const uint8_t* from, size_t first, size_t count, uint8_t* to) const {
+  if (!format_.scales.empty()) {
+    kernels_.to_floats(from, count, &scales_[first], &offsets_[first], reinterpret_cast<float*>(to));
+  } else if (format_.table.empty()) {
+    std::copy_n(from, count, to);
+  } else {
+    const size_t period = format_.channels_first ? 1 : format_.channels;
+    for (size_t phase = 0; phase < period; ++phase) {
+      const uint16_t* const table = &format_.table[256 * (first / format_.size.width + phase)];
+      for (size_t at = phase; at < count; at += period) store(to + 2 * at, table[from[at]]);
+    }
+  }
+}
+
+void Resizer::write_row(const uint8_t* const* rows, size_t row, uint8_t* to) {
+  const auto [height, width] = format_.size;
+  const size_t channels = format_.channels, item_size = format_.item_size();
+  if (format_.channels_first || channels == 1) {
+    for (size_t channel = 0; channel < channels; ++channel)
+      convert(rows[channel], channel * width, width, to + (channel * height + row) * width * item_size);
+    return;
+  }
+  to += row * width * channels * item_size;
+  uint8_t* const joined = item_size == 1 ? to : joined_.reserve({1, width * channels}).data;
+  if (channels == 3) {
+    kernels_.join_rgb(rows[0], rows[1], rows[2], width, joined);
+  } else {
+    for (size_t channel = 0; channel < channels; ++channel)
+      for (size_t at = 0; at < width; ++at) joined[at * channels + channel] = rows[channel][at];
+  }
+  if (joined != to) convert(joined, 0, width * channels, to);
+}
+
+void Resizer::resize(const Planes& from, bool flips, uint8_t* to) {
+  const auto [height, width] = format_.size;
+  const Box& box = from.box;
+  Planes narrowed = from;
+  if (flips || from.size.width != width || box.width != double(width)) {
+    build(across_, from.size.width, box.left, box.width, width, flips);
+    uint8_t* const columns = columns_.reserve({0, from.size.width + 8}).data;
+    for (size_t channel = 0; channel < from.channel_count; ++channel) {
+      narrowed.channels[channel] = narrowed_[channel].reserve({from.size.height, width});
+      kernels_.resize_across(from.channels[channel], from.size, across_, columns, narrowed.channels[channel]);
+    }
+  }
+  const bool keeps_rows = from.size.height == height && box.height == double(height);
+  if (!keeps_rows) build(down_, from.size.height, box.top, box.height, height, false);
+  const Plane blended = rows_.reserve({kMaxChannels, width});
+  for (size_t row = 0; row < height; ++row) {
+    const uint8_t* rows[kMaxChannels] = {};
+    for (size_t channel = 0; channel < from.channel_count; ++channel) {
+      if (!keeps_rows) kernels_.resize_down(narrowed.channels[channel], width, down_, row, blended.row(channel));
+      rows[channel] = keeps_rows ? narrowed.channels[channel].row(row) : blended.row(channel);
+    }
+    std::fill(rows + from.channel_count, rows + format_.channels, rows[0]);
+    write_row(rows, row, to);
+  }
+}
+
+}  // namespace bale::image

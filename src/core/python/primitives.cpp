@@ -3,7 +3,6 @@
 
 #include "base/crc32c.h"
 #include "base/varint.h"
-#include "image/resize.h"
 #include "io/handle.h"
 #include "io/read.h"
 #include "python/support.h"
@@ -15,23 +14,6 @@ uint32_t checksum(nb::handle data, uint32_t crc) {
   const Buffer buffer(data);
   const ReleaseGilFor work(buffer.bytes().size() / 16);
   return crc32c(buffer.bytes(), crc);
-}
-
-// `pixels` has rows, columns and four bytes. Its rows may lie apart.
-nb::object resized(nb::handle pixels, size_t new_height, size_t new_width) {
-  PyArrayObject* const from = as_array(pixels);
-  if (!PyArray_Check(pixels.ptr()) || PyArray_TYPE(from) != NPY_UINT8 || PyArray_NDIM(from) != 3 ||
-      PyArray_DIM(from, 2) != 4 || PyArray_STRIDE(from, 2) != 1 || PyArray_STRIDE(from, 1) != 4 ||
-      PyArray_STRIDE(from, 0) < 0)
-    throw nb::value_error("expected rows of pixels of four bytes");
-  const auto height = size_t(PyArray_DIM(from, 0)), width = size_t(PyArray_DIM(from, 1));
-  if (!(height && width && new_height && new_width) || (height | width | new_height | new_width) >> 30)
-    throw nb::value_error("the sizes must be positive, and not huge");
-  nb::object array = new_array(NPY_UINT8, {new_height, new_width, 3});
-  const ReleaseGilFor work(4 * height * width);
-  resize_rgb(array_data(pixels), size_t(PyArray_STRIDE(from, 0)), {height, width}, array_data(array),
-             {new_height, new_width});
-  return array;
 }
 
 // A shuffled batch is hundreds of small reads, and in Python each would take and drop the GIL.
@@ -63,7 +45,6 @@ void bind_primitives(nb::module_& module) {
       .def_rw("accepted_stamp", &Handle::accepted_stamp)
       .def("new_stamp", &Handle::new_stamp);
   module.def("crc32c", checksum, "data"_a, "crc"_a = 0);
-  module.def("resize_rgb", resized);
   module.def("read_extents", read_extents);
   module.def("new_buffer", [](size_t size) { return new_array(NPY_UINT8, {size}); });
   module.attr("CRC_PATH") = crc_paths().back().name;

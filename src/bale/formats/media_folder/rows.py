@@ -16,7 +16,8 @@ from bale.io.paths import Path
 from bale.io.shard_names import AUDIO_SUFFIXES, VIDEO_SUFFIXES, media_kind
 from bale.message.json_text import read_line
 from bale.values.audio_video import Audio, Video
-from bale.values.image import Image, translate_decoder_errors
+from bale.values.image import Image
+from bale.values.image_files import translate_decoder_errors
 
 _MEDIA_TYPES: dict[str, type[Image | Audio | Video]] = {"image": Image, "audio": Audio, "video": Video}
 _COLOR_SPACES = {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "Gray", "CMYK": "CMYK"}
