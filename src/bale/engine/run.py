@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 _TASK_SIZE, _TASK_ROWS = 4 << 20, 8192
 # The first task is small, since nothing tells yet how large the decoded records are.
 _FIRST_TASK_ROWS = 16
+# Besides one task for each thread, this many may wait. Each holds its results, and a batch of images is large.
+_MAX_SPARE_TASKS = 8
 
 
 class Task:
@@ -112,12 +114,17 @@ class Run:
                 return task, chain.from_iterable(stage(Task(self, range(step, step + 1))) for step in task.steps)
 
         while True:
-            for task, results in ordered_map(run_task, self._tasks(goes_on), threads, caller_works=caller_works):
+            tasks, in_flight = self._tasks(goes_on), threads + min(threads, _MAX_SPARE_TASKS)
+            finished = ordered_map(
+                run_task, tasks, threads, caller_works=caller_works, weigh=lambda _: 1, budget=in_flight
+            )
+            for task, results in finished:
                 yield from results
                 del results
                 self.done = task.steps.stop
                 if self.plan and self._owner != os.getpid():
                     self._start_plan()  # The threads that were filling the old plan do not exist in a forked child.
+                    finished.close()
                     break
                 if self.plan:
                     self.plan.release(self.done)

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from bale.engine.pacer import Pacer
 from bale.errors import DataWarning
 from bale.loader.batch_maker import BatchMaker, Stages
 from bale.loader.batch_plan import BatchPlan
+from bale.loader.device import checked_device, on_device
 from bale.loader.fingerprints import check_fingerprint, fingerprint
 from bale.loader.global_generators import GeneratorRaceError, GlobalGenerators
 from bale.loader.ordering import STATE_VERSION, Ordering, as_released, has_other_records, window_for
@@ -47,7 +48,8 @@ class Loader:
 
     `threads` read ahead, and make a batch in these steps: `transform(record, rng)`, in `workers` processes if there are
     any; `schema` or `collate(records)`; `mask`, which pads the last step and names a column that marks the real
-    records; `batch_transform(batch, rng)`; and `arrays`. Each loop starts a new epoch, unless a state was just loaded.
+    records; `batch_transform(batch, rng)`; and `arrays`, or `device` for torch tensors on that device. Each loop starts
+    a new epoch, unless a state was just loaded.
     """
 
     __module__ = "bale"
@@ -75,6 +77,7 @@ class Loader:
         workers: int = 0,
         mask: str | None = None,
         blocks: bool | int | None = None,
+        device: Any = None,
     ) -> None:
         view = seekable_view_of(ds) if isinstance(ds, Dataset) else view_of_sequence(ds)
         if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
@@ -95,6 +98,7 @@ class Loader:
             files.advise_manifest(world_size or 1)
         self._count, self.batch_size, self._drop_last = len(view), int(batch_size), drop_last
         self._wants_tensors = arrays == "torch" or (view.info.wants_tensors and not transform)
+        self._device = None if device is None else checked_device(device)
         if transform:
             view = Map(view, Function(transform, takes_rng=True))
         # `_view` differs from the given one only after a state of an earlier release was loaded.
@@ -104,7 +108,7 @@ class Loader:
         pacer = Pacer() if threads is None and not processes else None
         if threads is None:
             has_work = transform or collate or batch_transform or not isinstance(ds, Dataset)
-            threads = 2 * workers if processes else min(core_count(), 16) if has_work else reading_threads()
+            threads = 2 * workers if processes else core_count() if has_work else reading_threads()
         # Workers seed their own generators, so only the functions that run in this process count.
         has_functions = collate or batch_transform or (view.info.is_mapped and not processes)
         generators = GlobalGenerators() if has_functions else None
@@ -230,21 +234,29 @@ class Loader:
             if self._start is start:
                 self._start, self._is_resuming, self._is_epoch_chosen = next_start, False, False
 
-        step = 0
-        while step < len(plan):
-            maker = BatchMaker(view, stages, plan, ordering, key, rank, range(step, len(plan)))
-            try:
-                with closing(maker.batches()) as batches:
-                    for batch in batches:
-                        if step == 1:
-                            use_up_epoch()
-                        columns = batch.completed(known) if known else batch.columns
-                        self._position = _Position(start.epoch, plan.consumed_after(step), known and known.state())
-                        step += 1
-                        yield to_tensors(columns) if self._wants_tensors else columns
-            except GeneratorRaceError as race:
-                assert stages.generators
-                stages.generators.probe_again(race, 2 * stages.threads + 1)
+        def completed_batches() -> Generator[tuple[Any, _Position], None, None]:
+            step = 0
+            while step < len(plan):
+                maker = BatchMaker(view, stages, plan, ordering, key, rank, range(step, len(plan)))
+                try:
+                    with closing(maker.batches()) as batches:
+                        for batch in batches:
+                            columns = batch.completed(known) if known else batch.columns
+                            position = _Position(start.epoch, plan.consumed_after(step), known and known.state())
+                            step += 1
+                            yield to_tensors(columns) if self._wants_tensors else columns, position
+                except GeneratorRaceError as race:
+                    assert stages.generators
+                    stages.generators.probe_again(race, 2 * stages.threads + 1)
+
+        with closing(completed_batches()) as completed:
+            for step, (columns, position) in enumerate(
+                on_device(completed, self._device) if self._device else completed
+            ):
+                if step == 1:
+                    use_up_epoch()
+                self._position = position
+                yield columns
         use_up_epoch()
         self._position = self._start
         if not start.consumed:
