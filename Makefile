@@ -69,7 +69,7 @@ wheel: build/wheel/.built
 # Needs clang and its runtime. Finds go to build/fuzz.
 fuzz: build/fuzz/parsers .venv/.installed .venv/.test-tools
 	$(BIN)/python fuzz/readers.py --seeds build/fuzz
-	for parser in example message tensor frames pickle litdata json csv riegeli tar docarray footer; do \
+	for parser in example message tensor frames pickle litdata json csv riegeli tar docarray footer jpeg; do \
 		FUZZ_PARSER=$$parser build/fuzz/parsers -max_total_time=$(FUZZ_SECONDS) -timeout=5 -print_funcs=0 -verbosity=0 \
 			-artifact_prefix=build/fuzz/ build/fuzz/$$parser || exit 1; \
 	done
@@ -103,6 +103,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	$(BIN)/python -m benchmarks.scale
 	scripts/offline $(BIN)/python -m benchmarks.manifests
 	scripts/peer litdata -m benchmarks.training
+	scripts/peer images -m benchmarks.images
 	scripts/peer training -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve
