@@ -1,4 +1,4 @@
-"""Train a small torch model on TFRecords of pictures: is the bright bar upright or lying?"""
+"""Train a small torch model on TFRecords of images: is the bright bar upright or lying?"""
 
 import tempfile
 from pathlib import Path
@@ -18,9 +18,11 @@ def draw(number: int) -> dict[str, Any]:
     return {"image": PIL.Image.fromarray(pixels.T if number % 2 else pixels), "label": number % 2}
 
 
-def prepare(record: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray, int]:
-    pixels = record["image"].decode("L", size=(16, 16))
-    return (pixels[:, ::-1] if rng.random() < 0.5 else pixels).transpose(2, 0, 1) / np.float32(255), record["label"]
+def prepare(batch: dict[str, Any], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    pixels = bale.decode_images(
+        batch["image"], (16, 16), flip=True, rng=rng, mode="L", dtype="float32", channels_first=True
+    )
+    return pixels, batch["label"]
 
 
 def main(folder: Path) -> float:
@@ -31,17 +33,17 @@ def main(folder: Path) -> float:
     layers = [torch.nn.Conv2d(1, 8, 5), torch.nn.ReLU(), torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten()]
     model = torch.nn.Sequential(*layers, torch.nn.Linear(8, 2))
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
-    loader = bale.Loader(dataset[:500], 32, shuffle=True, transform=prepare, arrays="torch")
+    loader = bale.Loader(dataset[:500], 32, shuffle=True, batch_transform=prepare, arrays="torch")
     for _ in range(3):
         for images, labels in loader:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
 
-    [(images, labels)] = bale.Loader(dataset[500:], 100, transform=prepare, arrays="torch")
+    [(images, labels)] = bale.Loader(dataset[500:], 100, batch_transform=prepare, arrays="torch")
     return (model(images).argmax(1) == labels).float().mean().item()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        print(f"Accuracy on unseen pictures: {main(Path(folder)):.0%}")
+        print(f"Accuracy on unseen images: {main(Path(folder)):.0%}")
