@@ -49,10 +49,10 @@ TREE = ["a/1.jsonl", "a/10.jsonl", "a/2.jsonl", "a/b/3.jsonl", "a/.4.jsonl", "a/
 @pytest.mark.parametrize(
     ("pattern", "expected"),
     [
-        ("a/*", "a/1 a/10 a/2"),
+        ("a/*", "a/1 a/2 a/10"),
         ("./a/?.jsonl", "a/1 a/2"),
         ("a/[!1].jsonl", "a/2"),
-        ("a/**", "a/1 a/10 a/2 a/b/3"),
+        ("a/**", "a/1 a/2 a/10 a/b/3"),
         ("**/3.jsonl", "a/b/3"),
         ("*/*/*", "a/b/3"),
         ("a/.*", "a/.4"),
