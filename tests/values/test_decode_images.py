@@ -12,7 +12,7 @@ import torch
 from support import assert_same
 
 import bale
-from bale.values.crops import center_crops, random_crops
+from bale.values.crops import random_crops
 
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
@@ -84,10 +84,24 @@ def test_random_crops_have_the_asked_areas_and_ratios():
     assert abs(np.corrcoef(top / (376 - height), left / (501 - width))[0, 1]) < 0.03
 
 
-def test_a_central_crop_has_the_shape_of_the_target():
-    sizes = np.array([[256, 341], [400, 256]])
-    assert center_crops(sizes, 0.875, (224, 224)).tolist() == [[16, 58, 224, 224], [88, 16, 224, 224]]
-    assert center_crops(sizes, 1, (100, 200)).tolist() == [[43, 0, 170, 341], [136, 0, 128, 256]]
+@pytest.mark.parametrize("resample", ["bilinear", "nearest"])
+@pytest.mark.parametrize(
+    ("size", "fraction", "resized", "corner"),
+    [((28, 28), 0.875, (32, 48), (2, 10)), ((21, 21), 0.9, (23, 34), (1, 6)), ((10, 50), 1, (33, 50), (12, 0))],
+)
+def test_a_central_crop_equals_resizing_and_then_cropping(size, fraction, resized, corner, resample):
+    images, method = [*KINDS, tiff(PIXELS.astype(np.uint16) * 257)], PIL.Image.Resampling[resample.upper()]
+    whole = np.stack([image.to_pil().convert("RGB").resize(resized[::-1], method) for image in images])
+    expected = whole[:, corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
+    result = bale.decode_images(images, size, crop="center", fraction=fraction, resample=resample)
+    # The outermost pixels are blended from the crop alone, and nearest pixels may lie on a tie.
+    is_close = np.abs(result - expected.astype(int))[:, 1:-1, 1:-1] <= 1
+    assert is_close.mean((1, 2, 3)).min() >= (0.8 if resample == "nearest" else 1)
+
+
+def test_a_central_crop_of_a_single_pixel():
+    result = bale.decode_images([saved(pixels=np.full((1, 1, 3), 128, np.uint8))], (900, 2), crop="center")
+    assert (result == 128).all()
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from bale.aliases import Int64s
+from bale.aliases import Array, Int64s
 
 _ATTEMPTS = 10
+_ROUNDING_SLACK = 1e-6
+# The core refuses a crop that is much thinner than a pixel.
+_MIN_LENGTH = 0.125
 
 
 def whole_images(sizes: Int64s) -> Int64s:
     return np.concatenate([np.zeros_like(sizes), sizes], 1)
 
 
-def first_outside(boxes: Int64s, sizes: Int64s) -> int | None:
+def first_outside(boxes: Array, sizes: Int64s) -> int | None:
     """Return the index of the first box that is empty or does not lie within its image."""
     starts, lengths = boxes[:, :2], boxes[:, 2:]
-    is_outside = ((starts < 0) | (lengths < 1) | (lengths > sizes) | (starts > sizes - lengths)).any(1)
+    is_outside = ((starts < 0) | (lengths <= 0) | (lengths > sizes) | (starts > sizes - lengths)).any(1)
     return int(is_outside.argmax()) if is_outside.any() else None
 
 
@@ -44,13 +47,24 @@ def random_crops(sizes: Int64s, scale: Any, ratio: Any, rng: "np.random.Generato
     return np.concatenate([starts, lengths], 1)
 
 
-def center_crops(sizes: Int64s, fraction: float, target: tuple[int, int]) -> Int64s:
-    """Return `fraction` of the largest central crop that has the shape of `target`."""
+def center_crops(sizes: Int64s, fraction: float, target: tuple[int, int]) -> Array:
+    """Return what is left of each image after resizing it to cover `target / fraction` and cutting out `target`.
+
+    The rounding is torchvision's, and the edges fall between pixels. A shift of half a pixel changes some predictions.
+    """
     if not 0 < fraction <= 1:
         raise ValueError(f"fraction must be above 0 and at most 1, not {fraction}")
-    factors = fraction * (sizes / target).min(1, keepdims=True)
-    lengths = (factors * target).round().clip(1, sizes).astype(np.int64)
-    return np.concatenate([((sizes - lengths) / 2).round().astype(np.int64), lengths], 1)
+    covered = np.floor(np.divide(target, fraction) + _ROUNDING_SLACK)
+    resized = np.floor(sizes * (covered / sizes).max(1, keepdims=True) + _ROUNDING_SLACK)
+    steps = sizes / resized
+    lengths = _on_grid(steps * target).clip(_MIN_LENGTH, sizes)
+    starts = _on_grid(steps * ((resized - target) / 2).round())
+    return np.concatenate([np.minimum(starts, sizes - lengths), lengths], 1)
+
+
+def _on_grid(positions: Array) -> Array:
+    """Round to binary fractions, whose sums are exact, so that no rounding error takes a crop past the edge."""
+    return np.asarray((positions * 4096).round() / 4096)
 
 
 def _checked_range(pair: Any, name: str) -> tuple[float, float]:

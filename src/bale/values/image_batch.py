@@ -83,7 +83,7 @@ class ImageBatch:
             self._locate(error, index)
             raise
 
-    def decode(self, target: Target, boxes: Int64s, flips: Array, max_pixels: int) -> Array:
+    def decode(self, target: Target, boxes: Array, flips: Array, max_pixels: int) -> Array:
         """Return all images in one array. `boxes` lie within them, and there is at least one."""
         largest = int((self.shapes[:, 0] * self.shapes[:, 1].astype(float)).argmax())
         with self._locating(largest):
@@ -150,7 +150,7 @@ class _BatchWriter:
             items, boxes, flips, out, self._target.channels_first, resampling, self._conversion, upright
         )
 
-    def write_files(self, items: list[bytes | None], boxes: Int64s, upright: bool) -> list[int]:
+    def write_files(self, items: list[bytes | None], boxes: Array, upright: bool) -> list[int]:
         """Write all JPEGs in one call, and return the indices of those that are damaged."""
         return self._write(items, np.array(boxes, np.float64, order="C"), slice(None), self._target.resample, upright)
 
@@ -158,7 +158,7 @@ class _BatchWriter:
         channels, target = pixels.shape[2], self._target
         self.expect(channels, pixels.dtype)
         if pixels.dtype == np.uint8 and channels <= _MAX_CORE_CHANNELS and pixels.size:
-            if has_alpha and resample != "nearest" and box[2:] != self._size:
+            if has_alpha and resample != "nearest" and not box[2:] == pixels.shape[:2] == self._size:
                 pixels, box = _resized_with_alpha(pixels, box, self._size, resample), (0, 0, *self._size)
             self._write(
                 [np.ascontiguousarray(pixels)], np.array(box, np.float64), slice(index, index + 1), resample, False
@@ -192,12 +192,11 @@ def _resized_band_by_band(pixels: Array, box: Box, size: tuple[int, int], resamp
     import PIL.Image
 
     pixels, inner = _cropped(pixels, box)
-    if pixels.shape[:2] == size:
+    if pixels.shape[:2] == size == box[2:]:
         return pixels
     if resample == "nearest":
-        rows, columns = (
-            ((np.arange(new) + 0.5) * (old / new)).astype(int) for old, new in zip(pixels.shape, size, strict=False)
-        )
+        rows = (inner[1] + (np.arange(size[0]) + 0.5) * (box[2] / size[0])).astype(int)
+        columns = (inner[0] + (np.arange(size[1]) + 0.5) * (box[3] / size[1])).astype(int)
         return np.asarray(pixels[rows[:, None], columns])
     images = (PIL.Image.fromarray(band.astype(np.float32)) for band in pixels.transpose(2, 0, 1))
     bands = [np.asarray(image.resize(size[::-1], PIL.Image.Resampling[resample.upper()], inner)) for image in images]

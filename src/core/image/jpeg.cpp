@@ -1,6 +1,7 @@
 #include "image/jpeg.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace bale::image {
 namespace {
@@ -179,8 +180,8 @@ std::optional<Planes> JpegDecoder::decode(const JpegHeader& header, Box crop, un
   if (!prepare_tables(header) || mcu_count_ * layout_.block_count > 4 * header.scan.size()) return {};
   if (!unstuff(header.scan, divided_up(mcu_count_, interval_size_))) return {};
 
-  const Range rows{size_t(crop.top) / factor, divided_up(size_t(crop.top + crop.height), factor)};
-  const Range columns{size_t(crop.left) / factor, divided_up(size_t(crop.left + crop.width), factor)};
+  const Range rows{size_t(crop.top) / factor, divided_up(size_t(std::ceil(crop.top + crop.height)), factor)};
+  const Range columns{size_t(crop.left) / factor, divided_up(size_t(std::ceil(crop.left + crop.width)), factor)};
   // Interpolating the chroma needs one more sample on each side.
   const auto mcus_for = [&](Range pixels, size_t blocks, size_t count) {
     const size_t margin = blocks > 1;

@@ -14,7 +14,7 @@ class JpegDecoder {
  public:
   explicit JpegDecoder(const Kernels& kernels) : kernels_(kernels) {}
 
-  // Decodes `crop`, which is whole pixels within the image, at 1 / 2^`reduction` of its size. The reduction is at
+  // Decodes `crop`, which lies within the image, at 1 / 2^`reduction` of its size. The reduction is at
   // most 3. The result is grey or RGB, and is valid until the next call. It is empty if the file is damaged.
   std::optional<Planes> decode(const JpegHeader& header, Box crop, unsigned reduction);
 

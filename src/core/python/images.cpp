@@ -1,7 +1,5 @@
 // Decoding and resizing a batch of images without the GIL.
-#include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <memory>
 
 #include "image/pipeline.h"
@@ -98,11 +96,8 @@ bool write_jpeg(image::ImagePipeline& pipeline, const Source& source, bool uprig
   const auto header = image::parse_jpeg_header(source.data);
   if (!header) return false;
   const unsigned orientation = upright ? header->orientation : 1;
-  const Box box = source.box;
-  const bool is_whole = std::ranges::all_of(std::array{box.top, box.left, box.height, box.width},
-                                            [](double edge) { return edge == std::floor(edge); });
-  return is_whole && is_within(box, image::upright_size(header->size, orientation)) &&
-         pipeline.write_jpeg(*header, orientation, box, flips, to);
+  return is_within(source.box, image::upright_size(header->size, orientation)) &&
+         pipeline.write_jpeg(*header, orientation, source.box, flips, to);
 }
 
 // Writes each of `items` that is not None to its place in `out`, and returns the indices of the damaged files.
