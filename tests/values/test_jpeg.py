@@ -103,7 +103,7 @@ def test_scaling_in_the_dct_stays_close_to_pillow(seed, only_the_core):
     for _ in range(12):
         height, width = rng.integers(200, 700, 2).tolist()
         image = bale.Image(data := random_jpeg(rng, height, width))
-        for factor in (2, 3.2, 4, 6.4, 8, 16, 20):
+        for factor in (2, 3.2, 4, 6.4, 8, 16, 20, 26):
             crop = random_crop(rng, height, width, 200)
             size = int(crop[2] / factor), int(crop[3] / factor)
             difference = image.decode("RGB", size, crop=crop) - pillows(data, crop, size, "RGB").astype(int)

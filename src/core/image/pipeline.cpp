@@ -40,7 +40,7 @@ double detail_of(const JpegHeader& header) {
 // How often the decoder halves the image. That drops the finer frequencies, of which the resizing would have kept a
 // little. These margins above the target's size keep the mean difference from a full decode under 1.5 of 255.
 unsigned reduction_for(const JpegHeader& header, Box crop, const OutputFormat& format) {
-  constexpr double kMinRatios[] = {3.2, 6.4, 16};
+  constexpr double kMinRatios[] = {3.2, 6.4, 20};
   double ratio = std::min(crop.height / double(format.size.height), crop.width / double(format.size.width));
   if (format.resampling == Resampling::Nearest || ratio < kMinRatios[0]) return 0;
   const double detail = detail_of(header);
