@@ -38,7 +38,7 @@ CHARTED = {
     ("WebDataset, record by record", "webdataset"): (),
     ("MDS, record by record", "Mosaic"): ("clicks",),
     ("Shuffled epoch, .bale", "litdata"): (),
-    ("Image batches", None): ("500 x 375", "1600 x 1200"),
+    ("Image batches", "torchvision"): ("500 x 375",),
     ("Mixing and packing", "Grain"): ("fit",),
     (".bale, everyday batches", "Lance"): ("clicks",),
     (".bale, one at random", "Bagz"): ("embeddings", "images"),
