@@ -255,8 +255,8 @@ void fuzz_jpeg(Bytes input) {
   const unsigned orientation = choice[0] & 8 ? 1 + choice[0] % 8 : header->orientation;
   const auto [height, width] = image::upright_size(header->size, orientation);
   const size_t top = height * choice[1] / 256, left = width * choice[2] / 256;
-  const image::Box crop{double(top), double(left), double(1 + (height - top - 1) * choice[3] / 255),
-                        double(1 + (width - left - 1) * choice[4] / 255)};
+  const image::Box crop{double(top), double(left), 1 + double((height - top - 1) * choice[3]) / 256,
+                        1 + double((width - left - 1) * choice[4]) / 256};
   image::OutputFormat format;
   format.size = {1 + choice[5] % 24u, 1 + choice[6] % 40u};
   format.channels = choice[7] & 1 ? 1 : 3;
