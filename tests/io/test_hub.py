@@ -70,7 +70,8 @@ class Repository:
             else:
                 (self.root / value["path"]).unlink()
         self.commits.append(sorted(f"{'+' if key == 'file' else '-'}{value['path']}" for key, value in operations))
-        return {"commitUrl": f"{request.server.url}/datasets/owner/name/commit/1", "commitOid": "1"}
+        # Old releases of huggingface_hub parse a full URL here only if it begins with HF_ENDPOINT.
+        return {"commitUrl": "datasets/owner/name/commit/1", "commitOid": "1"}
 
 
 @pytest.fixture
