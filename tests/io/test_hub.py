@@ -5,6 +5,7 @@ import json
 import re
 import time
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pytest
 from servers import serving
@@ -40,7 +41,7 @@ class Repository:
             return request.send_file(self.root / inner)
         if kind == "tree" and not (self.root / inner).is_dir():
             return request.reply(404, X_Error_Code="EntryNotFound")
-        answer = getattr(self, f"_{kind}")(request, inner, body)
+        answer = getattr(self, "_" + kind.replace("-", "_"))(request, inner, body)
         return request.reply(200, json.dumps(answer).encode(), Content_Type="application/json")
 
     def _revision(self, request, inner, body):
@@ -48,15 +49,19 @@ class Repository:
 
     def _tree(self, request, inner, body):
         is_deep = request.query.get("recursive", [""])[0].lower() == "true"
-        return [
-            {
-                "type": "file" if path.is_file() else "directory",
-                "path": str(path.relative_to(self.root)),
-                "size": path.stat().st_size,
-                "oid": str(path.stat().st_mtime_ns),
-            }
-            for path in (self.root / inner).glob("**/*" if is_deep else "*")
-        ]
+        return [self._entry(path) for path in (self.root / inner).glob("**/*" if is_deep else "*")]
+
+    def _paths_info(self, request, inner, body):
+        wanted = parse_qs(body.decode())["paths"]
+        return [self._entry(self.root / name) for name in wanted if (self.root / name).exists()]
+
+    def _entry(self, path):
+        return {
+            "type": "file" if path.is_file() else "directory",
+            "path": str(path.relative_to(self.root)),
+            "size": path.stat().st_size,
+            "oid": str(path.stat().st_mtime_ns),
+        }
 
     def _preupload(self, request, inner, body):
         paths = [file["path"] for file in json.loads(body)["files"]]
