@@ -27,10 +27,11 @@ from bale.errors import (
 from bale.message.codec import dump_buffers, dumps, loads
 from bale.runtime.fork import install_fork_hooks
 from bale.schema.field import Field
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.custom_types import register
 from bale.values.image import Image
 from bale.values.sparse import Sparse
+from bale.values.video import Video
 
 if TYPE_CHECKING:
     from bale.dataset.combining import Mix, concat, mix

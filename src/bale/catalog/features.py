@@ -19,8 +19,9 @@ from bale.columns.model import Column, Numbers, Objects, Strings, Union
 from bale.columns.paths import is_dict_column
 from bale.errors import FormatError, SchemaError
 from bale.formats.base.format import Format
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
+from bale.values.video import Video
 
 Feature = tuple[str, Any]
 Features = dict[str, Feature]

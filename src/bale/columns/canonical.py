@@ -49,8 +49,8 @@ def _convert_once(column: Column) -> Column | None:
         return Strings(_core.Spans([value.encode(errors="surrogatepass") for value in values]), str)
     if issubclass(cls, bytes | bytearray):
         return Strings(_core.Spans(list(map(bytes, values))), bytes)
-    # Images of raw pixels stay objects, because their bytes alone do not describe them.
-    if cls in STRING_CLASSES and not any(getattr(value, "_layout", None) for value in values):
+    # Images of raw pixels stay objects, because their bytes alone do not describe them. Lazy media stay unread.
+    if cls in STRING_CLASSES and not any(value._is_lazy or getattr(value, "_layout", None) for value in values):
         return Strings(_core.Spans([value.data for value in values]), cls)
     if cls is int:
         return Numbers(np.array(values, object), is_python=True)

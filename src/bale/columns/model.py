@@ -21,9 +21,10 @@ import numpy as np
 
 from bale import _core
 from bale.aliases import Array, Int64s
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.tensors import array_to_tensor
+from bale.values.video import Video
 
 # The order matches the core's `Class` enum.
 STRING_CLASSES = (bytes, str, Image, Video, Audio)

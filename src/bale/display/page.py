@@ -16,9 +16,10 @@ import numpy as np
 from bale.display.markup import escape_html
 from bale.display.value_text import flatten_fields, summarize_value
 from bale.schema.inference import is_text
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.media import Media
+from bale.values.video import Video
 
 _MAX_MEDIA_PER_LIST = 12
 _MAX_ITEMS_PER_LIST = 100
@@ -84,7 +85,7 @@ class _RecordRenderer:
         if isinstance(value, Image):
             return value._repr_html_()
         if isinstance(value, Audio | Video):
-            self._remaining_bytes -= len(value.data)
+            self._remaining_bytes -= value._size
             return value._repr_html_() if self._remaining_bytes >= 0 else escape_html(repr(value))
         if isinstance(value, list | tuple) and value and depth < _MAX_NESTING:
             rendered = self._render_list(value, depth + 1)

@@ -11,11 +11,12 @@ import numpy as np
 
 from bale.errors import BaleError, CorruptError, FormatError, SchemaError, UnsafeError
 from bale.message.dtypes import BYTES_CODE, TEXT_CODE, code_of, dtype_of, has_code
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.custom_types import BY_CLASS, BY_NAME, plain_equivalent
 from bale.values.image import Image
 from bale.values.sparse import Sparse
 from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
+from bale.values.video import Video
 
 __all__ = ["array_to_tensor", "code_of", "dtype_of", "has_code", "reduce", "restore"]
 

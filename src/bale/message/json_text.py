@@ -23,12 +23,13 @@ from bale.columns.leaves import iter_leaves, map_leaves
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings
 from bale.errors import NOT_UTF8, CorruptError, LimitError, SchemaError
 from bale.limits import MAX_DEPTH
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.custom_types import plain_equivalent
 from bale.values.image import Image
 from bale.values.numbers import check_tolist_size
 from bale.values.tensors import is_number_dtype, is_tensor, tensor_to_array
 from bale.values.times import iso_text
+from bale.values.video import Video
 
 _BINARY_TAGS: dict[str, Any] = {"$bytes": bytes, "$image": Image, "$video": Video, "$audio": Audio}
 _TAGS = {*_BINARY_TAGS, "$float", "$message"}

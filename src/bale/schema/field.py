@@ -7,9 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.tensors import dtype_from_name, is_number_dtype
+from bale.values.video import Video
 
 NUMBER_TYPES: dict[str, type] = {"int": int, "float": float, "bool": bool}
 OBJECT_TYPES: dict[str, type] = {"str": str, "bytes": bytes, "Image": Image, "Video": Video, "Audio": Audio}

@@ -1,5 +1,6 @@
 """The crops of `decode_images`: given, random or central. A crop is (top, left, height, width)."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ _MIN_LENGTH = 0.125
 
 def whole_images(sizes: Int64s) -> Int64s:
     return np.concatenate([np.zeros_like(sizes), sizes], 1)
+
+
+def checked_crop(crop: tuple[int, int, int, int], height: int, width: int) -> tuple[int, int, int, int]:
+    top, left, rows, columns = map(operator.index, crop) if len(crop) == 4 else (0, 0, 0, 0)
+    if not (0 <= top < top + rows <= height and 0 <= left < left + columns <= width):
+        raise ValueError(f"crop must be (top, left, height, width) within {height} x {width} pixels, not {crop!r}")
+    return top, left, rows, columns
 
 
 def first_outside(boxes: Array, sizes: Int64s) -> int | None:

@@ -62,7 +62,7 @@ def decode_images(
         error._value = values[index]
 
     as_images = values if set(map(type, values)) == {Image} else list(map(_as_image, values))
-    files = [None if image._layout else image._data for image in as_images]
+    files = [image._stored_file for image in as_images]
     batch = ImageBatch(files, lambda index: as_images[index]._open_file(upright), locate, mode, upright)
     sizes = batch.shapes[:, :2]
 

@@ -5,6 +5,7 @@ import io
 
 from bale.aliases import Array
 from bale.sizes import format_size
+from bale.values.media import Media
 
 _THUMBNAIL_SIZE = 256
 # Smaller images, such as MNIST's digits, are enlarged towards this size without smoothing.
@@ -37,9 +38,11 @@ def thumbnail_html(pixels: Array) -> str:
     return f'<img alt="image" width="{image.width * zoom}" style="{style}" src="{url}">'
 
 
-def player_html(tag: str, format: str, data: bytes) -> str:
-    """Return an `<audio>` or `<video>` element, as `tag` says, or a short notice if `data` is too large."""
-    if len(data) > _MAX_PLAYER_BYTES:
-        return "too large to play here"
-    url = f"data:{tag}/{_MIME_SUBTYPES.get(format, format)};base64,{base64.b64encode(data).decode()}"
-    return f'<{tag} controls preload="metadata" src="{url}"></{tag}>'
+def player_figure_html(tag: str, media: Media) -> str:
+    """Return a figure with an `<audio>` or `<video>` element, as `tag` says, or with a notice if the file is large."""
+    player = "too large to play here"
+    if media._size <= _MAX_PLAYER_BYTES:
+        subtype = _MIME_SUBTYPES.get(media.format, media.format)
+        url = f"data:{tag}/{subtype};base64,{base64.b64encode(media.data).decode()}"
+        player = f'<{tag} controls preload="metadata" src="{url}"></{tag}>'
+    return figure_html(player, [], media.format, media._size)

@@ -1,7 +1,6 @@
 """`Image`: an encoded image that is decoded on request. `image_batch.py` does the decoding."""
 
 import io
-import operator
 import sys
 from typing import Any, ClassVar, Literal, Self
 
@@ -10,10 +9,12 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array
 from bale.errors import BaleError, FormatError
+from bale.values.crops import checked_crop
 from bale.values.html_preview import figure_html, thumbnail_html
 from bale.values.image_batch import ImageBatch, checked_target
-from bale.values.image_files import PPM_HEADER, ImageFile, open_with_pillow, translate_decoder_errors
+from bale.values.image_files import PPM_HEADER, ImageFile, as_raw_pixels, open_with_pillow, translate_decoder_errors
 from bale.values.media import Media
+from bale.values.video_frames import FrameReference
 
 MAX_PIXELS = 2**27
 
@@ -62,6 +63,16 @@ class Image(Media):
         image._layout = (str(mode), int(width), int(height))
         return image
 
+    @property
+    def _frame(self) -> FrameReference | None:
+        """The frame of a video that this image stands for. `Image._referring_to(frame)` makes such an image."""
+        return self._data if self._is_lazy else None
+
+    @property
+    def data(self) -> bytes:
+        """The stored bytes. A frame of a video has none of its own, and gives its pixels as a PNG file."""
+        return self.from_pil(self.to_pil())._data if self._frame else self._data  # type: ignore[no-any-return]
+
     @classmethod
     def from_pil(cls, picture: Any) -> Self:
         """Convert a Pillow image. An unmodified image keeps its original file, and any other is encoded losslessly."""
@@ -79,10 +90,10 @@ class Image(Media):
     @property
     def format(self) -> str:
         """The format detected from the bytes, such as `"jpeg"` or `"png"`; `"raw"` for raw pixels; or `"unknown"`."""
-        return "raw" if self._layout else super().format
+        return "raw" if self._layout else "png" if self._frame else super().format
 
     def _state(self) -> Any:
-        return [self._data, *self._layout] if self._layout else self._data
+        return [self._data, *self._layout] if self._layout else self.data
 
     def _can_be_saved(self) -> bool:
         """Return whether `_file_bytes` will succeed. It fails for raw pixels that no image format can store."""
@@ -90,30 +101,44 @@ class Image(Media):
 
     def _file_bytes(self) -> bytes:
         if not self._layout:
-            return self._data
+            return self.data
         encoded = self.from_pil(self.to_pil())
         if encoded._layout:
             mode, width, height = self._layout
             raise FormatError(f"no image file format can store {width}x{height} pixels of mode {mode}")
-        return encoded._data
+        return encoded.data
+
+    def __repr__(self) -> str:
+        frame = self._frame
+        return f"<bale.Image {frame.origin}, frame at {frame.time:.3f} s>" if frame else super().__repr__()
 
     def _repr_html_(self) -> str:
         try:
             pixels = self.decode("RGB")
         except BaleError as error:
-            return figure_html("", [str(error)], self.format, len(self._data))
+            return figure_html("", [str(error)], self.format, 0 if self._frame else self._size)
         details = [f"{pixels.shape[1]} \N{MULTIPLICATION SIGN} {pixels.shape[0]}"]
-        return figure_html(thumbnail_html(pixels) if pixels.size else "", details, self.format, len(self._data))
+        return figure_html(thumbnail_html(pixels) if pixels.size else "", details, self.format, self._size)
 
     def _open(self, max_pixels: int) -> Any:
         """Return a Pillow image whose size has been checked. A file's pixels are not decoded yet."""
+        if self._frame:
+            data, layout = as_raw_pixels(self._frame.pixels())
+            return open_with_pillow(data, "raw", layout, max_pixels)
         return open_with_pillow(self._data, self.format, self._layout, max_pixels)
 
-    def _open_file(self, upright: bool) -> ImageFile:
-        return ImageFile(self._data, self.format, self._layout, upright)
+    @property
+    def _stored_file(self) -> bytes | None:
+        """The bytes, if they are an image file that is in memory."""
+        return None if self._layout or type(self._data) is not bytes else self._data
+
+    def _open_file(self, upright: bool) -> ImageFile | FrameReference:
+        return self._frame or ImageFile(self._data, self.format, self._layout, upright)
 
     def to_pil(self, *, max_pixels: int = MAX_PIXELS) -> Any:
         """Decode to a Pillow image, which also gives access to frames after the first."""
+        if self._frame:
+            return self._open(max_pixels)
         with translate_decoder_errors("image"):
             image = self._open(max_pixels)
             image.load()
@@ -122,7 +147,7 @@ class Image(Media):
     @property
     def shape(self) -> tuple[int, int, int]:
         """The (height, width, channels) that `decode()` would return. Only the header is read."""
-        height, width, channels = _core.jpeg_shapes([None if self._layout else self._data], True)[0].tolist()
+        height, width, channels = _core.jpeg_shapes([self._stored_file], True)[0].tolist()
         return (height, width, channels) if height else self._open_file(upright=True).shape
 
     def decode(
@@ -141,18 +166,11 @@ class Image(Media):
         applied. `upright` applies the EXIF orientation. `crop` is (top, left, height, width) in the result of that.
         `size` is the (height, width) to resize to, with antialiasing. For a batch, `bale.decode_images` is faster.
         """
-        target, files = checked_target(size, mode, resample), [None if self._layout else self._data]
+        target, files = checked_target(size, mode, resample), [self._stored_file]
         batch = ImageBatch(files, lambda _: self._open_file(upright), lambda *_: None, mode, upright)
         height, width, _ = batch.shapes[0].tolist()
-        box = (0, 0, height, width) if crop is None else _checked_crop(crop, height, width)
+        box = (0, 0, height, width) if crop is None else checked_crop(crop, height, width)
         return batch.decode(target, np.array([box]), np.zeros(1, bool), max_pixels)[0]  # type: ignore[no-any-return]
-
-
-def _checked_crop(crop: tuple[int, int, int, int], height: int, width: int) -> tuple[int, int, int, int]:
-    top, left, rows, columns = map(operator.index, crop) if len(crop) == 4 else (0, 0, 0, 0)
-    if not (0 <= top < top + rows <= height and 0 <= left < left + columns <= width):
-        raise ValueError(f"crop must be (top, left, height, width) within {height} x {width} pixels, not {crop!r}")
-    return top, left, rows, columns
 
 
 def original_file_bytes(image: Any) -> bytes | None:

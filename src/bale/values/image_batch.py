@@ -1,7 +1,8 @@
 """Decoding encoded images into one array, which `decode_images` and `Image.decode` share.
 
 The core decodes the usual kind of JPEG, and resizes, flips and converts every image of up to four 8-bit channels.
-`ImageFile` decodes the other files, and the JPEGs in which the core found damage.
+`ImageFile` decodes the other files, and the JPEGs in which the core found damage, and `decode_frames` the
+frames of videos.
 """
 
 import contextlib
@@ -13,7 +14,8 @@ import numpy as np
 from bale import _core
 from bale.aliases import Array, Int64s
 from bale.errors import BaleError
-from bale.values.image_files import Box, ImageFile, bounds_of, check_pixels
+from bale.values.image_files import Box, ImageFile, as_raw_pixels, bounds_of, check_pixels
+from bale.values.video_frames import FrameReference, decode_frames
 
 # In the order of the core's `Resampling`.
 RESAMPLINGS = ("nearest", "bilinear", "bicubic", "lanczos")
@@ -61,7 +63,7 @@ class ImageBatch:
     def __init__(
         self,
         files: list[bytes | None],
-        open_file: Callable[[int], ImageFile],
+        open_file: Callable[[int], ImageFile | FrameReference],
         locate: Callable[[BaleError, int], None],
         mode: str | None,
         upright: bool,
@@ -69,7 +71,7 @@ class ImageBatch:
         self._files, self._open_file, self._locate, self._upright = files, open_file, locate, upright
         is_for_core = mode is None or mode in _CORE_MODES
         self.shapes: Int64s = _core.jpeg_shapes(files, upright) if is_for_core else np.zeros((len(files), 3), np.int64)
-        self._others: dict[int, ImageFile] = {}
+        self._others: dict[int, ImageFile | FrameReference] = {}
         for index in np.flatnonzero(self.shapes[:, 0] == 0).tolist():
             with self._locating(index):
                 self._others[index] = open_file(index)
@@ -88,7 +90,7 @@ class ImageBatch:
         largest = int((self.shapes[:, 0] * self.shapes[:, 1].astype(float)).argmax())
         with self._locating(largest):
             check_pixels(int(self.shapes[largest, 0]) * int(self.shapes[largest, 1]), max_pixels)
-        writer = _BatchWriter(target, len(boxes), target.size or tuple(boxes[0, 2:].tolist()), flips)
+        writer = BatchWriter(target, len(boxes), target.size or tuple(boxes[0, 2:].tolist()), flips)
         items, damaged = list(self._files), []
         for index in self._others:
             items[index] = None
@@ -97,17 +99,31 @@ class ImageBatch:
             for channels in {_CORE_MODES[target.mode]} if target.mode else set(self.shapes[is_jpeg, 2].tolist()):
                 writer.expect(channels, np.dtype(np.uint8))
             damaged = writer.write_files(items, boxes, self._upright)
-        for index in sorted([*self._others, *damaged]):
+        frames = {index: other for index, other in self._others.items() if isinstance(other, FrameReference)}
+        for index, pixels in decode_frames(frames):
+            if target.mode is None or (target.mode == "RGB" and pixels.shape[2] == 3):
+                writer.write_pixels(index, pixels, tuple(boxes[index].tolist()), target.resample, False)
+            else:
+                data, layout = as_raw_pixels(pixels)
+                self._write_file(writer, index, ImageFile(data, "raw", layout, False), target, boxes, max_pixels)
+        for index in sorted([*self._others.keys() - frames.keys(), *damaged]):
             with self._locating(index):
                 file = self._others.pop(index, None) or self._open_file(index)
-                resample = "nearest" if file.has_labels(target.mode) else target.resample
-                draft_size = None if resample == "nearest" else target.size
-                pixels, box = file.decode(target.mode, tuple(boxes[index].tolist()), draft_size, max_pixels)
-            writer.write_pixels(index, pixels, box, resample, file.has_alpha(target.mode))
+                assert isinstance(file, ImageFile)
+                self._write_file(writer, index, file, target, boxes, max_pixels)
         return writer.result
 
+    @staticmethod
+    def _write_file(
+        writer: "BatchWriter", index: int, file: ImageFile, target: Target, boxes: Array, max_pixels: int
+    ) -> None:
+        resample = "nearest" if file.has_labels(target.mode) else target.resample
+        draft_size = None if resample == "nearest" else target.size
+        pixels, box = file.decode(target.mode, tuple(boxes[index].tolist()), draft_size, max_pixels)
+        writer.write_pixels(index, pixels, box, resample, file.has_alpha(target.mode))
 
-class _BatchWriter:
+
+class BatchWriter:
     """Fills the result, whose channels and type the first image decides."""
 
     result: Array

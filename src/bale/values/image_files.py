@@ -47,9 +47,10 @@ def translate_decoder_errors(subject: str) -> Iterator[None]:
         raise error_class(f"the {subject} cannot be decoded: {error}") from error
 
 
-def check_pixels(count: int, max_pixels: int) -> None:
+def check_pixels(count: int, max_pixels: int, advice: str = "") -> None:
     if count > max_pixels:
-        raise LimitError(f"decoding would produce at least {count:,} pixels, which exceeds max_pixels={max_pixels}")
+        cause = f"decoding would produce at least {count:,} pixels, which exceeds max_pixels={max_pixels}"
+        raise LimitError(f"{cause}. {advice}" if advice else cause)
 
 
 def open_with_pillow(data: bytes, format: str, layout: tuple[str, int, int] | None, max_pixels: int) -> Any:
@@ -70,6 +71,11 @@ def open_with_pillow(data: bytes, format: str, layout: tuple[str, int, int] | No
     image = PIL.Image.OPEN[name][0](io.BytesIO(data), "")
     check_pixels(image.width * image.height, max_pixels)
     return image
+
+
+def as_raw_pixels(pixels: Array) -> tuple[bytes, tuple[str, int, int]]:
+    """Return the bytes and the layout of RGB or 16-bit gray pixels, for `open_with_pillow`."""
+    return pixels.tobytes(), ("RGB" if pixels.shape[2] == 3 else "I;16", pixels.shape[1], pixels.shape[0])
 
 
 class ImageFile:

@@ -4,9 +4,20 @@ import os
 import re
 from typing import Any, ClassVar, Self
 
+from bale.io.file import File
+from bale.io.seekable import SeekableReader
+
+# Every signature lies within this many bytes. A PPM header may have comments, but images are always in memory.
+_SIGNATURE_SIZE = 4096
+
 
 class Media:
-    """The bytes of a media file. The format is detected from the bytes, never from a file name."""
+    """A media file. The format is detected from the bytes, never from a file name.
+
+    `_data` is usually the bytes. It can also be a `File`, for a large recording that is read by ranges, or for an image
+    the place of a frame in a video. Such a value is called lazy. It behaves like any other, and a writer stores its
+    bytes, but its pickle holds only the reference, so that it can be sent to a worker cheaply.
+    """
 
     __slots__ = ("_data",)
 
@@ -17,7 +28,7 @@ class Media:
         if not isinstance(data, bytes | bytearray | memoryview):
             name = type(self).__name__
             raise TypeError(f"{name} takes a file's bytes, not {type(data).__name__}. For a path, use {name}.from_file")
-        self._data = bytes(data)
+        self._data: Any = bytes(data)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
@@ -25,15 +36,43 @@ class Media:
         with open(os.fspath(path), "rb") as file:
             return cls(file.read())
 
+    @classmethod
+    def _referring_to(cls, source: Any) -> Self:
+        """Return a lazy value."""
+        media = cls(b"")
+        media._data = source
+        return media
+
+    @property
+    def _is_lazy(self) -> bool:
+        return type(self._data) is not bytes
+
     @property
     def data(self) -> bytes:
-        """The stored bytes."""
-        return self._data
+        """The stored bytes. A value that refers to a large file reads all of it each time."""
+        return self._read(0, self._size) if self._is_lazy else self._data  # type: ignore[no-any-return]
+
+    @property
+    def _size(self) -> int:
+        return self._data.size if isinstance(self._data, File) else len(self.data)
+
+    def _read(self, start: int, end: int) -> bytes:
+        """Return a range of the bytes, which is shorter if they end earlier."""
+        if not isinstance(self._data, File):
+            return self.data[start:end]
+        end = min(end, self._data.size)
+        if start >= end:
+            return b""
+        return self._data.read(start, end).tobytes() if start else self._data.peek(end)
+
+    def _reader(self) -> SeekableReader:
+        """Return a file object for a decoder."""
+        return SeekableReader(self._data if isinstance(self._data, File) else self.data)
 
     @property
     def format(self) -> str:
         """The format detected from the bytes, such as `"jpeg"` or `"mp4"`, or `"unknown"`."""
-        return self._detect_format(self._data) or "unknown"
+        return self._detect_format(self._read(0, _SIGNATURE_SIZE) if self._is_lazy else self._data) or "unknown"
 
     @classmethod
     def _detect_format(cls, data: bytes) -> str | None:
@@ -44,17 +83,22 @@ class Media:
 
     def _state(self) -> Any:
         """Return the value that represents this object in messages and comparisons."""
-        return self._data
+        return self.data
 
     def _file_bytes(self) -> bytes:
         """Return the media as the bytes of a file that other programs can open."""
-        return self._data
+        return self.data
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It is immutable.
 
     def __eq__(self, other: object) -> bool:
-        return self._state() == other._state() if isinstance(other, type(self)) else NotImplemented
+        if not isinstance(other, type(self)):
+            return NotImplemented
+        return (self._is_lazy and self._data is other._data) or self._state() == other._state()
 
     def __hash__(self) -> int:
-        return hash(self._data)
+        return hash(self.data)
 
     def __repr__(self) -> str:
-        return f"<bale.{type(self).__name__} {self.format}, {len(self._data):,} bytes>"
+        return f"<bale.{type(self).__name__} {self.format}, {self._size:,} bytes>"

@@ -32,8 +32,9 @@ import numpy as np
 from bale.aliases import Array
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct
 from bale.columns.typed_columns import typed_parts
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
+from bale.values.video import Video
 
 Spec = list[Any]
 Entry = list[Any]

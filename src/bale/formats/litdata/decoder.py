@@ -18,7 +18,7 @@ from bale.formats.litdata.json_leaf import read_json_leaf
 from bale.formats.litdata.schemas import SampleSchema
 from bale.formats.litdata.serializers import OLD_NUMPY_DTYPES, SERIALIZERS
 from bale.message.unpickle.standard import read_pickle
-from bale.values.audio_video import Audio
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.tensors import array_to_tensor
 

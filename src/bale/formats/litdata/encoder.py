@@ -28,10 +28,11 @@ from bale.formats.litdata.serializers import (
 )
 from bale.limits import MAX_DEPTH
 from bale.message.unpickle.emitter import emit_pickle
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.custom_types import plain_equivalent
 from bale.values.image import Image, is_pil_image, original_file_bytes
 from bale.values.tensors import is_tensor, tensor_to_array
+from bale.values.video import Video
 
 # A longer list of scalars is stored as one pickled leaf instead of one leaf for each element.
 _MAX_LIST_LEAVES = 64

@@ -13,9 +13,9 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import CorruptError, FormatError, SchemaError
 from bale.message.unpickle.standard import read_pickle
-from bale.values.audio_video import Video
 from bale.values.image import Image, is_pil_image, original_file_bytes
 from bale.values.tensors import dtype_from_name, is_tensor, tensor_to_array
+from bale.values.video import Video
 
 # A leaf identifies its dtype by an index into one of these tables. The torch table repeats names that have aliases.
 _COMMON_DTYPES = "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"

@@ -20,8 +20,9 @@ import numpy as np
 from bale.aliases import Array
 from bale.errors import FormatError
 from bale.formats.base.stored_values import PLAIN_JSON, dump_json, is_json
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
+from bale.values.video import Video
 
 # The dtypes by the byte that identifies each in an `ndarray` value.
 DTYPES = {

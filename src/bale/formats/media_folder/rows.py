@@ -4,22 +4,28 @@ Besides the columns of paths, a row may have three tags: `{"$file": path}` stand
 for the text of a file, and `{"$text": value}` for a value that is taken as it is.
 """
 
+import contextlib
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from bale.errors import NOT_UTF8, CorruptError, FormatError, LimitError, SchemaError
 from bale.formats.base.shard import ReadOptions
 from bale.formats.base.text import checked_encoding, decode_text
 from bale.io.confinement import Confinement
+from bale.io.file import File
 from bale.io.paths import Path
 from bale.io.shard_names import AUDIO_SUFFIXES, VIDEO_SUFFIXES, media_kind
 from bale.message.json_text import read_line
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.image_files import translate_decoder_errors
+from bale.values.video import Video
 
 _MEDIA_TYPES: dict[str, type[Image | Audio | Video]] = {"image": Image, "audio": Audio, "video": Video}
+# A larger recording is not loaded. Its value refers to the file, and decoding reads only the ranges that it needs.
+_MAX_LOADED_RECORDING = 1 << 20
 _COLOR_SPACES = {"RGB": "RGB", "RGBA": "RGB", "P": "RGB", "L": "Gray", "CMYK": "CMYK"}
 _TERF_COLUMNS = {
     "image_id": "id",
@@ -101,28 +107,41 @@ class RowLoader:
         return record
 
     def _caption(self, path: Any) -> str:
-        data = self._read_file(path)
+        data = self._read_all(self._open(path))
         try:
             return decode_text(data, self._encoding).replace("\r\n", "\n").rstrip("\n")
         except UnicodeError:
             raise CorruptError(f"the caption {path!r:.200} {NOT_UTF8}") from None
 
     def _media(self, path: Any) -> Any:
-        return _MEDIA_TYPES[media_kind(str(path)) or "image"](self._read_file(path))
+        cls, file = _MEDIA_TYPES[media_kind(str(path)) or "image"], self._open(path)
+        if cls is not Image and not file.is_pipe and file.size > _MAX_LOADED_RECORDING:
+            return cls._referring_to(file)
+        return cls(self._read_all(file))
 
-    def _read_file(self, path: Any) -> bytes:
+    def _open(self, path: Any) -> File:
         path = posixpath.normpath(str(path).replace("\\", "/"))
         if "\0" in path:
             raise FormatError(f"{path!r:.200} is not a path")
-        try:
+        with _reporting_missing(path):
             file = (self._root / path).open()
-            if file.is_pipe or file.size > self._max_size:
-                raise LimitError(f"{file.name} is not a file of at most max_record_size={self._max_size} bytes")
-            data: bytes = file.peek(file.size)
-            file.close()
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            raise CorruptError(f"the file {path!r:.200} is missing") from None
-        return data
+            if not file.is_pipe:
+                _ = file.size  # In a store, this is the first request.
+        return file
+
+    def _read_all(self, file: File) -> bytes:
+        if file.is_pipe or file.size > self._max_size:
+            raise LimitError(f"{file.name} is not a file of at most max_record_size={self._max_size} bytes")
+        with _reporting_missing(file.name), contextlib.closing(file):
+            return file.peek(file.size)
+
+
+@contextlib.contextmanager
+def _reporting_missing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise CorruptError(f"the file {path!r:.200} is missing") from None
 
 
 def _as_imagenet(record: dict[str, Any], path: str) -> dict[str, Any]:

@@ -28,8 +28,9 @@ from bale.message.json_text import check_nesting
 from bale.message.unpickle.standard import read_pickle
 from bale.message.unpickle.torch_files import read_torch_file
 from bale.runtime.extras import require
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
+from bale.values.video import Video
 
 # The kinds whose values are the member's bytes unchanged, so that a column can refer to them without a copy.
 STRING_CLASSES: dict[str, type] = {"bytes": bytes, "text": str, "image": Image, "audio": Audio, "video": Video}

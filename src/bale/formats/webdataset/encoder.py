@@ -20,9 +20,10 @@ from bale.formats.webdataset.labels import ADDED_EXTENSION, KEY, Label, escape_f
 from bale.io.compression.codecs import compress
 from bale.message.unpickle.emitter import emit_pickle
 from bale.runtime.extras import require
-from bale.values.audio_video import Audio, Video
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.media import Media
+from bale.values.video import Video
 
 # A key is optional folders and then a name without a dot. It cannot lead out of the folder that it is unpacked into.
 _SAFE_KEY = re.compile(r"(?!__[^/]*__/)((?!\.\./)[^/\0-\x1f\ud800-\udfff]+/)*[^./\0-\x1f\ud800-\udfff]+")

@@ -14,7 +14,7 @@ import numpy as np
 from bale.errors import BaleError, FormatError, LimitError, SchemaError
 from bale.io.compression.codecs import decompress
 from bale.limits import MAX_DEPTH
-from bale.values.audio_video import Audio
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.tensors import dtype_from_name
 
