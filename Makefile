@@ -3,9 +3,14 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Python compiles the modules that are imported, once. Many tests start a new interpreter.
+export PIP_COMPILE := false
+unexport PYTHONDONTWRITEBYTECODE
 
 CORE := $(shell find src/core -type f)
 NATIVE := $(filter-out src/core/python/%,$(filter %.cpp,$(CORE)))
+# The parts that tests/core covers, which include all that depends on the processor.
+CORE_TESTS := $(wildcard tests/core/*.cpp src/core/base/*.cpp src/core/image/*.cpp) src/core/message/packing.cpp
 PARSERS := $(filter-out src/core/io/%,$(NATIVE))
 # clang-tidy checks every file except these, which predate it and have findings. .clang-tidy lists such headers.
 UNTIDIED := src/core/pickle/graph.cpp $(addprefix src/core/python/,arrays.cpp bale_frames.cpp example_encoder.cpp \
@@ -19,7 +24,6 @@ FUZZ_SECONDS ?= 180
 PYTHONS ?= $(PYTHON)
 
 .PHONY: demo test lint test-large test-oldest test-core test-sanitized test-arm test-install wheel fuzz interop bench clean
-.NOTPARALLEL:
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -47,14 +51,14 @@ test-core: build/core-tests
 
 test-sanitized: .venv/.installed .venv/.test-tools
 	mkdir -p build
-	$(CXX) $(CORE_FLAGS) $(SANITIZERS) tests/core/*.cpp $(NATIVE) -o build/core-tests-sanitized
+	$(CXX) $(CORE_FLAGS) $(SANITIZERS) $(CORE_TESTS) -o build/core-tests-sanitized
 	build/core-tests-sanitized
 	scripts/test-sanitized-bindings $(SANITIZERS)
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
 	mkdir -p build
-	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static tests/core/*.cpp $(NATIVE) -o build/core-tests-arm
+	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static $(CORE_TESTS) -o build/core-tests-arm
 	qemu-aarch64 build/core-tests-arm
 
 test-install: .venv/.build-tools
@@ -118,7 +122,7 @@ clean:
 	$(BIN)/pip install -q -r $<
 	touch $@
 
-.venv/.test-tools: requirements/test.txt .venv/.build-tools
+.venv/.test-tools: requirements/test.txt .venv/.dependencies
 	$(BIN)/pip install -q -r $<
 	touch $@
 
@@ -132,11 +136,11 @@ clean:
 	$(BIN)/pip install -q --no-deps --no-build-isolation -Cbuild-dir=build/editable -Cinstall.strip=false -e .
 	touch $@
 
-build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py' -o -name 'page.*s') .venv/.build-tools
+build/wheel/.built: pyproject.toml CMakeLists.txt $(CORE) $(shell find src/bale -name '*.py' -o -name 'page.*s') .venv/.dependencies
 	rm -rf build/wheel
 	$(BIN)/pip wheel -q --no-deps --no-build-isolation -Cbuild-dir=build/editable -w build/wheel .
 	touch $@
 
 build/core-tests: $(wildcard tests/core/*) $(filter-out src/core/python/%,$(CORE))
 	mkdir -p build
-	$(CXX) $(CORE_FLAGS) tests/core/*.cpp $(NATIVE) -o $@
+	$(CXX) $(CORE_FLAGS) $(CORE_TESTS) -o $@
