@@ -44,6 +44,9 @@ class Concat(SizedView):
             if max(start, first) < min(stop, end):
                 yield from parent.scan(context, max(start - first, 0), None if end <= stop else stop - first)
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return True
+
     def project(self, paths: Sequence[str]) -> View:
         return self.with_parents([parent.project(paths) for parent in self.parents])
 

@@ -36,6 +36,10 @@ class Edit:
     def is_needed(self) -> bool:
         return True
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        """Whether `column` leaves these fields as they are."""
+        return self.keeps_values
+
     def project(self, paths: Sequence[str]) -> "Edit | None":
         """The edit for records that may have only these fields. None if it can be left out."""
         return self
@@ -151,6 +155,9 @@ class Edited(RowwiseView):
                 raise
 
         return read_record
+
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return self.edit.keeps_fields(paths)
 
     def project(self, paths: Sequence[str]) -> View:
         parent, edit = self.parents[0].project(paths), self.edit.project(paths)

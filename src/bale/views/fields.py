@@ -33,6 +33,9 @@ class DropOtherFields(Edit):
     def column(self, column: Column) -> Column:
         return self._selection.apply_to_column(column)
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return all(map(self._selection.includes, paths))
+
 
 class ExpectedFields(Edit):
     """Names that the user gave, and that no record has had so far. Threads share it, and it warns of each name once."""
@@ -78,6 +81,9 @@ class ExpectedFields(Edit):
             self._sample_block = None
         elif self._sample_paths is None:
             self._sample_paths = list(iter_field_paths(records))
+
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return True
 
     def project(self, paths: Sequence[str]) -> None:
         return None

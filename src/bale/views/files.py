@@ -146,6 +146,12 @@ class Files(View):
         other._uses_released_blocks, other._blocks = True, None
         return other
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        options = self.info.options
+        if options.damage.skips or options.raw or any(self._edits or ()):
+            return False
+        return options.selection is None or all(map(options.selection.includes, paths))
+
     def project(self, paths: Sequence[str]) -> View:
         options = self.info.options
         # Which records are damaged can depend on which fields are read.

@@ -163,11 +163,15 @@ class Mix(SizedView):
     def blocks(self) -> Blocks:
         return Blocks.of_even_size(self.length, self.record_size(), _BLOCK_SIZE, 1)
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return True
+
     def project(self, paths: Sequence[str]) -> View:
         return self.with_parents([parent.project(paths) for parent in self.parents])
 
     def as_released(self, parents: Sequence[View], context: Context) -> View:
         other = self.with_parents(parents)
-        other._plan_passes(bool(self._window) if self._chosen_blocks is None else self._chosen_blocks)
+        has_blocks = any(parent.is_sequential for parent in parents)
+        other._plan_passes(has_blocks if self._chosen_blocks is None else self._chosen_blocks)
         other.length = other._longest_without_repeats() if self._chosen_length is None else self.length
         return other

@@ -74,4 +74,4 @@ class Shuffle(ReorderingView):
         return self._order.windows
 
     def as_released(self, parents: Sequence[View], context: Context) -> View:
-        return Shuffle(parents[0], self._seed, bool(self._window) if self._chosen is None else self._chosen)
+        return Shuffle(parents[0], self._seed, parents[0].is_sequential if self._chosen is None else self._chosen)

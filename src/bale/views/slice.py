@@ -67,6 +67,9 @@ class Slice(View):
 
         return read_record
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return True
+
     def project(self, paths: Sequence[str]) -> View:
         return self.with_parents([self.parents[0].project(paths)])
 

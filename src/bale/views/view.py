@@ -148,6 +148,10 @@ class View(ABC):
         """The same records for a reader that needs only these fields. They may still have others."""
         return self
 
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        """Whether each record has these fields exactly as its one input has them, or as they are stored."""
+        return False
+
     def with_parents(self, parents: Sequence["View"]) -> Self:
         """A copy over parents that have the same rows as the present ones."""
         other = copy.copy(self)
@@ -283,6 +287,9 @@ class ReorderingView(SizedView):
             return read_parent(self.parent_rows(np.array([row])).item())
 
         return read_record
+
+    def keeps_fields(self, paths: Sequence[str]) -> bool:
+        return True
 
     def project(self, paths: Sequence[str]) -> View:
         return self.with_parents([self.parents[0].project(paths)])

@@ -1,4 +1,8 @@
-"""`windows`: a record for each step of each episode, with the steps around it."""
+"""`windows`: a record for each step of each episode, with the steps around it.
+
+Where the shards can read single steps, only the steps in the requested windows are read, so any order is cheap.
+Otherwise whole episodes are decoded, and the engine keeps them for all of their windows.
+"""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from bale.aliases import Int64s
-from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Struct, Union
+from bale.aliases import Array, Int64s
+from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
 from bale.columns.paths import is_dict_column, require_field
 from bale.columns.ragged import lengths_to_offsets
 from bale.columns.shapes import with_offsets
@@ -24,10 +28,13 @@ from bale.views.fields import paths_of
 from bale.views.info import computed_info
 from bale.views.lengths import scan_lengths
 from bale.views.order import Blocks
+from bale.views.steps import StepReader, step_reader
 from bale.views.view import Context, Input, SizedView, View
 
 # The values of one field in all steps of some episodes, and where each episode begins.
 _Steps = tuple[Column, Int64s]
+# About how many bytes a Python object in a column takes, such as a reference to a video frame.
+_OBJECT_SIZE = 256
 
 
 def _steps_in(sequences: Column, path: str) -> _Steps:
@@ -107,6 +114,21 @@ def _windows_of(items: Column, places: Int64s) -> Column:
     return Lists(len(places), take_rows(items, places.ravel()))
 
 
+def _size_of(column: Column) -> int:
+    match column:
+        case Numbers(values) | Arrays(values):
+            return values.nbytes
+        case Strings(spans):
+            return spans.size
+        case Lists(_, items):
+            return _size_of(items)
+        case Struct(_, fields):
+            return sum(map(_size_of, fields.values()))
+        case Union(_, parts):
+            return sum(_size_of(part) for _, part in parts)
+    return _OBJECT_SIZE * len(column)
+
+
 class Windows(SizedView):
     keeps_all_rows = True
     # Keeping the decoded episodes, and not their bytes, decodes each once for all of its windows.
@@ -130,8 +152,14 @@ class Windows(SizedView):
         names = [*self.offsets, *(f"{name}_is_pad" for name in self.offsets), *self.keep]
         if len(set(names)) < len(names):
             raise ValueError(f"Two fields would have the name {max(names, key=names.count)!r}")
-        measure = partial(_measure, steps, list(self.offsets), self.keep)
-        self._lengths, _ = scan_lengths(parent, context, [steps, *self.keep], measure, f"windows {steps} {names}")
+        self._reader = step_reader(parent, steps, list(self.offsets), self.keep)
+        # Without single steps, one window costs as much to read as its episode.
+        self._is_sequential = self._reader is None
+        if self._reader:
+            self._lengths = self._reader.lengths()
+        else:
+            measure = partial(_measure, steps, list(self.offsets), self.keep)
+            self._lengths, _ = scan_lengths(parent, context, [steps, *self.keep], measure, f"windows {steps} {names}")
         self.starts = lengths_to_offsets(-(-self._lengths // self.stride))
         self.length = int(self.starts[-1])
         super().__init__([parent], computed_info([parent.info], metadata=self._class_names(parent)))
@@ -157,8 +185,7 @@ class Windows(SizedView):
 
     @property
     def is_sequential(self) -> bool:
-        """One step costs as much to read as its episode."""
-        return True
+        return self._is_sequential
 
     def record_size(self, decoded: bool = False) -> float:
         return self.parents[0].record_size(decoded) * len(self._lengths) / max(self.length, 1)
@@ -172,8 +199,11 @@ class Windows(SizedView):
 
     def as_released(self, parents: Sequence[View], context: Context) -> View:
         if parents[0].describe() == self.parents[0].describe():
-            return self.with_parents(parents)
-        return Windows(parents[0], context, self.root, self.offsets, self.stride, self.keep)
+            other = self.with_parents(parents)
+        else:
+            other = Windows(parents[0], context, self.root, self.offsets, self.stride, self.keep)
+        other._is_sequential = True
+        return other
 
     def _decoded(self, positions: Int64s, episodes: Column) -> "_Episodes":
         episodes = to_typed_column(episodes)
@@ -182,7 +212,29 @@ class Windows(SizedView):
             self, positions, fields, bounds, [to_typed_column(require_field(episodes, path)) for path in self.keep]
         )
 
+    def _read_steps(self, reader: StepReader, rows: Int64s) -> Block:
+        numbers = np.unique(rows)
+        positions = self.starts.searchsorted(numbers, "right") - 1
+        slots = reader.slots[positions]
+        first, last = reader.first_steps[slots, None], reader.first_steps[slots + 1, None] - 1
+        steps = first + ((numbers - self.starts[positions]) * self.stride)[:, None]
+        windows, size = _ReadWindows(numbers, {}, {}), 0.0
+        for name, offsets in self.offsets.items():
+            places = np.minimum(np.maximum(steps + offsets, first), last)
+            wanted = np.unique(places)
+            items = reader.read_steps(name, wanted)
+            windows.fields[name] = items, wanted.searchsorted(places), places != steps + offsets
+            size += _size_of(items) * len(offsets) / len(wanted)
+        for path in self.keep:
+            wanted = np.unique(slots)
+            items = reader.read_kept(path, wanted)
+            windows.kept[path] = items, wanted.searchsorted(slots)
+            size += _size_of(items) / len(wanted)
+        return ComputedBlock(windows.column, rows, size)
+
     def read(self, rows: Int64s, context: Context) -> Block:
+        if self._reader:
+            return self._read_steps(self._reader, rows)
         source = Input(self.parents[0], np.unique(self.inputs(rows)[0].rows))
         episodes = next((known for known in self._latest if known.has(source.rows)), None)
         if episodes is None:
@@ -192,6 +244,24 @@ class Windows(SizedView):
                 raise CorruptError("an episode has another length than before. A map must always give the same")
             self._latest = episodes, *self._latest[:1]
         return ComputedBlock(episodes.column, rows, self.record_size(decoded=True))
+
+
+@dataclass(eq=False)
+class _ReadWindows:
+    """The windows with some ascending numbers. A field has its distinct values, and which ones each window takes."""
+
+    numbers: Int64s
+    # These also say where each window is padded.
+    fields: dict[str, tuple[Column, Int64s, Array]]
+    kept: dict[str, tuple[Column, Int64s]]
+
+    def column(self, numbers: Int64s) -> Column:
+        own = self.numbers.searchsorted(numbers)
+        columns: dict[Any, Column] = {}
+        for name, (items, places, is_pad) in self.fields.items():
+            columns[name], columns[f"{name}_is_pad"] = _windows_of(items, places[own]), Arrays(is_pad[own])
+        columns.update((path, take_rows(items, places[own])) for path, (items, places) in self.kept.items())
+        return Struct(len(numbers), columns)
 
 
 @dataclass(eq=False)
