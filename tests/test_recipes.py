@@ -6,7 +6,7 @@ from pathlib import Path
 
 import fsspec
 import pytest
-from media_samples import picture_file
+from media_samples import picture_file, video_file
 from moto.server import ThreadedMotoServer
 from support import GOLDEN, run_python
 
@@ -23,6 +23,9 @@ assert (len(labels), centred.shape[1:], texts, tokens.shape[1]) == (3, (4, 2), [
 def test_the_recipes_run(monkeypatch):
     pictures = [{"image/encoded": picture_file("JPEG"), "image/class/label": i} for i in range(3)]
     bale.write("imagenet/train.tfrecord", pictures, shard_size=2)
+    for action in ("jump", "run"):
+        Path("kinetics", action).mkdir(parents=True)
+        Path("kinetics", action, "a.mp4").write_bytes(video_file(has_sound=False))
     shutil.copytree(GOLDEN / "tfds/robot", "robot")
     bale.write("corpus.jsonl.gz", [{"text": "some wörds " * (1 + i)} for i in range(100)])
     bale.write("reviews/en/train.parquet", [{"text": "good"}] * 5)

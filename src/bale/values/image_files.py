@@ -43,6 +43,9 @@ def translate_decoder_errors(subject: str) -> Iterator[None]:
     except (BaleError, ImportError, MemoryError):
         raise
     except Exception as error:
+        # A recording may be read while it is decoded, and a failure of its store is no damage.
+        if subject != "image" and isinstance(error, OSError) and not type(error).__module__.startswith("av."):
+            raise
         error_class = LimitError if "DecompressionBomb" in type(error).__name__ else CorruptError
         raise error_class(f"the {subject} cannot be decoded: {error}") from error
 

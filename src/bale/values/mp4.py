@@ -42,6 +42,10 @@ def check_whole(media: Media) -> None:
             raise CorruptError("the MP4 file is cut off")
 
 
+def is_fragmented(media: Media) -> bool:
+    return any(box_type == b"moof" for box_type, _, _ in _top_boxes(media))
+
+
 def _children(box: memoryview, wanted: bytes) -> Iterator[memoryview]:
     offset = 0
     while offset + 8 <= len(box) and (size := int.from_bytes(box[offset : offset + 4])) >= 8:
@@ -76,7 +80,7 @@ def _header_field(header: memoryview) -> int:
 def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s] | None:
     """Return the ascending times of a track's shown frames and of its key frames, counted from the first shown frame.
 
-    The unit is that of the track. Return None for fragmented files, for several edits and for anything irregular.
+    The unit is that of the track. The file must not be fragmented. Return None if the tables are irregular.
     """
     start, end = next(((start, end) for kind, start, end in _top_boxes(media) if kind == b"moov"), (0, 0))
     if not 0 < end - start <= _MAX_TABLES_SIZE:
@@ -84,7 +88,7 @@ def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s] | None:
     movie = memoryview(media._read(start, end))
     try:
         [track] = (track for track in _children(movie, b"trak") if _header_field(_find(track, b"tkhd")) == track_id)
-        return None if _find(movie, b"mvex") else _track_times(movie, track)
+        return _track_times(movie, track)
     except (ValueError, IndexError, ZeroDivisionError, OverflowError, struct.error):
         return None
 

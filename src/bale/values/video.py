@@ -32,7 +32,7 @@ class Video(Media):
     __slots__ = ("_known_facts",)
 
     _signatures: ClassVar[dict[str, bytes]] = {
-        "mov": rb"....(ftypqt  |moov)",
+        "mov": rb"....(ftypqt  |moov|mdat|wide)",
         "mp4": rb"....ftyp(?!M4A |avi[fs]|hei[cx]|mif1)",
         "webm": rb"\x1a\x45\xdf\xa3.{0,40}webm",
         "mkv": rb"\x1a\x45\xdf\xa3",

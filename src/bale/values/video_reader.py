@@ -6,9 +6,11 @@ each packet is one frame with a reliable time get an index. Other videos are dec
 """
 
 import contextlib
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -23,7 +25,8 @@ from bale.values.media import Media
 
 # VP8 is missing because it stores invisible frames as packets of their own.
 _INDEXED_CODECS = {"h264", "hevc", "av1", "vp9", "mpeg4", "mpeg2video", "mjpeg", "prores", "ffv1", "png"}
-_INDEXED_FORMATS = ("mp4", "mov", "webm", "mkv")
+_MP4_FORMATS = ("mp4", "mov")
+_INDEXED_FORMATS = (*_MP4_FORMATS, "webm", "mkv")
 _MAX_FRAME_PIXELS = 2**28
 
 
@@ -56,7 +59,10 @@ class Geometry(NamedTuple):
 class VideoFacts:
     """What readers have found out about one video. Threads share it without a lock, since all find the same."""
 
-    is_checked = has_looked_for_index = False
+    format: str | None = None
+    # Whether it is an MP4 file whose header lists all frames.
+    has_full_header = False
+    has_looked_for_index = False
     index: FrameIndex | None = None
     geometry: Geometry | None = None
     # The start of each frame in seconds from the first, followed by the end of the last.
@@ -77,7 +83,9 @@ class VideoReader:
     def __init__(self, video: Media, facts: VideoFacts, max_pixels: int = _MAX_FRAME_PIXELS, threads: int = 1) -> None:
         self._video, self._facts, self._threads = video, facts, threads
         self._max_pixels = min(max_pixels, _MAX_FRAME_PIXELS)
-        self._source, self._container, self._converter = video._reader(), None, None
+        self._source = video._reader()
+        self._container: Any = None
+        self._convert: Any = None
         with self.guarded():
             self._open()
 
@@ -94,16 +102,18 @@ class VideoReader:
     def _open(self) -> None:
         self.close()
         self._source.seek(0)
-        self._has_index_format = self._video.format in _INDEXED_FORMATS
-        # The headers of these formats describe the stream, so FFmpeg need not decode several frames to find out.
-        options = {"probesize": "32"} if self._has_index_format else {}
+        facts = self._facts
+        if facts.format is None:
+            format = self._video.format
+            if format in _MP4_FORMATS:
+                mp4.check_whole(self._video)
+                facts.has_full_header = not mp4.is_fragmented(self._video)
+            facts.format = format
+        # FFmpeg decodes a few frames on opening, to learn how far they are reordered. A full header tells that.
+        options = {"probesize": "32", "codec_whitelist": "none"} if facts.has_full_header else {}
         container = self._container = new_container(self._source, "video", **options)
         if not container.streams.video:
             raise CorruptError("the file has no video stream")
-        self._is_mp4 = "mp4" in container.format.name
-        if self._is_mp4 and not self._facts.is_checked:
-            mp4.check_whole(self._video)
-            self._facts.is_checked = True
         self._stream = container.streams.video[0]
         codec = self._codec = self._stream.codec_context
         if codec is None:
@@ -113,7 +123,7 @@ class VideoReader:
         codec.thread_count = self._threads
         # Slice threads would turn off H.264's error concealment, and so change the result.
         codec.thread_type = "FRAME"
-        self._stored_size = codec.height, codec.width
+        self._declared_size = codec.height, codec.width
         self._packets: Iterator[Any] = container.demux(self._stream)
         self._decoded: deque[Any] = deque()
         # The number of the frame that comes next without a seek, or None if there must be one.
@@ -135,10 +145,11 @@ class VideoReader:
         return self._facts.index
 
     def _make_index(self) -> FrameIndex | None:
-        if not self._has_index_format or self._codec.codec.canonical_name not in _INDEXED_CODECS:
+        if self._facts.format not in _INDEXED_FORMATS or self._codec.codec.canonical_name not in _INDEXED_CODECS:
             return None
         start = self._stream.start_time
-        times = mp4.frame_times(self._video, self._stream.id) if self._is_mp4 and start is not None else None
+        has_tables = self._facts.has_full_header and start is not None
+        times = mp4.frame_times(self._video, self._stream.id) if has_tables else None
         index = FrameIndex(times[0] + start, times[1] + start) if times else self._index_by_reading()
         # A decoder drops the frames before the first key frame if they refer to a part that was cut away.
         is_regular = index and len(index.shown) and len(index.keys) and index.keys[0] <= index.shown[0]
@@ -238,8 +249,12 @@ class VideoReader:
 
     def _deliver(self, frame: Any, number: int) -> Any:
         if self._facts.geometry is None:
-            size = self._stored_size if number and all(self._stored_size) else (frame.height, frame.width)
-            self._facts.geometry = _geometry_of(frame, *size)
+            # The header's size is that of the first frame. If this frame differs, either of them may have changed.
+            if number and (frame.height, frame.width) != self._declared_size:
+                with contextlib.closing(VideoReader(self._video, self._facts)) as other, other.guarded():
+                    other.geometry()
+            else:
+                self._facts.geometry = _geometry_of(frame)
         self._previous, self._position = frame, number + 1
         return frame
 
@@ -290,10 +305,8 @@ class VideoReader:
 
     @staticmethod
     def _is_in_index(index: FrameIndex, packet: Any) -> bool:
-        if not packet.size:
-            return True
-        is_listed = index.shown[index.shown.searchsorted(packet.pts, "right") - 1] == packet.pts
-        return bool(is_listed != packet.is_discard)
+        shown = index.shown.data  # Bisecting a memoryview is much faster than calling NumPy for one value.
+        return not packet.size or (shown[bisect_right(shown, packet.pts) - 1] == packet.pts) != packet.is_discard
 
     def _can_skip(self) -> bool:
         if self._codec.name != "hevc":
@@ -309,8 +322,8 @@ class VideoReader:
             if target is None:
                 self._open()
             else:
-                self._container.seek(target, stream=self._stream)  # type: ignore[attr-defined]
-                self._packets = self._container.demux(self._stream)  # type: ignore[attr-defined]
+                self._container.seek(target, stream=self._stream)
+                self._packets = self._container.demux(self._stream)
             self._decoded.clear()
             first = next((own for own in self._packets if own.size and own.is_keyframe and own.pts >= key), None)
             if first is not None and first.pts == key:
@@ -320,16 +333,22 @@ class VideoReader:
 
     def to_rgb(self, frame: Any) -> Array:
         """Return a frame's pixels as stored, at the size of the video's first frame."""
-        if self._converter is None:
-            from av.video.reformatter import VideoReformatter
-
-            # Setting up a conversion costs more than running it, so all frames share one.
-            self._converter = VideoReformatter()
+        # Setting up a conversion costs more than running it, so all frames share one.
+        self._convert = self._convert or _new_converter()
         height, width = self.geometry().size(upright=False)
-        return self._converter.reformat(frame, width, height, "rgb24").to_ndarray()  # type: ignore[no-any-return]
+        return self._convert(frame, width, height, "rgb24").to_ndarray()  # type: ignore[no-any-return]
 
 
-def _geometry_of(frame: Any, height: int, width: int) -> Geometry:
+def _new_converter() -> Any:
+    import av
+
+    # From PyAV 17 on, a conversion has threads by default. A reader that stays open would miss them after a fork.
+    options = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+    return partial(av.video.reformatter.VideoReformatter().reformat, **options)
+
+
+def _geometry_of(frame: Any) -> Geometry:
+    height, width = frame.height, frame.width
     is_deep_gray = frame.format.name in ("gray10le", "gray12le", "gray16le")
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
