@@ -70,9 +70,14 @@ def _has_steps(view: View, paths: Sequence[str]) -> bool:
         return False
     if not isinstance(view, Files):
         return all(_has_steps(parent, paths) for parent in view.parents)
-    return all(
-        isinstance(shard, StepShard) and view.record_size() >= shard.min_episode_size for shard in view.shards.samples()
-    )
+    samples = view.shards.samples()
+    if not all(isinstance(shard, StepShard) and shard.may_read_steps for shard in samples):
+        return False
+    # Remote files that each fit the cache, but not all together, would be downloaded again and again.
+    if view.is_sequential and not any(shard.is_sequential for shard in samples):
+        return False
+    least = max((cast(StepShard, shard).min_episode_size for shard in samples), default=0)
+    return not least or sum(shard.file.size for shard in samples) >= least * sum(shard.count() for shard in samples)
 
 
 def _stored_rows(view: View, rows: Int64s, places: Int64s) -> Iterator[tuple[Files, Int64s, Int64s]]:

@@ -29,6 +29,7 @@ FILE_HEADER_SIZE, FRAME_HEADER_SIZE, TRAILER_SIZE = 16, 32, 64
 RECORD, GROUP, METADATA, PAGE, GROUP_PAGE, DIRECTORY, TRAILER = range(1, 8)
 CODECS = (None, "zstd", "lz4")
 GROUP_SIZE = 64 << 10
+BAD_CHECKSUM = "a frame's checksum does not match. `bale repair` can save the intact records"
 # The columns of the frame tables that the core returns. START and END delimit the payload.
 KIND, CODEC, COUNT, FIRST, START, END = range(6)
 

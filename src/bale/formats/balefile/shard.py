@@ -1,12 +1,13 @@
 """One `.bale` file."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from bale import _core
 from bale.aliases import Int64s
+from bale.columns.model import Column
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError
 from bale.formats.balefile import encoding
@@ -14,7 +15,9 @@ from bale.formats.balefile.decoding import MessageDecoder
 from bale.formats.balefile.encoding import COUNT, FIRST, KIND, START, Trailer
 from bale.formats.balefile.index import Index, Page
 from bale.formats.balefile.scanner import Scanner
+from bale.formats.balefile.steps import StepIndex
 from bale.formats.base.block import StoredBlock, skipping
+from bale.formats.base.episodes import StepShard
 from bale.formats.base.gatherer import FrameTable, GatherableShard
 from bale.formats.base.payloads import Decoder, PayloadBlock, takes_detached
 from bale.formats.base.ranges import Frames, split_into_ranges
@@ -28,7 +31,9 @@ from bale.io.prefetch import Ranges
 from bale.runtime.locks import Lock, cached_property
 
 
-class BaleShard(GatherableShard):
+class BaleShard(GatherableShard, StepShard):
+    min_episode_size = 256 << 10
+
     def __init__(self, source: File, options: ReadOptions, decoder: Decoder) -> None:
         super().__init__(source, options)
         self._decoder = decoder
@@ -202,8 +207,9 @@ class BaleShard(GatherableShard):
         is_right = (found[:, KIND] <= encoding.GROUP) & (within < found[:, COUNT])
         is_right &= not index.is_stored or found[:, FIRST] + within == rows[: len(found)]
         if (bad := int(np.append(is_right, False).argmin())) < len(rows):
-            cause = "a frame's checksum does not match. `bale repair` can save the intact records"
-            raise CorruptError(cause, path=self.file.name, record=int(rows[bad]), offset=int(located[bad, 0]))
+            raise CorruptError(
+                encoding.BAD_CHECKSUM, path=self.file.name, record=int(rows[bad]), offset=int(located[bad, 0])
+            )
         if (frames[:, KIND] == encoding.RECORD).all():
             self._scanner.check_size(int((frames[:, START + 1] - frames[:, START]).max()))
             return [
@@ -217,6 +223,29 @@ class BaleShard(GatherableShard):
             [block] = self._scanner.blocks_of(data, offset + encoding.FRAME_HEADER_SIZE - frame[START], frame[None])
             blocks.append(block.take(within[start:stop]))
         return blocks
+
+    @property
+    def may_read_steps(self) -> bool:
+        return not self.is_sequential and self._sound_trailer is not None and not self.compression
+
+    @cached_property
+    def _steps(self) -> StepIndex:
+        return StepIndex(self.file, self.options)
+
+    def step_counts(self, root: str, names: Sequence[str]) -> Int64s | None:
+        return self.step_counts_at(root, names, (), np.arange(self.count()))
+
+    def step_counts_at(self, root: str, names: Sequence[str], keep: Sequence[str], rows: Int64s) -> Int64s | None:
+        if not self.may_read_steps:
+            return None
+        frames = self._built_index().locate(rows)[:, 0] if len(rows) else rows
+        return self._steps.add(rows, frames, root, names, keep)
+
+    def read_steps(self, root: str, name: str, rows: Int64s, steps: Int64s) -> Column:
+        return self._steps.read(root, name, rows, steps)
+
+    def read_kept(self, path: str, rows: Int64s) -> Column:
+        return self._steps.read(None, path, rows, np.zeros_like(rows))
 
     def record(self, row: int) -> Any:
         try:

@@ -25,6 +25,11 @@ class StepShard(Shard):
     # A dataset whose records are smaller on average is read in whole episodes. Default shuffles depend on it.
     min_episode_size = 0
 
+    @property
+    def may_read_steps(self) -> bool:
+        """False if it is clear without reading a record that whole episodes must be read."""
+        return True
+
     @abstractmethod
     def step_counts(self, root: str, names: Sequence[str]) -> Int64s | None:
         """Return the number of steps in each record, or None if these fields cannot be read step by step."""
