@@ -63,6 +63,7 @@ KINDS = {
     "edit": lambda: with_edit(encoded(), 1000, 17),
     "edit between frames": lambda: with_edit(encoded(), 1010, 14.5),
     "negative offsets": lambda: encoded(movflags="negative_cts_offsets"),
+    "B-frames without their times": lambda: encoded().replace(b"ctts", b"free").replace(b"edts", b"free"),
     "fragments": lambda: encoded(movflags="frag_keyframe+empty_moov"),
     "NTSC": lambda: encoded(rate=Fraction(30000, 1001)),
     "HEVC": lambda: encoded(codec="libx265", options={"x265-params": X265}),
@@ -297,3 +298,16 @@ def test_a_frame_behaves_like_any_image():
     assert np.array_equal(frame.decode("L", (9, 9)), stored.decode("L", (9, 9)))
     with pytest.raises(bale.CorruptError, match=r"episode 3: .* within 0.0001 s of 0.8200 s"):
         bale.decode_images([frame, missing], (8, 8))
+
+
+def test_a_damaged_header_raises_only_bales_errors():
+    data, rng = sample("edit")[0], np.random.default_rng(0)
+    outcomes = set()
+    for at in rng.integers(data.index(b"moov"), len(data), 150).tolist():
+        video = bale.Video(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        try:
+            video.decode(frames=[5, -1], size=(8, 8))
+            outcomes.add("decoded")
+        except (bale.BaleError, IndexError):
+            outcomes.add("refused")
+    assert outcomes == {"refused", "decoded"}

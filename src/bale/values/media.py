@@ -50,7 +50,7 @@ class Media:
     @property
     def data(self) -> bytes:
         """The stored bytes. A value that refers to a large file reads all of it each time."""
-        return self._read(0, self._size) if self._is_lazy else self._data  # type: ignore[no-any-return]
+        return self._read(0, self._size) if self._is_lazy else self._data
 
     @property
     def _size(self) -> int:

@@ -77,10 +77,11 @@ def _header_field(header: memoryview) -> int:
     return int.from_bytes(header[20:24] if header[0] else header[12:16])
 
 
-def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s] | None:
+def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s, bool] | None:
     """Return the ascending times of a track's shown frames and of its key frames, counted from the first shown frame.
 
-    The unit is that of the track. The file must not be fragmented. Return None if the tables are irregular.
+    The unit is that of the track. The third item tells whether frames are stored out of order. The file must not be
+    fragmented. Return None if the tables are irregular.
     """
     start, end = next(((start, end) for kind, start, end in _top_boxes(media) if kind == b"moov"), (0, 0))
     if not 0 < end - start <= _MAX_TABLES_SIZE:
@@ -93,7 +94,7 @@ def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s] | None:
         return None
 
 
-def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s] | None:
+def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s, bool] | None:
     tables = _find(track, b"mdia/minf/stbl")
     durations = _expanded(_table(_find(tables, b"stts"), 2))
     if len(durations) != int.from_bytes(_find(tables, b"stsz")[8:12]) or (durations < 0).any():
@@ -102,7 +103,7 @@ def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s] 
     if offsets := _find(tables, b"ctts"):
         times += _expanded(_table(offsets, 2))
     keys = times[_table(sync, 1)[:, 0] - 1] if (sync := _find(tables, b"stss")) else times
-    shown = np.sort(times)
+    shown, is_reordered = np.sort(times), bool((np.diff(times) < 0).any())
     if edit_list := _find(track, b"edts/elst"):
         edits = list(struct.iter_unpack(">QqI" if edit_list[0] else ">IiI", edit_list[8:]))
         # An edit that starts at -1 only delays the track.
@@ -112,4 +113,4 @@ def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s] 
         if rate != _NORMAL_RATE or not length:
             return None
         shown = shown[(shown >= first) & (shown < first + length)]
-    return (shown - shown[0], np.sort(keys) - shown[0]) if keys[0] == times[0] else None
+    return (shown - shown[0], np.sort(keys) - shown[0], is_reordered) if keys[0] == times[0] else None

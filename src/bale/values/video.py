@@ -126,7 +126,7 @@ def _checked_list(values: Any, name: str, kinds: str) -> Array | None:
 
 
 def _frame_numbers(reader: VideoReader, asked: Array) -> Int64s:
-    numbers = asked.astype(np.int64)
+    numbers: Int64s = asked.astype(np.int64)
     with reader.guarded():
         index = reader.index()
         if not index and not (numbers < 0).any():
@@ -134,7 +134,8 @@ def _frame_numbers(reader: VideoReader, asked: Array) -> Int64s:
         count = len(index.shown) if index else len(reader.seconds()) - 1
     if (is_outside := (asked < -count) | (asked >= count)).any():
         raise IndexError(f"The video has {count} frames, so it has no frame {asked[is_outside][0]}")
-    return np.where(numbers < 0, numbers + count, numbers)
+    numbers[numbers < 0] += count
+    return numbers
 
 
 def _frames_shown_at(reader: VideoReader, times: Array) -> Int64s:

@@ -42,7 +42,8 @@ class FrameReference(NamedTuple):
         if geometry is None:
             with _naming(self), _borrowed_reader(self.video) as reader:
                 geometry = reader.geometry()
-        return *geometry.size(), 1 if geometry.is_deep_gray else 3
+        height, width = geometry.size()
+        return height, width, 1 if geometry.is_deep_gray else 3
 
     def number(self) -> int:
         """Return the frame's number in its video, or raise `CorruptError` if no frame is near enough."""

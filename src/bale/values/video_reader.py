@@ -35,6 +35,9 @@ class FrameIndex(NamedTuple):
 
     shown: Int64s
     keys: Int64s
+    # Whether the container says that some frames are stored ahead of their turn. If not, they may still be: copying a
+    # bare stream into MP4 gives B-frames the times of their packets.
+    is_reordered: bool
 
 
 class Geometry(NamedTuple):
@@ -150,7 +153,7 @@ class VideoReader:
         start = self._stream.start_time
         has_tables = self._facts.has_full_header and start is not None
         times = mp4.frame_times(self._video, self._stream.id) if has_tables else None
-        index = FrameIndex(times[0] + start, times[1] + start) if times else self._index_by_reading()
+        index = FrameIndex(times[0] + start, times[1] + start, times[2]) if times else self._index_by_reading()
         # A decoder drops the frames before the first key frame if they refer to a part that was cut away.
         is_regular = index and len(index.shown) and len(index.keys) and index.keys[0] <= index.shown[0]
         return index if index and is_regular and (np.diff(index.shown) > 0).all() else None
@@ -158,7 +161,8 @@ class VideoReader:
     def _index_by_reading(self) -> FrameIndex | None:
         self._rewind()
         self._position = None
-        shown, keys = [], []
+        shown: list[int] = []
+        keys: list[int] = []
         for packet in self._packets:
             if not packet.size:
                 continue
@@ -168,9 +172,9 @@ class VideoReader:
                 keys.append(packet.pts)
             if not packet.is_discard:
                 shown.append(packet.pts)
-        # Several edits may repeat parts of the file.
-        is_ordered = (np.diff(keys) > 0).all()
-        return FrameIndex(np.sort(np.array(shown, np.int64)), np.array(keys, np.int64)) if is_ordered else None
+        if (np.diff(keys) <= 0).any():  # Several edits may repeat parts of the file.
+            return None
+        return FrameIndex(np.sort(np.array(shown, np.int64)), np.array(keys, np.int64), shown != sorted(shown))
 
     def seconds(self) -> Array:
         """Return when each frame starts, counted from the first, and when the last one ends."""
@@ -275,31 +279,37 @@ class VideoReader:
 
     def _decode_run(self, index: FrameIndex, numbers: list[int], may_continue: bool) -> Iterator[Any]:
         [key], [key_number] = self._key_numbers(index, numbers[:1])
-        if self._position is None or not key_number <= self._position <= numbers[0]:
+        start = self._position
+        if start is None or not key_number <= start <= numbers[0]:
             self._seek(index, int(key))
-        stamps = index.shown[numbers].tolist()
-        unsent, can_skip = set(stamps), self._can_skip()
-        for number, stamp in zip(numbers, stamps, strict=True):
+            start = int(key_number)
+        # Without reordering there is little to skip. Expecting every frame then reveals times that are wrong.
+        expected = numbers if index.is_reordered else range(start, numbers[-1] + 1)
+        stamps, wanted = index.shown[expected].tolist(), set(numbers)
+        unsent, can_skip = set(stamps), index.is_reordered and self._can_skip()
+        drains = index.is_reordered and not may_continue
+        for number, stamp in zip(expected, stamps, strict=True):
             self._position = None
             while not self._decoded or self._decoded[0].pts != stamp:
                 if self._decoded:
                     if self._decoded.popleft().pts > stamp:
                         raise _IndexMismatchError
-                    continue
-                if not unsent and not may_continue:
+                elif drains and not unsent:
                     # Draining gives the frames that the decoder holds back, without decoding any more.
                     self._decoded.extend(self._codec.decode(None))
-                    self._packets, unsent = iter(()), {-1}
-                    continue
-                packet = next(self._packets, None)
-                if packet is None or not self._is_in_index(index, packet):
-                    raise _IndexMismatchError
-                if can_skip and packet.size:
-                    is_wanted = packet.pts in unsent or packet.pts > stamps[-1]
-                    self._codec.skip_frame = "DEFAULT" if is_wanted else "NONREF"
-                unsent.discard(packet.pts)
-                self._decoded.extend(self._decode(packet))
-            yield self._deliver(self._decoded.popleft(), number)
+                    self._packets, drains = iter(()), False
+                else:
+                    packet = next(self._packets, None)
+                    if packet is None or not self._is_in_index(index, packet):
+                        raise _IndexMismatchError
+                    if can_skip and packet.size:
+                        is_needed = packet.pts in unsent or packet.pts > stamps[-1]
+                        self._codec.skip_frame = "DEFAULT" if is_needed else "NONREF"
+                    unsent.discard(packet.pts)
+                    self._decoded.extend(self._decode(packet))
+            frame = self._deliver(self._decoded.popleft(), number)
+            if number in wanted:
+                yield frame
         if not may_continue:
             self._position = None
 
@@ -343,7 +353,7 @@ def _new_converter() -> Any:
     import av
 
     # From PyAV 17 on, a conversion has threads by default. A reader that stays open would miss them after a fork.
-    options = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+    options: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
     return partial(av.video.reformatter.VideoReformatter().reformat, **options)
 
 

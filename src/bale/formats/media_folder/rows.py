@@ -124,7 +124,7 @@ class RowLoader:
         if "\0" in path:
             raise FormatError(f"{path!r:.200} is not a path")
         with _reporting_missing(path):
-            file = (self._root / path).open()
+            file: File = (self._root / path).open()
             if not file.is_pipe:
                 _ = file.size  # In a store, this is the first request.
         return file
