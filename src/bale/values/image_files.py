@@ -40,11 +40,12 @@ def translate_decoder_errors(subject: str) -> Iterator[None]:
     """
     try:
         yield
-    except (BaleError, ImportError, MemoryError):
+    except (BaleError, ImportError):
         raise
     except Exception as error:
-        # A recording may be read while it is decoded, and a failure of its store is no damage.
-        if subject != "image" and isinstance(error, OSError) and not type(error).__module__.startswith("av."):
+        # FFmpeg reports some damage as a system error. Real ones, such as a failing store, say nothing about the media.
+        is_from_system = isinstance(error, MemoryError) or (subject != "image" and isinstance(error, OSError))
+        if is_from_system and not type(error).__module__.startswith("av."):
             raise
         error_class = LimitError if "DecompressionBomb" in type(error).__name__ else CorruptError
         raise error_class(f"the {subject} cannot be decoded: {error}") from error
