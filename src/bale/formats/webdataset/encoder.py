@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,8 @@ from bale.values.video import Video
 # A key is optional folders and then a name without a dot. It cannot lead out of the folder that it is unpacked into.
 _SAFE_KEY = re.compile(r"(?!__[^/]*__/)((?!\.\./)[^/\0-\x1f\ud800-\udfff]+/)*[^./\0-\x1f\ud800-\udfff]+")
 _MEDIA_EXTENSIONS = {"jpeg": "jpg", "jpeg2000": "jp2", "raw": "png"}
-# For each media class, its kind and the extension to use if the file's format has no known one.
-_MEDIA_KINDS = {Image: ("image", "image"), Audio: ("audio", "audio"), Video: ("video", "video")}
+# The kind of each media class. It is also the extension if the file's format has no known one.
+_MEDIA_KINDS: dict[type, str] = {Image: "image", Audio: "audio", Video: "video"}
 
 # A member's extensions, its remark (see `labels`) and its data.
 Member = tuple[str, str, bytes]
@@ -64,6 +64,12 @@ def _write_media(cls: type[Media], value: Any) -> bytes | None:
     return value._file_bytes() if type(value) is cls else None
 
 
+def _media_extension(value: Media) -> str:
+    kind, format = _MEDIA_KINDS[type(value)], value.format
+    extension = _MEDIA_EXTENSIONS.get(format, format)
+    return extension if parse_label(f"{extension}/{ADDED_EXTENSION}").kind == kind else kind
+
+
 # The writer for each kind. A writer returns None if the value would not be read back unchanged.
 _WRITERS: dict[str, Callable[[Any], bytes | None]] = {
     "bytes": lambda value: value if type(value) is bytes else None,
@@ -76,7 +82,7 @@ _WRITERS: dict[str, Callable[[Any], bytes | None]] = {
     "npz": _write_npz,
     "ten": lambda value: encode_ten(value) if type(value) is list and all(map(fits_ten, value)) else None,
     "torch": lambda value: None,
-    **{kind: functools.partial(_write_media, cls) for cls, (kind, _) in _MEDIA_KINDS.items()},
+    **{kind: functools.partial(_write_media, cls) for cls, kind in _MEDIA_KINDS.items()},
 }
 # The kind and extension for a value whose field name has no suitable extension.
 _DEFAULT_KINDS = {bytes: ("bytes", "bin"), str: ("text", "txt"), int: ("integer", "cls"), np.ndarray: ("npy", "npy")}
@@ -151,7 +157,7 @@ class MemberEncoder(_KeyedEncoder):
             if name == KEY:
                 continue
             try:
-                members.append(self._member(name, to_plain_value(value)))
+                members.append(self._member(name, to_plain_value(value), fields))
             except BaleError as error:
                 raise error._within(name) from None
         key = to_plain_value(fields[KEY]) if KEY in fields else f"{self._prefix}{self._number:09}"
@@ -171,7 +177,7 @@ class MemberEncoder(_KeyedEncoder):
         self._register_key(key)
         return payload
 
-    def _member(self, name: str, value: Any) -> Member:
+    def _member(self, name: str, value: Any, fields: Iterable[str]) -> Member:
         """Encode one field. The member keeps the field's name if its extension suits the value."""
         label, stem = _parse_field_name(name)
         type_name = ""
@@ -180,16 +186,17 @@ class MemberEncoder(_KeyedEncoder):
         value = bytes(value) if type(value) is bytearray else value
         if label and type(value) is bytes and label.kind != "bytes" and self._is_encoded_already(label, value):
             return name, "bytes", value
+        kind, extension = _DEFAULT_KINDS.get(type(value), ("json", "json"))
+        if type(value) in _MEDIA_KINDS:
+            kind, extension = _MEDIA_KINDS[type(value)], _media_extension(value)
+            # Other readers go by the extension, and do not know `image`, `audio` or `video` as one.
+            is_named_for_kind = name.rpartition(".")[2] == kind != extension
+            if is_named_for_kind and all(other.lower() != f"{name}.{extension}" for other in fields):
+                label = None
         if label:
             data = self._writers[label.kind](value)
             if data is not None:
                 return name, type_name, compress(data, "gzip") if label.is_gzipped else data
-        kind, extension = _DEFAULT_KINDS.get(type(value), ("json", "json"))
-        if isinstance(value, Media) and type(value) in _MEDIA_KINDS:
-            kind, extension = _MEDIA_KINDS[type(value)]
-            format_extension = _MEDIA_EXTENSIONS.get(value.format, value.format)
-            if parse_label(f"{format_extension}/").kind == kind:
-                extension = format_extension
         data = self._writers[kind](value)
         if data is None:
             extension, data = "pyd", self._pickle(value)

@@ -28,7 +28,7 @@ _EXTENSIONS_BY_KIND = {
     "pickle": "pkl pickle pyd",
     "torch": "pth",
     "image": " ".join(IMAGE_SUFFIXES) + " apng dds dib ico j2k jpf jpx pcx psd sgi tga xbm xpm",
-    "audio": " ".join(AUDIO_SUFFIXES) + " sox wma",
+    "audio": "wav flac ogg oga opus m4a aiff aif aac mp3 audio sox wma",
     "video": "mp4 ogv mjpeg avi mov h264 mpg mpeg webm wmv mkv video",
 }
 _KINDS_BY_EXTENSION = {
@@ -63,7 +63,10 @@ def parse_label(text: str) -> Label:
         return Label(field, "bytes")
     without_gz = extensions.lower().removesuffix(".gz")
     is_gzipped = len(without_gz) < len(extensions.lower())
-    kind = _KINDS_BY_EXTENSION.get(without_gz.rpartition(".")[2], "bytes")
+    extension = without_gz.rpartition(".")[2]
+    # An extension such as `au` may well be the name of a field of bytes, so it means audio only if bale added it.
+    is_added_audio = remark.startswith(ADDED_EXTENSION) and extension in AUDIO_SUFFIXES
+    kind = "audio" if is_added_audio else _KINDS_BY_EXTENSION.get(extension, "bytes")
     return Label(field, kind, is_gzipped, type_name, can_expand=is_gzipped or kind in ZIP_KINDS)
 
 
