@@ -27,7 +27,7 @@ def test_a_wav_that_was_written_to_a_pipe_decodes(size):
     streamed = (
         data[:4] + struct.pack("<I", min(size + 36, 2**32 - 1)) + data[8:40] + struct.pack("<I", size) + data[44:]
     )
-    assert np.array_equal(bale.Audio(streamed).decode(), SAMPLES)
+    assert np.array_equal(bale.Audio(streamed).decode(dtype="stored"), SAMPLES)
     with pytest.raises(bale.CorruptError, match="cut off"):
         bale.Audio(data[:-100]).decode()
 
@@ -35,7 +35,7 @@ def test_a_wav_that_was_written_to_a_pipe_decodes(size):
 def test_a_title_that_is_not_utf8_is_tolerated():
     data = wav_file()
     titled = bale.Audio(data[:36] + b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9\0\0" + data[36:])
-    assert np.array_equal(titled.decode(), SAMPLES)
+    assert np.array_equal(titled.decode(dtype="stored"), SAMPLES)
     assert titled.metadata["sample_rate"] == 16000
 
 

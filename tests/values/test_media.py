@@ -181,7 +181,7 @@ def test_audio_decodes_to_channels_and_samples():
         writer.writeframes(samples.tobytes())
     audio = bale.Audio(file.getvalue())
     assert (audio.format, audio.metadata["sample_rate"]) == ("wav", 8000)
-    assert_same(audio.decode(), samples.T)
+    assert_same(audio.decode(dtype="stored"), samples.T)
 
 
 def test_a_missing_extra_says_how_to_install_it():

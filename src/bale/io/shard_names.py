@@ -156,7 +156,10 @@ IMAGE_SUFFIXES = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "tif", "tiff", "bmp", "avif", "jp2", "image"}
     | {"ppm", "pgm", "pbm", "pnm"}
 )
-AUDIO_SUFFIXES = frozenset(["wav", "flac", "ogg", "oga", "opus", "m4a", "aiff", "aif", "aac", "mp3", "audio"])
+AUDIO_SUFFIXES = frozenset(
+    {"wav", "flac", "ogg", "oga", "opus", "m4a", "aiff", "aif", "aac", "mp3", "audio"}
+    | {"aifc", "au", "caf", "mka", "rf64", "sph", "w64"}
+)
 VIDEO_SUFFIXES = frozenset(
     ["mp4", "m4v", "mov", "webm", "mkv", "avi", "ogv", "wmv", "mpg", "mpeg", "h264", "mjpeg", "video"]
 )

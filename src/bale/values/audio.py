@@ -1,51 +1,13 @@
-"""`Audio`: encoded audio that is decoded on request."""
+"""`Audio`: encoded audio that is decoded on request. `audio_decoder.py` does the decoding."""
 
 from typing import Any, ClassVar
 
-import numpy as np
-
 from bale.aliases import Array
-from bale.errors import CorruptError, LimitError
-from bale.values import mp4
-from bale.values.ffmpeg import declared_properties, open_container
+from bale.errors import CorruptError
+from bale.values.audio_decoder import MAX_SAMPLES, decode_audio, open_audio
+from bale.values.audio_source import skip_id3
 from bale.values.html_preview import player_figure_html
 from bale.values.media import Media
-
-MAX_SAMPLES = 2**29
-
-
-def _is_streamed_wav(data: bytes) -> bool:
-    """Return whether a WAV file's data size is only a placeholder.
-
-    A program that writes to a pipe cannot seek back to fill in the size, so it leaves 0 or a value near the maximum.
-    """
-    offset = data.find(b"data", 12) + 4
-    size = int.from_bytes(data[offset : offset + 4], "little")
-    is_near_maximum = any(abs(size - maximum) <= 1 << 16 for maximum in (2**31, 2**32))
-    return data.startswith(b"RIFF") and (size == 0 or is_near_maximum)
-
-
-def decode_audio(media: Media, *, max_samples: int = MAX_SAMPLES) -> Array | None:
-    """Decode the first audio stream of a recording, or return None if it has none."""
-    with open_container(media) as container:
-        if not container.streams.audio:
-            return None
-        if "mp4" in container.format.name:
-            mp4.check_whole(media)
-        has_declared_length = not (container.format.name == "wav" and _is_streamed_wav(media._read(0, 4096)))
-        stream, chunks, count = container.streams.audio[0], [], 0
-        for packet in container.demux(stream):
-            if packet.is_corrupt and has_declared_length:
-                raise CorruptError("the media file is cut off or damaged")
-            for frame in packet.decode():
-                samples = frame.to_ndarray()
-                chunks.append(samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T)
-                count += samples.size
-                if count > max_samples:
-                    raise LimitError(f"the audio has more than max_samples={max_samples} samples")
-        if not chunks:
-            return np.empty((stream.codec_context.layout.nb_channels, 0), np.float32)
-        return np.ascontiguousarray(np.hstack(chunks))
 
 
 class Audio(Media):
@@ -53,30 +15,69 @@ class Audio(Media):
 
     __module__ = "bale"
 
-    __slots__ = ()
+    # `_mp3` keeps the places of an MP3 file's frames from one range to the next.
+    __slots__ = ("_mp3",)
 
     _signatures: ClassVar[dict[str, bytes]] = {
-        "wav": rb"(RIFF|RF64)....WAVE",
+        "wav": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
         "flac": rb"fLaC",
         "ogg": rb"OggS",
         "m4a": rb"....ftyp",
         "aiff": rb"FORM....AIF[FC]",
         "aac": rb"\xff[\xf0\xf1\xf8\xf9]",
         "mp3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+        "w64": rb"riff\x2e\x91\xcf\x11",
+        "caf": rb"caff\x00\x01",
+        "au": rb"\.snd\x00\x00|dns\...\x00\x00",
+        "sph": rb"NIST_1A\n",
+        "mka": rb"\x1a\x45\xdf\xa3",
     }
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {"_data": self._data}
 
     def _repr_html_(self) -> str:
         return player_figure_html("audio", self)
 
     @property
+    def format(self) -> str:
+        """The format detected from the bytes, such as `"wav"` or `"flac"`, or `"unknown"`."""
+        format = super().format
+        if format == "mp3" and (start := skip_id3(self)):  # Taggers put ID3 before FLAC and AAC too.
+            tagged = self._detect_format(self._read(start, start + 16))
+            return tagged if tagged in ("flac", "aac") else format
+        return format
+
+    @property
     def metadata(self) -> dict[str, Any]:
         """The `duration` in seconds, the `sample_rate` and the number of `channels`. An unknown property is None."""
-        with open_container(self) as container:
-            return declared_properties(container)
+        with open_audio(self) as source:
+            if source is None:
+                raise CorruptError("the file has no audio stream")
+            return {"duration": source.duration(), "sample_rate": source.rate, "channels": source.channels}
 
-    def decode(self, *, max_samples: int = MAX_SAMPLES) -> Array:
-        """Decode to shape (channels, samples), in the codec's own dtype: int16 for most WAV files, float32 for MP3."""
-        samples = decode_audio(self, max_samples=max_samples)
+    def decode(
+        self,
+        *,
+        rate: int | None = None,
+        channels: int | None = None,
+        start: float = 0,
+        duration: float | None = None,
+        dtype: Any = "float32",
+        max_samples: int = MAX_SAMPLES,
+    ) -> Array:
+        """Decode to shape (channels, samples), by default as float32 in [-1, 1].
+
+        `rate` is the sample rate to resample to. `channels=1` averages the channels, `channels=2` mixes 5.1 and 7.1
+        down, and mono is repeated to any number. `start` and `duration` are seconds. They select the same samples as
+        a slice of the whole result, so a range that passes the end is shorter.
+
+        `dtype` is "float32", "float64", "int16", or "stored" for the codec's own type and scale. `max_samples` limits
+        the samples of all channels together, before and after resampling.
+
+            speech = audio.decode(rate=16_000, channels=1, start=2.5, duration=3)
+        """
+        samples = decode_audio(self, rate, channels, start, duration, dtype, max_samples)
         if samples is None:
             raise CorruptError("the file has no audio stream")
         return samples

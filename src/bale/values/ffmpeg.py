@@ -12,7 +12,7 @@ from bale.values.media import Media
 # Only self-contained formats are allowed. A playlist could make FFmpeg open other files or URLs.
 _CONTAINER_OPTIONS = {
     "format_whitelist": "mov,mp4,m4a,matroska,webm,avi,ogg,mpeg,mpegts,mpegvideo,asf,flv,h264,hevc,mjpeg,jpeg_pipe,gif,"
-    "wav,flac,mp3,aac,aiff,au",
+    "wav,flac,mp3,aac,aiff,au,w64,caf,nistsphere",
     "protocol_whitelist": "none",
 }
 

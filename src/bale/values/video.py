@@ -8,7 +8,7 @@ import numpy as np
 
 from bale.aliases import Array, Int64s
 from bale.errors import CorruptError
-from bale.values.audio import decode_audio
+from bale.values.audio_decoder import MAX_SAMPLES, decode_audio
 from bale.values.crops import checked_crop
 from bale.values.ffmpeg import declared_properties, open_container
 from bale.values.html_preview import player_figure_html
@@ -109,9 +109,18 @@ class Video(Media):
                 return clip.decode_all()
             return clip.decode(_frame_numbers(reader, asked) if times is None else _frames_shown_at(reader, asked))
 
-    def audio(self, **options: Any) -> Array | None:
+    def audio(
+        self,
+        *,
+        rate: int | None = None,
+        channels: int | None = None,
+        start: float = 0,
+        duration: float | None = None,
+        dtype: Any = "float32",
+        max_samples: int = MAX_SAMPLES,
+    ) -> Array | None:
         """Decode the audio track with the options of `Audio.decode`, or return None if the video has none."""
-        return decode_audio(self, **options)
+        return decode_audio(self, rate, channels, start, duration, dtype, max_samples)
 
 
 def _checked_list(values: Any, name: str, kinds: str) -> Array | None:
