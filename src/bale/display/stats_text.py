@@ -10,7 +10,7 @@ from bale.display.value_text import format_shape, summarize_value
 # The result of `bale.stats`, or a dict inside it.
 StatsDict = dict[str, Any]
 
-_MEASURES = ("length", "characters", "bytes", "width", "height", "channels")
+_MEASURES = ("length", "characters", "bytes", "duration", "fps", "frames", "width", "height", "sample_rate", "channels")
 _MAX_LABEL_LENGTH = 40
 
 

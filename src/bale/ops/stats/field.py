@@ -15,15 +15,22 @@ from bale.display.value_text import to_jsonable
 from bale.errors import BaleError
 from bale.ops.stats.distribution import MAX_COMMONEST, QUANTILES, Distribution
 from bale.schema.inference import FieldInference
+from bale.values.audio import Audio
 from bale.values.image import Image
 from bale.values.media import Media
 from bale.values.tensors import is_number_dtype
 from bale.values.times import iso_text
+from bale.values.video import Video
 
 Shape = tuple[int | None, ...]
 
 # Arrays with up to this many elements also get statistics for each element.
 _MAX_ELEMENTS = 64
+_MEDIA_MEASURES = {
+    "Image": ("height", "width", "channels"),
+    "Audio": ("duration", "sample_rate", "channels"),
+    "Video": ("duration", "fps", "frames", "height", "width", "sample_rate", "channels"),
+}
 
 
 def real_numbers(values: Array) -> Array | None:
@@ -38,6 +45,15 @@ def real_numbers(values: Array) -> Array | None:
     if kind == "c" or not is_number_dtype(values.dtype):
         return None
     return values.astype(np.float64 if values.itemsize > 4 else np.float32, copy=False)
+
+
+def _media_properties(value: Media) -> dict[str, Any]:
+    """Return what the headers say, without decoding the media or loading a large file."""
+    if isinstance(value, Video):
+        return value._declared_properties()
+    if isinstance(value, Audio):
+        return value.metadata
+    return dict(zip(("height", "width", "channels"), value.shape, strict=True)) if isinstance(value, Image) else {}
 
 
 class FieldStatistics:
@@ -72,7 +88,10 @@ class FieldStatistics:
         elif type(column) is Strings:
             self._add_strings(column)
         elif type(column) is Objects and isinstance(column.values[0], Media):
-            self.distributions["bytes"].add(np.array([len(value.data) for value in column.values]))
+            # A frame of a video has no bytes of its own.
+            sizes = [value._size for value in column.values if not (isinstance(value, Image) and value._frame)]
+            if sizes:
+                self.distributions["bytes"].add(np.array(sizes))
             self._add_media(column.values)
 
     def _add_elements(self, numbers: Array, shape: Shape) -> None:
@@ -105,14 +124,22 @@ class FieldStatistics:
 
     def _add_media(self, values: list[Media]) -> None:
         self._formats.update(value.format for value in values)
-        shapes = []
-        for image in (value for value in values if isinstance(value, Image)):
+        measures = defaultdict(list)
+        for value in values:
             try:
-                shapes.append(image.shape)
-            except (BaleError, ImportError):
+                properties = _media_properties(value)
+            except BaleError:
                 self._unreadable += 1
-        for name, sizes in zip(("height", "width", "channels"), np.array(shapes, np.int64).T, strict=False):
-            self.distributions[name].add(sizes)
+                continue
+            except ImportError:
+                # Without the `media` extra nothing is known of a recording, which is not its fault.
+                self._unreadable += isinstance(value, Image)
+                continue
+            for name, number in properties.items():
+                if number is not None:
+                    measures[name].append(number)
+        for name, numbers in measures.items():
+            self.distributions[name].add(np.array(numbers))
 
     def to_json(self, total: int) -> dict[str, Any]:
         """Return the field's entry in the result of `stats`. `total` is how many records or dicts could have it."""
@@ -130,11 +157,11 @@ class FieldStatistics:
         wanted = {"length"} if shape != () else set()
         wanted |= {"characters"} if "str" in types else set()
         wanted |= {"bytes"} if types - {"str"} else set()
-        wanted |= {"height", "width", "channels"} if "Image" in types else set()
+        wanted |= {name for kind in types for name in _MEDIA_MEASURES.get(kind, ())}
         result |= {name: sizes.to_json() for name, sizes in distributions.items() if name in wanted}
-        if self._formats and types & {"Image", "Audio", "Video"}:
+        if self._formats and types & _MEDIA_MEASURES.keys():
             result["formats"] = dict(self._formats.most_common())
-            result |= {"unreadable": self._unreadable} if "Image" in types else {}
+            result["unreadable"] = self._unreadable
         return result
 
     def _commonest(self, numbers: Distribution | None, estimated: list[str]) -> dict[str, Any]:
