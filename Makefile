@@ -108,6 +108,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/offline $(BIN)/python -m benchmarks.manifests
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer images -m benchmarks.images
+	$(BIN)/python -m benchmarks.speech
 	scripts/peer training -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import fsspec
 import pytest
+import soundfile
 from media_samples import picture_file, video_file
 from moto.server import ThreadedMotoServer
 from support import GOLDEN, run_python
@@ -14,6 +15,7 @@ import bale
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
 CHECKS = """
+assert (waveforms.shape, sorted(speakers)) == ((2, 48_000), [0, 1])
 assert (len(labels), centred.shape[1:], texts, tokens.shape[1]) == (3, (4, 2), ["good"] * 5, 2048)
 """
 
@@ -28,6 +30,9 @@ def test_the_recipes_run(monkeypatch):
         Path("kinetics", action, "a.mp4").write_bytes(video_file(has_sound=False))
     shutil.copytree(GOLDEN / "tfds/robot", "robot")
     bale.write("corpus.jsonl.gz", [{"text": "some wörds " * (1 + i)} for i in range(100)])
+    for path, seconds in {Path("speakers/a/1.flac"): 5, Path("speakers/b/1.wav"): 1}.items():
+        path.parent.mkdir(parents=True)
+        soundfile.write(path, [0.5] * 8000 * seconds, 8000)
     bale.write("reviews/en/train.parquet", [{"text": "good"}] * 5)
     Path("reviews/README.md").write_text("---\nconfigs:\n- config_name: en\n  data_dir: en\n---\n")
 
