@@ -118,7 +118,9 @@ def decode_audio(
     if dtype == "int16":
         samples = np.nan_to_num(samples * 32768).round()
         return samples.clip(-32768, 32767).astype(np.int16)
-    return samples.clip(-1, 1, out=samples) if may_overshoot else samples
+    if may_overshoot:
+        samples.clip(-1, 1, out=samples)
+    return samples
 
 
 def _refusal(source: AudioSource, rate: int, channels: int, dtype: str) -> str | None:
