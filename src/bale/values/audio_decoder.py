@@ -116,9 +116,8 @@ def decode_audio(
         samples = _resample(samples, source.rate, rate, skipped, count)
     samples = samples.repeat(channels, 0) if len(samples) < channels else np.require(samples, requirements=["C", "W"])
     if dtype == "int16":
-        samples = np.nan_to_num(samples * 32768).round()
-        return samples.clip(-32768, 32767).astype(np.int16)
-    if may_overshoot:
+        samples = np.nan_to_num(samples * 32768).round().clip(-32768, 32767).astype(np.int16)
+    elif may_overshoot:
         samples.clip(-1, 1, out=samples)
     return samples
 
