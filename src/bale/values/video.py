@@ -154,7 +154,8 @@ def _frames_shown_at(reader: VideoReader, times: Array) -> Int64s:
         raise IndexError(f"The video lasts {seconds[-1]:g} s, so it has no frame at {times[is_outside][0]:g} s")
     rounding = reader.time_step / 2 if reader.time_step <= _MAX_ROUNDING else 0
     precision = np.spacing(times) if times.dtype.kind == "f" else 0
-    return seconds[:-1].searchsorted(times.astype(float) + precision + rounding + _TIME_SLACK, "right") - 1
+    latest = times.astype(float) + precision + rounding + _TIME_SLACK
+    return np.asarray(seconds[:-1].searchsorted(latest, "right") - 1)
 
 
 class _Clip:
