@@ -157,7 +157,7 @@ def _with_splits(members: Members, splits: list[str]) -> Members:
 
 
 def _indexed_dataset(folder: _Folder) -> Members | None:
-    """MDS, LitData and TFDS have an index that lists their shards."""
+    """MDS, LitData, TFDS and LeRobot have an index that lists their shards."""
     for format in [folder.format] if folder.format else all_formats():
         if isinstance(format, ReadsDirectories) and (contents := format.discover(folder.path, folder.options)):
             if "split" not in format.read_options:

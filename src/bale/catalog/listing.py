@@ -25,7 +25,8 @@ def walk(folder: Path, prefix: str = "", ancestors: tuple[str, ...] = ()) -> Ite
         return
     all_names = folder.names()
     names = sorted(name for name in all_names if not name.startswith(".") and name not in _IGNORED_FOLDERS)
-    if ancestors and (_has_index(names) or ".nv-meta" in all_names or table_format_of(folder, all_names)):
+    is_lerobot = bool(ancestors) and {"meta", "data"} <= set(names) and "info.json" in (folder / "meta").names()
+    if ancestors and (is_lerobot or _has_index(names) or ".nv-meta" in all_names or table_format_of(folder, all_names)):
         yield prefix[:-1] + WHOLE_DATASET
         return
     if ancestors and not names:

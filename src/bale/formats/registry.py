@@ -31,6 +31,7 @@ _MODULES = {
     "csv": "text.csv",
     "text": "text.plain",
     "images": "media_folder",
+    "lerobot": "lerobot",
 }
 
 

@@ -11,11 +11,11 @@ class Confinement:
     """The folder that holds the file `listing`. Joining a path to it with `/` raises if the result lies outside.
 
     If `listing` is a symbolic link, other links may lead into the folder of its target, as all do in Hugging Face's
-    cache. `advice` is appended to the error message.
+    cache. `advice` is appended to the error message. `folder` is for a listing that lies in a subfolder.
     """
 
-    def __init__(self, listing: Path, advice: str = "") -> None:
-        self._listing, self.folder, self._advice = listing, listing.parent, advice
+    def __init__(self, listing: Path, advice: str = "", *, folder: Path | None = None) -> None:
+        self._listing, self.folder, self._advice = listing, folder or listing.parent, advice
         self.is_remote = listing.is_remote
         self._real_folders = tuple(
             os.path.join(path, "") for path in (self.folder.canonical, os.path.dirname(listing.canonical))

@@ -292,9 +292,12 @@ class Staging:
         return list(removals), moves
 
     def _is_inside(self, name: str) -> bool:
-        """Whether `name` is that of a file directly inside the folder `dest`."""
+        """Whether `name` is that of a file inside the folder `dest`, with no link on the way to it."""
         folder, _, inner = name.partition("/")
-        return folder == self.dest.name and inner not in ("", ".", "..") and "/" not in inner
+        *subfolders, _ = parts = inner.split("/")
+        if folder != self.dest.name or {"", ".", ".."}.intersection(parts):
+            return False
+        return not subfolders or (self.dest / inner).parent.canonical == "/".join([self.dest.canonical, *subfolders])
 
     def remove_old(self, removals: list[str]) -> None:
         """Carry out the first half of a commit."""
@@ -308,12 +311,15 @@ class Staging:
     def move_new(self, moves: list[tuple[str, str]]) -> None:
         """Carry out the second half of a commit, and remove the staging folder."""
         if moves:
-            directory = (self.dest.parent / moves[-1][1]).parent
+            # Each folder on the way to a file may be new too.
+            folders = {final[:end] for _, final in moves for end, letter in enumerate(final) if letter == "/"}
             for position, (staged, final) in enumerate(moves):
                 if 0 < position == len(moves) - 1:
-                    directory.sync()  # The last move makes the dataset visible, so the others must be durable first.
+                    # The last move makes the dataset visible, so the others must be durable first.
+                    for folder in [self.dest.parent / name for name in folders] or [self.dest.parent]:
+                        folder.sync()
                 (self.folder / staged).move_to(self.dest.parent / final)
-            directory.sync()
+            (self.dest.parent / moves[-1][1]).parent.sync()
         self.remove_plan()
         self.discard()
 

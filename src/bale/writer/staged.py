@@ -11,11 +11,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from bale.errors import DestinationExistsError
-from bale.formats.base.format import WritesDirectories
-from bale.formats.base.writer import StagedShard
+from bale.formats.base.format import ArrangesShards, AssemblesFiles, WritesDirectories
+from bale.formats.base.writer import StagedShard, WriteOptions
 from bale.io.paths import LocalPath, Path
 from bale.io.retry import cleaning_up
 from bale.io.shard_names import ShardName, is_set_name, split_at_suffix, written_members
+from bale.io.sinks import Sink
 from bale.io.staging import Staging, staged_name
 from bale.writer.compaction import compact
 from bale.writer.destination import existing_files, follow_link, refuse_if_flushed
@@ -149,12 +150,18 @@ class StagedTransaction(Transaction):
     def _plan(self, shards: list[StagedShard], is_alone: bool) -> _CommitPlan:
         """Compact the shards and plan the commit. `is_alone` is False if other datasets are committed with this one."""
         self.staging.check_holds([shard.name for shard in shards])
-        shards = compact(shards, self.staging.folder, self.target)
-        existing = self.files_to_replace()
-        if isinstance(self.target.format, WritesDirectories):
-            plan = self._plan_directory(self.target.format, shards, existing)
+        format = self.target.format
+        if isinstance(format, AssemblesFiles):
+            moves = self._assemble(format, shards or new_part(self.staging.folder, self.target, "empty").finish())
+            existing = self.files_to_replace()
+            plan = _CommitPlan(existing, moves)
         else:
-            plan = self._plan_files(shards, existing, is_alone)
+            shards = compact(shards, self.staging.folder, self.target)
+            existing = self.files_to_replace()
+            if isinstance(format, ArrangesShards):
+                plan = self._plan_directory(format, shards, existing)
+            else:
+                plan = self._plan_files(shards, existing, is_alone)
         replaced = set(existing)
         for staged, final in plan.moves:
             # A file with a new name gets the permissions of the last old file.
@@ -173,11 +180,24 @@ class StagedTransaction(Transaction):
         is_one_rename = is_alone and len(names) == 1 and existing == names
         return _CommitPlan([] if is_one_rename else existing, moves)
 
-    def _plan_directory(self, format: WritesDirectories, shards: list[StagedShard], existing: list[str]) -> _CommitPlan:
-        shards = [shard for shard in shards if shard.records]
+    def _options_with_limits(self) -> WriteOptions:
         limits = self.target.max_records, self.target.max_bytes
-        options = replace(self.target.options, extra={**self.target.options.extra, "limits": limits})
-        directory = format.arrange(self.dest, shards, options, self._appends)
+        return replace(self.target.options, extra={**self.target.options.extra, "limits": limits})
+
+    def _assemble(self, format: AssemblesFiles, shards: list[StagedShard]) -> list[tuple[str, str]]:
+        """Let the format write its files into the staging folder, and return their moves."""
+        staged: dict[str, str] = {}
+
+        def create(name: str) -> Sink:
+            staged[name] = staged_name(f"file{self.staging.token}", len(staged))
+            return (self.staging.folder / staged[name]).create()
+
+        names = format.assemble(self.staging.folder, shards, self._options_with_limits(), create)
+        return [(staged[name], f"{self.dest.name}/{name}") for name in names]
+
+    def _plan_directory(self, format: ArrangesShards, shards: list[StagedShard], existing: list[str]) -> _CommitPlan:
+        shards = [shard for shard in shards if shard.records]
+        directory = format.arrange(self.dest, shards, self._options_with_limits(), self._appends)
         index = staged_name(f"index{self.staging.token}", 0)
         (self.staging.folder / index).write_bytes(directory.index)
         prefix = f"{self.dest.name}/"

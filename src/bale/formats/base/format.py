@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
-from bale.formats.base.losses import Loss
+from bale.formats.base.losses import Loss, LossReporter
 from bale.formats.base.options import FOLDER_OPTIONS, Option, declared_options
 from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
@@ -52,6 +52,8 @@ class Format(ABC):
     losses: ClassVar[frozenset[Loss]] = frozenset()
     # The fields that the format adds to every record.
     added_fields: ClassVar[tuple[str, ...]] = ()
+    # The fields whose values the format derives from the positions of the records, whatever they were before.
+    numbered_fields: ClassVar[tuple[str, ...]] = ()
     # The name of the dict that receives fields for which the format has no place.
     spare_dict: ClassVar[str | None] = None
 
@@ -95,6 +97,18 @@ class ReadsDirectories(Format):
     @abstractmethod
     def discover(self, directory: Path, options: ReadOptions) -> Contents | None:
         """Return the dataset in `directory`, or None if the directory does not have this format's layout."""
+
+
+class ReshapesRecords(Format):
+    """A format whose records have one structure, into which its writer brings those of other formats."""
+
+    @abstractmethod
+    def stored_record(self, record: Any, report: LossReporter) -> Any:
+        """Return `record` in that structure, and report each change. Raises `SchemaError` if it cannot be stored."""
+
+    @abstractmethod
+    def stored_path(self, path: str) -> str:
+        """Return the path that a field has in the result of `stored_record`."""
 
 
 class Writable(Format):
@@ -184,11 +198,29 @@ class WritesDirectories(Writable):
         """Return the names of the files that overwriting `directory` would remove, starting with the index."""
 
     @abstractmethod
+    def continued(self, directory: Path, options: WriteOptions) -> WriteOptions:
+        """Return the options with which shards can be appended to the dataset in `directory`."""
+
+
+class ArrangesShards(WritesDirectories):
+    """A format whose staged shards only need their final names, and an index."""
+
+    @abstractmethod
     def arrange(
         self, directory: Path, shards: list[StagedShard], options: WriteOptions, appends: bool
     ) -> DirectoryPlan:
         """Return the final names of `shards`, and the index that lists them."""
 
+
+class AssemblesFiles(WritesDirectories):
+    """A format whose files depend on all records. Its staged shards are a private form, which the commit reads."""
+
     @abstractmethod
-    def continued(self, directory: Path, options: WriteOptions) -> WriteOptions:
-        """Return the options with which shards can be appended to the dataset in `directory`."""
+    def assemble(
+        self, folder: Path, shards: list[StagedShard], options: WriteOptions, create: Callable[[str], Sink]
+    ) -> list[str]:
+        """Write the dataset from the `shards` in `folder`, of which there is at least one.
+
+        `create` starts the file with a path relative to the dataset. Return those paths in the order in which they are
+        to appear, so the last must be the file without which the dataset does not open.
+        """

@@ -4,6 +4,7 @@ Two datasets can differ in these ways even though the conversion between them wa
 and `diff` uses the lists to explain such differences.
 """
 
+from collections.abc import Callable
 from enum import StrEnum
 
 
@@ -25,6 +26,15 @@ class Loss(StrEnum):
     NESTING = "nested fields get flat names"
     MOVED_FIELDS = "the field is moved into a dict of the format's own"
     ADDED_FIELDS = "the format adds the field"
+    NUMBERING = "episodes, steps and tasks are numbered anew"
+    STEP_LISTS = "a list of steps is stored as a sequence for each field"
+    SINGLE_ITEMS = "arrays of one number are stored as numbers"
+    PIXELS = "images have another encoding, but the same pixels"
+    VIDEO = "encoding as video loses detail"
+
+
+# Takes the path of a field, and a way in which storing changes it.
+LossReporter = Callable[[str, Loss], None]
 
 
 # The losses of every format that stores values as JSON.

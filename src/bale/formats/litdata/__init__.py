@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, FormatError
-from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.formats.base.format import ArrangesShards, HasSchemas, ReadsDirectories
 from bale.formats.base.losses import Loss
 from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
@@ -42,7 +42,7 @@ def _decompressed_name(name: str) -> str:
     return re.sub(r"\.zstd(:\d+)?", "", name)
 
 
-class LitData(ReadsDirectories, WritesDirectories, HasSchemas):
+class LitData(ReadsDirectories, ArrangesShards, HasSchemas):
     name = "litdata"
     fixes_number_types = True
     suffixes = ("litdata",)

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from bale.damage import Damage
 from bale.errors import BaleError, CorruptError, DataWarning, FormatError
-from bale.formats.base.format import HasSchemas, ReadsDirectories, WritesDirectories
+from bale.formats.base.format import ArrangesShards, HasSchemas, ReadsDirectories
 from bale.formats.base.losses import Loss
 from bale.formats.base.options import Option
 from bale.formats.base.payloads import Decoder, RawDecoder
@@ -49,7 +49,7 @@ def _contents(found: list[tuple[File, ShardEntry]], options: ReadOptions) -> Con
     return Contents(shards, stored_schema=schema, has_checksums=is_hashed)
 
 
-class Mds(ReadsDirectories, WritesDirectories, HasSchemas):
+class Mds(ReadsDirectories, ArrangesShards, HasSchemas):
     name = "mds"
     suffixes = ("mds",)
     compressions = (*dict.fromkeys([*CODECS.values(), *CODECS]), *(f"zstd:{level}" for level in range(1, 23)))

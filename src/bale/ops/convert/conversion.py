@@ -14,7 +14,7 @@ from bale.engine.shard_prefetch import prefetch_shards
 from bale.engine.tracking import announce, with_inferred_schema
 from bale.errors import DataWarning
 from bale.formats.base.block import decode
-from bale.formats.base.format import Format
+from bale.formats.base.format import AssemblesFiles, Format
 from bale.formats.base.shard_list import ShardList
 from bale.formats.base.writer import StagedShard
 from bale.io.file_objects import ArrowStream
@@ -260,5 +260,8 @@ def _refuse_to_replace_source(view: View, dest: Path) -> None:
     replaced = existing_real_paths(dest) | {dest.canonical}
     for shard in view.shards:
         path = path_of_file(shard.file)
-        if path.canonical in replaced or path.parent.canonical in replaced:
+        is_inside = isinstance(view.info.format, AssemblesFiles) and path.canonical.startswith(
+            f"{dest.canonical}/data/"
+        )
+        if is_inside or path.canonical in replaced or path.parent.canonical in replaced:
             raise ValueError(f"{dest} is the source itself. Convert to another name")

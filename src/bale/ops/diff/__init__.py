@@ -16,6 +16,7 @@ from bale.engine import engine
 from bale.engine.tracking import announce
 from bale.errors import SchemaError
 from bale.formats.base.block import Block, decode, gather
+from bale.formats.base.format import ReshapesRecords
 from bale.ops.diff.columns import Allowances, Comparer, Difference
 from bale.ops.diff.report import Diff, DiffBuilder
 from bale.ops.sources import refuse_unused_options, viewing
@@ -124,6 +125,8 @@ def compare(
     """
     losses = a.info.losses | b.info.losses if is_converted else frozenset()
     allowances = Allowances((a.info.format, b.info.format), losses, tolerance)
+    # The format of either side, if the records of the other had to be reshaped for it.
+    reshapes = [own if is_converted and isinstance(own, ReshapesRecords) else None for own in allowances.formats]
     builder = DiffBuilder(losses)
     first, second = _BlockQueue(a, announce(a, progress, "comparing")), _BlockQueue(b, None)
 
@@ -136,6 +139,10 @@ def compare(
         if rename:
             left = with_renamed_fields(left, rename)
         comparer = Comparer(allowances)
+        if reshapes[1]:
+            left = comparer.reshaped(left, reshapes[1])
+        elif reshapes[0]:
+            right = comparer.reshaped(right, reshapes[0])
         return len(left), comparer, list(comparer.compare(left, right, ""))
 
     threads = 0 if a.info.is_mapped or b.info.is_mapped else reading_threads()
@@ -151,6 +158,11 @@ def _compare_classes(a: View, b: View, rename: Mapping[str, str], builder: DiffB
     """Add to `found` the fields that both datasets have, but with different class names."""
     classes_a = {rename.get(path, path): names for path, names in get_class_names(a.info.metadata).items()}
     classes_b = get_class_names(b.info.metadata)
+    for format in (a.info.format, b.info.format):
+        if isinstance(format, ReshapesRecords):
+            classes_a, classes_b = (
+                {format.stored_path(path): names for path, names in own.items()} for own in (classes_a, classes_b)
+            )
     for path in filter(builder.is_in_both, classes_a | classes_b):
         names = classes_a.get(path), classes_b.get(path)
         if None in names:

@@ -17,10 +17,13 @@ from bale.columns.canonical import canonical_parts, is_tuple_column, unnest
 from bale.columns.model import Arrays, Column, Lists, Nones, Numbers, Objects, Strings, Struct, Union
 from bale.columns.paths import is_dict_column
 from bale.columns.take import item_indices, take_rows
-from bale.formats.base.format import Format
+from bale.errors import SchemaError
+from bale.formats.base.format import Format, ReshapesRecords
 from bale.formats.base.losses import Loss
 from bale.ops.diff import values
+from bale.ops.diff.images import Likeness, compare_images
 from bale.ops.diff.shapes import ShapeSummary
+from bale.values.image import Image
 from bale.values.media import Media
 
 # Stands for the value of a field that a record does not have.
@@ -176,6 +179,19 @@ class Comparer:
         self.forced[path, loss] = None
         return True
 
+    def reshaped(self, column: Column, format: ReshapesRecords) -> Column:
+        """Return the records as `format` stores them. Those that it cannot store stay as they are."""
+        records = []
+        for record in column.to_list():
+            changes: dict[tuple[str, Loss], None] = {}
+            try:
+                records.append(format.stored_record(record, lambda *change, found=changes: found.setdefault(change)))  # type: ignore[misc]
+            except SchemaError:
+                records.append(record)
+            else:
+                self.forced |= changes
+        return Objects(records)
+
     def compare(self, a: Column | None, b: Column | None, path: str) -> Iterator[Difference]:
         """Yield the differences at `path` and beneath it. None stands for a field that no row has."""
         firsts, seconds = ([] if column is None else list(canonical_parts(column)) for column in (a, b))
@@ -189,6 +205,9 @@ class Comparer:
                 differences = self._compare_with_missing(first, second, path)
             else:
                 differences = self._compare_parts(first, second, path)
+                if self._is_numbered(path) and next(differences, None):
+                    self._allow(Loss.NUMBERING, path)
+                    continue
             yield from (difference if rows is None else difference.at_rows(rows) for difference in differences)
 
     def _is_added(self, a: Column | None, b: Column | None, path: str) -> bool:
@@ -197,6 +216,11 @@ class Comparer:
             return False
         format = self._allowances.formats[a is None]
         return format is not None and path in format.added_fields and self._allow(Loss.ADDED_FIELDS, path)
+
+    def _is_numbered(self, path: str) -> bool:
+        return Loss.NUMBERING in self._allowances.losses and any(
+            format and path in format.numbered_fields for format in self._allowances.formats
+        )
 
     def _compare_with_missing(self, a: Column | None, b: Column | None, path: str) -> Iterator[Difference]:
         """Compare rows in which at least one side is absent or None."""
@@ -222,6 +246,8 @@ class Comparer:
                 self.shapes[path, side].add_column(column)
         if type(a) is Numbers and type(b) is Numbers:
             return self._compare_numbers(a, b, path)
+        if _are_images(a) and _are_images(b) and (Loss.PIXELS in self._allowances.losses or _have_frames(a, b)):
+            return self._compare_images(a, b, path)
         if type(a) is Strings and type(b) is Strings:
             return self._compare_strings(a, b, path)
         if (is_dict_column(a) and is_dict_column(b)) or _are_alike_tuples(a, b):
@@ -323,6 +349,14 @@ class Comparer:
         if len(classes) > 1 and not (bytes in classes and self._allow(loss, path)):
             yield from _difference(a, b, path, types=(_type_of(a), _type_of(b)), values_differ=False)
 
+    def _compare_images(self, a: Column, b: Column, path: str) -> Iterator[Difference]:
+        losses = {Likeness.SAME_PIXELS: Loss.PIXELS, Likeness.SIMILAR: Loss.VIDEO}
+        differs = [
+            likeness is not Likeness.SAME and not (likeness in losses and self._allow(losses[likeness], path))
+            for likeness in compare_images(a.to_list(), b.to_list())
+        ]
+        return _difference(a, b, path, np.flatnonzero(differs))
+
     def _compare_objects(self, a: Column, b: Column, path: str) -> Iterator[Difference]:
         types, firsts, seconds = (_type_of(a), _type_of(b)), _values_of(a), _values_of(b)
         objects = firsts if type(a) is Objects else seconds
@@ -335,6 +369,16 @@ class Comparer:
         else:
             return _difference(a, b, path, types=types)
         return _difference(a, b, path, np.flatnonzero(~np.array(are_equal)))
+
+
+def _are_images(column: Column) -> bool:
+    return (
+        column.cls is Image if type(column) is Strings else type(column) is Objects and type(column.values[0]) is Image
+    )
+
+
+def _have_frames(*images: Column) -> bool:
+    return any(image._is_lazy for column in images if type(column) is Objects for image in column.values)
 
 
 def _as_encoded_files(column: Column) -> Strings:
