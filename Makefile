@@ -109,6 +109,8 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer images -m benchmarks.images
 	$(BIN)/python -m benchmarks.speech
+	scripts/peer lerobot -m benchmarks.video
+	scripts/peer lerobot -m benchmarks.lerobot
 	scripts/peer training -m benchmarks.packing
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve

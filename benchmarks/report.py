@@ -26,6 +26,7 @@ TABLES = {
     "Messages": ("Message", "DAM"),
     "Training": ("Shuffled epoch", "Mixing and packing"),
     "Images": ("Image batches",),
+    "Video and LeRobot": ("Video clips", "LeRobot windows"),
     "Audio": ("Audio",),
     "Remote and cold storage": ("Remote", "Cold disk"),
     "Statistics and differences": ("stats", "diff"),

@@ -15,6 +15,7 @@ import bale
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
 CHECKS = """
+assert (top.shape, chunk.shape) == ((18, 2, 96, 96, 3), (18, 16, 2))
 assert (waveforms.shape, sorted(speakers)) == ((2, 48_000), [0, 1])
 assert (len(labels), centred.shape[1:], texts, tokens.shape[1]) == (3, (4, 2), ["good"] * 5, 2048)
 """
@@ -29,6 +30,7 @@ def test_the_recipes_run(monkeypatch):
         Path("kinetics", action).mkdir(parents=True)
         Path("kinetics", action, "a.mp4").write_bytes(video_file(has_sound=False))
     shutil.copytree(GOLDEN / "tfds/robot", "robot")
+    shutil.copytree(GOLDEN / "lerobot/v3.0-video", "drawers")
     bale.write("corpus.jsonl.gz", [{"text": "some wörds " * (1 + i)} for i in range(100)])
     for path, seconds in {Path("speakers/a/1.flac"): 5, Path("speakers/b/1.wav"): 1}.items():
         path.parent.mkdir(parents=True)
