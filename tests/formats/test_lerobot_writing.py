@@ -49,6 +49,7 @@ def test_a_conversion_changes_nothing_and_copies_the_packets(source, shard_size)
     assert (metadata["fps"], metadata["robot_type"], metadata["features"]["action"]["names"]) == (10, "toy", ["x", "y"])
 
 
+@pytest.mark.filterwarnings("ignore:tfrecord has no place for the metadata")
 @pytest.mark.parametrize("name", ["a.bale", "a.parquet", "a.tfrecord"])
 def test_other_formats_keep_the_cameras(name):
     fields = [f"steps/{name}" for name in (TOP, "action", "task")]

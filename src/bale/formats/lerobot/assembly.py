@@ -43,7 +43,7 @@ def assemble(
     folder: Path, shards: list[StagedShard], options: WriteOptions, create: Callable[[str], Sink]
 ) -> list[str]:
     settings, filled = shards[0].schema, [shard for shard in shards if shard.records]
-    features = functools.reduce(common_features, (shard.index_info["features"] for shard in filled), None)  # type: ignore[arg-type]
+    features = functools.reduce(common_features, (shard.index_info["features"] for shard in filled), None)
     with contextlib.ExitStack() as cleanup:
         output = _Output(create, cleanup, *options.extra["limits"])
         dataset = _Dataset(output, settings, features or {}, _task_order(filled))
@@ -100,7 +100,11 @@ class _Output:
         self._create, self.cleanup, self._max_episodes, self.max_size = create, cleanup, max_episodes, max_size
         self.names: list[str] = []
         self._unfinished: set[Sink] = set()
-        cleanup.callback(lambda: [sink.abandon() for sink in self._unfinished])
+        cleanup.callback(self._abandon)
+
+    def _abandon(self) -> None:
+        for sink in self._unfinished:
+            sink.abandon()
 
     def create(self, name: str) -> Sink:
         sink = self._create(name)
@@ -212,14 +216,15 @@ def _arrow_column(name: str, values: Any, feature: dict[str, Any]) -> pa.Array:
     if stored.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(column, stored.shape[1])
     for length in stored.shape[:0:-1]:
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, length, np.int32), column)
+        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, length, dtype=np.int32), column)
     return column
 
 
 class _Dataset:
     def __init__(self, output: _Output, settings: dict[str, Any], features: Features, tasks: list[str]) -> None:
         self._output, self._settings = output, settings
-        self._features = features | {name: {"dtype": dtype, "shape": [1]} for name, dtype in NUMBERING.items()}
+        numbering: Features = {name: {"dtype": dtype, "shape": [1]} for name, dtype in NUMBERING.items()}
+        self._features = features | numbering
         self._tasks = {text: number for number, text in enumerate(tasks)}
         self._data = _DataFiles(output)
         self._videos = {name: _VideoFiles(output, name, settings["fps"]) for name in self._names_of("video")}
@@ -271,7 +276,8 @@ class _Dataset:
         self._rows = []
 
     def finish(self) -> None:
-        for files in (self._data, *self._videos.values()):
+        self._data.finish()
+        for files in self._videos.values():
             files.finish()
         tasks = {"task_index": pa.array(self._tasks.values(), "int64"), "task": pa.array(list(self._tasks), "string")}
         self._output.write_table(TASKS_PATH, pa.table(tasks, metadata={"pandas": json.dumps(_TASKS_IN_PANDAS)}))

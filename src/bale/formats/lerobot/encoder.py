@@ -95,7 +95,7 @@ class EpisodeEncoder(Encoder):
         self._other_fields = pa.schema([])
 
     @staticmethod
-    def size_of(payload: StagedEpisode) -> int:  # type: ignore[override]
+    def size_of(payload: StagedEpisode) -> int:
         return len(payload.message)
 
     def record(self, record: Any) -> StagedEpisode:
@@ -160,8 +160,8 @@ class EpisodeEncoder(Encoder):
 
     def _timestamps(self, numbering: dict[str, Any], length: int, has_video: bool) -> Array:
         """Return the seconds of the steps. Those of the source are replaced only if they say nothing else."""
-        regular = (np.arange(length) / self._fps).astype(np.float32)
-        given = numbering.get("timestamp")
+        regular: Array = (np.arange(length) / self._fps).astype(np.float32)
+        given: Array | None = numbering.get("timestamp")
         if given is None:
             return regular
 
@@ -169,12 +169,12 @@ class EpisodeEncoder(Encoder):
             return bool((abs(given - expected) <= DEFAULT_TOLERANCE + abs(np.spacing(expected))).all())
 
         if given.dtype == np.float32 and (abs(given - regular) <= DEFAULT_TOLERANCE / 2).all():
-            return given  # type: ignore[no-any-return]
+            return given
         numbers = numbering.get("frame_index", np.arange(length))
         if matches(regular) or ((np.diff(numbers) == 1).all() and matches((numbers / self._fps).astype(np.float32))):
             return regular
         if given.dtype == np.float32 and not has_video and "frame_index" in numbering:
-            return given  # type: ignore[no-any-return]
+            return given
         raise SchemaError(
             f"LeRobot's timestamps go from 0 in steps of 1 / {self._fps} s, and these do not. Pass the right fps=, or "
             "rename or drop the field",

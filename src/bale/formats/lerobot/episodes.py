@@ -3,7 +3,8 @@
 The writer stores the result, and `diff` compares it with what was stored. Each change is reported as a `Loss`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,13 +44,11 @@ def stored_record(record: Any, report: LossReporter) -> dict[str, Any]:
             if "/" in path.removeprefix("steps/") or key != "steps":
                 report(path, Loss.NESTING)
             try:
-                steps[name] = _stored_sequence(sequence, lambda loss, path=path: report(path, loss))  # type: ignore[misc]
+                steps[name] = _stored_sequence(sequence, partial(report, path))
             except BaleError as error:
                 raise error._within(path) from None
     if not steps:
-        raise SchemaError(
-            "a LeRobot record is an episode, but this has no steps. Group single steps with Dataset.group"
-        )
+        raise SchemaError('a LeRobot record is an episode, but this has no steps. Put them under "steps"')
     first = next(iter(steps))
     for name, sequence in steps.items():
         if len(sequence) != len(steps[first]):
@@ -82,7 +81,7 @@ def _leaves(value: Any, path: str, report: LossReporter) -> Iterator[tuple[str, 
         yield path, value
 
 
-def _stored_sequence(values: Any, report: Any) -> Any:
+def _stored_sequence(values: Any, report: Callable[[Loss], None]) -> Any:
     values = tensor_to_array(values) if is_tensor(values) else values
     if isinstance(values, np.ndarray) and values.ndim and values.dtype.kind in "SUOT":
         report(Loss.CONTAINERS)
@@ -107,7 +106,7 @@ def _stored_sequence(values: Any, report: Any) -> Any:
     return _stored_array(array, report)
 
 
-def _from_bytes(values: Any, report: Any) -> list[Any]:
+def _from_bytes(values: Any, report: Callable[[Loss], None]) -> list[Any]:
     try:
         texts = [value.decode() for value in values]
     except UnicodeDecodeError:
@@ -119,7 +118,7 @@ def _from_bytes(values: Any, report: Any) -> list[Any]:
     return texts
 
 
-def _stored_array(array: Array, report: Any) -> Any:
+def _stored_array(array: Array, report: Callable[[Loss], None]) -> Any:
     if array.dtype.kind not in "biuf" or array.itemsize > 8 or array.ndim > _MAX_RANK + 1 or not array.size:
         raise SchemaError(
             f"LeRobot stores text, images, and real numbers with up to {_MAX_RANK} axes, of one type in all steps. "

@@ -71,7 +71,9 @@ class Statistics:
         variance = self._squares / self._count
         return self._described(self._min, self._max, self._mean, variance, np.concatenate(self._kept), self._steps)
 
-    def _described(self, low: Array, high: Array, mean: Array, variance: Array, rows: Array, steps: int) -> Any:
+    def _described(
+        self, low: Array, high: Array, mean: Array, variance: Array, rows: Array, steps: int
+    ) -> dict[str, Any]:
         with np.errstate(all="ignore"):
             quantiles = np.quantile(rows.astype(float, copy=False), list(_QUANTILES.values()), axis=0)
         found = {"min": low, "max": high, "mean": mean, "std": np.sqrt(variance)}

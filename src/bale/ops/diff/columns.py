@@ -182,14 +182,15 @@ class Comparer:
     def reshaped(self, column: Column, format: ReshapesRecords) -> Column:
         """Return the records as `format` stores them. Those that it cannot store stay as they are."""
         records = []
+        changes: list[tuple[str, Loss]] = []
         for record in column.to_list():
-            changes: dict[tuple[str, Loss], None] = {}
+            changes.clear()
             try:
-                records.append(format.stored_record(record, lambda *change, found=changes: found.setdefault(change)))  # type: ignore[misc]
+                records.append(format.stored_record(record, lambda path, loss: changes.append((path, loss))))
             except SchemaError:
                 records.append(record)
             else:
-                self.forced |= changes
+                self.forced |= dict.fromkeys(changes)
         return Objects(records)
 
     def compare(self, a: Column | None, b: Column | None, path: str) -> Iterator[Difference]:
