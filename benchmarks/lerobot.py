@@ -47,7 +47,7 @@ def write(path: Path, case: Case) -> None:
     bale.write(path, map(episode, range(case.episodes)), format="lerobot", fps=FPS, cameras="av1")
 
 
-def prepare(size: tuple[int, int], batch: dict[str, Any]) -> dict[str, Any]:
+def prepare(size: tuple[int, int], batch: dict[str, Any], rng: Any = None) -> dict[str, Any]:
     return batch | {
         name: bale.decode_images(batch[name], size, dtype="float32", channels_first=True) for name in CAMERAS
     }
