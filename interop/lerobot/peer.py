@@ -25,7 +25,6 @@ def environment(version, folder):
         "LD_LIBRARY_PATH": os.pathsep.join([str(folder), str(libraries)]),
         "HF_HOME": str(Path(folder, "hub")),
         "HF_HUB_OFFLINE": "1",
-        "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
         "SVT_LOG": "1",
     }
 

@@ -192,6 +192,11 @@ def test_a_refused_episode_leaves_no_trace(episode, message):
     assert [episode["place"] for episode in bale.open("robot")] == ["kitchen"]
 
 
+def test_each_split_is_a_dataset():
+    bale.convert(V3, "robot", format="lerobot", split_into={"train": 0.67, "test": 0.33}, check=True)
+    assert sorted(shown(bale.open("robot", split="train")) + shown(bale.open("robot", split="test"))) == [*range(18)]
+
+
 def test_no_episodes_make_an_empty_dataset():
     assert len(write([])) == 0
 

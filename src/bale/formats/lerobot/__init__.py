@@ -47,6 +47,7 @@ def _files_below(root: Confinement, folder: str) -> Iterator[str]:
 
 class LeRobot(ReadsDirectories, AssemblesFiles, ReshapesRecords):
     name = "lerobot"
+    suffixes = ("lerobot",)
     selects_fields = True
     holds_metadata = True
     writes_whole_shards = True
