@@ -1,5 +1,8 @@
 """Real lerobot loads what bale writes, and the reverse."""
 
+import shutil
+
+import av
 import numpy as np
 import peer
 import pytest
@@ -15,12 +18,27 @@ WRITTEN = {
     "from v2.1": EVERY_STEP,
     "from images": EVERY_STEP,
     "several files": EVERY_STEP,
+    "B-frames": EVERY_STEP,
     "reordered": [*range(9, 18), *range(6)],
     "trimmed": [number for number in EVERY_STEP if number not in (0, 6, 9)],
     "RLDS": EVERY_STEP,
     "RLDS as av1": EVERY_STEP,
     "RLDS as h264": EVERY_STEP,
 }
+
+
+def with_b_frames(path):
+    """The v2.1 dataset, with one camera in H.264."""
+    shutil.copytree(GOLDEN / "v2.1-video", path)
+    for number, steps in enumerate(episodes()):
+        with av.open(path / f"videos/chunk-000/{TOP}/episode_{number:06}.mp4", "w") as file:
+            stream = file.add_stream(
+                "libx264", FPS, {"x264-params": "bframes=2:b-adapt=0:scenecut=0"}, width=64, height=64
+            )
+            for step in steps:
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(step[TOP])))
+            file.mux(stream.encode())
+    return bale.open(path)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +54,7 @@ def loaded(folder):
         "from v2.1": (bale.open(GOLDEN / "v2.1-video"), {}),
         "from images": (bale.open(GOLDEN / "v3.0-image"), {}),
         "several files": (v3, {"shard_size": 2}),
+        "B-frames": (with_b_frames(folder / "source"), {}),
         "reordered": (v3[::-2], {}),
         "trimmed": (v3.map(lambda episode: {"steps": {name: own[1:] for name, own in episode["steps"].items()}}), {}),
         "RLDS": (rlds_episodes(), {"fps": FPS}),

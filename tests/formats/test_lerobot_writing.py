@@ -79,7 +79,11 @@ def with_steps(dataset, steps):
 
 
 @pytest.mark.parametrize(
-    ("codec", "options"), [("libx264", {"g": "4", "bf": "2"}), ("libx265", {"x265-params": "log-level=none"})]
+    ("codec", "options"),
+    [
+        ("libx264", {"x264-params": "keyint=5:bframes=2:b-adapt=0:scenecut=0"}),
+        ("libx265", {"x265-params": "log-level=none"}),
+    ],
 )
 @pytest.mark.parametrize("steps", [slice(None), slice(1, -1)])
 def test_trimmed_episodes_and_b_frames_are_copied(codec, options, steps):
@@ -174,6 +178,7 @@ def test_integers_among_floats_become_floats():
         ({"steps": {"x": [[1.0, 2.0]]}}, r"steps/x: this is float64 of shape \(2,\)"),
         ({"steps": {"x": [[1.0], [2.0, 3.0]]}}, "same shape in every step"),
         ({"steps": {"x": [1.0], "y": [1, 2]}}, "another number of steps"),
+        ({"steps": {"x": [0.5, 2**60 + 1]}}, "huge integer"),
         ({"steps": {"x": [1.0, None]}}, "cannot store object"),
         ({"steps": {"x": [b"\xff"]}}, "neither text nor images"),
         ({"steps": {"x": [1.0], "..": [picture_file("PNG")]}}, "not allowed"),

@@ -170,3 +170,12 @@ def test_a_failed_write_changes_nothing(hub):
 def test_a_file_that_the_hub_ignores_is_an_error(hub):
     with pytest.raises(OSError, match="gitignore"):
         bale.write(f"{URL}/ignored.jsonl", ROWS, **hub.access)
+
+
+def test_a_lerobot_dataset_is_one_commit_with_its_folders(hub):
+    for lengths in ([2, 3], [4]):
+        episodes = [{"steps": {"x": list(range(length))}} for length in lengths]
+        bale.write(f"{URL}/robot", episodes, format="lerobot", fps=5, shard_size=1, overwrite=True, **hub.access)
+    assert len(hub.commits) == 2
+    assert "-robot/data/chunk-000/file-001.parquet" in hub.commits[1]
+    assert [len(episode["steps"]["x"]) for episode in bale.open(f"{URL}/robot", **hub.access)] == [4]

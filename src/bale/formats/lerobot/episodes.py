@@ -102,6 +102,8 @@ def _stored_sequence(values: Any, report: Callable[[Loss], None]) -> Any:
         array = np.array([tensor_to_array(value) if is_tensor(value) else value for value in values])
     except ValueError:
         raise SchemaError("LeRobot needs the same shape in every step") from None
+    if array.dtype.kind == "f" and any(type(value) is int and abs(value) > 2**53 for value in values):
+        raise SchemaError("a huge integer would be rounded among the floats of this field")
     report(Loss.CONTAINERS)
     return _stored_array(array, report)
 
