@@ -58,6 +58,7 @@ NB_MODULE(_core, module) {
   bind_json_decoder(module);
   bind_csv_decoder(module);
   bind_views(module);
+  bind_key_table(module);
   bind_images(module);
   bind_tables(module);
   bind_riegeli_chunks(module);

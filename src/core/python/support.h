@@ -290,6 +290,7 @@ void bind_example_encoder(nb::module_& module);
 void bind_json_decoder(nb::module_& module);
 void bind_csv_decoder(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_key_table(nb::module_& module);
 void bind_views(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_riegeli_chunks(nb::module_& module);
