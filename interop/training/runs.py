@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -106,10 +107,7 @@ def with_jax():
 def with_the_trainer():
     import transformers
 
-    def as_inputs(row):
-        tokens = torch.from_numpy(row["tokens"])
-        labels = tokens.masked_fill(torch.from_numpy(row["positions"] == 0), -100)
-        return {"input_ids": tokens, "labels": labels, "position_ids": torch.from_numpy(row["positions"]).long()}
+    from bale.integrations.huggingface import causal_lm
 
     class Trainer(transformers.Trainer):
         def training_step(self, model, inputs, *arguments, **options):
@@ -119,9 +117,12 @@ def with_the_trainer():
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1)
     options = {"per_device_train_batch_size": 2, "max_steps": 6, "save_steps": 3, "use_cpu": True, "report_to": []}
-    rows = bale.open("x.bale").shuffle(1).pack("tokens", 8, eos=31).map(as_inputs)
+    rows = bale.open("x.bale").shuffle(1).pack("tokens", 8, eos=31)
     trainer = Trainer(
-        transformers.GPT2LMHeadModel(config), transformers.TrainingArguments(PHASE, **options), train_dataset=rows
+        transformers.GPT2LMHeadModel(config),
+        transformers.TrainingArguments(PHASE, remove_unused_columns=False, **options),
+        data_collator=partial(causal_lm, field="tokens"),
+        train_dataset=rows,
     )
     seen["loss"] = trainer.train("whole/checkpoint-3" if PHASE == "resumed" else None).training_loss
     return 0

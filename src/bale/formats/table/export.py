@@ -67,6 +67,12 @@ class Exporter:
         batches = [self._encoder.refitted(batch, layout).select(schema.names) for batch in encoded]
         return concat_batches(batches).replace_schema_metadata(schema.metadata)
 
+    def scan_layout(self) -> Layout:
+        """Make a pass over the records, and return the layout that holds them all. Later passes start from it."""
+        for column in self._columns():
+            deque(self._encoder.batches_from_column(column), maxlen=0)
+        return self._layout
+
     def batches(self) -> Iterator[Any]:
         """Yield a record batch for each column. The schema widens if later records do not fit it."""
         sample, rest = self._encode_sample()
