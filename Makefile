@@ -101,6 +101,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer docarray -m benchmarks.docarray_files
 	scripts/peer tables -m benchmarks.tables
 	scripts/peer tables -m benchmarks.inspection
+	scripts/peer tables -m benchmarks.preparing
 	scripts/peer archives -m benchmarks.archives
 	$(BIN)/python -m benchmarks.conversion
 	scripts/offline $(BIN)/python -m benchmarks.storage

@@ -28,6 +28,7 @@ TABLES = {
     "Images": ("Image batches",),
     "Video and LeRobot": ("Video clips", "LeRobot windows"),
     "Audio": ("Audio",),
+    "Sorting and deduplicating": ("Preparing",),
     "Remote and cold storage": ("Remote", "Cold disk"),
     "Statistics and differences": ("stats", "diff"),
     "Ray": ("Ray",),

@@ -191,3 +191,17 @@ def test_a_repository_has_the_same_rows(config, split):
         bale.write(f"repository/{path}.parquet", [{"id": number}])
     Path("repository/README.md").write_text(README)
     assert list(bale.open("repository", config=config, split=split)) == list(loaded("repository", config, split=split))
+
+
+def test_as_dataset_keeps_the_rows_classes_and_media_of_a_dataset():
+    features = datasets.Features({"image": datasets.Image(), "label": datasets.ClassLabel(names=["cat", "dog"])})
+    rows = [{"image": picture(shade), "label": shade % 2} for shade in range(9)]
+    theirs = datasets.Dataset.from_list(rows, features).shuffle(0).select(range(1, 8)).rename_column("label", "y")
+    ours = bale.as_dataset(theirs)
+    assert ours.metadata["classes"] == {"y": ["cat", "dog"]}
+    assert [(record["image"].decode().item(0), record["y"]) for record in ours] == [
+        (record["image"].getpixel((0, 0)), record["y"]) for record in theirs
+    ]
+    transformed = theirs.with_transform(lambda batch: {"twice": [2 * label for label in batch["y"]]})
+    assert bale.as_dataset(transformed).column("twice").tolist() == [2 * label for label in theirs["y"]]
+    assert bale.convert(theirs, "a.parquet", check=True) == 7

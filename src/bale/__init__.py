@@ -34,7 +34,8 @@ from bale.values.sparse import Sparse
 from bale.values.video import Video
 
 if TYPE_CHECKING:
-    from bale.dataset.combining import Mix, concat, mix
+    from bale.dataset.as_dataset import as_dataset
+    from bale.dataset.combining import Mix, concat, mix, zip
     from bale.loader.loader import Loader
     from bale.ops.build import build
     from bale.ops.convert import convert
@@ -72,6 +73,7 @@ __all__ = [
     "UnsafeError",
     "Video",
     "Writer",
+    "as_dataset",
     "build",
     "collate",
     "concat",
@@ -89,6 +91,7 @@ __all__ = [
     "stats",
     "verify",
     "write",
+    "zip",
 ]
 
 install_fork_hooks()
@@ -101,6 +104,8 @@ _MODULE_OF = {
     "concat": "dataset.combining",
     "Mix": "dataset.combining",
     "mix": "dataset.combining",
+    "zip": "dataset.combining",
+    "as_dataset": "dataset.as_dataset",
     "build": "ops.build",
     "convert": "ops.convert",
     "Diff": "ops.diff.report",

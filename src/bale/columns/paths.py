@@ -135,14 +135,58 @@ def with_renamed_fields(column: Column, names: Mapping[str, str]) -> Column:
     if is_dict_column(column) and not any("/" in old for old in names):
         # Two columns with the same name may never occur in the same record, so a clash is retried record by record.
         with contextlib.suppress(SchemaError):
-            return Struct(column.count, _rename_in_place(dict(column.fields), names))
+            fields = _rename_in_place(dict(column.fields), names)
+            return Struct(column.count, fields, gaps_are_empty=column.gaps_are_empty)
     records = column.to_list()
     for row, record in enumerate(records):
         try:
-            records[row] = _rename_in_place(record, names)
+            records[row] = rename_in_record(record, names)
         except SchemaError as error:
             raise error._with_location(record=row) from None
     return Objects(records)
+
+
+def rename_in_record(record: Any, names: Mapping[str, str]) -> Any:
+    """Like `with_renamed_fields`, for one record, which is left as it is."""
+    return _rename_in_place(_with_own_parents(record, list(names)), names)
+
+
+def without_fields_in(record: Any, paths: Sequence[str]) -> Any:
+    """Return a copy of the record without these fields."""
+    if not isinstance(record, Mapping):
+        raise SchemaError(f"only dicts have fields, but this record is a {type(record).__name__}")
+    kept = {name: value for name, value in record.items() if not _is_named(name, paths)}
+    for name, value in kept.items():
+        if isinstance(value, dict) and (inner := _paths_inside(name, paths)):
+            kept[name] = without_fields_in(value, inner)
+    return kept
+
+
+def without_fields(column: Column, paths: Sequence[str]) -> Column:
+    """Return a column without these fields."""
+    if not paths:
+        return column
+    struct = to_typed_column(column)
+    if is_dict_column(struct) and struct.key_order is None:
+        kept = {name: field for name, field in struct.fields.items() if not _is_named(name, paths)}
+        if not any(_paths_inside(name, paths) for name in kept):
+            return Struct(struct.count, kept, gaps_are_empty=struct.gaps_are_empty)
+    return Objects([without_fields_in(record, paths) for record in struct.to_list()])
+
+
+def _is_named(name: Any, paths: Sequence[str]) -> bool:
+    return any(f"{name}/".startswith(f"{path}/") for path in paths)
+
+
+def _paths_inside(name: Any, paths: Sequence[str]) -> list[str]:
+    return [path[len(f"{name}/") :] for path in paths if path.startswith(f"{name}/")]
+
+
+def _with_own_parents(record: Any, paths: Sequence[str]) -> Any:
+    """Copy the dicts on the way to these fields."""
+    if not isinstance(record, Mapping) or not paths:
+        return record
+    return {name: _with_own_parents(value, _paths_inside(name, paths)) for name, value in record.items()}
 
 
 def _rename_in_place(fields: Any, names: Mapping[str, str]) -> Any:

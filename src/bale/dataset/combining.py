@@ -1,13 +1,17 @@
-"""`bale.concat` and `bale.mix`."""
+"""`bale.concat`, `bale.mix` and `bale.zip`."""
 
 import operator
 from collections.abc import Iterable
+from typing import Any
 
+from bale.dataset.as_dataset import as_dataset, is_columnar
 from bale.dataset.dataset import Dataset, seekable_view_of, view_of
+from bale.engine.engine import context_for
 from bale.views import mix as mixing
 from bale.views.concat import Concat
 from bale.views.slice import without_slice
 from bale.views.view import View
+from bale.views.zip import Zip
 
 
 class Mix(Dataset):
@@ -24,21 +28,21 @@ class Mix(Dataset):
         return view.counts(span.start + int(n))
 
 
-def _views_of(datasets: Iterable[Dataset]) -> list[View]:
-    if isinstance(datasets, Dataset):
+def _views_of(datasets: Iterable[Any]) -> list[View]:
+    if isinstance(datasets, Dataset) or is_columnar(datasets):
         raise TypeError("Expected a list of datasets, not one dataset")
-    if not (views := list(map(seekable_view_of, datasets))):
+    if not (views := [seekable_view_of(as_dataset(data)) for data in datasets]):
         raise ValueError("There must be at least one dataset")
     return views
 
 
-def concat(datasets: Iterable[Dataset]) -> Dataset:
+def concat(datasets: Iterable[Any]) -> Dataset:
     """A view of the datasets one after another. They may be of any formats, and be views themselves."""
     return Dataset(Concat(_views_of(datasets)))
 
 
 def mix(
-    datasets: Iterable[Dataset],
+    datasets: Iterable[Any],
     weights: Iterable[float],
     *,
     length: int | None = None,
@@ -54,3 +58,14 @@ def mix(
     """
     counts = None if start is None else list(start)
     return Mix(mixing.Mix(_views_of(datasets), list(weights), length, seed, blocks, counts))
+
+
+def zip(datasets: Iterable[Any]) -> Dataset:
+    """A view whose records have the fields of all the datasets, side by side.
+
+    Each is a dataset, or anything that `as_dataset` takes. Unequal lengths or a clash of names raise `ValueError`.
+
+        scored = bale.zip([dataset, {"score": scores}])
+    """
+    views = _views_of(datasets)
+    return Dataset(Zip(views, context_for(views[0])))

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 from bale.damage import Damage
 from bale.engine import engine
@@ -10,12 +10,16 @@ from bale.engine.export import arrow_stream, exporter_of
 from bale.errors import escape_controls
 from bale.schema.field import Schema, parse_schema
 from bale.views.edit import with_wanted_arrays
+from bale.views.fields import paths_of
 from bale.views.files import files_of, leaves_of
 from bale.views.map import Function, Map, with_result_schema
-from bale.views.select import Select, checked_rows
+from bale.views.select import Select, checked_rows, selected_rows
 from bale.views.shuffle import Shuffle
 from bale.views.slice import limited, sliced, without_slice
 from bale.views.view import View
+
+if TYPE_CHECKING:
+    from bale.views.keys import By
 
 _SHOWN = 12
 
@@ -99,20 +103,101 @@ class Dataset:
     def __bool__(self) -> bool:
         return self._view.pipe is not None or len(self[:1]) > 0
 
-    def map(self, function: Callable[[Any], Any], *, schema: Mapping[str, Any] | None = None) -> Self:
+    def map(
+        self, function: Callable[[Any], Any], *, batched: bool = False, schema: Mapping[str, Any] | None = None
+    ) -> Self:
         """A view whose records are `function(record)`. It runs on each access, in the caller's thread.
 
+        If `batched`, the function gets the records that are read together as a batch, and returns a batch of as many.
         With a `schema` for the results, their columns keep their types in every batch.
+
+            doubled = dataset.map(lambda batch: batch | {"x": 2 * batch["x"]}, batched=True)
         """
+        from bale.views.batched_map import BatchedMap
+
         if not callable(function):
             raise TypeError(f"map needs a function, not {type(function).__name__}")
-        mapped = Map(self._view, Function(function))
+        mapped = BatchedMap(self._view, function) if batched else Map(self._view, Function(function))
         return type(self)(with_result_schema(mapped, None if schema is None else parse_schema(schema)))
 
+    def select_fields(self, names: str | Iterable[str]) -> Self:
+        """A view with only these fields, where `"a/b"` is nested. The others are not read, if the format allows that.
+
+        pairs = dataset.select_fields(["text", "label"])
+        """
+        from bale.views.field_edits import select_fields
+
+        return type(self)(select_fields(self._view, paths_of(names, "names")))
+
+    def drop_fields(self, names: str | Iterable[str]) -> Self:
+        """A view without these fields. Tables and media folders do not read them.
+
+        labels = dataset.drop_fields(["image"])
+        """
+        from bale.views.field_edits import drop_fields
+
+        return type(self)(drop_fields(self._view, paths_of(names, "names")))
+
+    def rename_fields(self, names: Mapping[str, str]) -> Self:
+        """A view in which the fields that are keys of `names` have new names. A nested field moves to the top level.
+
+        renamed = dataset.rename_fields({"y": "label"})
+        """
+        from bale.views.field_edits import rename_fields
+
+        return type(self)(rename_fields(self._view, names))
+
+    def column(self, name: str) -> Any:
+        """The field `name` of all records, as in a batch: an array, a `Ragged` or a list.
+
+        counts = np.bincount(dataset.column("label"))
+        """
+        from bale.views.field_edits import read_column
+
+        if not isinstance(name, str):
+            raise TypeError(f"column takes the name of one field, not {name!r:.80}")
+        return read_column(seekable_view_of(self), self._context, name)
+
     def select(self, indices: Iterable[int]) -> "Dataset":
-        """A view of the records at `indices`, in that order."""
+        """A view of the records at `indices`, in that order, or of those for which a mask of bools is true.
+
+        short = dataset.select(dataset.column("length") < 100)
+        """
         view = seekable_view_of(self)
-        return Dataset(Select(view, checked_rows(view, indices)))
+        return Dataset(Select(view, selected_rows(view, indices)))
+
+    def sort(self, by: "By", *, reverse: bool = False) -> "Dataset":
+        """A view in the order of a field, of several, or of a function's results. It reads the keys now.
+
+        Records with equal keys keep their order, also with `reverse`. Those with None, NaN or no key come last.
+
+            longest_first = dataset.sort("length", reverse=True)
+        """
+        from bale.views.sort import sort
+
+        return Dataset(sort(seekable_view_of(self), self._context, by, bool(reverse)))
+
+    def unique(self, by: "By") -> "Dataset":
+        """A view of the first record with each value of a field, of several, or of a function. It reads the keys now.
+
+        Keys are compared exactly. It takes at most 32 bytes of memory for each record, and keeps long keys on disk.
+
+            distinct = dataset.unique("text")
+        """
+        from bale.views.unique import unique
+
+        return Dataset(unique(seekable_view_of(self), self._context, by))
+
+    def group(self, by: "By") -> "Dataset":
+        """A view with a record for each value of a field, of several, or of a function, in order of first appearance.
+
+        A record has the key's fields, or `"key"` for a function, and under `"steps"` a sequence for each other field.
+
+            episodes = steps.group("episode_id")
+        """
+        from bale.views.group import Group
+
+        return Dataset(with_wanted_arrays(Group(seekable_view_of(self), self._context, by)))
 
     def filter(
         self, predicate: Callable[[Any], Any], *, fields: Sequence[str] | None = None, batched: bool = False
@@ -138,15 +223,19 @@ class Dataset:
         shares: Mapping[str, float],
         *,
         seed: int = 0,
-        by: str | Sequence[str] | Callable[[Any], Any] | None = None,
+        by: "By | None" = None,
+        stratify: "By | None" = None,
     ) -> dict[str, "Dataset"]:
         """A view for each name, with that share of the records, chosen at random and kept in order.
 
-        Records with equal values of the fields in `by`, or of that function, go to the same part.
+        Records with equal values of the fields in `by`, or of that function, go to the same part. With `stratify`,
+        which takes the same, each part gets its share of every class.
+
+            parts = dataset.split({"train": 0.9, "test": 0.1}, stratify="label")
         """
         from bale.views.split import split
 
-        parts = split(seekable_view_of(self), self._context, shares, seed, by)
+        parts = split(seekable_view_of(self), self._context, shares, seed, by, stratify)
         return {name: Dataset(view) for name, view in parts.items()}
 
     def pack(

@@ -45,7 +45,7 @@ def write_pieces(descriptor: int, base: int, pieces: Iterable[tuple[int, Buffer]
 
 
 @contextlib.contextmanager
-def _naming_the_temporary_folder() -> Iterator[None]:
+def naming_the_temporary_folder() -> Iterator[None]:
     import tempfile
 
     try:
@@ -138,10 +138,10 @@ class Scratch:
         with self._lock:
             # All shards share one file, which keeps handles few. A forked child must not add to its parent's.
             if self._handle is None or self._owner != os.getpid() or self._used > (self._file_size or math.inf):
-                with _naming_the_temporary_folder(), tempfile.TemporaryFile() as file:
+                with naming_the_temporary_folder(), tempfile.TemporaryFile() as file:
                     self._handle, self._owner, self._used = Handle(os.dup(file.fileno())), os.getpid(), 0
             handle, base = self._handle, self._used
-            with _naming_the_temporary_folder():
+            with naming_the_temporary_folder():
                 self._used += write_pieces(handle.descriptor, base, pieces)
             return Copy(name, handle, base, self._used - base)
 

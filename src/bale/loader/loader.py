@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from bale.columns.known_columns import KnownColumns
 from bale.columns.ragged import to_tensors
+from bale.dataset.as_dataset import as_dataset, is_columnar
 from bale.dataset.dataset import Dataset, seekable_view_of
 from bale.engine.engine import context_for
 from bale.engine.pacer import Pacer
@@ -26,7 +27,7 @@ from bale.views.files import leaves_of
 from bale.views.map import Function, Map, with_result_schema
 from bale.views.mix import Mix
 from bale.views.order import key_of
-from bale.views.sequence import view_of_sequence
+from bale.views.sequence import is_sequence, view_of_sequence
 from bale.views.shuffle import checked_blocks
 from bale.views.slice import without_slice
 
@@ -79,7 +80,9 @@ class Loader:
         blocks: bool | int | None = None,
         device: Any = None,
     ) -> None:
-        view = seekable_view_of(ds) if isinstance(ds, Dataset) else view_of_sequence(ds)
+        # A sequence is indexed record by record, so that its own random draws can be seeded for each.
+        is_indexed = is_sequence(ds) and not isinstance(ds, Dataset) and not is_columnar(ds)
+        view = view_of_sequence(ds) if is_indexed else seekable_view_of(as_dataset(ds))
         if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
             raise ValueError('batch_size must be positive, threads not negative, and arrays "numpy" or "torch"')
         if (lanes is not None and operator.index(lanes) < 1) or operator.index(workers or 0) < 0:
@@ -107,7 +110,7 @@ class Loader:
         processes = Workers(view, workers) if workers and view.info.is_mapped else None
         pacer = Pacer() if threads is None and not processes else None
         if threads is None:
-            has_work = transform or collate or batch_transform or not isinstance(ds, Dataset)
+            has_work = transform or collate or batch_transform or is_indexed
             threads = 2 * workers if processes else core_count() if has_work else reading_threads()
         # Workers seed their own generators, so only the functions that run in this process count.
         has_functions = collate or batch_transform or (view.info.is_mapped and not processes)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from bale.dataset.as_dataset import as_source
 from bale.dataset.dataset import Dataset, view_of
 from bale.dataset.opening import open_view
 from bale.io.file_objects import ArrowStream
@@ -17,6 +18,7 @@ def viewing(source: Any, fields: Any = None, unused: dict[str, str] | None = Non
 
     The view is closed afterwards, unless it belongs to the caller's `Dataset`. `find_contents` describes `unused`.
     """
+    source = as_source(source)
     if isinstance(source, Dataset):
         view = view_of_open_dataset(source, options, unused)
         yield view if fields is None else keep_fields(view, paths_of(fields, "fields"))

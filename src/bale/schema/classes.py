@@ -5,7 +5,7 @@ into that list.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,15 @@ def get_class_names(metadata: Mapping[str, Any]) -> Classes:
     classes = metadata.get("classes")
     pairs = classes.items() if isinstance(classes, dict) else ()
     return {path: list(names) for path, names in pairs if isinstance(path, str) and isinstance(names, list | tuple)}
+
+
+def renamed_classes(metadata: Mapping[str, Any], new_path: Callable[[str], str | None]) -> dict[str, Any]:
+    """Return a copy of the metadata with each list of class names under its field's new path, or dropped for None."""
+    if not (classes := get_class_names(metadata)):
+        return dict(metadata)
+    renamed = {new: names for path, names in classes.items() if (new := new_path(path))}
+    others = {key: value for key, value in metadata.items() if key != "classes"}
+    return others | {"classes": renamed} if renamed else others
 
 
 class Relabeling:

@@ -36,6 +36,22 @@ def dropping_types(declared: DeclaredTypes, paths: Sequence[str]) -> DeclaredTyp
     return declared and partial(_changed, declared, partial(_is_outside, paths), {})
 
 
+def renaming_types(declared: DeclaredTypes, names: Mapping[str, str]) -> DeclaredTypes:
+    return declared and partial(_changed, declared, partial(_is_outside, ()), names)
+
+
+def joined_types(sources: Sequence[DeclaredTypes]) -> bytes | None:
+    """The types of sources that lie side by side."""
+    if not (found := [data for declared in sources if declared and (data := declared())]):
+        return None
+    import pyarrow as pa
+
+    from bale.columns.arrow.declared_schema import DeclaredSchema
+
+    fields = [field for data in found for field in DeclaredSchema.from_bytes(data).schema]
+    return found[0] if len(found) == 1 else DeclaredSchema(pa.schema(fields)).to_bytes()
+
+
 def common_types(sources: Sequence[DeclaredTypes]) -> bytes | None:
     """If the sources declare different types, only their time zones carry over."""
     first, *others = found = [declared and declared() for declared in sources]

@@ -18,7 +18,7 @@ from bale.formats.base.format import HoldsTables
 from bale.formats.base.gatherer import GatherableShard, Gatherer
 from bale.formats.base.payloads import PayloadBlock
 from bale.formats.base.scan_task import ScanTask
-from bale.formats.base.shard import Shard
+from bale.formats.base.shard import ReadOptions, Shard
 from bale.formats.base.shard_list import ShardList
 from bale.io.file_objects import Pipe
 from bale.io.remote import map_concurrently, warm_up
@@ -161,7 +161,16 @@ class Files(View):
             or (options.selection and not all(map(options.selection.includes, paths)))
         ):
             return self
-        options = replace(options, fields=tuple(paths))
+        return self._with_options(replace(options, fields=tuple(paths)))
+
+    def leaving_out(self, paths: Sequence[str]) -> View:
+        """The same records for a reader that needs none of these fields. They may still have them."""
+        options = self.info.options
+        if options.damage.skips or options.raw or self.pipe:
+            return self
+        return self._with_options(replace(options, dropped=(*options.dropped, *paths)))
+
+    def _with_options(self, options: ReadOptions) -> View:
         shards = self.shards.project(options)
         return self if shards is self.shards else Files(shards, replace(self.info, options=options), self._edits)
 

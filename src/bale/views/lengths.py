@@ -25,6 +25,9 @@ def _cache_key(view: View, purpose: str) -> str | None:
     leaves = leaves_of(view)
     if view.info.options.scratch.note_cache is None or view.info.is_mapped or not (leaves and leaves[0].shards):
         return None
+    # Data in memory has no identity that would show a change.
+    if any(not own.parents and own not in leaves for own in view.walk()):
+        return None
     schemas = [own.info.schema and schema_to_json(own.info.schema) for own in view.walk()]
     facts: list[Any] = [purpose, view.describe(), schemas]
     for files in leaves:

@@ -22,10 +22,14 @@ from bale.views.view import Context, Input, RowwiseView, View
 
 
 class Function(NamedTuple):
-    """A function of the user's. One that `takes_rng` is called as `call(record, rng)`."""
+    """A function of the user's. One that `takes_rng` is called as `call(record, rng)`.
+
+    One that `is_batched` gets a whole batch in place of a record.
+    """
 
     call: Callable[..., Any]
     takes_rng: bool = False
+    is_batched: bool = False
 
 
 class Map(RowwiseView):
@@ -45,8 +49,12 @@ class Map(RowwiseView):
             is_mapped=True,
         )
         # Functions in a row are run together, so that a record goes to a worker process only once.
-        self.functions: tuple[Function, ...] = (*parent.functions, function) if type(parent) is Map else (function,)
-        super().__init__(parent.parents if type(parent) is Map else [parent], info)
+        earlier = parent.functions if type(parent) is Map and not function.is_batched else ()
+        self.functions: tuple[Function, ...] = (*earlier, function)
+        super().__init__(parent.parents if earlier else [parent], info)
+
+    def _mapped(self, context: Context, block: Block, rows: Int64s, places: Int64s) -> Block:
+        return MappedBlock(self, context, block, rows, places)
 
     def results(self, records: Iterable[Any], rows: Int64s, generators: Iterator[Any] | None = None) -> Iterator[Any]:
         return apply_functions(self.functions, records, rows, generators)
@@ -54,13 +62,13 @@ class Map(RowwiseView):
     def read(self, rows: Int64s, context: Context) -> Block:
         source = Input(self.parents[0], rows)
         block = context.for_input(source, is_beneath_map=True).read(source.view, rows)
-        return _MappedBlock(self, context, block, rows, np.arange(len(rows)))
+        return self._mapped(context, block, rows, np.arange(len(rows)))
 
     def scan(self, context: Context, start: int = 0, stop: int | None = None) -> Iterator[ScanTask]:
         def wrap(block: Block) -> Block:
             nonlocal start
             rows, start = np.arange(start, start + len(block)), start + len(block)
-            return _MappedBlock(self, context, block, rows, rows)
+            return self._mapped(context, block, rows, rows)
 
         return (task.then(wrap) for task in self.parents[0].scan(context, start, stop))
 
@@ -87,15 +95,16 @@ def apply_functions(
     for row, record in zip(rows.tolist(), records, strict=True):
         rng = next(generators) if generators else None
         try:
-            for call, takes_rng in functions:
+            for call, takes_rng, _ in functions:
                 record = call(record, rng) if takes_rng else call(record)
         except Exception as error:
-            add_context(error, f"record {row}")
+            if not functions[0].is_batched:
+                add_context(error, f"record {row}")
             raise
         yield record
 
 
-class _MappedBlock(Block):
+class MappedBlock(Block):
     """The functions run each time that the block is decoded. `places` are those of its rows in the request."""
 
     def __init__(self, view: Map, context: Context, block: Block, rows: Int64s, places: Int64s) -> None:
@@ -109,7 +118,7 @@ class _MappedBlock(Block):
         return self._block.size
 
     def take(self, rows: slice | Int64s) -> Block:
-        return _MappedBlock(self._view, self._context, self._block.take(rows), self._rows[rows], self._places[rows])
+        return type(self)(self._view, self._context, self._block.take(rows), self._rows[rows], self._places[rows])
 
     def records(self) -> Iterator[Any]:
         return iter(self._context.apply(self._view, self._block.records(), self._rows, self._places))
@@ -118,7 +127,7 @@ class _MappedBlock(Block):
         self._block.locate(error, row)
 
     def can_join(self, other: Block) -> bool:
-        return type(other) is _MappedBlock and other._view is self._view and other._context is self._context
+        return isinstance(other, MappedBlock) and other._view is self._view and other._context is self._context
 
     def joined_columns(self, blocks: Sequence[Self], order: Int64s | None) -> Column:
         picked = slice(None) if order is None else order
@@ -130,7 +139,7 @@ class _MappedBlock(Block):
         return self.columns()
 
     def shared(self) -> Block:
-        return _MappedBlock(self._view, self._context, self._block.shared(), self._rows, self._places)
+        return type(self)(self._view, self._context, self._block.shared(), self._rows, self._places)
 
     def field_paths(self) -> Iterator[str]:
         return iter(())  # Finding them would run the functions again.

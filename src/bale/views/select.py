@@ -10,6 +10,7 @@ from bale import _core
 from bale.aliases import Int64s
 from bale.formats.base.block import Block
 from bale.formats.base.scan_task import ScanTask
+from bale.values.tensors import is_tensor, tensor_to_array
 from bale.views.order import Blocks
 from bale.views.slice import SPARSEST_SCAN
 from bale.views.view import Context, ReorderingView, View
@@ -50,6 +51,20 @@ class Select(ReorderingView):
             return block.take(rows)
 
         return (task.then(keep_wanted) for task in self.parents[0].scan(context, first, int(wanted[-1]) + 1))
+
+
+def selected_rows(view: View, chosen: Any) -> Int64s:
+    """Like `checked_rows`, but also take a mask with a bool for each record."""
+    if is_tensor(chosen) or hasattr(chosen, "__array__"):
+        chosen = tensor_to_array(chosen) if is_tensor(chosen) else np.asarray(chosen)
+    elif not isinstance(chosen, range):
+        chosen = list(chosen)
+        chosen = np.array(chosen) if chosen and set(map(type, chosen)) <= {bool, np.bool_} else chosen
+    if not isinstance(chosen, np.ndarray) or chosen.dtype != bool:
+        return checked_rows(view, chosen)
+    if chosen.shape != (len(view),):
+        raise ValueError(f"A mask needs a bool for each of the {len(view)} records, but its shape is {chosen.shape}")
+    return np.flatnonzero(chosen)
 
 
 def checked_rows(view: View, indices: Any) -> Int64s:

@@ -8,6 +8,7 @@ from typing import Any
 
 from bale.aliases import Int64s
 from bale.formats.base.block import Block, ValueBlock
+from bale.views.batched_map import BatchedMap
 from bale.views.info import ViewInfo
 from bale.views.map import Function, Map
 from bale.views.order import Blocks
@@ -35,9 +36,22 @@ class _RowNumbers(SizedView):
         return ValueBlock(rows.tolist(), int, "<sequence>", rows, rows.nbytes)
 
 
+def is_sequence(value: Any) -> bool:
+    is_indexed = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+    return is_indexed and not isinstance(value, str | bytes | os.PathLike | Mapping)
+
+
 def view_of_sequence(sequence: Any) -> View:
     """Indexing the sequence is a `map` over the row numbers, so that it runs wherever the user's functions do."""
-    is_indexed = hasattr(sequence, "__len__") and hasattr(sequence, "__getitem__")
-    if not is_indexed or isinstance(sequence, str | bytes | os.PathLike | Mapping):
-        raise TypeError(f"A Loader takes what bale.open returns, or another sequence, not {type(sequence).__name__}")
     return Map(_RowNumbers(len(sequence)), Function(partial(operator.getitem, sequence)))
+
+
+def batched_view_of_sequence(sequence: Any) -> View:
+    """Like `view_of_sequence`, but use `__getitems__`, with which datasets for PyTorch read many records at once."""
+    if not hasattr(sequence, "__getitems__"):
+        return view_of_sequence(sequence)
+    return BatchedMap(_RowNumbers(len(sequence)), partial(_get_items, sequence))
+
+
+def _get_items(sequence: Any, rows: Int64s) -> Any:
+    return sequence.__getitems__(rows.tolist())

@@ -2,62 +2,37 @@
 
 import math
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.columns.paths import find_at_path
-from bale.errors import SchemaError
 from bale.io.split_names import STANDARD_SPLITS, standard_split_name
-from bale.values.tensors import is_tensor
-from bale.views.fields import paths_of
-from bale.views.filter import results_of
+from bale.views.keys import By, group_numbers
 from bale.views.order import SPLIT, Permutation, key_of
 from bale.views.pack import Pack
 from bale.views.select import Select
+from bale.views.sort import stable_order
 from bale.views.view import Context, View
 from bale.views.windows import Windows
+from bale.views.zip import Zip
 
 
-def _as_key(value: Any) -> Hashable:
-    """A hashable key that is equal for equal values, whether a format gives them as arrays, lists or scalars."""
-    if type(value) in (int, bytes):
-        return value  # type: ignore[no-any-return]
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if isinstance(value, np.ndarray | np.generic) or is_tensor(value):
-        value = value.tolist()
-        return _as_key(value)
-    if isinstance(value, list | tuple):
-        return _as_key(value[0]) if len(value) == 1 else tuple(map(_as_key, value))
-    if isinstance(value, dict):
-        return frozenset((name, _as_key(item)) for name, item in value.items())
-    return math.nan if value != value else value
+def _stratified_order(strata: Int64s, sizes: Int64s, order: Int64s, key: int) -> Int64s:
+    """Reorder shuffled groups so that each stratum is spread evenly, and any stretch gets its share of all of them."""
+    by_stratum = order[stable_order(strata[order])]
+    own, own_sizes, totals = strata[by_stratum], sizes[by_stratum], np.bincount(strata, sizes)
+    before = own_sizes.cumsum() - own_sizes - (totals.cumsum() - totals)[own]
+    # Without a random offset for each stratum, all the rare ones would land in the middle.
+    offsets = (Permutation(len(totals), key_of(key, SPLIT))(np.arange(len(totals))) + 0.5) / len(totals)
+    return by_stratum[((before + offsets[own] * own_sizes) / totals[own]).argsort(kind="stable")]
 
 
-def _groups(view: View, context: Context, by: Any) -> Int64s:
-    """For each record, a number for its key. They count in the order in which keys first appear."""
-    paths = () if callable(by) else paths_of(by, "by")
-    unseen = set(paths)
-
-    def key_in(record: Any) -> Any:
-        found = [list(find_at_path(record, path)) for path in paths]
-        unseen.difference_update(path for path, values in zip(paths, found, strict=True) if values)
-        return [values or None for values in found]
-
-    keys = results_of(by, context.records(view)) if callable(by) else map(key_in, context.records(view.project(paths)))
-    numbers: dict[Hashable, int] = {}
-    groups = np.fromiter((numbers.setdefault(_as_key(key), len(numbers)) for key in keys), np.int64)
-    if unseen and len(groups):
-        raise SchemaError("no record has the field that by= names", field=min(unseen))
-    return groups
-
-
-def split(view: View, context: Context, shares: Mapping[str, float], seed: int, by: Any) -> dict[str, View]:
+def split(
+    view: View, context: Context, shares: Mapping[str, float], seed: int, by: By | None, stratify: By | None
+) -> dict[str, View]:
     if not isinstance(shares, Mapping):
         raise TypeError('split takes the share of each part by its name, as in {"train": 0.9, "test": 0.1}')
     names = sorted(shares, key=lambda name: _share_order(name, shares[name]))
@@ -70,12 +45,17 @@ def split(view: View, context: Context, shares: Mapping[str, float], seed: int, 
     count, key = len(view), key_of(operator.index(seed), SPLIT)
     if by is None:
         _refuse_shared_data(view)
+    if by is None and stratify is None:
         ranks = Permutation(count, key)(np.arange(count))
     else:
         # The groups are lined up in random order, and each goes to the part that contains its middle.
-        groups = _groups(view, context, by)
+        groups = np.arange(count) if by is None else group_numbers(view, context, by, allows_gaps=True)
         sizes = np.bincount(groups)
         order, middles = Permutation(len(sizes), key)(np.arange(len(sizes))), np.empty_like(sizes)
+        if stratify is not None and count:
+            firsts = stable_order(groups)[sizes.cumsum() - sizes]
+            strata = group_numbers(view, context, stratify, allows_gaps=True)[firsts]
+            order = _stratified_order(strata, sizes, order, key)
         middles[order] = sizes[order].cumsum() - 1 - sizes[order] // 2
         ranks = middles[groups]
     bounds = [0, *(round(count * (reached / total)) for reached in accumulate(shares[name] for name in names))]
@@ -98,18 +78,20 @@ def _share_order(name: str, share: float) -> tuple[float, int, str]:
 
 def _refuse_shared_data(view: View) -> None:
     """Raise if two records of the view hold the same data, which a split could put on both sides."""
-    used: dict[View, list[Int64s]] = {}
+    used: dict[tuple[View, tuple[int, ...]], list[Int64s]] = {}
 
-    def trace(view: View, rows: Int64s) -> None:
-        used.setdefault(view, []).append(rows)
+    def trace(view: View, rows: Int64s, sides: tuple[int, ...] = ()) -> None:
+        """The sides of a zip are counted apart, since they may be different fields of the same records."""
+        used.setdefault((view, sides), []).append(rows)
         if isinstance(view, Windows):
             raise ValueError(
                 "Windows of one episode overlap, so splitting them would put test steps into training. "
                 "Split the episodes first, and then take the windows of each part"
             )
-        for parent, inner, _ in view.inputs(rows):
+        for side, (parent, inner, _) in enumerate(view.inputs(rows)):
             # Packed rows that share a document each hold a different piece of it.
-            trace(parent, np.unique(inner) if isinstance(view, Pack) else inner)
+            own = np.unique(inner) if isinstance(view, Pack) else inner
+            trace(parent, own, (*sides, side) if isinstance(view, Zip) else sides)
 
     trace(view, np.arange(len(view)))
     for parts in used.values():

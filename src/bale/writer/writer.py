@@ -94,7 +94,9 @@ def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **option
     `records` may also be a pandas, polars, DuckDB or pyarrow table, or anything else that has `__arrow_c_stream__`.
     """
     if isinstance(records, Mapping | str | bytes):
-        raise TypeError(f"records must be an iterable of records, not one {type(records).__name__}")
+        # A dict could as well be one record whose values happen to be equally long.
+        advice = ". For a dict of columns, pass bale.as_dataset(records)" if isinstance(records, Mapping) else ""
+        raise TypeError(f"records must be an iterable of records, not one {type(records).__name__}{advice}")
     table = _open_table(records)
     source_metadata: dict[str, Any] = {}
     if table:

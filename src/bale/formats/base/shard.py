@@ -30,6 +30,8 @@ class ReadOptions:
     """The validated options with which a dataset was opened."""
 
     fields: tuple[str, ...] | None = None
+    # Fields that will be dropped. A format may skip them, but need not.
+    dropped: tuple[str, ...] = ()
     # A format may use the schema to save work, but need not: the records are cast to it afterwards.
     schema: Schema | None = None
     raw: bool = False

@@ -58,6 +58,7 @@ class RowLoader:
         self._root, self._path_column, self._prefix = root, path_column, prefix
         self.is_remote = root.is_remote
         self._fields, self._max_size = options.fields, options.max_record_size
+        self._dropped = options.dropped
         self._encoding = checked_encoding(options.extra.get("encoding"))
         self._is_imagenet = options.extra.get("layout") == "imagenet"
 
@@ -75,7 +76,8 @@ class RowLoader:
             path = posixpath.join(self._prefix, path)
         kind = media_kind(path)
         name = kind if kind and kind not in row and not self._is_imagenet else "image"
-        is_wanted = self._fields is None or name in self._fields or self._is_imagenet
+        is_selected = self._fields is None or name in self._fields
+        is_wanted = (is_selected and name not in self._dropped) or self._is_imagenet
         record = {name: self._media(path) if is_wanted else None, **self._load(row)}
         return _as_imagenet(record, path) if self._is_imagenet else record
 

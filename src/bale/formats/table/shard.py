@@ -143,8 +143,9 @@ class TableShard(Shard):
     def wanted_names(self) -> list[str] | None:
         """The columns that `fields=` needs, or None for all. There is at least one, so that rows can be counted."""
         selection, names = self.options.selection, self.table_schema.names
+        names = [name for name in names if name not in self.options.dropped] or names[:1]
         if selection is None:
-            return None
+            return names if self.options.dropped else None
         all_names = set(names)
 
         def is_wanted(name: str) -> bool:

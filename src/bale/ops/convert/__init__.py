@@ -8,6 +8,7 @@ into parts that can be written independently, and a `Copier` writes each part.
 from collections.abc import Mapping
 from typing import Any
 
+from bale.dataset.as_dataset import as_source
 from bale.errors import CorruptError
 from bale.ops.convert.conversion import Conversion
 from bale.ops.convert.selection import RecordSelection
@@ -44,7 +45,7 @@ def convert(
     a random order. All three follow `seed`. `check` reads the result back, and raises `CorruptError` if it differs.
     """
     selection = RecordSelection(limit, shuffle, seed, sample, split_into)
-    conversion = Conversion(source, dest, source_format, rename, selection, check, options)
+    conversion = Conversion(as_source(source), dest, source_format, rename, selection, check, options)
     with Progress(is_shown=progress) as bar:
         results = conversion.run(workers, bar, overwrite=overwrite, resume=resume)
     for result in results:
