@@ -174,7 +174,8 @@ def first_rows(view: View, context: Context, by: By, *, allows_gaps: bool = Fals
 def group_numbers(view: View, context: Context, by: By, *, allows_gaps: bool = False) -> Int64s:
     """For each record, a number for its key. They count in the order in which keys first appear."""
     firsts = _joined(found for _, found in first_rows(view, context, by, allows_gaps=allows_gaps))
-    return (np.cumsum(firsts == np.arange(len(firsts))) - 1)[firsts]
+    numbers: Int64s = np.cumsum(firsts == np.arange(len(firsts))) - 1
+    return numbers[firsts]
 
 
 def _joined(parts: Iterable[Int64s]) -> Int64s:

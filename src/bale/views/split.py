@@ -27,11 +27,12 @@ def _stratified_order(strata: Int64s, sizes: Int64s, order: Int64s, key: int) ->
     before = own_sizes.cumsum() - own_sizes - (totals.cumsum() - totals)[own]
     # Without a random offset for each stratum, all the rare ones would land in the middle.
     offsets = (Permutation(len(totals), key_of(key, SPLIT))(np.arange(len(totals))) + 0.5) / len(totals)
-    return by_stratum[((before + offsets[own] * own_sizes) / totals[own]).argsort(kind="stable")]
+    fractions = (before + offsets[own] * own_sizes) / totals[own]
+    return np.asarray(by_stratum[fractions.argsort(kind="stable")])
 
 
 def split(
-    view: View, context: Context, shares: Mapping[str, float], seed: int, by: By | None, stratify: By | None
+    view: View, context: Context, shares: Mapping[str, float], seed: int, by: By | None, stratify: By | None = None
 ) -> dict[str, View]:
     if not isinstance(shares, Mapping):
         raise TypeError('split takes the share of each part by its name, as in {"train": 0.9, "test": 0.1}')

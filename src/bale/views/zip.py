@@ -42,7 +42,7 @@ class Zip(SizedView):
         lengths, infos = list(map(len, sources)), [source.info for source in sources]
         if len(set(lengths)) > 1:
             raise ValueError(f"zip needs datasets of one length, but they have {lengths} records")
-        firsts = [source.record_reader(context)(0) if lengths[0] else {} for source in sources]
+        firsts: list[Any] = [source.record_reader(context)(0) if lengths[0] else {} for source in sources]
         _merged(firsts)
         metadata = {key: value for info in reversed(infos) for key, value in info.metadata.items()}
         classes = {path: names for info in infos for path, names in get_class_names(info.metadata).items()}
