@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from bale.aliases import Int64s
-from bale.values.tensors import array_to_tensor, is_tensor, tensor_to_array
+from bale.columns.pad import pad
+from bale.values.tensors import array_to_tensor
 
 
 class Ragged:
@@ -62,32 +63,16 @@ class Ragged:
         shapes = None if tensors.shapes is None else tensors.shapes.pin_memory()
         return Ragged(tensors.values.pin_memory(), tensors.offsets.pin_memory(), shapes)
 
-    def pad(self, value: Any = 0, length: int | None = None) -> Any:
-        """Return one dense array, in which short rows are padded with `value`.
-
-        Rows are padded to the longest row, or to `length` if given. Rows are never truncated: a `length` that is too
-        small raises `ValueError`.
-        """
-        values = self.values.pad(value) if isinstance(self.values, Ragged) else self.values
-        if is_tensor(values):
-            parts = (tensor_to_array(part) if is_tensor(part) else part for part in (values, self.offsets, self.shapes))
-            return array_to_tensor(Ragged(*parts).pad(value, length)).to(values.device)
-        offsets = np.asarray(self.offsets)
-        shapes = np.diff(offsets)[:, None] if self.shapes is None else np.asarray(self.shapes)
-        max_shape = shapes.max(axis=0, initial=0).tolist()
-        if length is not None:
-            if length < max_shape[0]:
-                raise ValueError(f"The longest row has {max_shape[0]} values, which is more than length={length}")
-            max_shape[0] = length
-        padded = np.full((len(self), *max_shape, *values.shape[1:]), value, values.dtype)
-        if not padded.size:
-            return padded
-        if self.shapes is None:
-            padded[np.arange(max_shape[0]) < shapes] = values[offsets[0] : offsets[-1]]
-        else:
-            for destination, row in zip(padded, self, strict=True):
-                destination[tuple(map(slice, row.shape))] = row
-        return padded
+    def pad(
+        self,
+        value: Any = 0,
+        length: int | None = None,
+        *,
+        side: Literal["left", "right"] = "right",
+        axis: int | None = None,
+    ) -> Any:
+        """Return one dense array, in which short rows are padded with `value`. See `bale.pad`."""
+        return pad(self, value, length=length, side=side, axis=axis)
 
 
 def lengths_to_offsets(lengths: Sequence[int] | Int64s) -> Int64s:
