@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from bale.columns.batches import collate
+from bale.columns.pad import pad
 from bale.columns.ragged import Ragged
 from bale.damage import Damage
 from bale.dataset.dataset import Dataset
@@ -36,6 +37,7 @@ from bale.values.video import Video
 if TYPE_CHECKING:
     from bale.dataset.as_dataset import as_dataset
     from bale.dataset.combining import Mix, concat, mix, zip
+    from bale.loader.budget import Budget
     from bale.loader.loader import Loader
     from bale.ops.build import build
     from bale.ops.convert import convert
@@ -53,6 +55,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Audio",
     "BaleError",
+    "Budget",
     "CorruptError",
     "Damage",
     "DamageWarning",
@@ -86,6 +89,7 @@ __all__ = [
     "manifest",
     "mix",
     "open",
+    "pad",
     "register",
     "repair",
     "stats",
@@ -115,6 +119,7 @@ _MODULE_OF = {
     "repair": "ops.repair",
     "Report": "ops.verify",
     "verify": "ops.verify",
+    "Budget": "loader.budget",
     "Loader": "loader.loader",
     "decode_images": "values.decode_images",
 }

@@ -20,6 +20,7 @@ from bale.engine.run import Requests, Run, Task
 from bale.errors import BaleError, add_context
 from bale.formats.base.block import Block
 from bale.loader.batch_plan import BatchPlan
+from bale.loader.budget_plan import BudgetPlan
 from bale.loader.global_generators import GlobalGenerators
 from bale.loader.ordering import Ordering
 from bale.loader.transforms import SeedHook, Transform, TransformContext, Workers
@@ -57,11 +58,19 @@ class BatchMaker:
     """The batches that one rank gets in some `steps` of an epoch."""
 
     def __init__(
-        self, view: View, stages: Stages, plan: BatchPlan, ordering: Ordering, key: int, rank: int, steps: range
+        self,
+        view: View,
+        stages: Stages,
+        plan: BatchPlan | BudgetPlan,
+        ordering: Ordering,
+        key: int,
+        rank: int,
+        steps: range,
     ) -> None:
         self._view, self._stages, self._plan, self._ordering = view, stages, plan, ordering
         self._key, self._rank, self._steps = key, rank, steps
-        self._rows_at, self._context = ordering.rows_at(view, key), context_for(view, is_parallel=stages.threads > 1)
+        self._rows_at = np.asarray if isinstance(plan, BudgetPlan) else ordering.rows_at(view, key)
+        self._context = context_for(view, is_parallel=stages.threads > 1)
         self._has_functions = bool(view.info.is_mapped or stages.collate or stages.batch_transform)
         # Whether decoding a whole task at once still gives the same batches. Joining may widen a dtype.
         self._decodes_together = not self._has_functions and not view.info.is_joined
@@ -169,7 +178,7 @@ class BatchMaker:
         if stages.collate:
             batch = batch._replace(columns=stages.collate(batch.columns))
         if stages.mask is not None:
-            _, real_count = self._plan.positions(self._steps[step], self._rank)
+            real_count = self._plan.real_count(self._steps[step], self._rank, batch.size)
             _add_mask(batch.columns, stages.mask, np.arange(batch.size) < real_count)
         if stages.batch_transform:
             columns = batch.columns if stages.collate else batch.completed(KnownColumns(self._view.info.fields or ()))

@@ -5,6 +5,10 @@ import numpy as np
 from bale.aliases import Int64s
 
 
+def step_count(count: int, per_step: int, drops_last: bool) -> int:
+    return count // per_step if drops_last else -(-count // per_step)
+
+
 class BatchPlan:
     """The steps from the position `consumed` on.
 
@@ -41,8 +45,13 @@ class BatchPlan:
             return self._last_start if step == self._last_step else self._end
         return self._starts[step]
 
-    def consumed_after(self, step: int) -> int:
-        return self._start_of(step + 1)
+    def consumed_after(self, step: int) -> tuple[int, int]:
+        """The number of records that all ranks have had by then. Only a `BudgetPlan` has an offset besides."""
+        return self._start_of(step + 1), 0
+
+    def real_count(self, step: int, rank: int, size: int) -> int:
+        """How many of the `size` records in the rank's batch are not repeats."""
+        return self.positions(step, rank)[1]
 
     def _share(self, size: int, rank: int) -> Int64s:
         if size < self.world_size:

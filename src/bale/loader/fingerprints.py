@@ -95,3 +95,8 @@ def check_fingerprint(state: Mapping[str, Any], own: Mapping[str, Any]) -> None:
         )
     if any(state.get(key, own.get(key)) != own.get(key) for key in ("dataset", "sample", "files")):
         raise ValueError("This state is from another dataset")
+    if state.get("budget") != own.get("budget"):
+        saved, given = (facts.get("budget", "a batch size") for facts in (state, own))
+        raise ValueError(f"This state was saved with {saved}, but the Loader has {given}")
+    if state.get("lengths") != own.get("lengths"):
+        raise ValueError("This state is from another dataset: its records had other lengths")

@@ -14,7 +14,9 @@ from bale.engine.engine import context_for
 from bale.engine.pacer import Pacer
 from bale.errors import DataWarning
 from bale.loader.batch_maker import BatchMaker, Stages
-from bale.loader.batch_plan import BatchPlan
+from bale.loader.batch_plan import BatchPlan, step_count
+from bale.loader.budget import Budget
+from bale.loader.budget_plan import Budgeted, BudgetPlan
 from bale.loader.device import checked_device, on_device
 from bale.loader.fingerprints import check_fingerprint, fingerprint
 from bale.loader.global_generators import GeneratorRaceError, GlobalGenerators
@@ -30,11 +32,14 @@ from bale.views.order import key_of
 from bale.views.sequence import is_sequence, view_of_sequence
 from bale.views.shuffle import checked_blocks
 from bale.views.slice import without_slice
+from bale.views.view import View
 
 
 class _Position(NamedTuple):
     epoch: int
+    # Records, or with a `Budget` whole batches, and `offset` records of the next one.
     consumed: int = 0
+    offset: int = 0
     # The columns that the epoch's batches have had so far, as `KnownColumns.state` gives them.
     columns: Any = None
 
@@ -46,6 +51,8 @@ class Loader:
     that order. `rank` and `world_size` come from torch.distributed, JAX or the environment if they are not given.
     Where random access is slow, the shuffle mixes a window of stored blocks. See `Dataset.shuffle` for `blocks`.
     Such a shuffle is cut into `lanes`, by default one for each rank, so that each rank reads only its own blocks.
+
+    With a `Budget` for `batch_size`, the ranks take batches of records of similar length in turn.
 
     `threads` read ahead, and make a batch in these steps: `transform(record, rng)`, in `workers` processes if there are
     any; `schema` or `collate(records)`; `mask`, which pads the last step and names a column that marks the real
@@ -61,7 +68,7 @@ class Loader:
     def __init__(
         self,
         ds: Dataset | Sequence[Any],
-        batch_size: int,
+        batch_size: int | Budget,
         *,
         shuffle: bool = False,
         seed: int = 0,
@@ -83,7 +90,8 @@ class Loader:
         # A sequence is indexed record by record, so that its own random draws can be seeded for each.
         is_indexed = is_sequence(ds) and not isinstance(ds, Dataset) and not is_columnar(ds)
         view = view_of_sequence(ds) if is_indexed else seekable_view_of(as_dataset(ds))
-        if operator.index(batch_size) < 1 or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
+        size = None if isinstance(batch_size, Budget) else operator.index(batch_size)
+        if (size is not None and size < 1) or (threads or 0) < 0 or arrays not in ("numpy", "torch"):
             raise ValueError('batch_size must be positive, threads not negative, and arrays "numpy" or "torch"')
         if (lanes is not None and operator.index(lanes) < 1) or operator.index(workers or 0) < 0:
             raise ValueError("lanes must be positive, and workers not negative")
@@ -99,9 +107,10 @@ class Loader:
             warnings.warn(f"{cause}, and counts() does not describe the order", DataWarning, stacklevel=2)
         for files in leaves_of(view):
             files.advise_manifest(world_size or 1)
-        self._count, self.batch_size, self._drop_last = len(view), int(batch_size), drop_last
+        self._count, self.batch_size, self._drop_last = len(view), size, drop_last
         self._wants_tensors = arrays == "torch" or (view.info.wants_tensors and not transform)
         self._device = None if device is None else checked_device(device)
+        self._budgeted = Budgeted(view, batch_size) if isinstance(batch_size, Budget) else None
         if transform:
             view = Map(view, Function(transform, takes_rng=True))
         # `_view` differs from the given one only after a state of an earlier release was loaded.
@@ -130,7 +139,11 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch, which is the same on every rank."""
-        return len(self._batch_plan(0, None))
+        if self._budgeted:
+            layout = self._budgeted.layout(self._ordering(self._position.epoch).window)
+            return step_count(layout.batch_count, self._world.size, self._drop_last)
+        assert self.batch_size
+        return step_count(self._count, self.batch_size * self._world.size, self._drop_last)
 
     def _ordering(self, epoch: int) -> Ordering:
         version = STATE_VERSION
@@ -144,22 +157,35 @@ class Loader:
             if epoch == loaded_epoch or is_as_chosen:
                 return loaded
             version = loaded.version
+        if self._budgeted:
+            # Batches are formed in windows even without a shuffle, and must not depend on the number of ranks.
+            if self._kind == "blocks" or (self._kind == "none" and self._view.is_sequential):
+                self._window = self._window or window_for(self._view, self._lanes)
+            return Ordering(self._kind, self._lanes, self._window or False, version)
         if self._kind != "blocks":
             return Ordering(self._kind, self._lanes, False, version)
         ranks = self._world.known_size or 1
         self._window = self._window or window_for(self._view, self._lanes)
         return Ordering(self._kind, self._lanes or (ranks if ranks > 1 else None), self._window, version)
 
-    def _batch_plan(self, consumed: int, lanes: int | None) -> BatchPlan:
+    def _plan(self, start: _Position) -> BatchPlan | BudgetPlan:
+        ordering, ranks, pads = self._ordering(start.epoch), self._world.size, self._stages.mask is not None
+        if self._budgeted:
+            order = self._budgeted.order(ordering, key_of(self._seed, start.epoch))
+            return BudgetPlan(order, start.consumed, start.offset, ranks, drops_last=self._drop_last, pads=pads)
+        assert self.batch_size
         return BatchPlan(
             self._count,
-            consumed,
+            start.consumed,
             self.batch_size,
-            self._world.size,
+            ranks,
             drops_last=self._drop_last,
-            pads=self._stages.mask is not None,
-            round_robin=lanes is not None,
+            pads=pads,
+            round_robin=ordering.lanes is not None,
         )
+
+    def _fingerprint_of(self, view: View) -> dict[str, str]:
+        return fingerprint(view) | (self._budgeted.fingerprint if self._budgeted else {})
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop start `epoch` from its beginning, or from a state in that epoch which was just loaded."""
@@ -175,10 +201,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """What has been handed out so far. JSON can hold it, and the state of any rank resumes all of them."""
-        self._fingerprint = self._fingerprint or fingerprint(self._view)
-        epoch, consumed, columns = self._position
+        self._fingerprint = self._fingerprint or self._fingerprint_of(self._view)
+        epoch, consumed, offset, columns = self._position
         kind, lanes, window, version = self._ordering(epoch)
         state = {"seed": self._seed, "epoch": epoch, "consumed": consumed, "shuffle": kind, "version": version}
+        state |= {"offset": offset} if offset else {}
         state |= {"lanes": lanes} if lanes else {}
         # A state without a window, such as all of bale 0.1, mixes eight blocks.
         state |= {} if isinstance(window, bool) else {"window": window}
@@ -186,7 +213,7 @@ class Loader:
         return state | self._fingerprint
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume exactly, with any batch size and number of ranks."""
+        """Resume exactly, with any number of ranks, and with any batch size or the same `Budget`."""
         if {"seed", "epoch", "consumed", "shuffle", "version", "dataset"} - state.keys():
             raise ValueError("This is not the state of a bale.Loader")
         if state["version"] not in (1, STATE_VERSION):
@@ -194,16 +221,17 @@ class Loader:
         view = self._given_view
         if state["version"] == 1:
             view = as_released(view, context_for(view))
-        own = self._fingerprint if view is self._view and self._fingerprint else fingerprint(view)
+        own = self._fingerprint if view is self._view and self._fingerprint else self._fingerprint_of(view)
         check_fingerprint(state, own)
         if (state["shuffle"] == "none") != (self._kind == "none"):
             saved, given = state["shuffle"] != "none", self._kind != "none"
             raise ValueError(f"This state was saved with shuffle={saved}, but the Loader has shuffle={given}")
         kind, lanes = state["shuffle"], state.get("lanes")
-        window = kind == "blocks" and state.get("window", True)
+        window = state.get("window", kind == "blocks") if kind == "blocks" or self._budgeted else False
         are_counts_sound = all(isinstance(count, int) and count > 0 for count in (lanes or 1, state.get("window", 1)))
         is_sound = kind in ("none", "global", "blocks") and lanes != 0 and are_counts_sound
-        if not is_sound or not 0 <= state["consumed"] <= len(view):
+        end = self._budgeted.layout(window).batch_count if self._budgeted and is_sound else len(view)
+        if not is_sound or not 0 <= state["consumed"] <= end or state.get("offset", 0) < 0:
             raise ValueError("This state is damaged: its shuffle, lanes or position are impossible")
         if has_other_records(self._given_view, view):
             warnings.warn(
@@ -216,17 +244,19 @@ class Loader:
         self._view, self._count, self._fingerprint = view, len(view), own
         self._seed, epoch = int(state["seed"]), int(state["epoch"])
         self._loaded_ordering = epoch, Ordering(kind, lanes, window, state["version"])
-        self._start = self._position = _Position(epoch, int(state["consumed"]), state.get("columns"))
+        self._start = _Position(epoch, int(state["consumed"]), int(state.get("offset", 0)), state.get("columns"))
+        self._position = self._start
         self._is_resuming, self._is_epoch_chosen = True, False
 
     def __iter__(self) -> Iterator[Any]:
         refuse_data_loader_worker()
         view, stages, start = self._view, self._stages, self._start
         rank, _ = self._world.rank_and_size()
-        if start.consumed and not self._batch_plan(start.consumed, None) and not self._is_epoch_chosen:
+        plan = self._plan(start)
+        if start.consumed and not plan and not self._is_epoch_chosen:
             start = self._start = _Position(start.epoch + 1)
+            plan = self._plan(start)
         ordering, key = self._ordering(start.epoch), key_of(self._seed, start.epoch)
-        plan = self._batch_plan(start.consumed, ordering.lanes)
         known = (
             None if stages.collate or stages.batch_transform else KnownColumns(view.info.fields or (), start.columns)
         )
@@ -245,7 +275,7 @@ class Loader:
                     with closing(maker.batches()) as batches:
                         for batch in batches:
                             columns = batch.completed(known) if known else batch.columns
-                            position = _Position(start.epoch, plan.consumed_after(step), known and known.state())
+                            position = _Position(start.epoch, *plan.consumed_after(step), known and known.state())
                             step += 1
                             yield to_tensors(columns) if self._wants_tensors else columns, position
                 except GeneratorRaceError as race:
@@ -262,7 +292,7 @@ class Loader:
                 yield columns
         use_up_epoch()
         self._position = self._start
-        if not start.consumed:
+        if not (start.consumed or start.offset):
             view.finish_scan()
 
 
