@@ -106,6 +106,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	$(BIN)/python -m benchmarks.conversion
 	scripts/offline $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.budget
 	scripts/offline $(BIN)/python -m benchmarks.manifests
 	scripts/peer litdata -m benchmarks.training
 	scripts/peer images -m benchmarks.images
