@@ -12,9 +12,9 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bale.engine.shared_memory import Pickled, dumps, loads, make_folders, remove_folders
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 Task = Callable[[], Any]
-# Runs tasks and yields each one's position and result, in any order.
-Runner = Callable[[list[Task]], Iterator[tuple[int, Any]]]
+# Runs tasks and yields each one's position and result, in any order. It takes tasks only as workers become free.
+Runner = Callable[[Iterable[Task]], Iterator[tuple[int, Any]]]
 
 
 # In a worker, this holds one function, which returns the result of the pool's setup or raises its error.
@@ -75,8 +75,12 @@ def load_result(outcome: Pickled, warned: set[Any]) -> Any:
     return result
 
 
-def _initialize_worker(parent_pid: int, folders: list[str], setup: Pickled | None) -> None:
+def _initialize_worker(parent_pid: int, folders: list[str], setup_path: str | None) -> None:
+    from loky import process_executor
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # With psutil installed, loky replaces a worker that has grown, and the new one would load the user's model again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
 
     def exit_with_parent() -> None:
         """Exit when the parent dies, so that an orphaned worker does not go on writing."""
@@ -86,8 +90,13 @@ def _initialize_worker(parent_pid: int, folders: list[str], setup: Pickled | Non
         os._exit(0)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
-    if setup:
-        _setup.append(Once(partial(_load_and_call, setup)))
+    if setup_path:
+        install_setup(lambda: Path(setup_path).read_bytes())
+
+
+def install_setup(fetch: Callable[[], Pickled]) -> None:
+    """In a worker, make the pickled task that `fetch` returns the one behind `setup_result`."""
+    _setup[:] = [Once(lambda: _load_and_call(fetch()))]
 
 
 def setup_result() -> Any:
@@ -114,7 +123,12 @@ class Pool:
             raise ValueError("This is a daemon process of multiprocessing, so it cannot start workers of its own")
         pickled_setup = dump_task(setup) if setup else None
         self._owner_pid, self._folders, self._warned = os.getpid(), make_folders(), set[Any]()
-        arguments = self._owner_pid, self._folders, pickled_setup
+        setup_path = None
+        if isinstance(pickled_setup, bytes):
+            # As an argument, a large setup would fill the pipe to each new worker, so they would start one at a time.
+            setup_path = os.path.join(self._folders[-1], "setup")
+            Path(setup_path).write_bytes(pickled_setup)
+        arguments = self._owner_pid, self._folders, setup_path
         self._executor = ProcessPoolExecutor(
             count, context=get_context("loky"), initializer=_initialize_worker, initargs=arguments
         )
@@ -146,19 +160,26 @@ class Pool:
             remove_folders(self._folders)
 
 
-def in_processes(count: int) -> Runner | None:
-    """Return a runner that uses `count` processes, or None if the tasks should run in this process."""
+def in_processes(count: int, setup: Task | None = None) -> Runner | None:
+    """Return a runner that uses `count` processes, or None if the tasks should run in this process.
 
-    def run(tasks: list[Task]) -> Iterator[tuple[int, Any]]:
+    Each process receives `setup` once. Tasks get its result from `setup_result`.
+    """
+
+    def run(tasks: Iterable[Task]) -> Iterator[tuple[int, Any]]:
         from concurrent.futures import FIRST_COMPLETED, wait
 
         waiting, running = enumerate(tasks), dict[Any, int]()
-        with contextlib.closing(Pool(min(count, len(tasks)) or 1, advice=". Continue with resume=True")) as pool:
-            while True:
-                for position, task in islice(waiting, count - len(running)):
+        ready = list(islice(waiting, count))
+        if not ready:
+            return
+        with contextlib.closing(Pool(len(ready), setup, advice=". Continue with resume=True")) as pool:
+            while ready or running:
+                while ready and len(running) < count:
+                    position, task = ready.pop(0)
                     running[pool.submit(task)] = position
-                if not running:
-                    return
+                    # Making a task may mean reading its input, so the next one is made while the workers are busy.
+                    ready = ready or list(islice(waiting, 1))
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), pool.result_of(future)
 

@@ -9,14 +9,22 @@ from bale import _core
 from bale.errors import BaleError
 
 
-def fingerprint(values: Iterable[Any]) -> str:
-    """Return a digest of the values. For a value that bale cannot store, it covers the `repr` without addresses."""
+def identifying_bytes(value: Any) -> bytes:
+    """Return the value as a message. For a value that bale cannot store, return its `repr` without addresses."""
+    try:
+        return _core.dumps(os.fspath(value) if isinstance(value, os.PathLike) else value)
+    except BaleError:
+        return re.sub(r" at 0x\w+", "", ascii(value)).encode()
+
+
+def digest_of(pieces: Iterable[bytes]) -> str:
     import hashlib  # Slow to import.
 
     digest = hashlib.sha256()
-    for value in values:
-        try:
-            digest.update(_core.dumps(os.fspath(value) if isinstance(value, os.PathLike) else value))
-        except BaleError:
-            digest.update(re.sub(r" at 0x\w+", "", ascii(value)).encode())
+    for piece in pieces:
+        digest.update(piece)
     return digest.hexdigest()
+
+
+def fingerprint(values: Iterable[Any]) -> str:
+    return digest_of(map(identifying_bytes, values))

@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import takewhile
@@ -36,24 +36,33 @@ class Part:
 
     `write(writer, skipped)` writes the part's records except for the first `skipped`, and may return a result for the
     caller. `first` is the number of the part's first record in the dataset, and `size` is the size of its input in
-    bytes. Both are 0 if unknown.
+    bytes. Both are 0 if unknown. `digest` identifies an input that the job's description cannot cover, such as a
+    generator's items. It must be unchanged in order to resume. `on_done` is called in the caller's process.
     """
 
     write: Callable[[PartWriter, int], Any]
     first: int = 0
     size: int = 0
+    digest: str = ""
+    on_done: Callable[[], None] | None = None
 
 
-def _read_note(note: Path) -> tuple[list[StagedShard], bool]:
+def _changed_inputs() -> ValueError:
+    return ValueError("The job cannot be resumed, because its inputs have changed. Start over without resume=True")
+
+
+def _read_note(note: Path, digest: str) -> tuple[list[StagedShard], bool]:
     """Return a part's finished shards, and whether the part is complete.
 
     A shard that has vanished, or whose note is invalid, counts as not written.
     """
     try:
-        notes, is_done = json.loads(note.read_bytes())
+        notes, is_done, *digests = json.loads(note.read_bytes())
         shards = list(map(StagedShard.from_note, notes))
     except (FileNotFoundError, ValueError, TypeError, KeyError, RecursionError):
         return [], False
+    if digests and digests != [digest]:
+        raise _changed_inputs()
     present = list(takewhile(lambda shard: (note.parent / shard.name).exists(), shards))
     return present, bool(is_done) and len(present) == len(shards)
 
@@ -70,12 +79,13 @@ def _write_part(
     part: Part, position: int, note_path: Path, target: Target, prefix: str, progress: Progress | None = None
 ) -> tuple[list[StagedShard], Any]:
     """Write whatever earlier attempts left unwritten. Return all of the part's shards, and its result."""
-    earlier, is_done = _read_note(note_path)
+    earlier, is_done = _read_note(note_path, part.digest)
     if is_done:
         return earlier, {}
 
     def save_note(is_done: bool) -> None:
-        note_path.write_bytes(json.dumps([[shard.as_note() for shard in earlier + writer.shards], is_done]).encode())
+        notes = [shard.as_note() for shard in earlier + writer.shards]
+        note_path.write_bytes(json.dumps([notes, is_done, part.digest]).encode())
 
     skipped = sum(shard.records for shard in earlier)
     if earlier:
@@ -110,33 +120,52 @@ def _check_same_job(dest: Path, earlier: Any, job: dict[str, Any], ignore_code_c
 
 
 def stage_parts(
-    transaction: StagedTransaction, parts: list[Part], run_id: str, runner: Runner | None, progress: Progress
+    transaction: StagedTransaction, parts: Iterable[Part], run_id: str, runner: Runner | None, progress: Progress
 ) -> tuple[list[StagedShard], list[Any]]:
     """Write the parts that are not finished yet. Return the shards of all parts, and the result of each part."""
     staging = transaction.staging
     # Two jobs can write to one remote folder at the same time. `run_id` keeps their notes apart.
     suffix = f"-{run_id}" if run_id else ""
-    notes = [staging.folder / f"part-{position}{suffix}" for position in range(len(parts))]
     present = set(staging.folder.names())
-    states = [_read_note(note) if note.name in present else ([], False) for note in notes]
-    results: list[Any] = [{}] * len(parts)
-    pending = [position for position, (_, is_done) in enumerate(states) if not is_done]
-    prefix = direct_key(staging.folder, transaction.target) if len(parts) == 1 else ""
-    tasks: list[Any] = [partial(_write_part, parts[at], at, notes[at], transaction.target, prefix) for at in pending]
+    is_alone = isinstance(parts, list) and len(parts) == 1
+    prefix = direct_key(staging.folder, transaction.target) if is_alone else ""
+    shards: list[list[StagedShard]] = []
+    results: list[Any] = []
+    # The position, size and callback of each task. The part itself may hold its input, so it is not kept.
+    pending: list[tuple[int, int, Callable[[], None] | None]] = []
+
+    def make_tasks() -> Iterator[Any]:
+        for position, part in enumerate(parts):
+            note = staging.folder / f"part-{position}{suffix}"
+            earlier, is_done = _read_note(note, part.digest) if note.name in present else ([], False)
+            present.discard(note.name)
+            shards.append(earlier)
+            results.append({})
+            if not is_done:
+                pending.append((position, part.size, part.on_done))
+                yield partial(_write_part, replace(part, on_done=None), position, note, transaction.target, prefix)
+            elif part.on_done:
+                part.on_done()
+        if any(re.fullmatch(rf"part-\d+{suffix}", name) for name in present):
+            raise _changed_inputs()
+
+    tasks = make_tasks()
     finished: Iterator[Any] = runner(tasks) if runner else ((index, task(progress)) for index, task in enumerate(tasks))
     with contextlib.closing(finished):  # type: ignore[type-var]
-        for index, (shards, result) in finished:
-            results[pending[index]] = result
-            states[pending[index]] = shards, True
+        for index, outcome in finished:
+            position, size, on_done = pending[index]
+            shards[position], results[position] = outcome
+            if on_done:
+                on_done()
             if runner:
-                progress.advance(sum(shard.records for shard in shards), parts[pending[index]].size)
-    return [shard for shards, _ in states for shard in shards], results
+                progress.advance(sum(shard.records for shard in shards[position]), size)
+    return [shard for own in shards for shard in own], results
 
 
 def write_parts(
     dest: Path,
     target: Target,
-    parts: list[Part],
+    parts: Iterable[Part],
     job: Any,
     runner: Runner | None,
     progress: Progress,
@@ -148,11 +177,12 @@ def write_parts(
     """Write and commit the parts. Return the number of records, and the result of each part.
 
     The result of a part that an earlier run finished is `{}`. `job` describes the input and the options as JSON, and
-    must be unchanged in order to resume.
+    must be unchanged in order to resume. If `parts` is an iterator, each part is taken only when it is about to run.
     """
     transaction = StagedTransaction.begin(dest, target, overwrite, keeps_parts=resume)
     staging = transaction.staging
-    job = json.loads(json.dumps({**_describe_target(target), **job, "parts": len(parts)}, default=repr))
+    job = {**job, "parts": len(parts)} if isinstance(parts, list) else job
+    job = json.loads(json.dumps({**_describe_target(target), **job}, default=repr))
     earlier = staging.read_note("job") if resume else None
     try:
         if earlier is not None:
