@@ -25,6 +25,7 @@ TABLES = {
     "DocArray": ("DocArray",),
     "Messages": ("Message", "DAM"),
     "Training": ("Shuffled epoch", "Mixing and packing"),
+    "Tokenizing": ("Tokenizing",),
     "Images": ("Image batches",),
     "Video and LeRobot": ("Video clips", "LeRobot windows"),
     "Audio": ("Audio",),

@@ -11,6 +11,7 @@ import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes
@@ -103,6 +104,52 @@ def test_a_conversion_whose_worker_is_killed_equals_one_on_a_single_machine(addr
         run.result()
     local, remote = ({path.name: path.read_bytes() for path in (tmp_path / top).iterdir()} for top in ("local", "ray"))
     assert local == remote
+
+
+@pytest.mark.parametrize("name", ["x.bale", "x.jsonl.gz"])
+def test_a_build_equals_one_on_a_single_machine_and_loads_its_function_once(address, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    bale.write(name, ({"id": i} for i in range(600)))
+    log = str(tmp_path / "loads")
+
+    def load_model():
+        with open(log, "a") as file:
+            print(ray.get_runtime_context().get_node_id(), os.getpid(), file=file)
+        return 3
+
+    class Model:
+        def __reduce__(self):
+            return load_model, ()
+
+    def make(model, batch):
+        return {"id": batch["id"][::model], "first": [int(batch["id"][0])] * len(batch["id"][::model])}
+
+    options = {"batched": True, "batch_size": 20, "shard_size": 100}
+    bale.build("local/y.bale", partial(make, 3), bale.open(name), workers=1, **options)
+    assert bale.build("ray/y.bale", partial(make, Model()), bale.open(name), ray=address, **options) == 210
+    local, remote = ({path.name: path.read_bytes() for path in Path(top).iterdir()} for top in ("local", "ray"))
+    assert local == remote
+    loads = Path(log).read_text().splitlines()
+    assert len(loads) == len(set(loads))
+    assert len({line.split()[0] for line in loads}) == 2
+
+
+def test_a_build_names_the_failing_record_and_resumes_elsewhere(address, tmp_path):
+    bale.write(tmp_path / "x.jsonl.gz", ({"id": i} for i in range(100)))
+
+    def make(batch):
+        if 77 in batch["id"] and not (tmp_path / "fixed").exists():
+            raise ValueError("bad text")
+        return batch
+
+    build = partial(
+        bale.build, tmp_path / "y.bale", make, bale.open(tmp_path / "x.jsonl.gz"), batched=True, batch_size=10
+    )
+    with pytest.raises(ValueError, match=r"record 77, .*bad text"):
+        build(ray=True)
+    (tmp_path / "fixed").touch()
+    build(resume=True, workers=1)
+    assert [record["id"] for record in bale.open(tmp_path / "y.bale")] == list(range(100))
 
 
 def test_verify_reports_the_same(address, tmp_path):
