@@ -68,7 +68,7 @@ def build(
     if not isinstance(ray, bool | str | None):
         raise TypeError(f"ray must be True or the address of a cluster, not {type(ray).__name__}")
     path, size = resolve_path(dest, storage_options), operator.index(batch_size) if batched else None
-    target, view = target_of(path.name, **options), _view_of_inputs(inputs)
+    target, view = target_of(path.name, **options), _view_of_inputs(inputs, batched)
     inherited = {} if view is None else _inherited_metadata(view)
     target = target.inheriting(inherited) if inherited else target
     plan = plan_items(inputs, size) if view is None else plan_view(view, size)
@@ -100,11 +100,12 @@ def build(
         return write_parts(path, target, parts if is_divided else list(parts), description, runner, bar, **flags)[0]
 
 
-def _view_of_inputs(inputs: Any) -> View | None:
+def _view_of_inputs(inputs: Any, batched: bool) -> View | None:
     """Return None for a plain iterable, whose items may be any objects."""
-    if not isinstance(inputs, Dataset) and not is_columnar(inputs):
+    is_array = hasattr(inputs, "shape") and hasattr(inputs, "dtype")
+    if not (isinstance(inputs, Dataset) or is_columnar(inputs) or (batched and is_array)):
         return None
-    view = view_of(inputs if isinstance(inputs, Dataset) else as_dataset(inputs))
+    view = view_of(as_dataset(inputs))
     view.check_open(seeks=False)
     return view
 
