@@ -143,16 +143,17 @@ def test_a_damaged_line_is_named_by_its_file():
         bale.build("b.bale", dict, bale.open("a.jsonl"), workers=1, batched=True, batch_size=4)
 
 
-def fail_at_33(batch):
+def fail_at_33(form, batch):
     with open("seen", "a") as file:
         print(*batch["id"], file=file)
     if 33 in batch["id"] and not Path("fixed").exists():
         raise RuntimeError
-    return {"id": batch["id"]}
+    return form({"id": batch["id"]})
 
 
-def interrupted(source, **options):
-    build = partial(bale.build, "b.bale", fail_at_33, workers=1, batched=True, batch_size=10, resume=True, **options)
+def interrupted(source, form=dict, **options):
+    function = partial(fail_at_33, form)
+    build = partial(bale.build, "b.bale", function, workers=1, batched=True, batch_size=10, resume=True, **options)
     with pytest.raises(RuntimeError):
         build(source)
     Path("seen").rename("fixed")
@@ -170,10 +171,11 @@ def test_resuming_runs_only_what_is_unfinished(kind):
     assert Path("seen").read_text().split() == list(map(str, range(30, 50)))
 
 
-def test_resuming_inside_a_batch(monkeypatch):
+@pytest.mark.parametrize("form", [dict, pa.table])
+def test_resuming_inside_a_batch(monkeypatch, form):
     monkeypatch.setattr(plan, "_CHUNKS", 1)
     source = stored("a.bale")
-    interrupted(source, shard_size=7)(source)
+    interrupted(source, form, shard_size=7)(source)
     assert ids("b.bale") == list(range(50))
 
 

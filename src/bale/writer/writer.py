@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from bale.columns.batches import batch_to_column
+from bale.columns.model import Column
 from bale.dataset.dataset import Dataset, view_of
 from bale.formats.base.block import gather
+from bale.formats.base.format import Writable
 from bale.formats.base.shard import Contents, ReadOptions
 from bale.formats.base.writer import DECLARED_TYPES
 from bale.formats.registry import format_named
@@ -72,12 +74,9 @@ class Writer:
 
     def write_batch(self, columns: Any) -> None:
         """Write all rows of a batch or of an Arrow table, or none of them if one is refused."""
-        part, table = self._session.part(), _open_table(columns)
-        if table is None:
-            part.write_column(batch_to_column(columns))
-        elif blocks := list(table.shards[0].scan()):
-            casts = TargetCasts.for_types(_declared_types(table), part.target.format)
-            part.write_column(casts(gather(blocks).deferred()))
+        part = self._session.part()
+        if (column := column_to_write(columns, part.target.format)) is not None:
+            part.write_column(column)
 
     def flush(self) -> None:
         """Make the records written so far survive a crash, after which `bale repair` finishes the dataset."""
@@ -116,6 +115,15 @@ def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **option
                 if progress:
                     bar.advance(1, part.size - size)
     return part.count
+
+
+def column_to_write(batch: Any, format: Writable) -> Column | None:
+    """Convert a user's batch or another library's table to a column. A table without rows gives None."""
+    table = _open_table(batch)
+    if table is None:
+        return batch_to_column(batch)
+    blocks = list(table.shards[0].scan())
+    return TargetCasts.for_types(_declared_types(table), format)(gather(blocks).deferred()) if blocks else None
 
 
 def _open_table(value: Any) -> Contents | None:
