@@ -34,7 +34,7 @@ SOURCES = {
     "filtered stream": lambda: stored("a.jsonl.gz").filter(lambda record: record["id"] % 3),
     "sliced stream": lambda: stored("a.jsonl")[5:40:2],
     "table": lambda: stored("a.parquet"),
-    "mapped table": lambda: stored("a.csv").map(lambda record: {"id": -record["id"]}),
+    "mapped table": lambda: stored("a.parquet").map(lambda record: {"id": -record["id"]}),
     "file object": lambda: bale.open(io.BytesIO(stored("a.bale") and Path("a.bale").read_bytes())),
     "arrays": lambda: bale.as_dataset({"id": np.arange(50)}),
     "list": lambda: [{"id": i} for i in range(50)],
@@ -71,6 +71,20 @@ def test_workers_load_the_function_once_and_write_the_same_files(kind):
     assert one == two
     loads = Path("loads").read_text().split()
     assert 1 <= len(loads) == len(set(loads)) <= 2
+
+
+@pytest.mark.parametrize("wrap", [list, lambda items: bale.as_dataset(items).map(int)])
+def test_each_item_of_a_list_goes_to_one_worker(wrap):
+    class Item:
+        def __reduce__(self):
+            return load, ()
+
+    def load():
+        with open("loads", "a") as file:
+            return file.write(".")
+
+    assert bale.build("b.bale", int, wrap([Item() for _ in range(6)]), workers=2) == 6
+    assert Path("loads").read_text() == "." * 6
 
 
 def test_many_compressed_files_are_read_whole_by_the_workers(monkeypatch):
@@ -164,7 +178,7 @@ def interrupted(source, form=dict, **options):
 def test_resuming_runs_only_what_is_unfinished(kind):
     source = SOURCES[kind]()
     build = interrupted(source)
-    with pytest.raises(ValueError, match="have changed: batch_size"):
+    with pytest.raises(ValueError, match=r"have changed: .*batch_size"):
         build(source, batch_size=5)
     build(source)
     assert ids("b.bale") == list(range(50))
