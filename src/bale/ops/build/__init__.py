@@ -12,7 +12,7 @@ from typing import Any
 
 from bale.dataset.as_dataset import as_dataset, is_columnar
 from bale.dataset.dataset import Dataset, view_of
-from bale.engine.processes import in_processes, setup_result
+from bale.engine.processes import Runner, in_processes, setup_result
 from bale.engine.ray_cluster import on_ray
 from bale.formats.base.writer import DECLARED_TYPES
 from bale.io.resolve import resolve_path
@@ -78,6 +78,7 @@ def build(
     job = Job(fn, size, TargetCasts.for_types(inherited.get(DECLARED_TYPES), target.format), plan.view)
     first_two = list(islice(plan.chunks, 2))
     is_divided = len(first_two) > 1
+    runner: Runner | None
     if ray:
         runner = on_ray(None if ray is True else ray, job.itself)
     else:
