@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from bale.catalog.listing import WHOLE_DATASET, folder_of, mixed_data_error, name_of, warn_of_files
 from bale.errors import BaleError
@@ -18,6 +19,7 @@ from bale.io.shard_names import (
     is_sidecar,
     last_suffix,
     natural_order,
+    pair_names,
     parse_shard_name,
     plain_suffix,
 )
@@ -25,7 +27,9 @@ from bale.io.split_names import PUSHED_SHARD, split_of_path
 
 # JSON and plain text are often settings or notes, so they are records only where nothing else is.
 _AMBIGUOUS_SUFFIXES = ("json", "txt")
-_OTHER_DATA_SUFFIXES = frozenset(["zip", "npy", "npz", "h5", "hdf5", "avro", "orc", "xlsx", "xls", "pkl", "xml"])
+_OTHER_DATA_SUFFIXES = frozenset(
+    ["zip", "npy", "npz", "safetensors", "h5", "hdf5", "avro", "orc", "xlsx", "xls", "pkl", "xml"]
+)
 _NOTE = re.compile(
     r"(readme|licen[cs]e|notice|requirements|changelog|citation|checksums?|.*sums|config|state|index|features|metadata"
     r"|dataset_(infos?|dict)|.*labels|classes|vocab.*|tokenizer.*)\.\w+",
@@ -44,7 +48,7 @@ def group_by_format(paths: Iterable[str], wanted: Format | None = None) -> dict[
     """Return the data files of each format, judging by their names.
 
     A compressed tar file without a number in its name is usually the download that the folder was unpacked from. It
-    counts only if its format is the `wanted` one.
+    counts only if its format is the `wanted` one. So do the formats that are a last resort.
     """
     groups: dict[str, list[str]] = {}
     for path in filter(is_candidate, paths):
@@ -52,7 +56,7 @@ def group_by_format(paths: Iterable[str], wanted: Format | None = None) -> dict[
         if format is None:
             continue
         is_download = format.may_hold_other_things and not re.search(r"\d\.[^/]*$|\.tar$", path)
-        if format is wanted or not is_download:
+        if format is wanted or not (is_download or format.is_last_resort):
             groups.setdefault(format.name, []).append(path)
     return groups
 
@@ -70,7 +74,7 @@ def data_files(directory: Path, paths: list[str], format: Format | None, options
     """Return the paths that hold the folder's records, in natural order, and warn about other files that may too."""
     files = _choose_files(directory, paths, format, options)
     if files:
-        left_out = set(paths).difference(files)
+        left_out = set(paths).difference(files, (pair_names(path)[1] for path in files if path.endswith(".idx")))
         if format:  # The user has chosen between the formats.
             left_out = {path for path in left_out if format_by_suffix(path) in (None, format)}
         warn_of_left_out(directory, sorted(left_out))
@@ -80,6 +84,8 @@ def data_files(directory: Path, paths: list[str], format: Format | None, options
 def _choose_files(directory: Path, paths: list[str], format: Format | None, options: ReadOptions) -> list[str]:
     if format and (named := text_files(paths, format.weak_suffixes)):
         return named
+    if format and format.name == "megatron":
+        return _megatron_indexes(directory, paths)
     pushed = list(filter(PUSHED_SHARD.fullmatch, paths))
     groups = group_by_format(pushed, format)
     if not groups or (format and format.name not in groups):
@@ -95,11 +101,38 @@ def _choose_files(directory: Path, paths: list[str], format: Format | None, opti
         [(name, files)] = groups.items()
         unnamed = [path for path in set(others).difference(files) if not format_by_suffix(path)]
         return files + _files_in_format(directory, sorted(unnamed), name)
+    texts, indexes = text_files(paths), _megatron_indexes(directory, paths)
+    if indexes and not _any_has_records(directory, texts):
+        return indexes
+    arrays: dict[str, list[str]] = {}
+    for path in others:
+        if (own := format_by_suffix(path)) and own.is_last_resort:
+            arrays.setdefault(own.name, []).append(path)
+    others = [path for path in others if last_suffix(path) not in arrays]
     archives = list(filter(format_by_suffix, others))
     shards = [path for path in others if parse_shard_name(name_of(path)) or not last_suffix(path)]
-    if any(re.search(r"\d", name_of(path)) for path in shards):
+    if not indexes and any(re.search(r"\d", name_of(path)) for path in shards):
         return [path for path in others if path not in archives and last_suffix(path) not in _OTHER_DATA_SUFFIXES]
-    return text_files(paths) or archives or others
+    if not arrays or archives or _any_has_records(directory, texts):
+        return texts or archives or others
+    if len(arrays) > 1:
+        raise mixed_data_error(directory, arrays, f"Choose one with {options.format_argument}=, or open a glob")
+    return arrays.popitem()[1]
+
+
+def _any_has_records(directory: Path, texts: list[str]) -> bool:
+    return any(looks_like_records(directory / path) for path in texts[:_MAX_INSPECTED_FILES])
+
+
+def _megatron_indexes(directory: Path, paths: list[str]) -> list[str]:
+    """Return the `.idx` files if they are Megatron's, judging by the first. Other formats use that suffix too."""
+    data = {path for path in paths if path.endswith(".bin") and is_candidate(path)}
+    indexes = [path for path in paths if path.endswith(".idx") and is_candidate(pair_names(path)[1])]
+    paired = [path for path in indexes if pair_names(path)[1] in data]
+    if not paired or not _files_in_format(directory, paired[:1], "megatron"):
+        return []
+    # An index without its data is an error when it is opened.
+    return paired + _files_in_format(directory, sorted(set(indexes).difference(paired)), "megatron")
 
 
 def _files_in_format(directory: Path, paths: list[str], format_name: str) -> list[str]:
@@ -145,7 +178,7 @@ def check_columns(directory: Path, paths: list[str], options: ReadOptions) -> No
 def _column_names(path: Path, options: ReadOptions) -> list[str]:
     """Return the columns that a table declares. Return none for other files, and for faults that reading reports."""
     format = format_by_suffix(path.name)
-    if format is None or not (format.name == "csv" or isinstance(format, HoldsTables)):
+    if format is None or not (format.name in ("csv", "npy", "npz", "safetensors") or isinstance(format, HoldsTables)):
         return []
     options = format.applicable(replace(options, fields=None, schema=None, raw=False))
     try:
@@ -156,6 +189,9 @@ def _column_names(path: Path, options: ReadOptions) -> list[str]:
                 from bale.formats.text.csv.shard import csv_shards  # Formats are imported when they are needed.
 
                 return list(csv_shards([file], options)[0].layout.names)
+            if format.is_last_resort:
+                shard: Any = format.open([file], options).shards[0]
+                return list(shard.row_types())
             stored_schema = format.open([file], options).stored_schema
             return list(stored_schema()) if stored_schema else []
     except BaleError:
@@ -164,13 +200,15 @@ def _column_names(path: Path, options: ReadOptions) -> list[str]:
 
 def warn_of_left_out(directory: Path, paths: Iterable[str]) -> None:
     """Warn about the files among `paths` that may hold records."""
-    found, inspected = [], 0
+    found, inspected, paths = [], 0, list(paths)
+    indexes = {path for path in paths if path.endswith(".idx")}
     for path in paths:
         name, suffix = name_of(path), last_suffix(path)
         if path.endswith(WHOLE_DATASET):
             found.append(path.removesuffix(WHOLE_DATASET))
         elif is_candidate(path) or (name.startswith("_") and not is_sidecar(name[1:])):
             has_data_suffix = suffix in _OTHER_DATA_SUFFIXES or suffix in _AMBIGUOUS_SUFFIXES
+            has_data_suffix |= suffix == "bin" and pair_names(path)[0] in indexes
             if has_data_suffix or format_by_suffix(name) or re.search(r"-\d+($|-of-)", name):
                 found.append(path)
         elif is_media(name) and "/" not in path:

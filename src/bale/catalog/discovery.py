@@ -7,6 +7,7 @@ Neighbouring files are then identified and opened together, and the results are 
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from itertools import groupby
 from typing import Any
 
@@ -19,8 +20,9 @@ from bale.damage import Damage
 from bale.errors import BaleError, FormatError
 from bale.formats.base.format import Format, HoldsTables
 from bale.formats.base.options import FOLDER_OPTIONS, describe_unknown_option
+from bale.formats.base.probe import Probe
 from bale.formats.base.shard import Contents, ReadOptions, Shard
-from bale.formats.registry import all_read_options, identify
+from bale.formats.registry import all_read_options, format_named, identify
 from bale.io.file import File
 from bale.io.file_objects import wrap_file_object
 from bale.io.listings import names_if_listable
@@ -142,8 +144,25 @@ class _Expansion:
             return [named_sources.open_web_file_or_folder(given, format, options)]
         return [self._member_of_file(given)]
 
+    def _pairs_with_prefix(self, prefix: Path) -> list[Path]:
+        """Return the indexes of the Megatron files that `prefix` names, as it does in Megatron's own arguments."""
+        if is_glob(prefix) or prefix.name.endswith((".idx", ".bin")):
+            return []
+        index = prefix.sibling(f"{prefix.name}.idx")
+        try:
+            paths = [index] if index.exists() else expand(index, self._options.damage)
+            with closing(paths[0].open()) as file:
+                return paths if format_named("megatron").sniff(Probe(file)) else []
+        except OSError:
+            return []
+
     def _members_of_pattern(self, pattern: Path) -> Iterator[_Member]:
-        paths = expand(pattern, self._options.damage)
+        try:
+            paths = expand(pattern, self._options.damage)
+        except FileNotFoundError:
+            paths = self._pairs_with_prefix(pattern)
+            if not paths:
+                raise
         base = pattern.parent
         if pattern.name in ("*", "**") and not is_glob(base):
             refuse_versioned_table(base, base.names())

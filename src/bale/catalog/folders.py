@@ -200,6 +200,13 @@ def _versioned_table(folder: _Folder) -> None:
     refuse_versioned_table(folder.path, folder.names)
 
 
+def _zarr_store(folder: _Folder) -> None:
+    """Zarr is refused, because its files are compressed chunks of arrays."""
+    if folder.format is None and not {"zarr.json", ".zarray", ".zgroup"}.isdisjoint(folder.names):
+        cause = "this is a Zarr store. Open it with zarr, and pass its arrays to bale.as_dataset"
+        raise FormatError(cause, path=str(folder.path))
+
+
 def _energon_dataset(folder: _Folder) -> Members | None:
     """Energon's `split.yaml` lists the shards of each split."""
     file = energon.split_file(folder.path) if energon.META_FOLDER in folder.names else None
@@ -282,6 +289,7 @@ _Rule = Callable[[_Folder], Members | None]
 # The rules that also apply to the folder of a config that names no files.
 _CONTENT_RULES: tuple[_Rule, ...] = (
     _versioned_table,
+    _zarr_store,
     _energon_dataset,
     _media_with_manifest,
     _coco_dataset,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from bale.errors import FormatError
-from bale.formats.base.format import Format, Writable
+from bale.formats.base.format import Format, Writable, WritesPairs
 from bale.formats.base.options import Option
 from bale.formats.base.probe import Probe, guess_file_type
 from bale.io.file import File
@@ -18,10 +18,14 @@ from bale.io.shard_names import CODEC_SUFFIXES, last_suffix, suffixes_of
 _MODULES = {
     "bale": "balefile",
     "tfrecord": "example.tfrecord",
+    "megatron": "megatron",
     "arrayrecord": "example.arrayrecord",
     "dam": "dam",
     "parquet": "table.parquet",
     "arrow": "table.ipc",
+    "npy": "arrays.npy",
+    "npz": "arrays.npz",
+    "safetensors": "arrays.safetensors",
     "webdataset": "webdataset",
     "mds": "mds",
     "litdata": "litdata",
@@ -58,7 +62,12 @@ def all_write_options() -> dict[str, Option]:
 
 def format_by_suffix(name: str) -> Format | None:
     """Return the format that a file name implies, if there is one."""
-    matches = (format for suffix in suffixes_of(name) for format in all_formats() if suffix in format.suffixes)
+    matches = (
+        format
+        for suffix in suffixes_of(name)
+        for format in all_formats()
+        if suffix in format.suffixes and (not format.is_last_resort or suffix == last_suffix(name))
+    )
     return next(matches, None)
 
 
@@ -100,7 +109,7 @@ def _sniff(probe: Probe) -> Format | None:
         # Text has no signature, so a name that implies a format is more reliable than a text format's guess.
         named = format_by_suffix(probe.file.name) if format.is_text else None
         if named is None:
-            if probe.start and format.sniff(probe):
+            if (probe.start or isinstance(format, WritesPairs)) and format.sniff(probe):
                 return format
         elif named.is_text and probe.text is not None:
             return named

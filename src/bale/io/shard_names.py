@@ -62,6 +62,12 @@ def split_at_suffix(name: str, suffixes: tuple[str, ...]) -> tuple[str, str]:
     return ".".join(parts[:split]), "".join(f".{part}" for part in parts[split:])
 
 
+def pair_names(name: str) -> tuple[str, str]:
+    """Return the names of Megatron's index and data, given either of them or the prefix that they share."""
+    prefix = name[:-4] if name.endswith((".idx", ".bin")) else name
+    return f"{prefix}.idx", f"{prefix}.bin"
+
+
 def is_set_name(name: str) -> bool:
     """Whether a name stands for a whole set of shards, like `train@10.tfrecord` or `train@*`."""
     return _SET_NAME.fullmatch(name) is not None

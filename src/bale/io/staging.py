@@ -25,7 +25,7 @@ from typing import Any
 
 from bale.errors import CorruptError
 from bale.io.paths import LocalPath, Path
-from bale.io.shard_names import written_members
+from bale.io.shard_names import pair_names, written_members
 
 _STAGED_NAME = re.compile(r"shard-[0-9a-z]+-[0-9]+|index")
 # Enough for the plan of millions of shards.
@@ -283,7 +283,8 @@ class Staging:
             removals, pairs = self.read_note("plan")
             moves = [(staged, final) for staged, final in pairs]
             names = [*removals, *(final for _, final in moves)]
-            own_names = {self.dest.name, *written_members(self.dest.name, names)}
+            bases = {self.dest.name, *pair_names(self.dest.name)}
+            own_names = bases.union(*(written_members(base, names) for base in bases))
             is_valid = all(name in own_names or self._is_inside(name) for name in names)
         except (TypeError, ValueError, AttributeError):
             is_valid = False

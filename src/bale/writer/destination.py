@@ -3,7 +3,7 @@
 import os
 
 from bale.io.paths import LocalPath, Path
-from bale.io.shard_names import written_members
+from bale.io.shard_names import pair_names, written_members
 from bale.io.staging import Staging
 
 
@@ -23,8 +23,9 @@ def existing_files(dest: Path) -> list[str]:
 
 
 def existing_real_paths(dest: Path) -> set[str]:
-    """Return the canonical paths of `existing_files`."""
-    return {(dest.parent / name).canonical for name in existing_files(dest)}
+    """Return the canonical paths of `existing_files`. A pair is known by its `.bin`, as it is when it is read."""
+    names = [pair_names(name)[1] if name.endswith(".idx") else name for name in existing_files(dest)]
+    return {(dest.parent / name).canonical for name in names}
 
 
 def refuse_if_flushed(staging: Staging) -> None:

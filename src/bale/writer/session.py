@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from bale.dataset.opening import open as open_dataset
+from bale.formats.base.format import WritesPairs
 from bale.io.paths import LocalPath, Path
 from bale.io.resolve import resolve_path
 from bale.io.sinks import FORKED_WRITER_MESSAGE, FileObjectSink, FileSink
@@ -148,6 +149,8 @@ def _begin_transaction(
     if path is None or (isinstance(path, LocalPath) and path.is_stream()):
         if target.is_sharded:
             raise ValueError("Shards and directories need a path, not a file object or a pipe")
+        if isinstance(target.format, WritesPairs):
+            raise ValueError(f"{target.format.name} is two files, so it needs a path, not a file object or a pipe")
         sink = FileSink(path.path) if isinstance(path, LocalPath) else FileObjectSink(dest)
         return StreamTransaction(sink, str(path or dest), target)
     # Appending to a directory adds new shards, which are staged like any others.

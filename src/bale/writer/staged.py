@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from bale.errors import DestinationExistsError
-from bale.formats.base.format import ArrangesShards, AssemblesFiles, WritesDirectories
+from bale.formats.base.format import ArrangesShards, AssemblesFiles, WritesDirectories, WritesPairs
 from bale.formats.base.writer import StagedShard, WriteOptions
 from bale.io.paths import LocalPath, Path
 from bale.io.retry import cleaning_up
-from bale.io.shard_names import ShardName, is_set_name, split_at_suffix, written_members
+from bale.io.shard_names import ShardName, is_set_name, pair_names, split_at_suffix, written_members
 from bale.io.sinks import Sink
 from bale.io.staging import Staging, staged_name
 from bale.writer.compaction import compact
@@ -119,6 +119,8 @@ class StagedTransaction(Transaction):
                 return []
             self._check_may_overwrite(dest)
             return [f"{dest.name}/{name}" for name in format.files_in(dest)]
+        if isinstance(format, WritesPairs):
+            return self._pairs_to_replace()
         if dest.is_directory():
             raise IsADirectoryError(f"{dest} is a directory. Name a file inside it")
         existing = existing_files(dest)
@@ -127,6 +129,16 @@ class StagedTransaction(Transaction):
             existing = [*written_members(dest.name, dest.parent.names()), dest.name]
         if existing:
             self._check_may_overwrite(dest.parent / existing[0])
+        return existing
+
+    def _pairs_to_replace(self) -> list[str]:
+        folder, existing = self.dest.parent, []
+        for name in pair_names(self.dest.name):
+            if (folder / name).is_directory():
+                raise IsADirectoryError(f"{folder / name} is a directory. Name a file inside it")
+            existing += written_members(name, folder.names()) + ([name] if (folder / name).exists() else [])
+        if existing:
+            self._check_may_overwrite(folder / existing[0])
         return existing
 
     def _check_may_overwrite(self, path: Path) -> None:
@@ -153,6 +165,10 @@ class StagedTransaction(Transaction):
         format = self.target.format
         if isinstance(format, AssemblesFiles):
             moves = self._assemble(format, shards or new_part(self.staging.folder, self.target, "empty").finish())
+            existing = self.files_to_replace()
+            plan = _CommitPlan(existing, moves)
+        elif isinstance(format, WritesPairs):
+            moves = self._write_pairs(format, shards)
             existing = self.files_to_replace()
             plan = _CommitPlan(existing, moves)
         else:
@@ -194,6 +210,22 @@ class StagedTransaction(Transaction):
 
         names = format.assemble(self.staging.folder, shards, self._options_with_limits(), create)
         return [(staged[name], f"{self.dest.name}/{name}") for name in names]
+
+    def _write_pairs(self, format: WritesPairs, shards: list[StagedShard]) -> list[tuple[str, str]]:
+        """Let the format write its pairs into the staging folder, and return their moves."""
+        staged: list[str] = []
+
+        def create() -> Sink:
+            staged.append(staged_name(f"file{self.staging.token}", len(staged)))
+            return (self.staging.folder / staged[-1]).create()
+
+        format.write_pairs(self.staging.folder, shards, self._options_with_limits(), create)
+        names, count = [pair_names(self.dest.name)[0]], len(staged) // 2
+        if self.target.is_sharded:
+            names = [str(ShardName(names[0].removesuffix(".idx"), number, count, ".idx")) for number in range(count)]
+        data_moves = [(data, pair_names(name)[1]) for data, name in zip(staged[::2], names, strict=True)]
+        # The first index moves last, since the set does not open without it.
+        return data_moves + list(zip(staged[1::2], names, strict=True))[::-1]
 
     def _plan_directory(self, format: ArrangesShards, shards: list[StagedShard], existing: list[str]) -> _CommitPlan:
         shards = [shard for shard in shards if shard.records]

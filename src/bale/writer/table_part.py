@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from bale.columns.model import Column
 from bale.errors import LimitError
-from bale.formats.base.format import HasSchemas, HoldsTables
+from bale.formats.base.format import HasSchemas, HoldsTables, WritesPairs
 from bale.formats.base.writer import EncodedBatch, ShardWriter, StagedShard, TableEncoder
 from bale.io.paths import Path
 from bale.io.staging import DIRECT_KEY
@@ -90,7 +90,7 @@ def direct_key(folder: Path, target: Target, *, is_schema_final: bool = False) -
     The name of a shard in a set depends on their number. A shard whose schema may widen must stay readable.
     """
     may_be_rewritten = isinstance(target.format, HasSchemas) and not is_schema_final
-    is_one_file = not target.is_sharded and not target.is_directory
+    is_one_file = not (target.is_sharded or target.is_directory or isinstance(target.format, WritesPairs))
     return DIRECT_KEY if folder.has_direct_uploads and is_one_file and not may_be_rewritten else ""
 
 

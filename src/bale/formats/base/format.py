@@ -48,6 +48,8 @@ class Format(ABC):
     holds_decimals: ClassVar[bool] = False
     # Whether such files often are not datasets, as with tar archives. In a folder, other formats then have priority.
     may_hold_other_things: ClassVar[bool] = False
+    # Whether such files often accompany other data, as arrays do. In a folder, any other records have priority.
+    is_last_resort: ClassVar[bool] = False
     # The ways in which storing a record in this format can change it.
     losses: ClassVar[frozenset[Loss]] = frozenset()
     # The fields that the format adds to every record.
@@ -186,6 +188,18 @@ class Appendable(Writable):
     @abstractmethod
     def appender(self, sink: Sink, existing: File, options: WriteOptions) -> ShardWriter:
         """Return a writer that continues the file `existing`. `sink` is positioned at that file's end."""
+
+
+class WritesPairs(Writable):
+    """A format whose shard is two files, NAME.idx and NAME.bin. It stages a private form, which the commit reads."""
+
+    writes_whole_shards = True
+
+    @abstractmethod
+    def write_pairs(
+        self, folder: Path, shards: list[StagedShard], options: WriteOptions, create: Callable[[], Sink]
+    ) -> None:
+        """Write at least one pair from the `shards` in `folder`. Call `create` for each `.bin` and then its `.idx`."""
 
 
 class WritesDirectories(Writable):

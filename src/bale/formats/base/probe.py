@@ -22,7 +22,7 @@ _SIGNATURES = {
     rb"PK\x03\x04": "a zip archive. Unpack it first",
     rb"(?s).{257}ustar": "a tar archive",
     rb"\x93NUMPY": "a NumPy .npy file",
-    rb"\x89HDF\r\n": "an HDF5 file",
+    rb"\x89HDF\r\n": "an HDF5 file. Open it with h5py, and pass its arrays to bale.as_dataset",
     rb"PAR1": "a Parquet file",
     rb"ARROW1": "an Arrow file",
     rb"FEA1": "a Feather file of version 1. Write it again as version 2",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bale.aliases import Int64s
+from bale.columns.model import Column
 from bale.columns.paths import Selection
 from bale.damage import DamageLog
 from bale.formats.base.block import StoredBlock
@@ -116,6 +117,10 @@ class Shard(ABC):
     def project(self, options: ReadOptions) -> "Shard":
         """Return a shard that reads only `options.fields`, if that is cheaper. It may still return other fields."""
         return self
+
+    def stored_lengths(self, path: str) -> tuple[Int64s, Column] | None:
+        """Return the length of the field `path` in each record, and a record of that type, if an index has them."""
+        return None
 
     def scan_ranges(self) -> Ranges:
         """Return the byte ranges that a full scan reads. For a remote file this is called early, on another thread."""
