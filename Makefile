@@ -115,6 +115,7 @@ bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	scripts/peer lerobot -m benchmarks.lerobot
 	scripts/peer training -m benchmarks.packing
 	scripts/peer tables -m benchmarks.tokenizing
+	scripts/peer training -m benchmarks.megatron
 	scripts/peer ray -m benchmarks.ray_data
 	scripts/peer ray -m benchmarks.ray_serve
 	RAY_ENABLE_ZERO_COPY_TORCH_TENSORS=1 scripts/peer ray -m benchmarks.ray_serve

@@ -22,6 +22,7 @@ TABLES = {
     "Tables and text": ("JSON Lines", "CSV", "Parquet", "TFRecord to Parquet"),
     "LitData": ("LitData",),
     "WebDataset, MDS and ArrayRecord": ("WebDataset", "MDS", "ArrayRecord"),
+    "Megatron": ("Megatron",),
     "DocArray": ("DocArray",),
     "Messages": ("Message", "DAM"),
     "Training": ("Shuffled epoch", "Mixing and packing"),
