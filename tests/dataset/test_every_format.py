@@ -260,7 +260,18 @@ def write_pictures():
     return "data", [{"number": i, "image": bale.Image(picture)} for i, picture in enumerate(pictures)]
 
 
-@pytest.mark.parametrize("make", [write_dam, write_csv, write_pictures])
+def write_npz():
+    np.savez("data.npz", number=np.arange(50))
+    return "data.npz", [{"number": number} for number in np.arange(50)]
+
+
+def write_tokens():
+    records = [{"tokens": np.arange(i, dtype=np.int32)} for i in range(50)]
+    write("data.idx", records)
+    return "data.idx", records
+
+
+@pytest.mark.parametrize("make", [write_dam, write_csv, write_pictures, write_npz, write_tokens])
 def test_formats_that_cannot_hold_those_records_keep_the_same_promises(make):
     path, records = make()
     dataset = bale.open(path, fields=list(records[0]))

@@ -23,6 +23,7 @@ from support import assert_same, flipped, pipe_of, run_bale
 import bale
 from bale.formats.arrays import shard, stored
 
+GOLDEN = Path(__file__).parent.parent / "golden" / "arrays"
 X, Y = np.arange(300, dtype=np.float32).reshape(50, 3, 2), np.arange(50)
 RECORDS = [{"x": x, "y": y} for x, y in zip(X, Y, strict=True)]
 SAVERS = {
@@ -70,13 +71,19 @@ def shuffled(dataset):
     return order
 
 
+@pytest.mark.parametrize("name", ["fortran.npy", "stored.npz", "deflated.npz", "rows.safetensors"])
+def test_golden_files(name):
+    rows = [record if name.endswith("npy") else record["x"] for record in bale.open(GOLDEN / name)]
+    assert [row.tolist() for row in rows] == [[0, 1], [2, 3], [4, 5]]
+
+
 def test_a_dict_for_each_row(path):
     check_reads(bale.open(path), RECORDS)
     assert_same(bale.open(path, fields=["y"])[3], {"y": Y[3]})
     assert_same(bale.open(path, arrays="torch")[3]["x"], torch.tensor(X[3]))
     assert bale.open(path, schema={"y": "uint8"})[3]["y"].dtype == np.uint8
-    with pytest.raises(bale.BaleError, match="why"):
-        bale.open(path, fields=["why"])[0]
+    with pytest.warns(bale.DataWarning, match="nearest name is 'y'"):
+        list(bale.open(path, fields=["why"]))
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
@@ -173,9 +180,9 @@ def test_a_compressed_npy():
 
 
 def test_the_commands(path):
-    assert bale.convert(path, "a.parquet") and bale.verify(path).records == 50
-    assert not bale.diff(path, "a.parquet").differences
-    assert bale.stats(path).records == 50
+    bale.convert(path, "a.parquet")
+    assert bale.diff(path, "a.parquet").same
+    assert bale.verify(path).records == bale.stats(path)["records"] == 50
     if path == "a.npz":
         assert json.loads(run_bale("info", path, "--json").stdout)["format"] == "npz"
 

@@ -191,7 +191,7 @@ def test_parallel_parts_become_the_same_pair():
     written = files()
     for suffix in ("idx", "bin"):
         assert written[f"one.{suffix}"] == written[f"two.{suffix}"] == written[f"three.{suffix}"]
-    assert not bale.diff("in", "two.idx").differences
+    assert bale.diff("in", "two.idx").same
 
 
 def test_the_writer_keeps_no_reference_to_arrays():

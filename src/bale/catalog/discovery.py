@@ -141,7 +141,12 @@ class _Expansion:
             return [opened]
         is_on_web = str(given).startswith(("http://", "https://"))
         if is_on_web and (is_alone or format) and named_sources.may_be_indexed_folder(given, format):
-            return [named_sources.open_web_file_or_folder(given, format, options)]
+            try:
+                return [named_sources.open_web_file_or_folder(given, format, options)]
+            except FileNotFoundError:
+                if indexes := self._pairs_with_prefix(given):
+                    return list(map(self._member_of_file, indexes))
+                raise
         return [self._member_of_file(given)]
 
     def _pairs_with_prefix(self, prefix: Path) -> list[Path]:

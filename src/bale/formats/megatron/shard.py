@@ -135,7 +135,7 @@ class MegatronShard(NumberedShard, GatherableShard):
 
     def _take_numbers(self, numbers: Int64s) -> list[StoredBlock]:
         places = np.empty((len(numbers), 2), np.int64)
-        pages, rows = np.divmod(numbers, _PAGE_RECORDS)
+        pages, rows = numbers // _PAGE_RECORDS, numbers % _PAGE_RECORDS
         for start, stop in pairwise([0, *(np.flatnonzero(pages[1:] != pages[:-1]) + 1), len(pages)]):
             places[start:stop] = self._page(int(pages[start]))[rows[start:stop, None] + (0, 1)]
         return self._blocks(numbers, places, lambda: self.file.read_extents(places))
@@ -178,8 +178,8 @@ class MegatronShard(NumberedShard, GatherableShard):
             cut_off += len(offsets) - len(whole)
             yield from self._scan_page(whole, first, max(number - first, 0))
         if index.data_size != self.file.size:
-            error = CorruptError(self._size_fault(index), path=self.file.name)
-            self._report(error, index.count - cut_off, cut_off or None)
+            mismatch = CorruptError(self._size_fault(index), path=self.file.name)
+            self._report(mismatch, index.count - cut_off, cut_off or None)
 
     def _scan_page(self, offsets: Int64s, first: int, done: int) -> Iterator[StoredBlock]:
         # A record over the limit then has a block of its own, so the records before it are still returned.
