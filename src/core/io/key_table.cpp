@@ -22,13 +22,9 @@ constexpr int kOffsetBits = 48;
 }  // namespace
 
 KeyTable::KeyTable(size_t capacity, size_t memory, int descriptor)
-    : room_(capacity),
-      slot_count_(capacity + capacity / 4 + 1),
-      head_limit_(memory),
-      descriptor_(descriptor),
-      slots_(static_cast<uint64_t*>(std::calloc(slot_count_, sizeof(uint64_t)))),
-      head_(static_cast<uint8_t*>(std::malloc(memory + 1))) {
-  if (!slots_ || !head_) throw std::bad_alloc();
+    : room_(capacity), slot_count_(capacity + capacity / 4 + 1), head_limit_(memory), descriptor_(descriptor) {
+  std::fill_n(slots_.extend(slot_count_), slot_count_, 0);
+  head_.extend(memory + 1);  // Its pages take no memory until they are used.
 }
 
 uint64_t KeyTable::hash(Bytes key) const {

@@ -4,11 +4,9 @@
 // and the rest in a file. Keys whose hashes match are always compared in full.
 #pragma once
 
-#include <cstdlib>
-#include <memory>
 #include <vector>
 
-#include "base/bytes.h"
+#include "base/memory.h"
 
 namespace bale::io {
 
@@ -24,10 +22,6 @@ class KeyTable {
   int64_t first_row(Bytes key, uint64_t hash, int64_t row);
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-
   size_t slot_of(uint64_t hash) const { return size_t((__uint128_t{hash} * slot_count_) >> 64); }
   const uint8_t* find_entry(uint64_t offset, Bytes key);
   uint64_t append(Bytes key, int64_t row);
@@ -35,9 +29,8 @@ class KeyTable {
 
   size_t room_, slot_count_, head_limit_;
   int descriptor_;
-  // Both come straight from the system, so that pages which are never used take no memory.
-  std::unique_ptr<uint64_t[], Free> slots_;
-  std::unique_ptr<uint8_t[], Free> head_;
+  Vector<uint64_t> slots_;
+  Vector<uint8_t> head_;
   // The log consists of the head, the file and the tail.
   uint64_t head_size_ = 0, file_size_ = 0;
   std::vector<uint8_t> tail_, loaded_;

@@ -1,10 +1,11 @@
-// Finding records with equal keys.
+// Comparing and ordering the keys of records.
 #include "io/key_table.h"
 
 #include <array>
 #include <system_error>
 
 #include "python/columns.h"
+#include "views/string_ranks.h"
 
 namespace bale::python {
 namespace {
@@ -70,10 +71,24 @@ nb::object first_rows(io::KeyTable& table, const nb::list& kinds, const nb::list
   return found;
 }
 
+nb::object string_ranks(nb::handle data, nb::handle offsets) {
+  const Buffer buffer(data);
+  const auto bounds = int64s_of(offsets);
+  if (bounds.empty() || bounds[0] < 0 || !std::ranges::is_sorted(bounds) || bounds.back() > std::ssize(buffer.bytes()))
+    throw nb::value_error("the offsets do not fit the data");
+  nb::object ranks = new_array(NPY_INT64, {bounds.size() - 1});
+  {
+    const ReleaseGil released;
+    views::rank_strings(buffer.bytes(), bounds, {reinterpret_cast<int64_t*>(array_data(ranks)), bounds.size() - 1});
+  }
+  return ranks;
+}
+
 }  // namespace
 
 void bind_key_table(nb::module_& module) {
   nb::class_<io::KeyTable>(module, "KeyTable").def(nb::init<size_t, size_t, int>()).def("first_rows", first_rows);
+  module.def("string_ranks", string_ranks);
 }
 
 }  // namespace bale::python
