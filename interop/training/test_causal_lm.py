@@ -43,6 +43,7 @@ NOT_PACKING = {
     "bloom": {},
     "mpt": {},
     "gpt_oss": MIXED | {"num_local_experts": 2, "num_experts_per_tok": 2},
+    "llama4_text": LLAMA | {"intermediate_size_mlp": 16, "num_local_experts": 2, "attention_chunk_size": 4},
     "mamba": {"state_size": 4},
     "lfm2": LLAMA | {"layer_types": ["conv", "full_attention"]},
 }

@@ -154,6 +154,9 @@ def supports_packing(model: Any) -> bool:
         collator = functools.partial(causal_lm, field="tokens", unpack=not supports_packing(model))
     """
     torch = require("torch", "torch", "supports_packing")
+    # Chunks are counted from the start of the row, so they cut a packed document in other places than one alone.
+    if "chunked_attention" in (getattr(model.config.get_text_config(), "layer_types", None) or ()):
+        return False
     embedding = model.get_input_embeddings()
     embedded = []
 
