@@ -1,4 +1,7 @@
-"""Pretrain a tiny language model on a packed mix of two corpora, with a stop and a change of batch size in between."""
+"""Pretrain a tiny Llama on a packed mix of two corpora, with a stop and a change of batch size in between.
+
+It needs torch and transformers.
+"""
 
 import tempfile
 from itertools import islice
@@ -6,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import transformers
 
 import bale
+from bale.integrations.huggingface import causal_lm, supports_packing
 
 VOCABULARY, EOS = 32, 0
 
@@ -15,7 +20,8 @@ VOCABULARY, EOS = 32, 0
 def write_corpus(path: Path, step: int) -> None:
     """Documents that count in steps."""
     lengths = np.random.default_rng(step).integers(2, 90, 400)
-    bale.write(path, ({"tokens": (np.arange(n) * step + n) % (VOCABULARY - 1) + 1, "length": n} for n in lengths))
+    documents = ((np.arange(n) * step + n) % (VOCABULARY - 1) + 1 for n in lengths)
+    bale.write(path, ({"tokens": tokens.astype(np.uint16), "length": len(tokens)} for tokens in documents))
 
 
 def main(folder: Path) -> tuple[float, float]:
@@ -27,16 +33,16 @@ def main(folder: Path) -> tuple[float, float]:
     mixed = bale.mix(packed, [0.8, 0.2], length=800)
 
     torch.manual_seed(0)
-    model = torch.nn.Embedding(VOCABULARY, VOCABULARY)
-    optimizer, losses, state = torch.optim.Adam(model.parameters(), 0.2), [], None
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes))
+    unpack = not supports_packing(model)
+    optimizer, losses, state = torch.optim.AdamW(model.parameters(), 0.01), [], None
     for batch_size, steps in ((8, 20), (16, None)):
-        loader = bale.Loader(mixed, batch_size, arrays="torch")
+        loader = bale.Loader(mixed, batch_size)
         if state:
             loader.load_state_dict(state)
         for batch in islice(loader, steps):
-            tokens, segments = batch["tokens"], batch["segment_ids"]
-            has_next = (segments[:, :-1] == segments[:, 1:]) & (segments[:, 1:] > 0)
-            loss = torch.nn.functional.cross_entropy(model(tokens[:, :-1][has_next]), tokens[:, 1:][has_next])
+            loss = model(**causal_lm(batch, "tokens", unpack=unpack)).loss
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

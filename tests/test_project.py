@@ -95,7 +95,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_examples_run_and_its_links_lead_somewhere(page):
     text = page.read_text()
-    if page.name != "recipes.md":  # It needs data, and has its own test.
+    if page.name not in ("recipes.md", "language-models.md"):  # They need data or peers, and have their own tests.
         exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "__main__"})
     for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link

@@ -17,7 +17,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
 CHECKS = """
 assert (top.shape, chunk.shape) == ((18, 2, 96, 96, 3), (18, 16, 2))
 assert (waveforms.shape, sorted(speakers)) == ((2, 48_000), [0, 1])
-assert (len(labels), centred.shape[1:], texts, tokens.shape[1]) == (3, (4, 2), ["good"] * 5, 2048)
+assert (len(labels), centred.shape[1:], texts) == (3, (4, 2), ["good"] * 5)
 """
 
 

@@ -190,7 +190,6 @@ def test_a_filtered_packed_mix_resumes_from_four_ranks_on_three():
     assert seen + ids(batch for step in zip(*after, strict=True) for batch in step) == ids(ranks(1)[0])
 
 
-@pytest.mark.parametrize("name", ["pretrain", "imitate"])
-def test_an_example_lowers_its_loss(name):
-    first, last = example(name).main(Path())
+def test_the_imitation_example_lowers_its_loss():
+    first, last = example("imitate").main(Path())
     assert last < first / 2

@@ -12,6 +12,7 @@ import typer
 import bale
 from bale.cli import app
 from bale.formats.registry import all_formats
+from bale.integrations import huggingface
 
 PACKAGE = Path(bale.__file__).parent
 LISTED = (Path(__file__).parent / "public_api.txt").read_text().splitlines()
@@ -51,7 +52,7 @@ def members(value, is_borrowed):
 
 
 def python_names():
-    for module in (bale, bale.dam, bale.docarray, bale.litdata, bale.rpc):
+    for module in (bale, bale.dam, bale.docarray, bale.litdata, bale.rpc, huggingface):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path + signature(value)
