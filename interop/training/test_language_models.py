@@ -56,7 +56,7 @@ def test_the_guide_runs_from_json_lines_to_a_resumed_run(tmp_path, monkeypatch):
 
     assert (guide["trained"].global_step, guide["tuned"].global_step) == (2, 2)
     assert np.isfinite([guide["trained"].training_loss, guide["tuned"].training_loss]).all()
-    assert list(guide["trainer"].train_dataset["messages"]) == [chat["messages"] for chat in guide["parts"]["train"]]
+    assert list(guide["trainer"].train_dataset["messages"]) == [chat["messages"] for chat in guide["splits"]["train"]]
 
 
 def record_steps(guide, seen):

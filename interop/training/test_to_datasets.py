@@ -138,3 +138,10 @@ def test_class_labels_may_be_narrow_nested_or_in_lists():
 def test_records_must_be_dicts():
     with pytest.raises(bale.SchemaError, match="dict"):
         to_datasets(stored([1, 2]))
+
+
+def test_arrays_and_views_of_fields_are_taken():
+    assert list(to_datasets({"x": np.arange(2)})) == [{"x": 0}, {"x": 1}]
+    source = stored([{"label": i % 2, "i": i} for i in range(4)], metadata={"classes": {"label": ["cat", "dog"]}})
+    exported = to_datasets(source.unique("label").rename_fields({"label": "kind"}).drop_fields(["i"]))
+    assert (list(exported), exported.features["kind"].names) == ([{"kind": 0}, {"kind": 1}], ["cat", "dog"])

@@ -18,7 +18,8 @@ from typing import Any
 import pyarrow as pa
 
 from bale.columns.arrow import specs, types
-from bale.dataset.dataset import Dataset, seekable_view_of
+from bale.dataset.as_dataset import as_dataset
+from bale.dataset.dataset import seekable_view_of
 from bale.engine.export import exporter_of
 from bale.errors import SchemaError
 from bale.schema.classes import get_class_names
@@ -26,14 +27,14 @@ from bale.schema.classes import get_class_names
 _JSON_KINDS = {"null", "bool", "int", "float", "str", "list", "struct"}
 
 
-def to_datasets(dataset: Dataset, *, cache_dir: str | os.PathLike[str] | None = None) -> Any:
+def to_datasets(dataset: Any, *, cache_dir: str | os.PathLike[str] | None = None) -> Any:
     """Return the records of a dataset or view as a `datasets.Dataset`, with class names and media as its features.
 
     Each call reads all records at least twice, and streams them to a file that is named by its contents. A field that
     no Arrow type holds exactly, such as chat messages whose keys vary, becomes a `Json` feature.
 
     Args:
-        dataset: Records that are dicts.
+        dataset: A dataset, or anything that `as_dataset` takes, whose records are dicts.
         cache_dir: The folder for the file. By default it is `bale` in the cache of datasets.
 
     Example:
@@ -44,6 +45,7 @@ def to_datasets(dataset: Dataset, *, cache_dir: str | os.PathLike[str] | None = 
     except ModuleNotFoundError as error:
         raise ImportError(f"to_datasets needs {error.name}. Run: pip install datasets") from error
 
+    dataset = as_dataset(dataset)
     view = seekable_view_of(dataset)
     exporter, classes = exporter_of(view), get_class_names(view.info.metadata)
     layout = exporter.scan_layout()
