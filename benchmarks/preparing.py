@@ -42,7 +42,7 @@ def measure(case: str, folder: Path, results: Results) -> None:
     results.ratio("Preparing, unique", case, race(jobs, seconds=1), "datasets", 1)
     jobs = {
         "bale": lambda: bale.open(path).sort("key"),
-        "datasets": lambda: datasets.Dataset.from_file(path).sort("key", keep_in_memory=True),
+        "datasets": lambda: datasets.Dataset.from_file(path).sort("key"),
     }
     results.ratio("Preparing, sort", case, race(jobs, seconds=1), "datasets", 1)
 

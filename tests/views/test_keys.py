@@ -16,7 +16,9 @@ KEYS = {
     "small integers": RNG.integers(-5, 5, 300).tolist(),
     "large integers": RNG.choice(RNG.integers(-(2**63), 2**63, 40), 300).tolist(),
     "floats": RNG.choice([0.5, -0.0, 0.0, 1e300, -math.inf, 3.0], 300).tolist(),
-    "text": RNG.choice(["", "a", "ab", "b", "é", "😀", "\uffff", "x" * 50, "x" * 49 + "y"], 300).tolist(),
+    "text": RNG.choice(
+        ["", "a", "ab", "b", "é", "😀", "\uffff", "x" * 49 + "y", *("x" * n for n in (6, 7, 8, 14, 50))], 300
+    ).tolist(),
     "lists": [RNG.integers(0, 2, RNG.integers(1, 4)).tolist() for _ in range(300)],
 }
 

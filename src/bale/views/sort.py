@@ -1,15 +1,25 @@
 """`sort`: one scan of the keys, which are sorted in memory. None and NaN come last in both directions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bale.aliases import Array, Int64s
+from bale import _core
+from bale.aliases import Array, ByteArray, Int64s
 from bale.columns.model import Column, Numbers, Strings
+from bale.columns.ragged import lengths_to_offsets
 from bale.values.tensors import is_tensor
 from bale.views.keys import By, as_scalars, scan_keys
 from bale.views.select import Select
 from bale.views.view import Context, View
+
+
+class _Joined(NamedTuple):
+    data: ByteArray
+    offsets: Int64s
+
+    def to_list(self) -> list[bytes]:
+        return _core.Spans.over(self.data, self.offsets[:-1], self.offsets[1:]).to_list(is_text=False)
 
 
 def sort(view: View, context: Context, by: By, reverse: bool) -> View:
@@ -35,15 +45,12 @@ def stable_order(ranks: Int64s) -> Int64s:
 
 
 def _sortable(field: Column) -> Any:
-    """Numbers and times as an array, strings as an Arrow array, and anything else as a list."""
+    """Numbers and times as an array, strings as a copy of their bytes, and anything else as a list."""
     column = as_scalars(field)
     if type(column) is Numbers and column.values.dtype.kind in "biufmM":
         return column.values
     if type(column) is Strings:
-        import pyarrow as pa
-
-        data, offsets = column.spans.joined()
-        return pa.Array.from_buffers(pa.large_binary(), len(column), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+        return _Joined(*column.spans.joined())
     return column.to_list()
 
 
@@ -51,9 +58,11 @@ def _ranks(parts: tuple[Any, ...], reverse: bool) -> Int64s:
     """Small numbers that are ordered, and equal, as the keys are."""
     if all(isinstance(part, np.ndarray) for part in parts) and len({part.dtype.kind for part in parts}) == 1:
         return _number_ranks(np.concatenate(parts), reverse)
-    if not any(isinstance(part, np.ndarray | list) for part in parts):
-        return _string_ranks(parts, reverse)
-    values = [value for part in parts for value in (part if isinstance(part, np.ndarray | list) else part.to_pylist())]
+    if all(isinstance(part, _Joined) for part in parts):
+        offsets = lengths_to_offsets(np.concatenate([np.diff(part.offsets) for part in parts]))
+        ranks = _core.string_ranks(np.concatenate([part.data for part in parts]), offsets)
+        return len(ranks) - ranks if reverse else ranks
+    values = [value for part in parts for value in (part.to_list() if isinstance(part, _Joined) else part)]
     keys = list(map(_comparable, values))
     try:
         distinct = sorted(set(keys) - {None}, reverse=reverse)
@@ -77,14 +86,6 @@ def _number_ranks(keys: Array, reverse: bool) -> Int64s:
     ranks[~is_missing] = len(present) - own if reverse else own
     ranks[is_missing] += 1
     return ranks
-
-
-def _string_ranks(parts: tuple[Any, ...], reverse: bool) -> Int64s:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    ranks = pc.rank(pa.concat_arrays(parts), "descending" if reverse else "ascending", tiebreaker="dense")
-    return np.asarray(ranks.to_numpy().astype(np.int64))
 
 
 def _comparable(value: Any) -> Any:
