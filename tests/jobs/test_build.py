@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import tracemalloc
 from collections import UserDict
@@ -191,6 +192,27 @@ def test_resuming_inside_a_batch(monkeypatch, form):
     source = stored("a.bale")
     interrupted(source, form, shard_size=7)(source)
     assert ids("b.bale") == list(range(50))
+
+
+def test_a_build_that_the_first_release_began_is_finished():
+    source = [{"id": i} for i in range(50)]
+
+    def make(record):
+        return fail_at_33(lambda _: record, {"id": [record["id"]]})
+
+    with pytest.raises(RuntimeError):
+        bale.build("b.bale", make, source, workers=1)
+    Path("seen").rename("fixed")
+    # Its notes had no digest, and its job had neither a batch size nor a digest of the code.
+    for note in Path(".b.bale.partial").glob("part-*"):
+        note.write_text(json.dumps(json.loads(note.read_text())[:2]))
+    job = json.loads(Path(".b.bale.partial/job").read_text())
+    del job["batch_size"]
+    Path(".b.bale.partial/job").write_text(json.dumps(job | {"function": "make"}))
+    with pytest.raises(ValueError, match="cannot be resumed"):
+        bale.build("b.bale", make, iter(source), workers=1, resume=True, ignore_code_changes=True)
+    bale.build("b.bale", make, source, workers=1, resume=True, ignore_code_changes=True)
+    assert (ids("b.bale"), Path("seen").read_text().split()[0]) == (list(range(50)), "33")
 
 
 def test_a_changed_source_is_refused():
