@@ -290,6 +290,14 @@ def test_arrays_beside_other_records_are_not_the_dataset(name):
     assert len(bale.open("data", format="npy")) == 50
 
 
+@pytest.mark.filterwarnings("ignore::bale.DataWarning")
+@pytest.mark.parametrize(("name", "format"), [("data/inner", "litdata"), ("data/records.dat", "tfrecord")])
+def test_arrays_do_not_hide_a_dataset_whose_name_tells_no_format(name, format):
+    bale.write(name, [{"a": 1}], format=format)
+    np.save("data/inner/mean.npy" if format == "litdata" else "data/mean.npy", X)
+    assert len(bale.open("data")) == 1
+
+
 def test_hdf5_and_zarr_point_to_as_dataset():
     import h5py
     import zarr

@@ -172,6 +172,12 @@ def test_a_file_that_the_hub_ignores_is_an_error(hub):
         bale.write(f"{URL}/ignored.jsonl", ROWS, **hub.access)
 
 
+def test_a_pair_of_token_files_is_one_commit(hub):
+    bale.write(f"{URL}/tokens.idx", [{"tokens": [1, 2]}], **hub.access)
+    assert len(hub.commits) == 1
+    assert bale.open(f"{URL}/tokens", **hub.access)[0]["tokens"].tolist() == [1, 2]
+
+
 def test_a_lerobot_dataset_is_one_commit_with_its_folders(hub):
     for lengths in ([2, 3], [4]):
         episodes = [{"steps": {"x": list(range(length))}} for length in lengths]

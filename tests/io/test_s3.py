@@ -172,3 +172,14 @@ def test_missing_credentials_explain_how_to_read_a_public_bucket(monkeypatch):
 def test_a_refusal_that_s3fs_does_not_know_is_not_retried():
     with serving(lambda request: request.reply(418)) as server, pytest.raises(OSError, match=r"^(?!.*gave up).*418"):
         bale.open("s3://b/a.jsonl", storage_options={"anon": True, "endpoint_url": server.url})
+
+
+def test_a_pair_of_token_files_is_written_and_replaced(bucket):
+    for count, shard_size in ((3, 2), (2, None)):
+        records = [{"tokens": [number]} for number in range(count)]
+        bale.write(
+            f"{bucket.url}/a.idx", records, shard_size=shard_size, overwrite=True, storage_options=bucket.options
+        )
+        assert [{"tokens": record["tokens"].tolist()} for record in bucket.read("a")] == records
+    listed = bucket.client.list_objects_v2(Bucket=bucket.name)["Contents"]
+    assert ([entry["Key"] for entry in listed], bucket.uploads()) == (["a.bin", "a.idx"], [])

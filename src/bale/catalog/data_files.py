@@ -115,6 +115,9 @@ def _choose_files(directory: Path, paths: list[str], format: Format | None, opti
         return [path for path in others if path not in archives and last_suffix(path) not in _OTHER_DATA_SUFFIXES]
     if not arrays or archives or _any_has_records(directory, texts):
         return texts or archives or others
+    for name in ("tfrecord", "bale", "parquet", "arrow", "arrayrecord"):
+        if unnamed := _files_in_format(directory, others, name):
+            return unnamed
     if len(arrays) > 1:
         raise mixed_data_error(directory, arrays, f"Choose one with {options.format_argument}=, or open a glob")
     return arrays.popitem()[1]

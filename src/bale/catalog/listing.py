@@ -51,7 +51,7 @@ def _has_index(names: list[str]) -> bool:
     if "index.json" not in names or any(map(is_media, names)):
         return False
     formats = (format_by_suffix(name) for name in names if not is_sidecar(name))
-    return all(format is None or format.name == "mds" for format in formats)
+    return all(format is None or format.is_last_resort or format.name == "mds" for format in formats)
 
 
 def table_format_of(folder: Path, names: list[str]) -> str | None:
