@@ -74,7 +74,7 @@ def _kind_of(path: str) -> str | None:
     if is_media(path):
         return "media"
     format = likely_format(posixpath.basename(path))
-    return format.name.replace("jsonl", "json") if format else None
+    return format.name.replace("jsonl", "json") if format and not format.is_last_resort else None
 
 
 def _of_main_format(directory: Path, paths: list[str]) -> set[str]:
