@@ -32,7 +32,7 @@ Piece = TypeVar("Piece")
 _CHUNKS = 256
 # The bytes of a range that a worker reads, and of a chunk that the caller reads and holds in memory.
 _MAX_RANGE_SIZE, _MAX_SENT_SIZE = 256 << 20, 8 << 20
-# While the length is unknown, a chunk has one input for every so many before it. Few inputs then still make many chunks.
+# While the length is unknown, a chunk has one input for every so many before it, so few inputs make many chunks.
 _GROWTH = 32
 # So many files or row groups keep the workers busy without being divided.
 _MANY = 64
