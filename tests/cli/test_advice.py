@@ -13,11 +13,12 @@ import bale
 from bale.cli import app
 from bale.cli.advice import describe
 from bale.formats.registry import all_formats
+from bale.integrations import huggingface
 
 SOURCE = Path(__file__).parents[2] / "src"
 MARKUP = ("page.py", "charts.py", "html_preview.py")
-# Mosaic's option, the name of a split, and two keys of storage_options.
-NOT_OPTIONS = {"allow_unsafe_types", "train", "anon", "endpoint_url"}
+# Options of Mosaic and the Trainer, the name of a split, and two keys of storage_options.
+NOT_OPTIONS = {"remove_unused_columns", "allow_unsafe_types", "train", "anon", "endpoint_url"}
 COMMANDS = typer.main.get_command(app).commands
 FLAGS = {name: {flag for option in command.params for flag in option.opts} for name, command in COMMANDS.items()}
 
@@ -42,6 +43,7 @@ def options_in(text):
 
 def test_options_flags_and_commands_exist():
     public = [getattr(module, name) for module in (bale, bale.docarray, bale.rpc) for name in module.__all__]
+    public += [huggingface.causal_lm, huggingface.to_datasets]
     methods = [method for item in public if inspect.isclass(item) for method in vars(item).values()]
     functions = [*filter(inspect.isroutine, public), *filter(inspect.isfunction, methods)]
     options = {name for function in functions for name in inspect.signature(function).parameters}

@@ -252,3 +252,10 @@ def test_packing_is_planned_from_the_index(monkeypatch, method, change):
         packed = change(bale.open("a.idx", fields=["tokens"])).pack("tokens", 8, method=method)
     scanned = change(bale.open("a.idx")).map(dict).pack("tokens", 8, method=method)
     assert_same(list(packed), list(scanned))
+
+
+@pytest.mark.parametrize("name", ["sentences", "multimodal"])
+def test_a_conversion_that_would_lose_sentences_or_modes_is_refused(name):
+    with pytest.raises(bale.FormatError, match="sequences=True"):
+        bale.convert(GOLDEN / name, "a.idx")
+    assert bale.write("a.idx", bale.open(GOLDEN / name)) == len(bale.open(GOLDEN / name))

@@ -106,6 +106,9 @@ class Shard(ABC):
         """Return this shard's metadata, or None if the format does not store metadata in each shard."""
         return None
 
+    def check_copyable(self) -> None:  # noqa: B027
+        """Raise if the file holds more than its records show, so that a copy in the same format would lose that."""
+
     def block_starts(self) -> list[int]:
         """Return the first row of each block, if the format stores records in large blocks."""
         return []

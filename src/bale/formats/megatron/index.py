@@ -70,6 +70,15 @@ class Index:
         offset = self._table(self._offsets_at, "<i8", sequence, sequence + 1).item()
         return int(offset + self._table(_HEADER.size, "<i4", sequence, sequence + 1).item() * self.dtype.itemsize)
 
+    @property
+    def has_plain_documents(self) -> bool:
+        """Whether each record is one sequence, and has no mode that it does not show."""
+        if self._by_sequence or self.has_modes:
+            return self._by_sequence
+        starts = range(0, self.count, _ENTRIES_AT_ONCE)
+        pages = (self._table(self._bounds_at, "<i8", at, min(at + _ENTRIES_AT_ONCE, self.count) + 1) for at in starts)
+        return all((np.diff(bounds) <= 1).all() for bounds in pages)
+
     def modes(self, start: int, stop: int) -> Array:
         return self._table(self._modes_at, "i1", start, stop)
 

@@ -11,7 +11,7 @@ from bale import _core
 from bale.aliases import Array, Buffer, ByteArray, Extents, Int64s
 from bale.columns.model import Arrays, Column, Numbers, Struct
 from bale.damage import Damage
-from bale.errors import CorruptError, LimitError
+from bale.errors import CorruptError, FormatError, LimitError
 from bale.formats.base.block import StoredBlock
 from bale.formats.base.gatherer import FrameTable, GatherableShard
 from bale.formats.base.numbered import NumberedShard
@@ -91,6 +91,14 @@ class MegatronShard(NumberedShard, GatherableShard):
         if not self.options.damage.skips and self._index.count != count:
             cause = "the index has changed since the manifest was made. Rebuild that with `bale manifest`"
             raise CorruptError(cause, path=self._index_file.name)
+
+    def check_copyable(self) -> None:
+        if not self.options.damage.skips and not self._index.has_plain_documents:
+            raise FormatError(
+                "bale writes each document as one sequence, which would lose this file's sentences or modes. "
+                "Pass sequences=True to make each sequence a document, or join them with bale.write(dest, dataset)",
+                path=self._index_file.name,
+            )
 
     def _stated_count(self, up_to: int | None) -> int:
         return self._index.count

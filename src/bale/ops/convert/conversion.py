@@ -14,7 +14,7 @@ from bale.engine.shard_prefetch import prefetch_shards
 from bale.engine.tracking import announce, with_inferred_schema
 from bale.errors import DataWarning
 from bale.formats.base.block import decode
-from bale.formats.base.format import AssemblesFiles, Format
+from bale.formats.base.format import AssemblesFiles, Format, WritesPairs
 from bale.formats.base.shard_list import ShardList
 from bale.formats.base.writer import StagedShard
 from bale.io.file_objects import ArrowStream
@@ -247,6 +247,9 @@ def _inherited_options(view: View, arguments: Arguments) -> dict[str, Any]:
     """Return the writing options that carry over from a source in the same format, and warn if metadata is lost."""
     format, info = arguments.format, view.info
     options: dict[str, Any] = {}
+    if format is info.format and isinstance(format, WritesPairs):
+        for shard in view.shards:
+            shard.check_copyable()
     if format is info.format and "block_size" not in arguments.reading:
         implied = format.options_in_name(arguments.dest_name)
         options = {name: value for name, value in info.write_hints.items() if name not in implied}
