@@ -7,7 +7,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -127,13 +126,12 @@ with bale.Writer("x.bale", append=True, compression=sys.argv[2]) as writer:
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 def test_flushed_records_survive_killing_a_writer_that_creates_or_appends(compression):
-    count, delays = 0, random.Random(0)
+    count, chance = 0, random.Random(0)
     for _ in range(6):
         with subprocess.Popen(
             [sys.executable, "-c", ENDLESS_WRITER, str(count), compression], stdout=subprocess.PIPE
         ) as process:
-            flushed = process.stdout.readline()
-            time.sleep(delays.uniform(0, 0.02))
+            flushed = b"".join(process.stdout.readline() for _ in range(chance.randint(1, 20)))
             process.kill()
             flushed = int((flushed + process.stdout.read()).split()[-1])
         if count:

@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 from itertools import islice
 from pathlib import Path
 
@@ -109,16 +111,22 @@ def test_an_unfinished_pass_survives_fork_and_lets_python_exit():
         assert "Error" not in run_python(code, source(server, "x.bale", 8)).stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux is asked to prefetch")
 @pytest.mark.parametrize("shards", [1, 20])
 @pytest.mark.parametrize("name", ["x.bale", "x.tfrecord"])
-def test_records_that_are_not_in_the_page_cache(name, shards):
+def test_records_on_a_slow_disk_are_prefetched_together(name, shards):
     write(name, 2000, shards)
-    dataset, wanted = bale.open("data"), np.random.default_rng(0).permutation(2000)[:300].tolist()
-    for _ in range(3):
-        for path in Path("data").iterdir():
-            with open(path, "rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        assert ids(dataset.take(wanted)) == wanted
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("slow_disk.c"), "-o", "slow.so"], check=True)
+    code = """
+        import ctypes, numpy as np, bale
+        is_slow, prefetches = (ctypes.c_int.in_dll(ctypes.CDLL(None), name) for name in ("is_slow", "prefetches"))
+        dataset, wanted = bale.open("data"), np.random.default_rng(0).permutation(1000)[:300] * 2
+        dataset.take(range(1, 2000, 2))
+        is_slow.value, prefetches.value = 1, 0
+        assert [int(np.ravel(record["id"])[0]) for record in dataset.take(wanted)] == wanted.tolist()
+        print(prefetches.value)
+    """
+    assert int(run_python(code, env=os.environ | {"LD_PRELOAD": os.path.abspath("slow.so")}).stdout) >= 280
 
 
 def test_what_an_epoch_has_fetched_is_freed_without_the_collector():

@@ -1,6 +1,8 @@
 """Outages are waited out, but mistakes and Ctrl-C are not."""
 
+import itertools
 import os
+import signal
 import socket
 import ssl
 import subprocess
@@ -39,12 +41,18 @@ def test_a_server_that_never_answered_gets_only_a_few_attempts():
 
 def test_ctrl_c_ends_the_retries_of_every_thread():
     code = """
-        import os, signal, sys, threading, bale
+        import os, signal, sys, bale
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored SIGINT.
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        list(bale.open([sys.argv[1] + f"/{number}.jsonl" for number in range(8)]))
+        list(bale.open([f"{sys.argv[1]}/{os.getpid()}/{number}.jsonl" for number in range(8)]))
     """
-    with serving(lambda request: request.reply(503)) as server:
+    requests = itertools.count()
+
+    def answer(request):
+        request.reply(503)
+        if next(requests) == 9:
+            os.kill(int(request.name.split("/")[1]), signal.SIGINT)
+
+    with serving(answer) as server:
         done = run_python(code, server.url, check=False, env=os.environ | {"BALE_RETRY_SECONDS": "inf"})
     assert "KeyboardInterrupt" in done.stderr
 

@@ -1,7 +1,7 @@
+import functools
 import os
 import pickle
 import socket
-import threading
 import zipfile
 from pathlib import Path
 
@@ -146,6 +146,7 @@ def test_chains_and_quoted_file_urls():
 def test_a_commit_retries_failed_lookups_and_waits_for_a_delayed_copy():
     class Late(MemoryFileSystem):
         protocol, failures = "late", 0
+        pending = None
 
         @classmethod
         def _strip_protocol(cls, path):
@@ -155,10 +156,16 @@ def test_a_commit_retries_failed_lookups_and_waits_for_a_delayed_copy():
             if Late.failures and "shard" in path:
                 Late.failures -= 1
                 raise ConnectionResetError
+            if Late.pending and Late.pending[0] == self._strip_protocol(path):
+                Late.pending[1] -= 1
+                if not Late.pending[1]:
+                    copy, Late.pending = Late.pending[2], None
+                    copy()
             return super().info(path, **options)
 
         def cp_file(self, source, target, **options):
-            threading.Timer(0.2, super().cp_file, (source, target)).start()
+            # The copy appears only when its target has been asked for three times.
+            Late.pending = [self._strip_protocol(target), 3, functools.partial(super().cp_file, source, target)]
 
     fsspec.register_implementation("late", Late, clobber=True)
     for number in (1, 2):

@@ -15,14 +15,15 @@ import faulthandler, importlib.machinery, os, sys, threading, time, warnings
 import bale, logging
 warnings.filterwarnings("ignore", category=DeprecationWarning)
 is_importing, is_forking = threading.Event(), threading.Event()
-os.register_at_fork(before=is_forking.set)
+# The import goes on once the fork waits for it, or has happened without waiting.
+os.register_at_fork(after_in_parent=is_forking.set)
+time.sleep = lambda seconds, sleep=time.sleep: (is_forking.set(), sleep(seconds))
 exec_module = importlib.machinery.SourceFileLoader.exec_module
 
 def exec_slowly(loader, module):
     if module.__name__ == sys.argv[1] and not is_importing.is_set():
         is_importing.set()
         is_forking.wait()
-        time.sleep(0.2)
         logging.getLogger("slow")
     exec_module(loader, module)
 

@@ -1,5 +1,4 @@
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -11,17 +10,17 @@ from bale.runtime.executor import ordered_map
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_no_more_calls_run_at_once_than_were_asked_for(threads):
-    running, counts = set(), []
+    running, counts, together = set(), [], threading.Barrier(threads, timeout=60)
 
     def call(item):
         running.add(item)
         counts.append(len(running))
-        time.sleep(0.005)
+        together.wait()
         running.remove(item)
         return item
 
     assert list(ordered_map(call, range(60), threads)) == list(range(60))
-    assert max(counts) <= threads
+    assert max(counts) == threads
 
 
 def test_maps_may_nest_and_reuse_threads():
@@ -36,12 +35,24 @@ def test_maps_may_nest_and_reuse_threads():
 
 def test_leaving_a_loop_early_stops_its_transforms():
     bale.write("a.bale", range(10_000))
-    calls = []
-    batches = iter(bale.Loader(bale.open("a.bale"), 10, transform=lambda record, rng: calls.append(1), threads=2))
-    next(batches)
-    batches.close()
-    time.sleep(0.2)
-    assert len(calls) <= 50
+    # Python waits for the threads before it calls the functions of atexit.
+    code = """
+        import atexit, itertools, threading, bale
+        late_calls, has_begun, is_closed = [], threading.Event(), threading.Event()
+        def transform(record, rng):
+            if record >= 1000:
+                late_calls.append(record)
+                has_begun.set()
+                is_closed.wait()
+        batches = iter(bale.Loader(bale.open("a.bale"), 100, transform=transform, threads=2))
+        list(itertools.islice(batches, 10))
+        has_begun.wait()
+        batches.close()
+        is_closed.set()
+        atexit.register(lambda: print(len(late_calls)))
+    """
+    # Each thread finishes the record that it is at, and not its batch.
+    assert int(run_python(code).stdout) in (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -56,10 +67,14 @@ def test_leaving_a_loop_early_stops_its_transforms():
 def test_python_exits_while_a_daemon_thread_reads(loop):
     bale.write("a.bale", ({"x": np.ones(300), "image": bale.Image(b"x"), "set": {1}} for _ in range(4000)))
     code = f"""
-        import bale, faulthandler, threading, time
-        dataset = bale.open("a.bale")
-        threading.Thread(target=lambda: [len(list({loop})) for _ in range(10**6)], daemon=True).start()
-        time.sleep(0.15)
+        import bale, faulthandler, threading
+        dataset, is_reading = bale.open("a.bale"), threading.Event()
+        def read():
+            while True:
+                for _ in {loop}:
+                    is_reading.set()
+        threading.Thread(target=read, daemon=True).start()
+        is_reading.wait()
         faulthandler.dump_traceback_later(20, exit=True)
     """
     assert [run_python(code).stderr for _ in range(4)] == [""] * 4
