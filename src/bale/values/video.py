@@ -165,16 +165,18 @@ class _Clip:
         self._reader, self._size, self._crop, self._upright, self._max_pixels = reader, size, crop, upright, max_pixels
 
     def decode(self, numbers: Int64s) -> Array:
-        distinct = np.unique(numbers).tolist()
-        frames, writer = self._reader.frames(distinct), None
-        for number in distinct:
+        places: dict[int, list[int]] = {}
+        for place, number in enumerate(numbers.tolist()):
+            places.setdefault(number, []).append(place)
+        frames, writer = self._reader.frames(sorted(places)), None
+        for number, (first, *repeats) in sorted(places.items()):
             pixels = self._next_pixels(frames)
             if pixels is None:
                 raise IndexError(f"The video has no frame {number}")
             writer = writer or self._new_writer(len(numbers))
-            first, *repeats = np.flatnonzero(numbers == number).tolist()
             writer.write_pixels(first, pixels, self._box, "bilinear", False)
-            writer.result[repeats] = writer.result[first]
+            for place in repeats:
+                writer.result[place] = writer.result[first]
         return (writer or self._new_writer(0)).result
 
     def decode_all(self) -> Array:
