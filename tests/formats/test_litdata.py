@@ -219,3 +219,16 @@ def test_verify_and_repair():
     os.remove("x/index.json")
     with pytest.raises(bale.CorruptError, match="index is missing"):
         bale.open("x")
+
+
+@pytest.mark.parametrize("wrap", [lambda image: image, lambda image: [image]], ids=["image", "list"])
+@pytest.mark.parametrize("kind", [("tiff", "RGB"), ("png", "RGBA")])
+def test_an_image_that_litdata_would_change_does_not_follow_a_jpeg_into_its_leaf(wrap, kind):
+    records = [{"image": wrap(bale.Image(data))} for data in (picture_file("jpeg"), picture_file(*kind))]
+    bale.write("x.litdata", records)
+    assert json.loads(Path("x.litdata/index.json").read_text())["config"]["data_format"] == ["pickle"]
+    assert list(bale.open("x.litdata")) == records
+
+    bale.write("y.litdata", records[:1])
+    with pytest.raises(bale.SchemaError, match="field image"):
+        bale.write("y.litdata", records[1:], append=True)

@@ -81,10 +81,10 @@ def _encode_leaf(name: str, value: Any) -> bytes | None:
     if family in ("video", "audio"):
         return value.data if found.startswith(family) else None
     if name == "jpeg_array":
-        is_image_list = type(value) is list and all(type(item) is Image for item in value)
+        is_image_list = type(value) is list and all(leaf_name(item) == "jpeg" for item in value)
         return join_files([item._file_bytes() for item in value]) if is_image_list else None
     if name == "jpeg":
-        return value._file_bytes() if type(value) is Image else None
+        return value._file_bytes() if found == "jpeg" else None
     widens = found.startswith(f"no_header_{name}:")
     return SERIALIZERS[family].serialize(value)[0] if found == name or widens else None
 
