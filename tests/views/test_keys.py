@@ -162,3 +162,18 @@ def test_select_takes_a_mask():
     assert rows(dataset.select(dataset.column("i") > 1)) == rows(dataset.select([False, False, True, True])) == [2, 3]
     with pytest.raises(ValueError, match="each of the 4 records"):
         dataset.select(np.ones(3, bool))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.array([0, 5, 2**63, 2**64 - 1], np.uint64),
+        np.array([0.0, 0.5, -3, 2.0**63, math.inf, math.nan], np.float32),
+        np.array(["NaT", "1960-01-01T00:00:00.25", "2020-01-01"], "M8[ms]"),
+    ],
+)
+def test_a_column_and_single_values_give_the_same_keys(keys):
+    wider = keys.astype("M8[ns]") if keys.dtype.kind == "M" else keys.tolist()
+    singles = [{"key": key} for key in ["so that the types are mixed", *wider]]
+    assert len(bale.as_dataset({"key": np.tile(keys, 2)}).unique("key")) == len(keys)
+    assert len(bale.concat([{"key": keys}, singles]).unique("key")) == len(keys) + 1

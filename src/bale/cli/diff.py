@@ -77,7 +77,10 @@ def print_diff(result: Diff, a: str, b: str) -> None:
         emit_table([(a, example["a"]), (b, example["b"])], "  ")
     first, second = result.records
     if result.same:
-        emit(f"the same: {format_count(first, 'record')}" + ", but for what a format forces" * bool(result.forced))
+        emit(
+            f"the same: {format_count(first, 'record')}"
+            + ", apart from changes that a format requires" * bool(result.forced)
+        )
         return
     causes = []
     if first != second:

@@ -36,8 +36,7 @@ By = str | Sequence[str] | Callable[[Any], Any]
 _RESULTS_AT_ONCE = 1024
 # With the table's 10 bytes for each record, and the result, this keeps `unique` within 32.
 _KEY_BYTES_PER_RECORD, _MIN_KEY_BYTES = 16, 1 << 20
-_NONE, _TEXT, _INTEGERS, _FLOATS, _TIME, _LIST, _DICT, _OTHER = (bytes([kind]) for kind in range(8))
-_INT64_RANGE = range(-(2**63), 2**63)
+_NONE, _TEXT, _INTEGERS, _LARGE, _FLOATS, _TIME, _LIST, _DICT, _OTHER = (bytes([kind]) for kind in range(9))
 
 
 def key_paths(by: By) -> tuple[str, ...]:
@@ -110,13 +109,15 @@ class _Encoder:
     def _column(self, column: Column) -> tuple[bytes, _core.Spans]:
         if type(column) is Strings:
             return _TEXT * len(column), column.spans
-        if type(column) is Numbers and np.can_cast(column.values.dtype, np.int64):
-            return _integer_rows(column.values, np.arange(len(column) + 1))
+        if type(column) is Numbers and (found := _number_rows(column.values)):
+            return found
+        if type(column) is Lists and type(items := to_typed_column(column.items)) is Numbers:
+            column = Arrays(items.values, column.bounds())
         is_flat = type(column) is Arrays and column.shapes is None and len(column.shape) == 1
         if is_flat and isinstance(column, Arrays) and np.can_cast(column.values.dtype, np.int64):
             joined = with_offsets(column)
             assert joined.offsets is not None
-            return _integer_rows(joined.values, joined.offsets)
+            return _INTEGERS * len(joined), _spans(joined.values, joined.offsets)
         encoded = list(map(self._value, column.to_list()))
         return b"".join(kind for kind, _ in encoded), _core.Spans([data for _, data in encoded])
 
@@ -127,14 +128,17 @@ class _Encoder:
             return _TEXT, value._file_bytes() if isinstance(value, Media) else bytes(value)
         if value is None:
             return _NONE, b""
-        if isinstance(value, np.datetime64):
-            return _TIME, str(np.datetime_as_string(value, "auto")).encode()
+        if isinstance(value, np.datetime64) and (found := _number_rows(np.array([value]))):
+            return found[0], found[1].to_list(is_text=False)[0]
         if isinstance(value, np.ndarray | np.generic) or is_tensor(value):
             return self._value(value.tolist())
-        if isinstance(value, float) and value.is_integer():
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
             value = int(value)
-        if isinstance(value, int) and int(value) in _INT64_RANGE:
+        if isinstance(value, int) and -(2**63) <= value < 2**63:
             return _INTEGERS, value.to_bytes(8, "little", signed=True)
+        if isinstance(value, int):
+            size = (value.bit_length() + 7) // 8
+            return _LARGE, abs(value).to_bytes(size, "little") + b"-\0" * (value < 0)
         if isinstance(value, float):
             return _FLOATS, np.float64(math.nan if value != value else value).tobytes()
         if isinstance(value, dict):
@@ -149,9 +153,30 @@ class _Encoder:
         return _OTHER, id(self._others.setdefault(value, object())).to_bytes(8)
 
 
-def _integer_rows(values: Array, offsets: Int64s) -> tuple[bytes, _core.Spans]:
-    data = np.ascontiguousarray(values, "<i8").view(np.uint8)
-    return _INTEGERS * (len(offsets) - 1), _core.Spans.over(data, 8 * offsets[:-1], 8 * offsets[1:])
+def _spans(words: Array, offsets: Int64s) -> _core.Spans:
+    data = np.ascontiguousarray(words, "<i8").reshape(-1).view(np.uint8)
+    return _core.Spans.over(data, 8 * offsets[:-1], 8 * offsets[1:])
+
+
+def _number_rows(values: Array) -> tuple[bytes, _core.Spans] | None:
+    """Encode numbers or times all at once, as `_Encoder` would one by one. Return None for an unusual dtype."""
+    kind, offsets = values.dtype.kind, np.arange(len(values) + 1)
+    if np.can_cast(values.dtype, np.int64):
+        return _INTEGERS * len(values), _spans(values, offsets)
+    if kind == "u":
+        kinds = np.where(values >> 63, ord(_LARGE), ord(_INTEGERS))
+        return kinds.astype(np.uint8).tobytes(), _spans(values.astype(np.int64), offsets)
+    if kind == "f" and values.dtype.itemsize <= 8:
+        floats = np.where(values != values, math.nan, values.astype(np.float64))
+        is_whole = (np.floor(floats) == floats) & (np.abs(floats) < 2**63)
+        words = floats.view(np.int64)
+        words[is_whole] = floats[is_whole]
+        return np.where(is_whole, ord(_INTEGERS), ord(_FLOATS)).astype(np.uint8).tobytes(), _spans(words, offsets)
+    if kind == "M" and np.datetime_data(values.dtype)[0] not in ("ps", "fs", "as"):
+        seconds = values.astype("M8[s]")
+        words = np.stack([seconds.view(np.int64), (values - seconds).astype("m8[ns]").view(np.int64)], 1)
+        return _TIME * len(values), _spans(words, 2 * offsets)
+    return None
 
 
 def _framed(*items: tuple[bytes, bytes]) -> bytes:
