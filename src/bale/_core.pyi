@@ -57,8 +57,37 @@ def packed_values(
 ) -> ByteArray: ...
 def string_ranks(data: Buffer, offsets: Int64s, /) -> Int64s: ...
 def new_buffer(size: int, /) -> ByteArray: ...
-def dumps(value: Any, *, allow_pickle: bool = False) -> bytes: ...
-def dump_buffers(value: Any, *, allow_pickle: bool = False) -> list[bytes | memoryview]: ...
+def dumps(value: Any, *, allow_pickle: bool = False) -> bytes:
+    """Encode a value as a message, which `loads` decodes exactly.
+
+    A message has no checksum. Send it over a transport that has one, or store the value in a `.bale` file.
+
+    Args:
+        value: Any nesting of Python's built-in types, NumPy arrays, torch tensors, media, `Sparse` arrays and classes
+            added with `register`.
+        allow_pickle: Pickle objects of other types instead of raising `SchemaError`.
+
+    Examples:
+        >>> data = bale.dumps({"id": 7, "span": (2, 5)})
+        >>> bale.loads(data)
+        {'id': 7, 'span': (2, 5)}
+    """
+
+def dump_buffers(value: Any, *, allow_pickle: bool = False) -> list[bytes | memoryview]:
+    """Encode a value as `dumps` does, but return a list of buffers in which large arrays are not copied.
+
+    Leave the arrays unchanged until the buffers have been sent or written.
+
+    Args:
+        value: Any value that `dumps` accepts.
+        allow_pickle: Pickle objects of other types instead of raising `SchemaError`.
+
+    Examples:
+        >>> value = {"embedding": np.ones(100_000, np.float32)}
+        >>> b"".join(bale.dump_buffers(value)) == bale.dumps(value)
+        True
+    """
+
 def dump_for_file(value: Any, allow_pickle: bool, smallest_view: int) -> bytes | list[bytes | memoryview]: ...
 def loads(
     data: Buffer | Sequence[Buffer],
@@ -66,7 +95,21 @@ def loads(
     copy: bool = False,
     arrays: Literal["stored", "numpy", "torch"] = "stored",
     allow_pickle: bool = False,
-) -> Any: ...
+) -> Any:
+    """Decode a message. By default this runs no code from the message, so it is safe on untrusted input.
+
+    Args:
+        data: The result of `dumps`, or the list of buffers from `dump_buffers`.
+        copy: Copy the arrays. By default they are views of `data`, and are read-only if `data` is. A tensor is always
+            copied out of read-only memory.
+        arrays: `"numpy"` for NumPy arrays, `"torch"` for tensors, or `"stored"` for whichever was written.
+        allow_pickle: Load pickled objects. This can run any code, so use it only for trusted messages.
+
+    Examples:
+        >>> bale.loads(bale.dumps(np.arange(3)), copy=True)
+        array([0, 1, 2])
+    """
+
 def load_message(data: Any, copy: bool, makes_tensors: bool, allow_pickle: bool, /) -> Any: ...
 def emit_pickle(value: Any, call_type: type, reduce: Callable[[Any], tuple[Any, bool]], is_whole: bool) -> bytes: ...
 def unpickle(

@@ -1,7 +1,7 @@
 """Replacements for NVFlare's `DamEncoder` and `DamDecoder`.
 
 They have the same methods and produce the same bytes as NVFlare's classes. They also accept and return NumPy arrays.
-The byte layout itself is implemented in `bale.formats.dam.encoding`.
+The constants `SIGNATURE`, `PREFIX_LEN` and `DATA_TYPE_*` also have NVFlare's values.
 """
 
 import io
@@ -59,7 +59,14 @@ def _round_to_doubles(numbers: Any, error: SchemaError) -> list[float]:
 class DamEncoder:
     """Builds one DAM message. Values are checked and copied as they are added.
 
-    With `local=True`, the message has the signature NVDADAML instead of NVDADAM1.
+    Args:
+        data_set_id: The number in the message's header that tells the receiver what the message holds.
+        local: Use the signature NVDADAML, as NVFlare's C++ plugins do, instead of NVDADAM1.
+
+    Examples:
+        >>> encoder = bale.dam.DamEncoder(1)
+        >>> encoder.add_int_array([1, 2, 3])
+        >>> message = encoder.finish()
     """
 
     def __init__(self, data_set_id: int, *, local: bool = False) -> None:
@@ -73,10 +80,26 @@ class DamEncoder:
         self._parts += encoding.array_entry(array if isinstance(values, list | tuple) else array.copy())
 
     def add_int_array(self, value: Iterable[int]) -> None:
+        """Add an array of 64-bit integers to the message.
+
+        Args:
+            value: The integers, as a NumPy array or any iterable.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).add_int_array(np.arange(3))
+        """
         self._add_array(value, np.int64)
 
     def add_float_array(self, value: Iterable[float]) -> None:
-        """Add an array of doubles. An integer that no double can hold is rounded as in NVFlare, but with a warning."""
+        """Add an array of doubles to the message.
+
+        Args:
+            value: The numbers, as a NumPy array or any iterable. An integer that no double can hold is rounded as in
+                NVFlare, but with a `PrecisionWarning`.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).add_float_array([0.5, 1.5])
+        """
         numbers = value if isinstance(value, Sized) else list(value)
         try:
             self._add_array(numbers, np.float64)
@@ -84,31 +107,84 @@ class DamEncoder:
             self._add_array(_round_to_doubles(numbers, error), np.float64)
 
     def add_buffer(self, value: Buffer) -> None:
+        """Add a byte string to the message.
+
+        Args:
+            value: The bytes.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).add_buffer(b"key")
+        """
         self._parts += encoding.buffer_entry(memoryview(value).tobytes())  # type: ignore[arg-type]
 
     def add_buffer_array(self, value: Iterable[Buffer]) -> None:
+        """Add a list of byte strings to the message.
+
+        Args:
+            value: The byte strings.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).add_buffer_array([b"a", b"bc"])
+        """
         self._parts += encoding.buffer_array_entry([memoryview(item).tobytes() for item in value])  # type: ignore[arg-type]
 
     def write_int64(self, value: int) -> None:
-        """Append raw bytes to `buffer`, like `write_float` and `write_str`. `finish` puts them before the message."""
+        """Append a little-endian 64-bit integer to `buffer`. `finish` puts those raw bytes before the message.
+
+        Args:
+            value: The integer.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).write_int64(7)
+        """
         self.buffer.write(struct.pack("<q", value))
 
     def write_float(self, value: float) -> None:
+        """Append a little-endian double to `buffer`. `finish` puts those raw bytes before the message.
+
+        Args:
+            value: The number.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).write_float(0.5)
+        """
         self.buffer.write(struct.pack("<d", value))
 
     def write_str(self, value: str) -> None:
+        """Append text as UTF-8 to `buffer`. `finish` puts those raw bytes before the message.
+
+        Args:
+            value: The text.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).write_str("abc")
+        """
         self.buffer.write(value.encode())
 
     def finish(self) -> bytes:
-        """Return the encoded message. Calling this again returns the same bytes."""
+        """Return the encoded message. Calling this again returns the same bytes.
+
+        Examples:
+            >>> bale.dam.DamEncoder(1).finish()[:8]
+            b'NVDADAM1'
+        """
         return self.buffer.getvalue() + encoding.join_message(self.data_set_id, self._is_local, self._parts)
 
 
 class DamDecoder:
-    """Reads the first DAM message in `buffer`. The constructor accepts any bytes without raising.
+    """Reads the entries of one DAM message, in order.
 
-    A read that fails leaves the position unchanged. The `view_` methods do not copy, so their results share memory with
-    `buffer`.
+    A read that fails leaves the position unchanged.
+
+    Args:
+        buffer: Bytes that begin with the message. The constructor accepts any bytes, so check `is_valid` first.
+
+    Examples:
+        >>> encoder = bale.dam.DamEncoder(1)
+        >>> encoder.add_int_array([1, 2])
+        >>> decoder = bale.dam.DamDecoder(encoder.finish())
+        >>> decoder.is_valid(), decoder.decode_int_array()
+        (True, [1, 2])
     """
 
     def __init__(self, buffer: Buffer) -> None:
@@ -122,7 +198,16 @@ class DamDecoder:
 
     @classmethod
     def messages(cls, buffer: Buffer) -> Iterator[Self]:
-        """Yield a decoder for each consecutive message of either signature. Trailing bytes are ignored."""
+        """Yield a decoder for each of several consecutive messages.
+
+        Args:
+            buffer: The messages, which may have either signature. Other bytes after the last message are ignored.
+
+        Examples:
+            >>> data = bale.dam.DamEncoder(1).finish() + bale.dam.DamEncoder(2).finish()
+            >>> [decoder.get_data_set_id() for decoder in bale.dam.DamDecoder.messages(data)]
+            [1, 2]
+        """
         remaining = cls(buffer)._view
         while remaining[:8] in _SIGNATURES:
             decoder = cls(remaining)
@@ -133,14 +218,30 @@ class DamDecoder:
         return self._view[:8] == signature and HEADER.size <= self.size <= len(self._view)
 
     def is_valid(self) -> bool:
-        """Return whether this is a complete NVDADAM1 message. NVFlare forwards anything else unchanged."""
+        """Return whether this is a complete NVDADAM1 message. NVFlare forwards anything else unchanged.
+
+        Examples:
+            >>> bale.dam.DamDecoder(b"other bytes").is_valid()
+            False
+        """
         return self._is_complete(encoding.SIGNATURE)
 
     def is_local(self) -> bool:
-        """Return whether this is a complete NVDADAML message, as the C++ plugins write. It can be decoded too."""
+        """Return whether this is a complete NVDADAML message, as the C++ plugins write. It can be decoded too.
+
+        Examples:
+            >>> bale.dam.DamDecoder(bale.dam.DamEncoder(1, local=True).finish()).is_local()
+            True
+        """
         return self._is_complete(encoding.LOCAL_SIGNATURE)
 
     def get_data_set_id(self) -> int:
+        """Return the data set ID in the message's header.
+
+        Examples:
+            >>> bale.dam.DamDecoder(bale.dam.DamEncoder(7).finish()).get_data_set_id()
+            7
+        """
         return self.data_set_id
 
     def _checked_message(self) -> memoryview:
@@ -162,21 +263,69 @@ class DamDecoder:
         return value
 
     def view_int_array(self) -> Array:
+        """Read the next entry as an int64 array that shares memory with `buffer`.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_int_array([1, 2])
+            >>> bale.dam.DamDecoder(encoder.finish()).view_int_array()
+            array([1, 2])
+        """
         return self._read_entry(encoding.INT_ARRAY)  # type: ignore[no-any-return]
 
     def view_float_array(self) -> Array:
+        """Read the next entry as a float64 array that shares memory with `buffer`.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_float_array([0.5, 1.5])
+            >>> bale.dam.DamDecoder(encoder.finish()).view_float_array()
+            array([0.5, 1.5])
+        """
         return self._read_entry(encoding.FLOAT_ARRAY)  # type: ignore[no-any-return]
 
     def decode_int_array(self) -> list[int]:
+        """Read the next entry as a list of integers.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_int_array([1, 2])
+            >>> bale.dam.DamDecoder(encoder.finish()).decode_int_array()
+            [1, 2]
+        """
         return self.view_int_array().tolist()  # type: ignore[no-any-return]
 
     def decode_float_array(self) -> list[float]:
+        """Read the next entry as a list of floats.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_float_array([0.5, 1.5])
+            >>> bale.dam.DamDecoder(encoder.finish()).decode_float_array()
+            [0.5, 1.5]
+        """
         return self.view_float_array().tolist()  # type: ignore[no-any-return]
 
     def decode_buffer(self) -> bytes:
+        """Read the next entry as a byte string.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_buffer(b"key")
+            >>> bale.dam.DamDecoder(encoder.finish()).decode_buffer()
+            b'key'
+        """
         return bytes(self._read_entry(encoding.BUFFER))
 
     def decode_buffer_array(self) -> list[bytes]:
+        """Read the next entry as a list of byte strings.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_buffer_array([b"a", b"bc"])
+            >>> bale.dam.DamDecoder(encoder.finish()).decode_buffer_array()
+            [b'a', b'bc']
+        """
         return list(map(bytes, self._read_entry(encoding.BUFFER_ARRAY)))
 
     def _read_bytes(self, size: int) -> memoryview:
@@ -187,10 +336,41 @@ class DamDecoder:
         return message[self.pos - size : self.pos]
 
     def read_string(self, length: int) -> str:
+        """Read raw bytes at the current position as Latin-1 text.
+
+        Args:
+            length: The number of bytes.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_buffer(b"key")
+            >>> decoder = bale.dam.DamDecoder(encoder.finish())
+            >>> entry_type, size = decoder.read_int64(), decoder.read_int64()
+            >>> decoder.read_string(size)
+            'key'
+        """
         return bytes(self._read_bytes(length)).decode("latin1")
 
     def read_int64(self) -> int:
+        """Read the eight raw bytes at the current position as a little-endian integer.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_int_array([1, 2])
+            >>> bale.dam.DamDecoder(encoder.finish()).read_int64() == bale.dam.DATA_TYPE_INT_ARRAY
+            True
+        """
         return int.from_bytes(self._read_bytes(8), "little", signed=True)
 
     def read_float(self) -> float:
+        """Read the eight raw bytes at the current position as a little-endian double.
+
+        Examples:
+            >>> encoder = bale.dam.DamEncoder(1)
+            >>> encoder.add_float_array([0.5])
+            >>> decoder = bale.dam.DamDecoder(encoder.finish())
+            >>> entry_type, size = decoder.read_int64(), decoder.read_int64()
+            >>> decoder.read_float()
+            0.5
+        """
         return float(struct.unpack("<d", self._read_bytes(8))[0])

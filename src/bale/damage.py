@@ -12,11 +12,22 @@ from bale.errors import CorruptError, DamageWarning, format_location
 
 @dataclass(frozen=True)
 class Damage:
-    """A region of a file that could not be read.
+    """A region of a file that could not be read, as listed in `Report.damage` and `Dataset.damage`.
 
-    `offset` and `end` are byte positions, counted after decompression if the file is one compressed stream. `record` is
-    the index within the file of the first affected record. `lost` is the number of lost records, or None if that is
-    unknown.
+    If the file is one compressed stream, byte positions are counted after decompression.
+
+    Attributes:
+        path: The damaged file.
+        offset: The position of the region's first byte, or None if it is unknown.
+        end: The position at which the region ends, or None if it is unknown.
+        record: The index within the file of the first affected record, or None if it is unknown.
+        cause: A description of the fault.
+        lost: The number of lost records, or None if it is unknown.
+
+    Examples:
+        >>> [damage] = bale.verify("truncated.tfrecord").damage
+        >>> damage.path, damage.record
+        ('truncated.tfrecord', 99)
     """
 
     __module__ = "bale"

@@ -71,7 +71,24 @@ def to_bytes(
     allow_pickle: bool = False,
     **options: Any,
 ) -> bytes:
-    """Return the bytes of a DocArray file. The default protocol is DocArray's own default for that version."""
+    """Encode records as the bytes of a DocArray file.
+
+    Args:
+        records: The documents, as dicts.
+        protocol: DocArray's name of the encoding, such as `"protobuf"` or `"protobuf-array"`. The default is DocArray's
+            own default for `version`.
+        compression: The name of a codec, such as `"lz4"` or `"gzip"`. DocArray's name for this option, `compress`, also
+            works.
+        version: 1 for a `DocumentArray`, or 2 for a `DocList`.
+        progress: Show a progress bar.
+        allow_pickle: Allow values that can only be stored as arbitrary pickles.
+        **options: The options of `bale.Writer`.
+
+    Examples:
+        >>> data = bale.docarray.to_bytes([{"id": "a", "text": "hello"}], "protobuf", "gzip")
+        >>> bale.docarray.from_bytes(data)[0]["text"]
+        'hello'
+    """
     file, options = io.BytesIO(), _writing_options(protocol, compression, progress, options)
     write(file, records, version=version, allow_pickle=allow_pickle, **options)
     return file.getvalue()
@@ -80,7 +97,17 @@ def to_bytes(
 def to_base64(
     records: Iterable[Any], protocol: str | None = None, compression: str | None = None, **options: Any
 ) -> str:
-    """Return the result of `to_bytes` as base64 text."""
+    """Encode records as `to_bytes` does, and return the result as base64 text.
+
+    Args:
+        records: The documents, as dicts.
+        protocol: DocArray's name of the encoding, such as `"protobuf"`.
+        compression: The name of a codec, such as `"lz4"` or `"gzip"`.
+        **options: The other options of `to_bytes`.
+
+    Examples:
+        >>> text = bale.docarray.to_base64([{"id": "a", "text": "hello"}], "protobuf")
+    """
     return base64.b64encode(to_bytes(records, protocol, compression, **options)).decode()
 
 
@@ -92,9 +119,20 @@ def save_binary(
     progress: bool = False,
     **options: Any,
 ) -> None:
-    """Write to a path or a binary file.
+    """Write records to a DocArray file.
 
-    As in DocArray, the suffixes of a path override the arguments, and an existing file is replaced.
+    As in DocArray, the suffixes of a path override `protocol` and `compress`, and an existing file is replaced.
+
+    Args:
+        records: The documents, as dicts.
+        file: A path or a binary file object.
+        protocol: DocArray's name of the encoding, such as `"protobuf"`.
+        compress: The name of a codec, such as `"lz4"` or `"gzip"`.
+        progress: Show a progress bar.
+        **options: `version`, and the options of `bale.Writer`.
+
+    Examples:
+        >>> bale.docarray.save_binary([{"id": "a", "text": "hello"}], "docs.protobuf.lz4")
     """
     options = _writing_options(protocol, options.pop("compression", None), progress, {"compress": compress, **options})
     if isinstance(file, str | os.PathLike):
@@ -111,9 +149,20 @@ def load_binary(
     streaming: bool = False,
     **options: Any,
 ) -> Any:
-    """Read the documents of a path, a binary file or bytes. Return a list, or with `streaming` a generator.
+    """Read the documents of a DocArray file as a list of dicts.
 
-    The protocol and the compression are detected, so they need not be given. `options` are those of `bale.open`.
+    Args:
+        file: A path, a binary file object or bytes.
+        protocol: DocArray's name of the encoding. By default, it is detected.
+        compress: Accepted as in DocArray. The compression is always detected.
+        progress: Show a progress bar.
+        streaming: Return a generator instead of a list.
+        **options: The options of `bale.open`.
+
+    Examples:
+        >>> bale.docarray.save_binary([{"id": "a", "text": "hello"}], "docs.protobuf.lz4")
+        >>> bale.docarray.load_binary("docs.protobuf.lz4")[0]["text"]
+        'hello'
     """
     compress = options.pop("compression", compress)
     if compress not in (None, *FORMAT.compressions):
@@ -139,14 +188,40 @@ def from_bytes(
     progress: bool = False,
     **options: Any,
 ) -> list[Any]:
-    """Return the documents in `data`. See `load_binary` for the arguments."""
+    """Decode the bytes of a DocArray file to a list of dicts.
+
+    Args:
+        data: The bytes, from `to_bytes` here or in DocArray.
+        protocol: DocArray's name of the encoding. By default, it is detected.
+        compress: Accepted as in DocArray. The compression is always detected.
+        progress: Show a progress bar.
+        **options: The options of `bale.open`.
+
+    Examples:
+        >>> data = bale.docarray.to_bytes([{"id": "a", "text": "hello"}])
+        >>> bale.docarray.from_bytes(data)[0]["text"]
+        'hello'
+    """
     return list(load_binary(MemoryFile(data), protocol, compress, progress, **options))
 
 
 def from_base64(
     text: str | bytes, protocol: str | None = None, compress: str | None = None, progress: bool = False, **options: Any
 ) -> list[Any]:
-    """Return the documents in base64 text. See `load_binary` for the arguments."""
+    """Decode a DocArray file in base64 text to a list of dicts.
+
+    Args:
+        text: The text, from `to_base64` here or in DocArray.
+        protocol: DocArray's name of the encoding. By default, it is detected.
+        compress: Accepted as in DocArray. The compression is always detected.
+        progress: Show a progress bar.
+        **options: The options of `bale.open`.
+
+    Examples:
+        >>> text = bale.docarray.to_base64([{"id": "a", "text": "hello"}])
+        >>> bale.docarray.from_base64(text)[0]["text"]
+        'hello'
+    """
     return from_bytes(text.encode() if isinstance(text, str) else text, protocol, compress, progress, **options)
 
 
@@ -161,7 +236,18 @@ def _describe_class(message: Any) -> tuple[int, bool]:
 
 
 def from_protobuf(message: Any, **options: Any) -> Any:
-    """Return a list of records for a message that holds many documents, or one record for a single document."""
+    """Convert one of DocArray's protobuf messages to records.
+
+    Args:
+        message: A `DocumentProto`, `DocumentArrayProto`, `DocProto`, `DocListProto` or `DocVecProto`.
+        **options: The options of `from_bytes`.
+
+    Returns:
+        One record for a single document, or a list of records for a message that holds many documents.
+
+    Examples:
+        >>> records = bale.docarray.from_protobuf(doc_list.to_protobuf())
+    """
     is_columns = getattr(getattr(message, "DESCRIPTOR", None), "name", None) == "DocVecProto"
     version, is_many = (2, True) if is_columns else _describe_class(message)
     data = message.SerializeToString()
@@ -170,9 +256,17 @@ def from_protobuf(message: Any, **options: Any) -> Any:
 
 
 def to_protobuf(records: Any, message_class: Any, ndarray_type: str | None = None, *, progress: bool = False) -> Any:
-    """Return the records as an instance of `message_class`.
+    """Convert records to one of DocArray's protobuf messages.
 
-    In version 1, `ndarray_type` ("numpy" or "list") is the type that dense arrays will be loaded as.
+    Args:
+        records: One record for `DocumentProto` and `DocProto`, or an iterable of records for the other classes.
+        message_class: `DocumentProto`, `DocumentArrayProto`, `DocProto` or `DocListProto`.
+        ndarray_type: In version 1, the type that DocArray will load dense arrays as: `"numpy"` or `"list"`.
+        progress: Show a progress bar.
+
+    Examples:
+        >>> from docarray.proto import DocListProto
+        >>> message = bale.docarray.to_protobuf([{"id": "a", "text": "hello"}], DocListProto)
     """
     version, is_many = _describe_class(message_class)
     if ndarray_type not in (None, "numpy", "list") or (version == 2 and ndarray_type == "list"):

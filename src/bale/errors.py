@@ -14,10 +14,23 @@ NOT_UTF8 = "is not UTF-8. Save the file as UTF-8, or name its encoding with enco
 
 
 class BaleError(Exception):
-    """The base class of errors for bytes that cannot be read and values that cannot be stored.
+    """The base class of the errors for data that cannot be read and values that cannot be stored.
 
-    `cause` describes the fault. `path`, `record`, `offset` and `field` give its location, and are None where that is
-    unknown. `record` counts from 0 within the file.
+    Wrong arguments raise `TypeError` or `ValueError` instead. Each part of the location is None if it is unknown.
+
+    Args:
+        cause: A description of the fault. This and the other arguments are also attributes.
+        path: The file that has the fault.
+        record: The index of the record, counted from 0 within the file.
+        offset: The position in the file, in bytes.
+        field: The name of the field. `"a/b"` is the field `b` inside `a`.
+
+    Examples:
+        >>> try:
+        ...     bale.write("rows.tfrecord", [{"x": 1}, {"x": object()}])
+        ... except bale.BaleError as error:
+        ...     error.record, error.field
+        (1, 'x')
     """
 
     __module__ = "bale"
@@ -62,31 +75,61 @@ class BaleError(Exception):
 
 
 class FormatError(BaleError):
-    """The bytes are not in the expected format, or use a feature of it that bale does not support."""
+    """The bytes are not in the expected format, or use a feature of the format that bale does not support.
+
+    Examples:
+        >>> bale.loads(b"not a message")
+        Traceback (most recent call last):
+        bale.FormatError: ...
+    """
 
     __module__ = "bale"
 
 
 class CorruptError(BaleError):
-    """The bytes are damaged, truncated or missing."""
+    """The bytes are damaged, truncated or missing.
+
+    Examples:
+        >>> bale.loads(bale.dumps("a truncated message")[:-1])
+        Traceback (most recent call last):
+        bale.CorruptError: ...
+    """
 
     __module__ = "bale"
 
 
 class SchemaError(BaleError):
-    """A value does not fit the schema, or the format that it is written to."""
+    """A value does not fit the schema, or the format that it is written to.
+
+    Examples:
+        >>> bale.open("train.bale", schema={"text": int})[0]
+        Traceback (most recent call last):
+        bale.SchemaError: ...
+    """
 
     __module__ = "bale"
 
 
 class UnsafeError(BaleError):
-    """Reading the data would run code that the data specifies, as unpickling does."""
+    """Reading the data would run code that the data specifies, as unpickling does.
+
+    Examples:
+        >>> bale.loads(bale.dumps(print, allow_pickle=True))
+        Traceback (most recent call last):
+        bale.UnsafeError: ...
+    """
 
     __module__ = "bale"
 
 
 class LimitError(BaleError):
-    """The data exceeds a limit on size, nesting or pixels."""
+    """The data exceeds a limit on size, nesting or pixels.
+
+    Examples:
+        >>> bale.Image.from_file("photo.jpg").decode(max_pixels=100)
+        Traceback (most recent call last):
+        bale.LimitError: ...
+    """
 
     __module__ = "bale"
 
@@ -103,19 +146,34 @@ class DestinationExistsError(FileExistsError):
 
 
 class PrecisionWarning(UserWarning):
-    """Doubles were rounded to float32, because the format or the schema has no wider type."""
+    """Doubles were rounded to float32, because the format or the schema has no wider type.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", bale.PrecisionWarning)  # Refuse to round.
+    """
 
     __module__ = "bale"
 
 
 class DataWarning(UserWarning):
-    """bale guessed something, left something out, or stored it in a way that other programs cannot read."""
+    """bale guessed something, left something out, or stored it in a way that other programs cannot read.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", bale.DataWarning)  # Stop instead of guessing.
+    """
 
     __module__ = "bale"
 
 
 class DamageWarning(UserWarning):
-    """Damaged data was skipped because `on_damage="skip"` was passed."""
+    """Damaged data was skipped because `on_damage="skip"` was passed.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("ignore", bale.DamageWarning)  # Dataset.damage still lists each loss.
+    """
 
     __module__ = "bale"
 

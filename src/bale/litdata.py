@@ -1,4 +1,7 @@
-"""litdata's `Serializer` interface and its sixteen classic serializers, for `serializers=` or for direct use."""
+"""litdata's `Serializer` interface and its sixteen classic serializers, for `serializers=` or for direct use.
+
+`SERIALIZERS` maps each name to an instance, in the order in which litdata tries them.
+"""
 
 from bale.formats.litdata.serializers import (
     SERIALIZERS,

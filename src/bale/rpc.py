@@ -18,7 +18,14 @@ _Codec = tuple[Callable[[Any], bytes], Callable[[bytes], Any]]
 
 
 class SerializationMethod:
-    """The names of the methods. Loading with `PICKLE` or `CLOUDPICKLE` runs whatever code the sender chose."""
+    """The names of the serialization methods: `BALE`, `CLOUDPICKLE`, `PICKLE`, `MSGPACK`, `ORJSON` and `NOOP`.
+
+    Loading with `PICKLE` or `CLOUDPICKLE` runs whatever code the sender chose.
+
+    Examples:
+        >>> bale.rpc.SerializationMethod.MSGPACK
+        'msgpack'
+    """
 
     BALE = "bale"
     CLOUDPICKLE = "cloudpickle"
@@ -83,7 +90,17 @@ def _load_codec(method: str, direction: str) -> _Codec:
 
 
 class RPCSerializer:
-    """Serializes requests with one method and responses with another. Method names are case-insensitive."""
+    """Serializes requests with one method and responses with another.
+
+    Args:
+        request_method: The `SerializationMethod` for requests. Names are case-insensitive.
+        response_method: The `SerializationMethod` for responses.
+
+    Examples:
+        >>> serializer = bale.rpc.RPCSerializer(request_method="bale", response_method="orjson")
+        >>> serializer.loads_request(serializer.dumps_request(np.arange(3)))
+        array([0, 1, 2])
+    """
 
     def __init__(
         self, request_method: str = SerializationMethod.BALE, response_method: str = SerializationMethod.BALE
@@ -99,23 +116,73 @@ class RPCSerializer:
     def get_cached_serializer(
         cls, request_method: str = SerializationMethod.BALE, response_method: str = SerializationMethod.BALE
     ) -> "RPCSerializer":
-        """Return the shared serializer for this pair of methods, creating it on first use."""
+        """Return the shared serializer for a pair of methods, creating it on first use.
+
+        Args:
+            request_method: The `SerializationMethod` for requests.
+            response_method: The `SerializationMethod` for responses.
+
+        Examples:
+            >>> get = bale.rpc.RPCSerializer.get_cached_serializer
+            >>> get("msgpack", "orjson") is get("msgpack", "orjson")
+            True
+        """
         key = request_method.lower(), response_method.lower()
         return _cache.get(key) or _cache.setdefault(key, cls(*key))
 
     def dumps_request(self, obj: Any) -> bytes:
+        """Serialize a request.
+
+        Args:
+            obj: Any value that the request method supports.
+
+        Examples:
+            >>> bale.rpc.RPCSerializer(request_method="orjson").dumps_request({"id": 7})
+            b'{"id":7}'
+        """
         return self._dump_request(obj)
 
     def loads_request(self, data: bytes) -> Any:
+        """Deserialize a request.
+
+        Args:
+            data: The bytes from `dumps_request`.
+
+        Examples:
+            >>> bale.rpc.RPCSerializer(request_method="orjson").loads_request(b'{"id":7}')
+            {'id': 7}
+        """
         return self._load_request(data)
 
     def dumps_response(self, obj: Any) -> bytes:
+        """Serialize a response.
+
+        Args:
+            obj: Any value that the response method supports.
+
+        Examples:
+            >>> bale.rpc.RPCSerializer(response_method="orjson").dumps_response({"ok": True})
+            b'{"ok":true}'
+        """
         return self._dump_response(obj)
 
     def loads_response(self, data: bytes) -> Any:
+        """Deserialize a response.
+
+        Args:
+            data: The bytes from `dumps_response`.
+
+        Examples:
+            >>> bale.rpc.RPCSerializer(response_method="orjson").loads_response(b'{"ok":true}')
+            {'ok': True}
+        """
         return self._load_response(data)
 
 
 def clear_serializer_cache() -> None:
-    """Forget the instances that `RPCSerializer.get_cached_serializer` created."""
+    """Forget the instances that `RPCSerializer.get_cached_serializer` created.
+
+    Examples:
+        >>> bale.rpc.clear_serializer_cache()
+    """
     _cache.clear()

@@ -28,6 +28,13 @@ def collate(records: Iterable[Any]) -> Any:
 
     A column is an array whose first axis is the batch, a `Ragged` if the lengths differ, or a list for text, bytes,
     media and values of mixed types. If a record lacks a field, its row in that column is None.
+
+    Args:
+        records: One or more records.
+
+    Examples:
+        >>> bale.collate([{"text": "good", "label": 1}, {"text": "bad", "label": 0}])
+        {'text': ['good', 'bad'], 'label': array([1, 0])}
     """
     rows = list(records)
     if not rows:

@@ -17,17 +17,24 @@ def pad(
     side: Literal["left", "right"] = "right",
     axis: int | None = None,
 ) -> Any:
-    """Return the rows of `column` as one new array, with `value` added to the short ones on that `side`.
+    """Pad rows of different lengths into one new array.
 
-    `column` is a `Ragged`, an array, a tensor, or a list of arrays, lists or tensors. Tensors give a tensor on the same
-    device, without gradients. Integers become int64 if `value` needs that, as -100 does in uint16. Any other value that
-    the dtype cannot hold raises `ValueError`.
+    Each axis is padded to the longest row. Tensors give a tensor on the same device, without gradients.
 
-    Each axis is padded to the longest row, and the one that varies to `length` if that is given. Rows are never
-    truncated: a longer one raises `ValueError`. If the rows do not show which axis `length` is for, pass `axis`, which
-    counts the axes of a row: -1 for channels by samples, 0 for frames by features.
+    Args:
+        column: A `Ragged`, an array, a tensor, or a list of arrays, lists or tensors.
+        value: The padding value. Integers become int64 if the value needs that, as -100 does with uint16 tokens.
+        length: Pad the axis that varies to this length. Rows are never truncated.
+        side: The side on which the padding is added.
+        axis: The axis of a row that `length` applies to, if the rows do not show which axis varies. Use -1 for rows of
+            shape (channels, samples), and 0 for rows of shape (frames, features).
 
-        labels = bale.pad(batch["tokens"], -100, length=2048)
+    Raises:
+        ValueError: A row is longer than `length`, or the dtype cannot hold `value`.
+
+    Examples:
+        >>> bale.pad([[1, 2, 3], [4]], -100, length=4).tolist()
+        [[1, 2, 3, -100], [4, -100, -100, -100]]
     """
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')

@@ -14,8 +14,17 @@ from bale.values.tensors import array_to_tensor
 class Ragged:
     """Rows of different lengths, stored back to back: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` is an array, a tensor or another `Ragged`. If the rows also differ on axes after the first, `values` is
-    flat and `shapes` holds each row's shape. Indexing and slicing return views of `values`.
+    A batch uses a `Ragged` for a field whose length varies. Indexing and slicing return views of `values`.
+
+    Args:
+        values: The rows, concatenated into an array, a tensor or another `Ragged`.
+        offsets: The start of each row in `values`, followed by the end of the last row.
+        shapes: The shape of each row, if the rows also differ on axes after the first. `values` is then flat.
+
+    Examples:
+        >>> rows = bale.Ragged([1, 2, 3, 4], [0, 3, 4])
+        >>> len(rows), rows[0]
+        (2, array([1, 2, 3]))
     """
 
     __module__ = "bale"
@@ -49,7 +58,16 @@ class Ragged:
         return f"Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
     def to(self, *arguments: Any, **options: Any) -> "Ragged":
-        """Convert to torch tensors and call `Tensor.to` on the values. The offsets move to the same device."""
+        """Convert to torch tensors and call `Tensor.to` on the values. The offsets move to the same device.
+
+        Args:
+            *arguments: The positional arguments of `Tensor.to`, such as a device or a dtype.
+            **options: The keyword arguments of `Tensor.to`, such as `non_blocking`.
+
+        Examples:
+            >>> bale.Ragged([1, 2, 3, 4], [0, 3, 4]).to("cpu")[0]
+            tensor([1, 2, 3])
+        """
         tensors = to_tensors(self)
         values = tensors.values.to(*arguments, **options)
         device = values.offsets.device if isinstance(values, Ragged) else values.device
@@ -58,7 +76,11 @@ class Ragged:
         return Ragged(values, tensors.offsets.to(device, non_blocking=non_blocking), shapes)
 
     def pin_memory(self) -> "Ragged":
-        """Return the same rows as torch tensors in pinned memory."""
+        """Return the same rows as torch tensors in pinned memory, for faster copies to a GPU.
+
+        Examples:
+            >>> rows = bale.Ragged([1, 2, 3, 4], [0, 3, 4]).pin_memory().to("cuda", non_blocking=True)
+        """
         tensors = to_tensors(self)
         shapes = None if tensors.shapes is None else tensors.shapes.pin_memory()
         return Ragged(tensors.values.pin_memory(), tensors.offsets.pin_memory(), shapes)
@@ -71,7 +93,18 @@ class Ragged:
         side: Literal["left", "right"] = "right",
         axis: int | None = None,
     ) -> Any:
-        """Return one dense array, in which short rows are padded with `value`. See `bale.pad`."""
+        """Pad the rows into one dense array, as `bale.pad` does.
+
+        Args:
+            value: The padding value.
+            length: Pad the axis that varies to this length. By default, rows are padded to the longest row.
+            side: The side on which the padding is added.
+            axis: The axis of a row that `length` applies to, if the rows do not show which axis varies.
+
+        Examples:
+            >>> bale.Ragged([1, 2, 3, 4], [0, 3, 4]).pad(side="left").tolist()
+            [[1, 2, 3], [0, 0, 4]]
+        """
         return pad(self, value, length=length, side=side, axis=axis)
 
 

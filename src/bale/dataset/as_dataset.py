@@ -14,18 +14,21 @@ from bale.views.view import View
 
 
 def as_dataset(data: Any) -> Dataset:
-    """Return a dataset that reads from arrays, a table or a sequence, without copying them.
+    """Return a dataset that reads from arrays, a table or a sequence, without copying the data.
 
-    `data` is one of these:
+    NumPy arrays, memory maps, tensors, and the arrays and groups of h5py and Zarr are read a batch at a time. The
+    values of a table are returned as they would be from a Parquet file. The data must not change while the dataset is
+    in use.
 
-    - A dict of equally long arrays or lists, which may be nested. NumPy arrays, memory maps, tensors, and the arrays
-      and groups of h5py and Zarr are read a batch at a time. A single array has a record for each row.
-    - A pyarrow, pandas or polars table, or a `datasets.Dataset`. Their values come as they would from a Parquet file.
-    - Any other sequence, such as a list of records or a dataset for PyTorch.
+    Args:
+        data: A dict of equally long arrays or lists, which may be nested; a single array, whose rows become the
+            records; a pyarrow, pandas or polars table, or a `datasets.Dataset`; or any other sequence, such as a list
+            of records or a PyTorch dataset.
 
-    The data must not change while the dataset is in use.
-
-        dataset = bale.as_dataset({"x": np.zeros((100, 8)), "y": np.arange(100)})
+    Examples:
+        >>> dataset = bale.as_dataset({"x": np.zeros((100, 8)), "y": np.arange(100)})
+        >>> len(dataset), dataset[0]["x"].shape
+        (100, (8,))
     """
     return data if isinstance(data, Dataset) else Dataset(_view_of(data))
 

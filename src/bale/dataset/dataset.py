@@ -25,10 +25,16 @@ _SHOWN = 12
 
 
 class Dataset:
-    """The records of one or more shards, as a sequence. `bale.open` makes one.
+    """A sequence of records, as returned by `bale.open` and `bale.as_dataset`.
 
-    Threads may share a dataset, and it can be pickled. Slices, `map`, `select` and the like give views, which copy no
-    data and are closed together with it.
+    A dataset supports `len`, indexing, slicing and iteration. Threads may share a dataset, and it can be pickled.
+    Slices and methods such as `map` and `select` return views. A view is a dataset that copies no data, and is closed
+    together with the dataset that it reads.
+
+    Examples:
+        >>> dataset = bale.as_dataset({"label": [3, 1, 2]})
+        >>> len(dataset), dataset[0], list(dataset[1:])
+        (3, {'label': 3}, [{'label': 1}, {'label': 2}])
     """
 
     __module__ = "bale"
@@ -45,20 +51,22 @@ class Dataset:
 
     @property
     def format(self) -> str:
+        """The name of the format that the records are stored in, such as `"parquet"`."""
         return self._view.info.format_name
 
     @property
     def schema(self) -> Schema | None:
-        """The schema that the records follow, with a `Field` at each leaf, if one was given, stored or inferred."""
+        """The records' schema, with a `Field` at each leaf, or None if no schema was given, stored or inferred."""
         return self._view.info.schema
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The metadata stored with the dataset. The key `"classes"` maps each label field to its class names."""
         return self._view.info.metadata
 
     @property
     def damage(self) -> list[Damage]:
-        """What `on_damage="skip"` has skipped so far."""
+        """The damaged regions that `on_damage="skip"` has skipped so far."""
         return self._view.damage
 
     def __repr__(self) -> str:
@@ -93,7 +101,15 @@ class Dataset:
         self.close()
 
     def close(self) -> None:
-        """Release files and temporary copies. Records that were read stay valid."""
+        """Close the dataset's files and delete its temporary copies. Records that were already read stay valid.
+
+        Leaving a `with` block also closes the dataset.
+
+        Examples:
+            >>> dataset = bale.open("train.bale")
+            >>> record = dataset[0]
+            >>> dataset.close()
+        """
         engine.close(self._view)
 
     def __len__(self) -> int:
@@ -106,12 +122,22 @@ class Dataset:
     def map(
         self, function: Callable[[Any], Any], *, batched: bool = False, schema: Mapping[str, Any] | None = None
     ) -> Self:
-        """A view whose records are `function(record)`. It runs on each access, in the caller's thread.
+        """Return a view whose records are `function(record)`.
 
-        If `batched`, the function gets the records that are read together as a batch, and returns a batch of as many.
-        With a `schema` for the results, their columns keep their types in every batch.
+        The function runs each time a record is read. To compute the results once and store them, use `bale.build`.
 
-            doubled = dataset.map(lambda batch: batch | {"x": 2 * batch["x"]}, batched=True)
+        Args:
+            function: Takes a record and returns the new record.
+            batched: Call `function` with a batch of the records that are read together. It must return a batch with the
+                same number of rows.
+            schema: The types of the results. With a schema, each column has the same type in every batch.
+
+        Examples:
+            >>> dataset = bale.as_dataset({"x": [1, 2, 3]})
+            >>> dataset.map(lambda record: {"x": 2 * record["x"]})[2]
+            {'x': 6}
+            >>> dataset.map(lambda batch: {"x": 2 * batch["x"]}, batched=True).column("x")
+            array([2, 4, 6])
         """
         from bale.views.batched_map import BatchedMap
 
@@ -121,36 +147,60 @@ class Dataset:
         return type(self)(with_result_schema(mapped, None if schema is None else parse_schema(schema)))
 
     def select_fields(self, names: str | Iterable[str]) -> Self:
-        """A view with only these fields, where `"a/b"` is nested. The others are not read, if the format allows that.
+        """Return a view with only the named fields. The other fields are not read, if the format allows that.
 
-        pairs = dataset.select_fields(["text", "label"])
+        Args:
+            names: One field name or several. `"a/b"` is the field `b` inside `a`.
+
+        Examples:
+            >>> bale.as_dataset({"text": ["good"], "label": [1]}).select_fields(["text"])[0]
+            {'text': 'good'}
         """
         from bale.views.field_edits import select_fields
 
         return type(self)(select_fields(self._view, paths_of(names, "names")))
 
     def drop_fields(self, names: str | Iterable[str]) -> Self:
-        """A view without these fields. Tables and media folders do not read them.
+        """Return a view without the named fields. Tables and media folders do not read the dropped fields.
 
-        labels = dataset.drop_fields(["image"])
+        Args:
+            names: One field name or several. `"a/b"` is the field `b` inside `a`.
+
+        Examples:
+            >>> bale.as_dataset({"text": ["good"], "label": [1]}).drop_fields(["text"])[0]
+            {'label': 1}
         """
         from bale.views.field_edits import drop_fields
 
         return type(self)(drop_fields(self._view, paths_of(names, "names")))
 
     def rename_fields(self, names: Mapping[str, str]) -> Self:
-        """A view in which the fields that are keys of `names` have new names. A nested field moves to the top level.
+        """Return a view in which some fields have new names.
 
-        renamed = dataset.rename_fields({"y": "label"})
+        Args:
+            names: Maps old names to new names. A nested field such as `"a/b"` moves to the top level. A new name that
+                clashes with another field is an error.
+
+        Examples:
+            >>> bale.as_dataset({"y": [1]}).rename_fields({"y": "label"})[0]
+            {'label': 1}
         """
         from bale.views.field_edits import rename_fields
 
         return type(self)(rename_fields(self._view, names))
 
     def column(self, name: str) -> Any:
-        """The field `name` of all records, as in a batch: an array, a `Ragged` or a list.
+        """Read one field of all records.
 
-        counts = np.bincount(dataset.column("label"))
+        Args:
+            name: The name of the field. `"a/b"` is the field `b` inside `a`.
+
+        Returns:
+            An array, a `Ragged` or a list, as the field would appear in a batch.
+
+        Examples:
+            >>> bale.as_dataset([{"label": 1}, {"label": 0}]).column("label")
+            array([1, 0])
         """
         from bale.views.field_edits import read_column
 
@@ -159,41 +209,68 @@ class Dataset:
         return read_column(seekable_view_of(self), self._context, name)
 
     def select(self, indices: Iterable[int]) -> "Dataset":
-        """A view of the records at `indices`, in that order, or of those for which a mask of bools is true.
+        """Return a view of the chosen records.
 
-        short = dataset.select(dataset.column("length") < 100)
+        Args:
+            indices: The indices of the records, in the order wanted, or a mask with one bool for each record.
+
+        Examples:
+            >>> dataset = bale.as_dataset({"length": [5, 300, 40]})
+            >>> dataset.select([2, 0]).column("length")
+            array([40,  5])
+            >>> len(dataset.select(dataset.column("length") < 100))
+            2
         """
         view = seekable_view_of(self)
         return Dataset(Select(view, selected_rows(view, indices)))
 
     def sort(self, by: "By", *, reverse: bool = False) -> "Dataset":
-        """A view in the order of a field, of several, or of a function's results. It reads the keys now.
+        """Return a view that is sorted by a key. The keys are read during this call.
 
-        Records with equal keys keep their order, also with `reverse`. Those with None, NaN or no key come last.
+        The sort is stable, also in reverse. Records whose key is None, NaN or missing come last.
 
-            longest_first = dataset.sort("length", reverse=True)
+        Args:
+            by: A field name, several field names, or a function that returns a record's key.
+            reverse: Sort in descending order.
+
+        Examples:
+            >>> bale.as_dataset({"length": [2, 9, 4]}).sort("length", reverse=True).column("length")
+            array([9, 4, 2])
         """
         from bale.views.sort import sort
 
         return Dataset(sort(seekable_view_of(self), self._context, by, bool(reverse)))
 
     def unique(self, by: "By") -> "Dataset":
-        """A view of the first record with each value of a field, of several, or of a function. It reads the keys now.
+        """Return a view of the first record with each key. The keys are read during this call.
 
-        Keys are compared exactly. It takes at most 32 bytes of memory for each record, and keeps long keys on disk.
+        Whole keys are compared, not only their hashes. This takes at most 32 bytes of memory for each record, because
+        long keys are kept in a temporary file.
 
-            distinct = dataset.unique("text")
+        Args:
+            by: A field name, several field names, or a function that returns a record's key.
+
+        Examples:
+            >>> bale.as_dataset({"text": ["a", "b", "a"]}).unique("text").column("text")
+            ['a', 'b']
         """
         from bale.views.unique import unique
 
         return Dataset(unique(seekable_view_of(self), self._context, by))
 
     def group(self, by: "By") -> "Dataset":
-        """A view with a record for each value of a field, of several, or of a function, in order of first appearance.
+        """Return a view with one record for each key, in order of first appearance.
 
-        A record has the key's fields, or `"key"` for a function, and under `"steps"` a sequence for each other field.
+        Each record has the key's fields, or the field `"key"` if `by` is a function. Under `"steps"`, it has a sequence
+        for each of the other fields. `windows` accepts records of this shape.
 
-            episodes = steps.group("episode_id")
+        Args:
+            by: A field name, several field names, or a function that returns a record's key.
+
+        Examples:
+            >>> steps = bale.as_dataset({"episode": [0, 0, 1], "reward": [0.0, 1.0, 0.5]})
+            >>> steps.group("episode")[0]
+            {'episode': 0, 'steps': {'reward': array([0., 1.])}}
         """
         from bale.views.group import Group
 
@@ -202,19 +279,39 @@ class Dataset:
     def filter(
         self, predicate: Callable[[Any], Any], *, fields: Sequence[str] | None = None, batched: bool = False
     ) -> "Dataset":
-        """A view of the records for which `predicate` is true. It is called now, once for each record, in order.
+        """Return a view of the records for which `predicate` is true.
 
-        It sees only the `fields`, if they are given. If `batched`, it gets batches and returns a bool for each row.
+        The predicate runs during this call, once for each record and in order.
+
+        Args:
+            predicate: Takes a record and returns whether to keep it.
+            fields: Pass only these fields to the predicate, which saves reading the others. The view keeps all fields.
+            batched: Call the predicate with batches. It must return one bool for each row.
+
+        Examples:
+            >>> dataset = bale.as_dataset({"score": [1, 7, 4]})
+            >>> dataset.filter(lambda batch: batch["score"] > 2, batched=True).column("score")
+            array([7, 4])
         """
         from bale.views.filter import filtered
 
         return Dataset(filtered(seekable_view_of(self), self._context, predicate, fields, batched))
 
     def shuffle(self, seed: int = 0, *, blocks: bool | int | None = None) -> "Dataset":
-        """A view in random order.
+        """Return a view of the records in random order.
 
-        Where random access is slow, the order mixes a window of stored blocks at a time. `blocks` overrides that: it is
-        the number of blocks in a window, True for eight, or False for a full shuffle.
+        If random access is cheap, all records are permuted. If it is slow, as with remote or compressed files and
+        Parquet, the stored blocks are permuted and the records are shuffled within a window of several blocks.
+
+        Args:
+            seed: Determines the order.
+            blocks: Overrides the kind of shuffle: the number of blocks in a window, True for eight blocks, or False for
+                a full shuffle.
+
+        Examples:
+            >>> shuffled = bale.as_dataset({"id": np.arange(5)}).shuffle(seed=1)
+            >>> sorted(record["id"] for record in shuffled) == [0, 1, 2, 3, 4]
+            True
         """
         return Dataset(Shuffle(seekable_view_of(self), seed, blocks))
 
@@ -226,12 +323,23 @@ class Dataset:
         by: "By | None" = None,
         stratify: "By | None" = None,
     ) -> dict[str, "Dataset"]:
-        """A view for each name, with that share of the records, chosen at random and kept in order.
+        """Divide the records at random into named parts. Each part keeps the dataset's order.
 
-        Records with equal values of the fields in `by`, or of that function, go to the same part. With `stratify`,
-        which takes the same, each part gets its share of every class.
+        Args:
+            shares: Maps the name of each part to its share. The shares must add up to 1, or be whole numbers.
+            seed: Determines which records go to which part.
+            by: A field name, several field names, or a function that returns a record's key. Records with equal keys go
+                to the same part.
+            stratify: A key in the same form as `by`. Each part gets its share of the records of every class.
 
-            parts = dataset.split({"train": 0.9, "test": 0.1}, stratify="label")
+        Returns:
+            A view for each name in `shares`.
+
+        Examples:
+            >>> dataset = bale.as_dataset({"label": np.arange(100) % 2})
+            >>> parts = dataset.split({"train": 0.9, "test": 0.1}, stratify="label")
+            >>> len(parts["train"]), len(parts["test"])
+            (90, 10)
         """
         from bale.views.split import split
 
@@ -247,10 +355,24 @@ class Dataset:
         eos: Any = None,
         pad: Any = 0,
     ) -> "Dataset":
-        """A view whose records are rows of `length` tokens, with `segment_ids` and `positions`.
+        """Return a view that packs documents into rows of `length` tokens. No token is dropped.
 
-        "concat" joins the documents in order. "fit" cuts only those that are longer than a row. `eos` ends each
-        document and `pad` fills rows; both may be dicts by field.
+        Each row also has `segment_ids`, which number its documents from 1 and are 0 at padding, and `positions`, which
+        restart at 0 in each segment. A model needs these to keep the documents apart.
+
+        Args:
+            fields: The field that holds the tokens, or several fields of equal length, such as tokens and labels.
+            length: The number of tokens in a row.
+            method: `"concat"` joins the documents in order and cuts them at the end of each row. `"fit"` cuts only
+                documents that are longer than a row, and pads the rows.
+            eos: A token to append to each document. With several fields, pass a dict by field name.
+            pad: The value that fills the rest of a row, or a dict by field name.
+
+        Examples:
+            >>> documents = bale.as_dataset([{"tokens": [5, 6]}, {"tokens": [7, 8, 9]}])
+            >>> row = documents.pack("tokens", 8, eos=2)[0]
+            >>> row["tokens"].tolist(), row["segment_ids"].tolist()
+            ([5, 6, 2, 7, 8, 9, 2, 0], [1, 1, 1, 2, 2, 2, 2, 0])
         """
         from bale.views.pack import Pack
 
@@ -261,10 +383,21 @@ class Dataset:
     def windows(
         self, steps: str, offsets: Mapping[str, Iterable[int]], *, stride: int = 1, keep: Sequence[str] = ()
     ) -> "Dataset":
-        """A view with a record for every `stride`th step of each episode.
+        """Return a view with one record for each step of each episode, which holds a window of nearby steps.
 
-        `offsets` maps fields under `steps` to the steps wanted, as in `{"action": range(4)}`. They are clamped to the
-        episode, and `NAME_is_pad` tells where. `keep` names fields of the episode to carry along.
+        An offset that falls outside the episode is clamped to its first or last step. For each field `NAME`, the bool
+        array `NAME_is_pad` marks those positions.
+
+        Args:
+            steps: The field that holds an episode's steps, as a dict of sequences or a list of dicts.
+            offsets: Maps fields of the steps to the offsets wanted, relative to the current step.
+            stride: Make a window only for every `stride`th step.
+            keep: Fields of the episode to copy into each window.
+
+        Examples:
+            >>> episodes = bale.as_dataset([{"steps": {"action": np.array([10, 11, 12])}}])
+            >>> episodes.windows("steps", {"action": range(3)})[1]
+            {'action': array([11, 12, 12]), 'action_is_pad': array([False, False,  True])}
         """
         from bale.views.windows import Windows
 
@@ -286,7 +419,15 @@ class Dataset:
         return self._read_record(row)
 
     def take(self, indices: Iterable[int]) -> list[Any]:
-        """The records at `indices`, in that order. Neighbours are read together."""
+        """Read several records into a list. This is faster than indexing, because nearby records are read together.
+
+        Args:
+            indices: The indices of the records, in the order wanted.
+
+        Examples:
+            >>> bale.as_dataset({"text": ["a", "b", "c"]}).take([2, 0])
+            [{'text': 'c'}, {'text': 'a'}]
+        """
         self._view.check_open(seeks=True)
         rows = checked_rows(self._view, indices)
         return list(self._context.read(self._view, rows).records()) if len(rows) else []
@@ -298,9 +439,18 @@ class Dataset:
         return engine.records(self._view)
 
     def batches(self, size: int, *, drop_last: bool = False, format: Literal["arrow"] | None = None) -> Iterator[Any]:
-        """The records in order, `size` at a time, as columns. Several threads decode them.
+        """Iterate over the records in order, as batches of columns. Several threads decode the batches.
 
-        With `format="arrow"` each batch is a `pyarrow.RecordBatch`.
+        For shuffling, ranks and checkpoints, use `bale.Loader`.
+
+        Args:
+            size: The number of records in a batch.
+            drop_last: Leave out the last batch if it has fewer than `size` records.
+            format: With `"arrow"`, each batch is a `pyarrow.RecordBatch`.
+
+        Examples:
+            >>> list(bale.as_dataset({"x": [1, 2, 3]}).batches(2))
+            [{'x': array([1, 2])}, {'x': array([3])}]
         """
         self._view.check_open(seeks=False)
         if operator.index(size) < 1:

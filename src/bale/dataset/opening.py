@@ -70,9 +70,40 @@ def open(
     storage_options: Mapping[str, Any] | None = None,
     **format_options: Any,
 ) -> Dataset:
-    """Open a dataset: a path, a glob or braces, `name@N`, a directory, a URL, a binary file object, or a list of these.
+    """Open a dataset in any supported format.
 
-    The format and the compression are detected from the bytes. Checksums are always verified.
+    The format and the compression are detected from the contents. Checksums are always verified. A size is a number of
+    bytes, or text such as `"256MB"` or `"1GiB"`.
+
+    Args:
+        source: A path, a directory, a URL, a glob, a brace pattern such as `train-{000..127}.tar`, a numbered set such
+            as `train@3.tfrecord`, a manifest, a binary file object, or a list of these.
+        format: The name of the format, such as `"tfrecord"`, if it should not be detected.
+        schema: A dict that maps field names to types or `Field`s, `"infer"` to infer a schema from the records, or
+            `"stored"` to use the schema that the files declare.
+        fields: Read only these fields. `"a/b"` is the field `b` inside `a`.
+        split: The split of a directory or repository, such as `"train"`, or `"all"`. TFDS directories also accept
+            slices such as `"train[:95%]"`.
+        config: The configuration of a Hugging Face dataset.
+        root: The folder that holds a manifest's shards, if they are not beside the manifest.
+        raw: Return each record's bytes without decoding them.
+        arrays: `"numpy"` for NumPy arrays, `"torch"` for tensors, or `"stored"` for whichever was written.
+        on_damage: `"raise"` raises `CorruptError`. `"skip"` warns, continues, and lists each loss in `Dataset.damage`.
+        allow_pickle: Load pickles that are not plain data. This can run any code, so use it only for trusted files.
+        max_record_size: Refuse records of more bytes than this. The default is 2 GiB.
+        cache_dir: A folder that keeps indexes, decompressed copies and downloaded shards between runs.
+        cache_size: The size limit of the cache.
+        memory: The memory budget of one loop or `Loader`. It never changes the records or their order.
+        read_ahead: How much of `memory` may be used to prefetch remote files. At most half of `memory` is used.
+        storage_options: Settings for remote storage, such as credentials or an endpoint.
+        **format_options: Options of one format, such as `delimiter` for CSV. Each format's page lists its options.
+
+    Examples:
+        >>> bale.write("reviews.parquet", [{"text": "good", "label": 1}, {"text": "bad", "label": 0}])
+        2
+        >>> with bale.open("reviews.parquet", fields=["text"]) as dataset:
+        ...     dataset[1]
+        {'text': 'bad'}
     """
     arguments = locals()
     return Dataset(open_view(source, {name: arguments[name] for name in OPEN_DEFAULTS} | format_options))

@@ -135,10 +135,18 @@ class _Source(_data.Datasource):  # type: ignore[misc,name-defined]
 
 
 def read(source: Any, **options: Any) -> Any:
-    """Return a Ray Dataset of a `bale.Dataset`, or of `bale.open(source, **options)`.
+    """Read a dataset in any format as a Ray Dataset.
 
-    Each shard becomes one task. A view that selects or reorders records is cut into slices instead. A record that is
-    not a dict becomes the column `item`.
+    Each shard becomes one task. A large shard with a known record count, or a view that selects or reorders records, is
+    divided into slices instead. A record that is not a dict becomes the column `item`.
+
+    Args:
+        source: A `bale.Dataset`, or anything that `bale.open` accepts.
+        **options: The options of `bale.open`, if `source` is not a `Dataset`.
+
+    Examples:
+        >>> from bale.integrations.ray import read
+        >>> rows = read("train.tfrecord", schema="infer")
     """
     if isinstance(source, Dataset) and options:
         raise TypeError(f"A Dataset is read with the options it was opened with. Pass {min(options)}= to bale.open")
@@ -149,9 +157,23 @@ def read(source: Any, **options: Any) -> Any:
 def write(
     dataset: Any, dest: str | os.PathLike[str], *, overwrite: bool = False, storage_options: Any = None, **options: Any
 ) -> int:
-    """Store a Ray Dataset atomically, and return the number of records. `options` are those of `bale.Writer`.
+    """Write a Ray Dataset atomically, in any format.
 
-    Its blocks are written as `bale.write` writes a table, so columns keep their Arrow types.
+    Each block is written as `bale.write` writes a table, so columns keep their Arrow types.
+
+    Args:
+        dataset: The Ray Dataset.
+        dest: A path or URL that all nodes can reach. Its suffixes give the format and the compression.
+        overwrite: Replace an existing dataset once the new one is complete.
+        storage_options: Settings for remote storage, such as credentials or an endpoint.
+        **options: The options of `bale.Writer`.
+
+    Returns:
+        The number of records written.
+
+    Examples:
+        >>> from bale.integrations.ray import write
+        >>> count = write(ray.data.range(1000), "numbers.bale")
     """
     path = resolve_path(dest, storage_options)
     transaction = StagedTransaction.begin(path, target_of(path.name, **options), overwrite)
@@ -177,17 +199,37 @@ class _MessagePickler:
 
 
 def wrap(value: Any) -> Any:
-    """Wrap an argument or result of a call between deployments, which makes torch tensors travel faster.
+    """Wrap an argument or a result of a call between Ray Serve deployments, so that torch tensors travel faster.
 
-    The receiver gets `value` itself. Its arrays are not copied here, so leave them unchanged until the call is done.
+    The receiver gets `value` itself, not the wrapper.
+
+    Args:
+        value: Any value that `bale.dumps` accepts. Its arrays are not copied here, so leave them unchanged until the
+            call is done.
+
+    Examples:
+        >>> from bale.integrations.ray import wrap
+        >>> response = handle.remote(wrap({"pixels": torch.zeros(8, 3, 224, 224)}))
     """
     return _MessagePickler(dump_buffers(value))
 
 
 async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: Any) -> Any:
-    """Return the value in the body of a Starlette request, without ever unpickling. `options` are `copy` and `arrays`.
+    """Decode the message in the body of an HTTP request. The body is never unpickled.
 
-    A bad body raises Starlette's `HTTPException` with status 400, and a body over `max_size` bytes with status 413.
+    Args:
+        request: A Starlette request, as Ray Serve passes to a deployment.
+        max_size: The limit on the size of the body, in bytes.
+        **options: `copy` and `arrays`, as in `bale.loads`.
+
+    Raises:
+        HTTPException: With status 400 if the body is not a valid message, or 413 if it is larger than `max_size`.
+
+    Examples:
+        >>> from bale.integrations.ray import decode_request, encode_response
+        >>> async def handle(request):
+        ...     batch = await decode_request(request)
+        ...     return encode_response(batch["x"].sum())
     """
     from starlette.exceptions import HTTPException
 
@@ -203,7 +245,18 @@ async def decode_request(request: Any, *, max_size: int = 256 << 20, **options: 
 
 
 def encode_response(value: Any, status_code: int = 200) -> Any:
-    """Return a Starlette response whose body is a message, which the client reads with `bale.loads`."""
+    """Return a Starlette response whose body is a message. The client decodes the body with `bale.loads`.
+
+    The content type is `MEDIA_TYPE`, which is `application/vnd.bale.message`.
+
+    Args:
+        value: Any value that `bale.dumps` accepts.
+        status_code: The HTTP status of the response.
+
+    Examples:
+        >>> from bale.integrations.ray import encode_response
+        >>> response = encode_response({"scores": np.zeros(10)})
+    """
     from starlette.responses import Response
 
     return Response(dumps(value), status_code, media_type=MEDIA_TYPE)

@@ -25,13 +25,22 @@ _ADVICE = "Store each record's length as a number, and give the Budget that fiel
 
 @dataclass(frozen=True)
 class Budget:
-    """In place of a Loader's batch size: records of similar length, whose count times the longest is at most `total`.
+    """A limit on the padded size of a batch, which a `Loader` accepts in place of a batch size.
 
-    A record's length is that of its `field`: of an array on the axis that varies, of a list or a string, or the seconds
-    of an `Audio`. If the field is a number, such as a duration, that is the length. `max_records` also limits the
-    count. A record that is longer than `total` is an error.
+    Each batch holds records of similar length. The number of records times the longest length is at most `total`.
 
-        loader = bale.Loader(dataset, bale.Budget(16_384, "tokens", max_records=256), shuffle=True)
+    Args:
+        total: The limit, in the unit of the lengths, such as tokens or seconds. A longer record is an error.
+        field: The field that gives a record's length. The length of an array is that of the axis that varies, the
+            length of a list or a string is its `len`, and the length of an `Audio` is its duration in seconds. A
+            number, such as a stored duration, is itself the length.
+        max_records: An additional limit on the number of records in a batch.
+
+    Examples:
+        >>> dataset = bale.as_dataset([{"tokens": np.ones(length, int)} for length in range(1, 100)])
+        >>> loader = bale.Loader(dataset, bale.Budget(256, "tokens"), shuffle=True)
+        >>> all(bale.pad(batch["tokens"]).size <= 256 for batch in loader)
+        True
     """
 
     __module__ = "bale"

@@ -45,19 +45,43 @@ class _Position(NamedTuple):
 
 
 class Loader:
-    """Batches for training, in an order that depends only on `seed` and the epoch.
+    """Iterates over training batches, in a reproducible order that ranks share and that resumes exactly.
 
-    `ds` is a `Dataset` or any other sequence. Each step, the ranks share the next `batch_size * world_size` records of
-    that order. `rank` and `world_size` come from torch.distributed, JAX or the environment if they are not given.
-    Where random access is slow, the shuffle mixes a window of stored blocks. See `Dataset.shuffle` for `blocks`.
-    Such a shuffle is cut into `lanes`, by default one for each rank, so that each rank reads only its own blocks.
+    In each step, the ranks share the next `batch_size * world_size` records of one order. With a `Budget`, the ranks
+    take whole batches in turn. Each loop starts a new epoch, unless a state was just loaded.
 
-    With a `Budget` for `batch_size`, the ranks take batches of records of similar length in turn.
+    Threads prefetch the batches. They apply these options in order: `transform`, `schema` or `collate`, `mask`,
+    `batch_transform`, and `arrays` or `device`.
 
-    `threads` read ahead, and make a batch in these steps: `transform(record, rng)`, in `workers` processes if there are
-    any; `schema` or `collate(records)`; `mask`, which pads the last step and names a column that marks the real
-    records; `batch_transform(batch, rng)`; and `arrays`, or `device` for torch tensors on that device. Each loop starts
-    a new epoch, unless a state was just loaded.
+    Args:
+        ds: A `Dataset`, any other sequence, or anything that `as_dataset` accepts.
+        batch_size: The number of records in each rank's batch, or a `Budget`.
+        shuffle: Use a new random order in each epoch. If random access is slow, records are shuffled within a window of
+            stored blocks.
+        seed: Together with the epoch, determines the order and the `rng` that the transforms receive.
+        rank: This process's data-parallel rank. By default, it comes from torch.distributed, JAX or the environment.
+        world_size: The number of data-parallel ranks. By default, it is found in the same way as `rank`.
+        drop_last: Leave out the last step if it is incomplete.
+        transform: A function `transform(record, rng)` that returns the new record. `rng` is a NumPy generator.
+        threads: The number of threads that prefetch batches. By default, the Loader uses threads only while they make
+            it faster.
+        arrays: `"numpy"` for NumPy arrays or `"torch"` for tensors.
+        schema: The types of the transformed records. With a schema, each column has the same type in every batch.
+        lanes: The number of parts that a block shuffle is divided into, so that each rank reads only its own blocks.
+            The default is one lane for each rank. A fixed number gives the same order for any number of ranks.
+        collate: A function that makes a batch from a list of records, in place of `bale.collate`.
+        batch_transform: A function `batch_transform(batch, rng)` that returns the new batch.
+        workers: The number of processes that run `transform` and the dataset's `map` functions. Use them for functions
+            that hold the GIL.
+        mask: The name of a bool column to add. The last step is then padded to full batches with repeated records, and
+            the column is true for the real records.
+        blocks: The kind of shuffle, as in `Dataset.shuffle`.
+        device: A torch device such as `"cuda"`. The batches then hold tensors on that device.
+
+    Examples:
+        >>> loader = bale.Loader(bale.open("train.bale"), 32, shuffle=True, seed=1)
+        >>> [len(batch["label"]) for batch in loader]
+        [32, 32, 32, 4]
     """
 
     __module__ = "bale"
@@ -188,7 +212,20 @@ class Loader:
         return fingerprint(view) | (self._budgeted.fingerprint if self._budgeted else {})
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next loop start `epoch` from its beginning, or from a state in that epoch which was just loaded."""
+        """Choose the epoch of the next loop.
+
+        The loop starts at the beginning of the epoch. If a state from the same epoch was just loaded, the loop resumes
+        from that state instead.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
+
+        Examples:
+            >>> loader = bale.Loader(bale.open("train.bale"), 32, shuffle=True)
+            >>> loader.set_epoch(3)
+            >>> loader.state_dict()["epoch"]
+            3
+        """
         if not (self._is_resuming and operator.index(epoch) == self._start.epoch):
             self._start = self._position = _Position(operator.index(epoch))
             self._is_resuming = False
@@ -196,11 +233,21 @@ class Loader:
 
     @property
     def sampler(self) -> "_Sampler":
-        """For frameworks, which call `loader.sampler.set_epoch(n)`."""
+        """An object with a `set_epoch` method, for frameworks that call `loader.sampler.set_epoch(n)`."""
         return _Sampler(self.set_epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """What has been handed out so far. JSON can hold it, and the state of any rank resumes all of them."""
+        """Return the Loader's position, for a checkpoint.
+
+        The state counts the batches that the loop has received, not those that were prefetched. It can be stored as
+        JSON, and the state of any one rank resumes all ranks.
+
+        Examples:
+            >>> loader = bale.Loader(bale.open("train.bale"), 32, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> loader.state_dict()["consumed"]
+            32
+        """
         self._fingerprint = self._fingerprint or self._fingerprint_of(self._view)
         epoch, consumed, offset, columns = self._position
         kind, lanes, window, version = self._ordering(epoch)
@@ -213,7 +260,24 @@ class Loader:
         return state | self._fingerprint
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Resume exactly, with any number of ranks, and with any batch size or the same `Budget`."""
+        """Make the next loop resume exactly where a checkpoint was saved.
+
+        The number of ranks and the batch size may differ from those of the saved run. A `Budget` must be the same.
+
+        Args:
+            state: A result of `state_dict`.
+
+        Raises:
+            ValueError: The state belongs to other data, or was saved with another value of `shuffle`.
+
+        Examples:
+            >>> loader = bale.Loader(bale.open("train.bale"), 32, shuffle=True)
+            >>> batch = next(iter(loader))
+            >>> resumed = bale.Loader(bale.open("train.bale"), 32, shuffle=True)
+            >>> resumed.load_state_dict(loader.state_dict())
+            >>> [len(batch["label"]) for batch in resumed]
+            [32, 32, 4]
+        """
         if {"seed", "epoch", "consumed", "shuffle", "version", "dataset"} - state.keys():
             raise ValueError("This is not the state of a bale.Loader")
         if state["version"] not in (1, STATE_VERSION):

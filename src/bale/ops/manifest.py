@@ -45,11 +45,26 @@ def manifest(
     progress: bool = False,
     **options: Any,
 ) -> int:
-    """Describe the shards of `source` in the file `dest`, and return the number of records.
+    """Write a manifest: a file that describes a dataset's shards.
 
-    `bale.open(dest)` then gives the same dataset without listing or scanning any shard. `options` are those of
-    `bale.open`. The shards are scanned in `workers` processes, by default one for each core if the data is large.
-    An older manifest at `dest` is replaced. Any other file is replaced only with `overwrite=True`.
+    `bale.open(dest)` then opens the same dataset without listing or scanning any shard.
+
+    Args:
+        source: The shards, in any form that `bale.open` accepts.
+        dest: The path or URL of the manifest. An older manifest there is replaced.
+        workers: The number of processes that scan shards. The default is one for each core if the data is large.
+        overwrite: Replace `dest` even if it is not a manifest.
+        progress: Show a progress bar.
+        **options: The options of `bale.open`.
+
+    Returns:
+        The number of records in the dataset.
+
+    Examples:
+        >>> bale.manifest("train.bale", "train.manifest")
+        100
+        >>> len(bale.open("train.manifest"))
+        100
     """
     with Progress(is_shown=progress) as bar:
         return write_manifest(source, dest, options, workers, bar, overwrite=overwrite).records

@@ -33,10 +33,21 @@ from bale.writer.target import format_to_write, target_of
 def repair(
     source: Any, dest: Any = None, *, format: str | None = None, overwrite: bool = False, **options: Any
 ) -> Report:
-    """Write every good record of `source` to `dest`, and report what was lost.
+    """Save every intact record of a damaged dataset, and report what was lost.
 
-    If a writer of `source` died, the records that it had staged are the ones saved. Leave `dest` out to finish `source`
-    itself. `format` is the format of `source`. `options` are `max_record_size` and those of `Writer`.
+    If a writer of `source` crashed, the records that the writer had staged are saved.
+
+    Args:
+        source: The damaged or unfinished dataset.
+        dest: Where to write the intact records. Leave it out to finish a crashed writer's dataset in place.
+        format: The format of `source`, if it should not be detected.
+        overwrite: Replace an existing dataset at `dest`.
+        **options: `max_record_size`, and the options of `Writer`.
+
+    Examples:
+        >>> report = bale.repair("truncated.tfrecord", "saved.tfrecord")
+        >>> report.records, len(report.damage)
+        (99, 1)
     """
     return repair_with_progress(source, dest, {"format": format, "overwrite": overwrite, **options}, Progress())
 

@@ -18,10 +18,19 @@ from bale.views.view import View
 
 @dataclass
 class Report:
-    """The result of `verify` or `repair`.
+    """The result of `bale.verify` or `bale.repair`.
 
-    `records` counts the intact records. `unverified` counts those among them that were found by scanning past damage,
-    in a format where bytes inside a lost record could look like a record too.
+    Attributes:
+        records: The number of intact records.
+        damage: The regions that could not be read.
+        unverified: How many of the intact records were found by scanning past damage, in a format where bytes inside a
+            lost record could also look like a record.
+        notes: Remarks about the dataset that do not count as damage.
+
+    Examples:
+        >>> report = bale.verify("truncated.tfrecord")
+        >>> report.ok, report.records
+        (False, 99)
     """
 
     __module__ = "bale"
@@ -33,11 +42,22 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether no damage was found."""
         return not self.damage
 
 
 def verify(source: Any, **options: Any) -> Report:
-    """Read all of a dataset and report its damage. `options` are those of `bale.open`."""
+    """Read a whole dataset, check its checksums, and report any damage.
+
+    Args:
+        source: Anything that `bale.open` accepts.
+        **options: The options of `bale.open`.
+
+    Examples:
+        >>> report = bale.verify("train.bale")
+        >>> report.ok, report.records
+        (True, 100)
+    """
     return check(source, options, Progress())
 
 

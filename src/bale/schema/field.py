@@ -30,14 +30,23 @@ UNSET = Unset.UNSET
 
 
 class Field:
-    """The type and shape of one field.
+    """The type and shape of one field in a schema.
 
-    `dtype` is `int`, `float`, `bool`, `str`, `bytes`, a media class, or a NumPy dtype or its name. In `shape`, None
-    marks an axis whose length varies. `default` replaces a value that is absent or empty.
+    Args:
+        dtype: `int`, `float`, `bool`, `str`, `bytes`, a media class such as `bale.Image`, or a NumPy dtype or its name.
+        shape: The shape of the value. None marks an axis whose length varies. By default, the value is a scalar.
+        default: The value to use if the field is absent or empty.
+        encoding: How to decode an array from a bytes value. With `"raw"`, the bytes are the array's memory, and the
+            array is one-dimensional unless `shape` is given. With `"tensor"`, the bytes come from
+            `tf.io.serialize_tensor`, and the array may have any shape unless `shape` is given.
 
-    `encoding` decodes an array from a bytes value. With `"raw"`, the bytes are the array's memory, and the array is
-    one-dimensional unless `shape` is given. With `"tensor"`, they come from `tf.io.serialize_tensor`, and the array may
-    have any shape unless `shape` is given.
+    Examples:
+        >>> bale.write("boxes.tfrecord", [{"box": [0, 0, 4, 3]}])
+        1
+        >>> schema = {"box": bale.Field("int32", (2, 2)), "weight": bale.Field(float, default=1.0)}
+        >>> record = bale.open("boxes.tfrecord", schema=schema)[0]
+        >>> record["box"].shape, record["weight"]
+        ((2, 2), 1.0)
     """
 
     __module__ = "bale"

@@ -11,7 +11,16 @@ from bale.values.media import Media
 
 
 class Audio(Media):
-    """Audio in its stored encoding. Decoding needs the `media` extra."""
+    """An encoded audio file, which is decoded only on request. Decoding needs the `media` extra.
+
+    Args:
+        data: The bytes of the file. To read a path, use `Audio.from_file`.
+
+    Examples:
+        >>> audio = bale.Audio.from_file("speech.wav")
+        >>> audio.metadata
+        {'duration': 2.0, 'sample_rate': 48000, 'channels': 2}
+    """
 
     __module__ = "bale"
 
@@ -66,16 +75,26 @@ class Audio(Media):
         dtype: Any = "float32",
         max_samples: int = MAX_SAMPLES,
     ) -> Array:
-        """Decode to shape (channels, samples), by default as float32 in [-1, 1].
+        """Decode the audio, or a range of it, to an array of shape (channels, samples).
 
-        `rate` is the sample rate to resample to. `channels=1` averages the channels, `channels=2` mixes 5.1 and 7.1
-        down, and mono is repeated to any number. `start` and `duration` are seconds. They select the same samples as
-        a slice of the whole result, so a range that passes the end is shorter.
+        A range has the same samples as the corresponding slice of the whole result. A range that extends past the end
+        of the audio is therefore shorter than `duration`.
 
-        `dtype` is "float32", "float64", "int16", or "stored" for the codec's own type and scale. `max_samples` limits
-        the samples of all channels together, before and after resampling.
+        Args:
+            rate: The sample rate to resample to. By default, the stored rate is kept.
+            channels: The number of channels. 1 averages the stored channels, and 2 downmixes 5.1 and 7.1 audio. Mono
+                audio is repeated to any number of channels.
+            start: The start of the range, in seconds.
+            duration: The length of the range, in seconds. By default, the range extends to the end.
+            dtype: `"float32"` or `"float64"` for samples in [-1, 1], `"int16"`, or `"stored"` for the codec's own type
+                and scale.
+            max_samples: The limit on the samples of all channels together, both before and after resampling. The
+                default is `2**29`.
 
-            speech = audio.decode(rate=16_000, channels=1, start=2.5, duration=3)
+        Examples:
+            >>> audio = bale.Audio.from_file("speech.wav")
+            >>> audio.decode(rate=16_000, channels=1, start=0.5, duration=1).shape
+            (1, 16000)
         """
         samples = decode_audio(self, rate, channels, start, duration, dtype, max_samples)
         if samples is None:

@@ -28,10 +28,19 @@ _BUILT_IN_TYPES = (type(None), bool, int, float, complex, str, bytes, list, tupl
 
 
 def register(cls: type, name: str, encode: Callable[[Any], Any], decode: Callable[[Any], Any]) -> None:
-    """Allow messages and `.bale` files to store instances of `cls`, but not of its subclasses, without pickle.
+    """Allow messages and `.bale` files to store instances of a class without pickle.
 
-    `encode` turns an instance into any value that bale can store, and `decode` turns that value back into an instance.
-    `name` is stored with each value, so readers must register the same name. `decode` may receive untrusted data.
+    Args:
+        cls: The class. Its subclasses are not covered.
+        name: A name that is stored with each value. Programs that read the values must register the same name.
+        encode: Converts an instance to any value that bale can store.
+        decode: Converts that value back to an instance. It may receive untrusted data.
+
+    Examples:
+        >>> from ipaddress import IPv4Address
+        >>> bale.register(IPv4Address, "ipv4", str, IPv4Address)
+        >>> bale.loads(bale.dumps(IPv4Address("192.0.2.1")))
+        IPv4Address('192.0.2.1')
     """
     if not (isinstance(cls, type) and isinstance(name, str) and callable(encode) and callable(decode)):
         raise TypeError("register takes a class, a name and two functions")

@@ -35,18 +35,39 @@ def decode_images(
     fraction: float = 0.875,
     max_pixels: int = MAX_PIXELS,
 ) -> Array:
-    """Decode, crop, resize, flip and normalize a batch of images into one array of shape (batch, *size, channels).
+    """Decode, crop, resize, flip and normalize a batch of images into one array.
 
-    `images` is a list of `Image`s or encoded bytes. Nested lists add axes, and an inner list shares one crop and flip.
+    With `mean`, `std` or a float `dtype`, the result is `(pixels / 255 - mean) / std`. The GIL is released while JPEGs
+    are decoded.
 
-    `crop` is a (top, left, height, width) for each image, `"random"` for torchvision's `RandomResizedCrop` with `scale`
-    and `ratio`, or `"center"` for the central `fraction`. `flip` is a bool for each image, or True for a random half.
-    Both draw from `rng`. `mode` is a Pillow mode, or None to keep the stored channels and depth.
+    Args:
+        images: A list of `Image`s or encoded bytes. Nested lists add leading axes, and the images of an inner list
+            share one crop and flip.
+        size: The (height, width) of the result.
+        crop: A (top, left, height, width) for each image, `"random"` for torchvision's `RandomResizedCrop`, or
+            `"center"`. By default, the whole image is resized.
+        flip: A bool for each image that says whether to flip it horizontally, or True to flip a random half.
+        rng: The NumPy generator or the seed for random crops and flips.
+        mode: A Pillow mode, or None to keep the stored channels and bit depth.
+        resample: The filter for resizing.
+        mean: The mean to subtract, as one number or one for each channel.
+        std: The standard deviation to divide by, as one number or one for each channel.
+        dtype: The type of a normalized result: float32 (the default), float16 or bfloat16.
+        channels_first: Put the channel axis before the height and the width.
+        upright: Apply the EXIF orientation before cropping.
+        scale: For `crop="random"`, the range of the crop's area as a fraction of the image's area.
+        ratio: For `crop="random"`, the range of the crop's aspect ratio.
+        fraction: For `crop="center"`, the fraction of the shorter side to keep.
+        max_pixels: Raise `LimitError` for an image with more pixels than this. The default is `2**27`.
 
-    With `mean`, `std` or a float `dtype`, the result is `(pixels / 255 - mean) / std`, in float32 unless `dtype` is
-    float16 or bfloat16. `upright` applies the EXIF orientation first. The GIL is released while JPEGs are decoded.
+    Returns:
+        An array of shape (batch, height, width, channels), or (batch, channels, height, width) with `channels_first`.
 
-        pixels = bale.decode_images(batch["image"], (224, 224), crop="random", flip=True, rng=rng)
+    Examples:
+        >>> images = [bale.Image.from_file("photo.jpg")] * 4
+        >>> pixels = bale.decode_images(images, (224, 224), crop="random", flip=True, rng=0, mean=0.5, std=0.25)
+        >>> pixels.shape, pixels.dtype.name
+        ((4, 224, 224, 3), 'float32')
     """
     if size is None:
         raise ValueError("size must be (height, width), since all images go into one array")

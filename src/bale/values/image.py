@@ -33,7 +33,16 @@ def is_pil_image(value: object) -> bool:
 
 
 class Image(Media):
-    """An image in its stored encoding. It is decoded or re-encoded only on request."""
+    """An encoded image file, which is decoded or re-encoded only on request.
+
+    Args:
+        data: The bytes of the file. To read a path, use `Image.from_file`.
+
+    Examples:
+        >>> image = bale.Image.from_file("photo.jpg")
+        >>> image.format, image.shape
+        ('jpeg', (480, 640, 3))
+    """
 
     __module__ = "bale"
 
@@ -70,12 +79,21 @@ class Image(Media):
 
     @property
     def data(self) -> bytes:
-        """The stored bytes. A frame of a video has none of its own, and gives its pixels as a PNG file."""
+        """The bytes of the encoded file. For a frame of a video, these are the frame's pixels encoded as PNG."""
         return self.from_pil(self.to_pil())._data if self._frame else self._data  # type: ignore[no-any-return]
 
     @classmethod
     def from_pil(cls, picture: Any) -> Self:
-        """Convert a Pillow image. An unmodified image keeps its original file, and any other is encoded losslessly."""
+        """Convert a Pillow image. An unmodified image keeps its original file, and any other is encoded losslessly.
+
+        Args:
+            picture: A `PIL.Image.Image`.
+
+        Examples:
+            >>> import PIL.Image
+            >>> bale.Image.from_pil(PIL.Image.new("RGB", (64, 48))).format
+            'png'
+        """
         if original := original_file_bytes(picture):
             return cls(original)
         if not _has_file_format(picture.mode, *picture.size):
@@ -136,7 +154,15 @@ class Image(Media):
         return self._frame or ImageFile(self._data, self.format, self._layout, upright)
 
     def to_pil(self, *, max_pixels: int = MAX_PIXELS) -> Any:
-        """Decode to a Pillow image, which also gives access to frames after the first."""
+        """Decode to a Pillow image, which also gives access to the frames after the first.
+
+        Args:
+            max_pixels: Raise `LimitError` for an image with more pixels than this. The default is `2**27`.
+
+        Examples:
+            >>> bale.Image.from_file("photo.jpg").to_pil().size
+            (640, 480)
+        """
         if self._frame:
             return self._open(max_pixels)
         with translate_decoder_errors("image"):
@@ -162,9 +188,20 @@ class Image(Media):
     ) -> Array:
         """Decode the first frame to an array of shape (height, width, channels).
 
-        `mode` is a Pillow mode such as `"RGB"`. Without it, the stored channels and depth are kept, and a palette is
-        applied. `upright` applies the EXIF orientation. `crop` is (top, left, height, width) in the result of that.
-        `size` is the (height, width) to resize to, with antialiasing. For a batch, `bale.decode_images` is faster.
+        For a batch of images, `bale.decode_images` is faster.
+
+        Args:
+            mode: A Pillow mode such as `"RGB"`. By default, the stored channels and bit depth are kept, and a palette
+                is applied.
+            size: The (height, width) to resize to, with antialiasing.
+            crop: The region (top, left, height, width) to keep. It applies after `upright` and before `size`.
+            resample: The filter for resizing.
+            upright: Apply the EXIF orientation.
+            max_pixels: Raise `LimitError` for an image with more pixels than this. The default is `2**27`.
+
+        Examples:
+            >>> bale.Image.from_file("photo.jpg").decode("RGB", (224, 224), crop=(0, 80, 480, 480)).shape
+            (224, 224, 3)
         """
         target, files = checked_target(size, mode, resample), [self._stored_file]
         batch = ImageBatch(files, lambda _: self._open_file(upright), lambda *_: None, mode, upright)

@@ -32,7 +32,15 @@ class Media:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the file at `path` into memory, without decoding it."""
+        """Read a local file into memory, without decoding it.
+
+        Args:
+            path: The path of the file.
+
+        Examples:
+            >>> bale.Image.from_file("photo.jpg").format
+            'jpeg'
+        """
         with open(os.fspath(path), "rb") as file:
             return cls(file.read())
 
@@ -49,7 +57,7 @@ class Media:
 
     @property
     def data(self) -> bytes:
-        """The stored bytes. A value that refers to a large file reads all of it each time."""
+        """The bytes of the encoded file. If the value refers to a large file, each access reads the whole file."""
         return self._read(0, self._size) if self._is_lazy else self._data
 
     @property

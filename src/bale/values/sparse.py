@@ -13,10 +13,16 @@ from bale.values.tensors import is_tensor, tensor_to_array
 
 
 class Sparse:
-    """An array that is zero everywhere except at `indices`, where it has `values`.
+    """A sparse array in coordinate form, which is zero everywhere except at `indices`.
 
-    `indices` has shape (count, rank): row `i` holds the coordinates of `values[i]`. Values with the same coordinates
-    add up.
+    Args:
+        indices: Integers of shape (count, rank). Row `i` holds the coordinates of `values[i]`.
+        values: The values, of shape (count,). Values with the same coordinates are added.
+        shape: The shape of the dense array.
+
+    Examples:
+        >>> bale.Sparse([[0, 1], [2, 0]], [1.5, 2.5], (3, 2))
+        <bale.Sparse float64 (3, 2), 2 values>
     """
 
     __module__ = "bale"
@@ -43,7 +49,12 @@ class Sparse:
             raise ValueError(f"An index lies outside the shape {self.shape}")
 
     def to_dense(self) -> Array:
-        """Return the equivalent dense NumPy array."""
+        """Return the equivalent dense NumPy array.
+
+        Examples:
+            >>> bale.Sparse([1, 3], [7, 9], (5,)).to_dense()
+            array([0, 7, 0, 9, 0])
+        """
         dense = np.zeros(self.shape, self.values.dtype)
         np.add.at(dense, tuple(self.indices.T), self.values)
         return dense

@@ -25,7 +25,16 @@ _MAX_ROUNDING = 0.001
 
 
 class Video(Media):
-    """A video in its stored encoding. Decoding needs the `media` extra."""
+    """An encoded video file, which is decoded only on request. Decoding needs the `media` extra.
+
+    Args:
+        data: The bytes of the file. To read a path, use `Video.from_file`.
+
+    Examples:
+        >>> video = bale.Video.from_file("clip.mp4")
+        >>> video.format, video.metadata["frames"]
+        ('mp4', 5)
+    """
 
     __module__ = "bale"
 
@@ -87,16 +96,24 @@ class Video(Media):
         upright: bool = True,
         max_pixels: int = MAX_VIDEO_PIXELS,
     ) -> Array:
-        """Decode frames to uint8 RGB, with shape (time, height, width, 3).
+        """Decode frames to a uint8 RGB array of shape (time, height, width, 3).
 
-        `frames` are frame numbers, where negative ones count from the end. `times` are seconds from the first frame,
-        and each picks the frame that is shown then. The result has the order asked for, repeats included, and a frame
-        that the video lacks is an `IndexError`. Without either, all frames are decoded.
+        The frames come in the order requested, including repeats. Without `frames` or `times`, all frames are decoded.
 
-        `upright` applies the video's rotation. `crop` is (top, left, height, width) in the result of that, and `size`
-        is the (height, width) to resize to, with antialiasing. `max_pixels` limits the pixels of the result.
+        Args:
+            frames: Frame numbers. Negative numbers count from the end.
+            times: Times in seconds from the first frame. Each selects the frame that is shown at that time.
+            size: The (height, width) to resize to, with antialiasing.
+            crop: The region (top, left, height, width) to keep. It applies after `upright` and before `size`.
+            upright: Apply the video's rotation.
+            max_pixels: Raise `LimitError` if the result would have more pixels than this. The default is `2**31`.
 
-            clip = video.decode(frames=range(0, 64, 4), size=(224, 224))
+        Raises:
+            IndexError: The video does not have a requested frame.
+
+        Examples:
+            >>> bale.Video.from_file("clip.mp4").decode(frames=[0, 2, -1], size=(224, 224)).shape
+            (3, 224, 224, 3)
         """
         if frames is not None and times is not None:
             raise ValueError("Pass frames= or times=, not both")
@@ -119,7 +136,22 @@ class Video(Media):
         dtype: Any = "float32",
         max_samples: int = MAX_SAMPLES,
     ) -> Array | None:
-        """Decode the audio track with the options of `Audio.decode`, or return None if the video has none."""
+        """Decode the audio track to an array of shape (channels, samples), or return None if there is no audio track.
+
+        The arguments have the same meaning as in `Audio.decode`.
+
+        Args:
+            rate: The sample rate to resample to.
+            channels: The number of channels to mix to.
+            start: The start of the range to decode, in seconds.
+            duration: The length of that range, in seconds.
+            dtype: `"float32"`, `"float64"`, `"int16"` or `"stored"`.
+            max_samples: The limit on the samples of all channels together.
+
+        Examples:
+            >>> bale.Video.from_file("clip.mp4").audio(rate=16_000, channels=1, duration=0.25).shape
+            (1, 4000)
+        """
         return decode_audio(self, rate, channels, start, duration, dtype, max_samples)
 
 

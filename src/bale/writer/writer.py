@@ -22,10 +22,30 @@ from bale.writer.target_casts import TargetCasts
 class Writer:
     """Writes a dataset, which appears under its name only when the writer closes without an error.
 
-    `dest` is a path, whose suffixes give the format and compression, or a binary file object with `format=`.
-    `shard_size` is a number of records, or of bytes before compression, as in `"256MB"`. The writer keeps no reference
-    to a record. It stays usable after it has refused a record, and after a Ctrl-C that the caller catches. Only one
-    thread at a time may use it, and a forked process may not.
+    The writer keeps no reference to a record. It stays usable after it has refused a record, and after a Ctrl-C that
+    the caller catches. Only one thread at a time may use a writer, and a forked process may not use its parent's
+    writer.
+
+    Args:
+        dest: A path or URL, whose suffixes give the format and the compression, or a binary file object.
+        format: The name of the format, such as `"parquet"`. It overrides the suffix, and a file object requires it.
+        compression: The name of a codec, such as `"zstd"`, or `"none"`. It overrides the suffix.
+        shard_size: Start a new shard after this many records, or after a size before compression such as `"256MB"`.
+        append: Add records to an existing `.bale` file or LitData dataset.
+        overwrite: Replace an existing dataset once the new one is complete.
+        raw: Treat each record as bytes that are already encoded, and store them unchanged.
+        metadata: A dict to store with the dataset, if the format has a place for it.
+        allow_pickle: Pickle values that the format cannot otherwise store, if the format can hold pickles.
+        storage_options: Settings for remote storage, such as credentials or an endpoint.
+        **format_options: Options of one format, such as `row_group_size` for Parquet. Each format's page lists its
+            options.
+
+    Examples:
+        >>> with bale.Writer("squares.bale", shard_size=400) as writer:
+        ...     for number in range(1000):
+        ...         writer.write({"number": number, "square": number**2})
+        >>> len(bale.open("squares.bale"))
+        1000
     """
 
     __module__ = "bale"
@@ -69,28 +89,71 @@ class Writer:
             self._session.abort()
 
     def write(self, record: Any) -> None:
-        """Write one record."""
+        """Write one record.
+
+        Args:
+            record: The record, which is usually a dict of fields.
+
+        Raises:
+            SchemaError: The format cannot hold a value of the record. The writer stays usable.
+
+        Examples:
+            >>> with bale.Writer("boxes.bale") as writer:
+            ...     writer.write({"id": 0, "box": np.zeros(4, np.float32)})
+        """
         self._session.part().write(record)
 
     def write_batch(self, columns: Any) -> None:
-        """Write all rows of a batch or of an Arrow table, or none of them if one is refused."""
+        """Write a batch of records. If any row is refused, none of the rows are written.
+
+        Args:
+            columns: A dict of equally long arrays, `Ragged`s or lists, or an Arrow table.
+
+        Examples:
+            >>> with bale.Writer("boxes.parquet") as writer:
+            ...     writer.write_batch({"id": np.arange(100), "box": np.zeros((100, 4), np.float32)})
+        """
         part = self._session.part()
         if (column := column_to_write(columns, part.target.format)) is not None:
             part.write_column(column)
 
     def flush(self) -> None:
-        """Make the records written so far survive a crash, after which `bale repair` finishes the dataset."""
+        """Make the records written so far survive a crash. After a crash, `bale repair` finishes the dataset.
+
+        Examples:
+            >>> with bale.Writer("log.bale") as writer:
+            ...     writer.write({"step": 1})
+            ...     writer.flush()
+        """
         self._session.checkpoint()
 
     def close(self) -> None:
-        """Finish the dataset and give it its name."""
+        """Finish the dataset and publish it under its name. Leaving a `with` block without an error does the same.
+
+        Examples:
+            >>> writer = bale.Writer("log.bale")
+            >>> writer.write({"step": 1})
+            >>> writer.close()
+        """
         self._session.commit()
 
 
 def write(dest: Any, records: Iterable[Any], *, progress: bool = False, **options: Any) -> int:
-    """Write `records` with the options of `Writer`, and return how many there were.
+    """Write records to a new dataset.
 
-    `records` may also be a pandas, polars, DuckDB or pyarrow table, or anything else that has `__arrow_c_stream__`.
+    Args:
+        dest: A path or URL, whose suffixes give the format and the compression, or a binary file object.
+        records: An iterable of records, a `Dataset`, or a table that has `__arrow_c_stream__`, such as one from pandas,
+            polars, DuckDB or pyarrow. For a dict of columns, pass `bale.as_dataset(columns)`.
+        progress: Show a progress bar.
+        **options: The options of `Writer`.
+
+    Returns:
+        The number of records written.
+
+    Examples:
+        >>> bale.write("numbers.tfrecord.gz", ({"number": number} for number in range(100)))
+        100
     """
     if isinstance(records, Mapping | str | bytes):
         # A dict could as well be one record whose values happen to be equally long.

@@ -58,26 +58,90 @@ def _unpack(encoding: str, data: bytes, offset: int = 0) -> tuple[Any, ...]:
 
 
 class Serializer(ABC):
-    """Stores one type of leaf. Any object with these methods works, including a serializer written for litdata."""
+    """The interface for storing one type of leaf, which is a single value inside a LitData record.
+
+    Any object with these methods works as a serializer, including one that was written for litdata.
+
+    Examples:
+        >>> from fractions import Fraction
+        >>> class FractionSerializer(bale.litdata.Serializer):
+        ...     def serialize(self, item):
+        ...         return str(item).encode(), None
+        ...     def deserialize(self, data):
+        ...         return Fraction(data.decode())
+        ...     def can_serialize(self, item):
+        ...         return isinstance(item, Fraction)
+        >>> serializers = {"fraction": FractionSerializer()}
+        >>> bale.write("shares", [{"share": Fraction(1, 3)}], format="litdata", serializers=serializers)
+        1
+        >>> bale.open("shares", serializers=serializers)[0]
+        {'share': Fraction(1, 3)}
+    """
 
     @abstractmethod
     def serialize(self, item: Any) -> Serialized:
-        """Return the leaf's bytes, and its name for `data_format`, or None to use the serializer's registered name."""
+        """Encode a leaf.
+
+        Args:
+            item: A value that this serializer can store.
+
+        Returns:
+            The leaf's bytes, and its name in the dataset's `data_format`. A name of None stands for the name that the
+            serializer is registered under.
+
+        Examples:
+            >>> bale.litdata.StringSerializer().serialize("cat")
+            (b'cat', None)
+        """
 
     @abstractmethod
     def deserialize(self, data: bytes) -> Any:
-        """Return the value that `serialize` stored as `data`."""
+        """Decode a leaf.
+
+        Args:
+            data: The bytes that `serialize` returned.
+
+        Examples:
+            >>> bale.litdata.StringSerializer().deserialize(b"cat")
+            'cat'
+        """
 
     @abstractmethod
     def can_serialize(self, item: Any) -> bool:
-        """Return whether this serializer should be used for `item`."""
+        """Return whether this serializer should be used for a value.
+
+        Args:
+            item: A leaf of a record.
+
+        Examples:
+            >>> bale.litdata.StringSerializer().can_serialize(3)
+            False
+        """
 
     def setup(self, data_format: str) -> None:  # noqa: B027
-        """Prepare to read a leaf with this name in `data_format`. It is called before `deserialize`."""
+        """Prepare to read leaves. This is called before `deserialize`.
+
+        Args:
+            data_format: The leaf's name in the dataset's `data_format`, as `serialize` returned it.
+
+        Examples:
+            >>> serializer = bale.litdata.NoHeaderNumpySerializer()
+            >>> data, name = serializer.serialize(np.arange(3))
+            >>> serializer.setup(name)
+            >>> serializer.deserialize(data)
+            array([0, 1, 2])
+        """
 
 
 class StringSerializer(Serializer):
-    """Stores text as UTF-8. It declines the path of an existing file, so that a later serializer can take it."""
+    """Stores text as UTF-8. It declines the path of an existing file, so that a later serializer can take the path.
+
+    Examples:
+        >>> serializer = bale.litdata.StringSerializer()
+        >>> data, name = serializer.serialize("cat")
+        >>> serializer.deserialize(data)
+        'cat'
+    """
 
     def serialize(self, item: str) -> Serialized:
         return item.encode(), None
@@ -93,18 +157,46 @@ class StringSerializer(Serializer):
 
 
 class NumericSerializer:
-    """Stores a number as the NumPy type `dtype`, in `size` bytes. A subclass must add `can_serialize`."""
+    """Stores a number as a NumPy scalar. A subclass must add `can_serialize`.
+
+    Args:
+        dtype: The NumPy scalar type to store.
+
+    Examples:
+        >>> serializer = bale.litdata.NumericSerializer(np.int16)
+        >>> data, name = serializer.serialize(7)
+        >>> serializer.deserialize(data)
+        np.int16(7)
+    """
 
     def __init__(self, dtype: type) -> None:
         self.dtype, self.size = dtype, np.dtype(dtype).itemsize
 
     def serialize(self, item: Any) -> Serialized:
+        """Return the number's bytes, and None as the leaf's name.
+
+        Args:
+            item: A number that fits the serializer's type.
+
+        Examples:
+            >>> bale.litdata.NumericSerializer(np.uint8).serialize(65)
+            (b'A', None)
+        """
         try:
             return self.dtype(item).tobytes(), None
         except OverflowError:
             raise SchemaError(f"{item!r:.40} does not fit {self.dtype.__name__}") from None
 
     def deserialize(self, data: bytes) -> Any:
+        """Decode a number.
+
+        Args:
+            data: The bytes that `serialize` returned.
+
+        Examples:
+            >>> bale.litdata.NumericSerializer(np.uint8).deserialize(b"A")
+            np.uint8(65)
+        """
         if len(data) != self.size:
             raise CorruptError("a number has the wrong size")
         return np.frombuffer(data, self.dtype)[0]
@@ -133,18 +225,54 @@ class _PythonNumberSerializer(NumericSerializer, Serializer):
 
 
 class BooleanSerializer(_PythonNumberSerializer):
+    """Stores a bool in one byte.
+
+    Examples:
+        >>> serializer = bale.litdata.BooleanSerializer()
+        >>> data, name = serializer.serialize(True)
+        >>> serializer.deserialize(data)
+        True
+    """
+
     _encoding, _type = "<?", bool
 
 
 class IntegerSerializer(_PythonNumberSerializer):
+    """Stores an int as a little-endian 64-bit integer.
+
+    Examples:
+        >>> serializer = bale.litdata.IntegerSerializer()
+        >>> data, name = serializer.serialize(7)
+        >>> serializer.deserialize(data)
+        7
+    """
+
     _encoding, _type = "<q", int
 
 
 class FloatSerializer(_PythonNumberSerializer):
+    """Stores a float as a little-endian double.
+
+    Examples:
+        >>> serializer = bale.litdata.FloatSerializer()
+        >>> data, name = serializer.serialize(0.5)
+        >>> serializer.deserialize(data)
+        0.5
+    """
+
     _encoding, _type = "<d", float
 
 
 class BytesSerializer(Serializer):
+    """Stores bytes unchanged.
+
+    Examples:
+        >>> serializer = bale.litdata.BytesSerializer()
+        >>> data, name = serializer.serialize(b"abc")
+        >>> serializer.deserialize(data)
+        b'abc'
+    """
+
     def serialize(self, item: bytes) -> Serialized:
         return item, None
 
@@ -156,7 +284,13 @@ class BytesSerializer(Serializer):
 
 
 class FileSerializer(BytesSerializer):
-    """Stores the contents of the file at a path. It is never chosen automatically."""
+    """Stores the contents of the file at a path. It is never chosen automatically.
+
+    Examples:
+        >>> data, name = bale.litdata.FileSerializer().serialize("photo.jpg")
+        >>> name
+        'file:jpg'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         with open(os.fspath(item), "rb") as file:
@@ -167,7 +301,14 @@ class FileSerializer(BytesSerializer):
 
 
 class VideoSerializer(Serializer):
-    """Stores a video file. `serialize` takes a `Video` or a path."""
+    """Stores a video file. `serialize` takes a `Video` or a path, and `deserialize` returns a `Video`.
+
+    Examples:
+        >>> serializer = bale.litdata.VideoSerializer()
+        >>> data, name = serializer.serialize("clip.mp4")
+        >>> serializer.deserialize(data).format
+        'mp4'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         if isinstance(item, Video):
@@ -182,7 +323,14 @@ class VideoSerializer(Serializer):
 
 
 class TIFFSerializer(Serializer):
-    """Stores a TIFF file. `serialize` takes an `Image` or a path."""
+    """Stores a TIFF file. `serialize` takes an `Image` or a path, and `deserialize` returns an `Image`.
+
+    Examples:
+        >>> serializer = bale.litdata.TIFFSerializer()
+        >>> data, name = serializer.serialize("scan.tiff")
+        >>> serializer.deserialize(data).format
+        'tiff'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         return (item if isinstance(item, Image) else Image.from_file(item)).data, None
@@ -195,7 +343,16 @@ class TIFFSerializer(Serializer):
 
 
 class PILSerializer(Serializer):
-    """Stores the u32 width, height and length of the mode, then the mode and the raw pixels, without a palette."""
+    """Stores an image as raw pixels, without a palette.
+
+    The pixels follow the width, the height and the length of the mode as u32 values, and the mode itself.
+
+    Examples:
+        >>> serializer = bale.litdata.PILSerializer()
+        >>> data, name = serializer.serialize(bale.Image.from_file("photo.jpg"))
+        >>> serializer.deserialize(data).format
+        'raw'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         if not isinstance(item, Image) or not item._layout:
@@ -218,7 +375,14 @@ class PILSerializer(Serializer):
 
 
 class JPEGSerializer(Serializer):
-    """Stores a JPEG's original file. Any other image, or a JPEG edited since it was opened, is encoded as JPEG."""
+    """Stores a JPEG's original file. Any other image, or a JPEG edited since it was opened, is encoded as JPEG.
+
+    Examples:
+        >>> serializer = bale.litdata.JPEGSerializer()
+        >>> data, name = serializer.serialize(bale.Image.from_file("photo.jpg"))
+        >>> serializer.deserialize(data).format
+        'jpeg'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         if not isinstance(item, Image) and not is_pil_image(item):
@@ -246,7 +410,14 @@ def join_files(files: list[bytes]) -> bytes:
 
 
 class JPEGArraySerializer(Serializer):
-    """Stores a list of JPEG images in the layout of `join_files`."""
+    """Stores a list of JPEG images: a u32 count, a u32 size for each file, and then the files.
+
+    Examples:
+        >>> serializer = bale.litdata.JPEGArraySerializer()
+        >>> data, name = serializer.serialize([bale.Image.from_file("photo.jpg")])
+        >>> serializer.deserialize(data)[0].format
+        'jpeg'
+    """
 
     def serialize(self, item: Any) -> Serialized:
         return join_files([JPEGSerializer().serialize(image)[0] for image in item]), None
@@ -284,7 +455,15 @@ class _ArraySerializer(Serializer):
 
 
 class NoHeaderNumpySerializer(_ArraySerializer):
-    """Stores the elements of a 1-D array. The dtype's index is part of the leaf's name."""
+    """Stores the elements of a one-dimensional array. The leaf's name records the dtype.
+
+    Examples:
+        >>> serializer = bale.litdata.NoHeaderNumpySerializer()
+        >>> data, name = serializer.serialize(np.arange(3))
+        >>> serializer.setup(name)
+        >>> serializer.deserialize(data)
+        array([0, 1, 2])
+    """
 
     _dtype: np.dtype[Any] | None = None
 
@@ -307,13 +486,29 @@ class NoHeaderNumpySerializer(_ArraySerializer):
 
 
 class NoHeaderTensorSerializer(NoHeaderNumpySerializer):
-    """Stores the elements of a 1-D tensor. `deserialize` returns a NumPy array."""
+    """Stores the elements of a one-dimensional tensor. `deserialize` returns a NumPy array.
+
+    Examples:
+        >>> import torch
+        >>> serializer = bale.litdata.NoHeaderTensorSerializer()
+        >>> data, name = serializer.serialize(torch.arange(3))
+        >>> serializer.setup(name)
+        >>> serializer.deserialize(data)
+        array([0, 1, 2])
+    """
 
     _name, _dtypes = "tensor", TORCH_DTYPES
 
 
 class NumpySerializer(_ArraySerializer):
-    """Stores the dtype's index, the rank and the shape as u32 values, and then the elements."""
+    """Stores an array: the dtype's index, the rank and the shape as u32 values, and then the elements.
+
+    Examples:
+        >>> serializer = bale.litdata.NumpySerializer()
+        >>> data, name = serializer.serialize(np.zeros((2, 3)))
+        >>> serializer.deserialize(data).shape
+        (2, 3)
+    """
 
     def serialize(self, item: Any) -> Serialized:
         array, index = self._array_and_index(item)
@@ -340,13 +535,31 @@ class NumpySerializer(_ArraySerializer):
 
 
 class TensorSerializer(NumpySerializer):
-    """Stores a tensor with its dtype and shape. `deserialize` returns a NumPy array."""
+    """Stores a tensor with its dtype and shape. `deserialize` returns a NumPy array.
+
+    Examples:
+        >>> import torch
+        >>> serializer = bale.litdata.TensorSerializer()
+        >>> data, name = serializer.serialize(torch.zeros(2, 3))
+        >>> serializer.deserialize(data).shape
+        (2, 3)
+    """
 
     _name, _dtypes = "tensor", TORCH_DTYPES
 
 
 class PickleSerializer(Serializer):
-    """Stores any value as a pickle. `deserialize` accepts only plain data and runs no code, unless `allow_pickle`."""
+    """Stores any value as a pickle. By default, `deserialize` accepts only plain data and runs no code.
+
+    Args:
+        allow_pickle: Load any pickle. This can run any code, so use it only for trusted data.
+
+    Examples:
+        >>> serializer = bale.litdata.PickleSerializer()
+        >>> data, name = serializer.serialize({1, 2})
+        >>> serializer.deserialize(data)
+        {1, 2}
+    """
 
     def __init__(self, *, allow_pickle: bool = False) -> None:
         self._allow_pickle = allow_pickle

@@ -28,17 +28,19 @@ _JSON_KINDS = {"null", "bool", "int", "float", "str", "list", "struct"}
 
 
 def to_datasets(dataset: Any, *, cache_dir: str | os.PathLike[str] | None = None) -> Any:
-    """Return the records of a dataset or view as a `datasets.Dataset`, with class names and media as its features.
+    """Convert a dataset or view to a `datasets.Dataset`, with class names and media as its features.
 
-    Each call reads all records at least twice, and streams them to a file that is named by its contents. A field that
-    no Arrow type holds exactly, such as chat messages whose keys vary, becomes a `Json` feature.
+    Each call reads all records at least twice, and streams them to a file that is named after its contents. A field
+    that no Arrow type holds exactly, such as chat messages whose keys vary, becomes a `Json` feature.
 
     Args:
-        dataset: A dataset, or anything that `as_dataset` takes, whose records are dicts.
-        cache_dir: The folder for the file. By default it is `bale` in the cache of datasets.
+        dataset: A dataset, or anything that `as_dataset` accepts, whose records are dicts.
+        cache_dir: The folder for the file. The default is the folder `bale` in the cache of the datasets library.
 
-    Example:
-        trl.SFTTrainer(model, train_dataset=to_datasets(bale.open("chats.jsonl").unique("messages"))).train()
+    Examples:
+        >>> from bale.integrations.huggingface import to_datasets
+        >>> chats = to_datasets(bale.open("chats.jsonl").unique("messages"))
+        >>> trl.SFTTrainer(model, train_dataset=chats).train()
     """
     try:
         import datasets

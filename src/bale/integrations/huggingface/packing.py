@@ -32,22 +32,28 @@ def causal_lm(
     loss_mask: str | Sequence[str] = (),
     unpack: bool = False,
 ) -> dict[str, Any]:
-    """Return the arguments of a transformers causal language model for a batch of packed rows.
+    """Convert a batch of packed rows to the arguments of a transformers causal language model.
 
-    They hold int64 tensors `input_ids`, `position_ids` and `labels`, and what keeps attention inside each document.
-    Labels are -100 at padding and at each document's first token. The model shifts them itself.
+    Labels are -100 at padding and at each document's first token. They are not shifted, because the model does that.
 
     Args:
-        batch: A batch of a `pack` view, as arrays or tensors, or a list of its records, which is what a collator gets.
-            If it has the field `labels`, those replace the tokens as targets.
+        batch: A batch of a `pack` view, as arrays or tensors, or a list of its records, as a collator receives. If the
+            batch has the field `labels`, those labels replace the tokens as targets.
         field: The field that holds the tokens.
-        loss_mask: Fields that are 0 or False for the tokens, or whole rows, that the loss leaves out. The fields
+        loss_mask: Fields that are 0 or False for the tokens, or whole rows, that the loss should leave out. The fields
             `loss_mask`, `completion_mask` and `assistant_masks` apply without being named.
-        unpack: Give each document a padded row of its own. Pass it unless `supports_packing(model)`.
+        unpack: Give each document a padded row of its own. Pass True unless `supports_packing(model)` is true.
 
-    Example:
-        for batch in bale.Loader(dataset.pack("tokens", 2048), 8):
-            loss = model(**causal_lm(batch, "tokens")).loss
+    Returns:
+        The int64 tensors `input_ids`, `position_ids` and `labels`, and the arguments that keep attention inside each
+        document. Call the model as `model(**arguments)`.
+
+    Examples:
+        >>> from bale.integrations.huggingface import causal_lm
+        >>> rows = bale.as_dataset([{"tokens": [5, 6]}, {"tokens": [7, 8, 9]}]).pack("tokens", 6)
+        >>> arguments = causal_lm(next(rows.batches(1)), "tokens")
+        >>> arguments["labels"].tolist()
+        [[-100, 6, -100, 8, 9, -100]]
     """
     torch = require("torch", "torch", "causal_lm")
     columns = batch if isinstance(batch, Mapping) else collate(batch)
@@ -142,16 +148,19 @@ def _unpacked(tokens: Array, labels: Array, lengths: Array) -> dict[str, Any]:
 
 
 def supports_packing(model: Any) -> bool:
-    """Return whether `model` keeps the documents of a packed row apart, when it gets the arguments from `causal_lm`.
+    """Return whether a model keeps the documents of a packed row apart, given the arguments from `causal_lm`.
 
-    It runs the model forward and backward on 16 tokens, and checks that no gradient flows from one document to another.
-    The model's weights, gradients and mode stay as they were. Call it before wrapping the model for several devices.
+    This runs the model forward and backward on 16 tokens, and checks that no gradient flows from one document to
+    another. The model's weights, gradients and mode stay unchanged. Call it before wrapping the model for several
+    devices.
 
     Args:
         model: A transformers causal language model, with the attention implementation that training will use.
 
-    Example:
-        collator = functools.partial(causal_lm, field="tokens", unpack=not supports_packing(model))
+    Examples:
+        >>> from functools import partial
+        >>> from bale.integrations.huggingface import causal_lm, supports_packing
+        >>> collator = partial(causal_lm, field="tokens", unpack=not supports_packing(model))
     """
     torch = require("torch", "torch", "supports_packing")
     # Chunks are counted from the start of the row, so they cut a packed document in other places than one alone.

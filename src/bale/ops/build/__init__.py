@@ -45,19 +45,35 @@ def build(
     storage_options: dict[str, Any] | None = None,
     **options: Any,
 ) -> int:
-    """Write the records that `fn` produces for each input, in the order of `inputs`, and return their number.
+    """Run a function on many inputs in parallel, and write the records that it produces in the order of the inputs.
 
-    `inputs` is a dataset, anything that `as_dataset` takes, or any iterable. It is streamed. A dataset's class names
-    and time zones carry over. `fn` returns one record or None, or yields any number of records. If `batched`, it gets
-    `batch_size` inputs as columns, and returns or yields columns with any number of rows.
+    The output is the same for any number of workers, and on Ray.
 
-    `fn` runs in `workers` processes, one for each core by default, and is sent to each once. With `ray`, which is True
-    or a cluster's address, it runs on all of that cluster's CPUs instead. The output is the same either way.
+    Args:
+        dest: A path or URL, whose suffixes give the format and the compression.
+        fn: Takes one input. It returns one record or None, or yields any number of records. It is sent to each worker
+            once, and may be a lambda.
+        inputs: A dataset, anything that `as_dataset` accepts, or any iterable. The inputs are streamed. A dataset's
+            class names and time zones carry over.
+        workers: The number of processes that run `fn`. The default is one for each core.
+        resume: Continue an interrupted build. `fn` must produce the same records again for the same input.
+        batched: Call `fn` with batches of inputs as columns. It returns or yields columns with any number of rows.
+        batch_size: The number of inputs in a batch.
+        ray: True, or the address of a Ray cluster, to run `fn` on all CPUs of that cluster.
+        overwrite: Replace an existing dataset once the new one is complete.
+        ignore_code_changes: Resume even if the code of `fn` has changed. By default, that is refused.
+        progress: Show a progress bar.
+        storage_options: Settings for remote storage, such as credentials or an endpoint.
+        **options: The options of `Writer`.
 
-    For `resume` to work, `fn` must produce the same records again for the same input. Resuming is refused if its code
-    has changed, unless `ignore_code_changes` is set. `progress` shows a bar. `options` are those of `Writer`.
+    Returns:
+        The number of records written.
 
-        bale.build("lengths.bale", lambda batch: {"n": list(map(len, batch["text"]))}, corpus, batched=True)
+    Examples:
+        >>> def lengths(batch):
+        ...     return {"length": [len(text) for text in batch["text"]]}
+        >>> bale.build("lengths.bale", lengths, bale.open("train.bale"), batched=True)
+        100
     """
     if not callable(fn):
         raise TypeError(f"build needs a function, not {type(fn).__name__}")

@@ -33,16 +33,36 @@ def convert(
     progress: bool = False,
     **options: Any,
 ) -> int:
-    """Stream `source` into a new dataset, and return the number of records.
+    """Convert a dataset to another format, in bounded memory.
 
-    `source` is anything that `bale.open` takes, a `Dataset`, a list of these in any formats, or a table that has
-    `__arrow_c_stream__`. `dest` is a path or a binary file. `options` are those of `bale.open` and of `Writer`, except
-    that `format` is the format of `dest`. `rename` maps field paths to new ones. Shards are converted in `workers`
-    processes, and the result does not depend on how many. With `raw=True`, payloads become records of bytes, or the
-    reverse.
+    A value that the destination cannot hold raises `SchemaError` with its record and field.
 
-    `sample` takes that many records at random, `split_into` writes a dataset for each name's share, and `shuffle` gives
-    a random order. All three follow `seed`. `check` reads the result back, and raises `CorruptError` if it differs.
+    Args:
+        source: Anything that `bale.open` accepts, a `Dataset`, a list of these in any formats, or a table that has
+            `__arrow_c_stream__`.
+        dest: A path or URL, whose suffixes give the format and the compression, or a binary file object.
+        source_format: The format of `source`, if it should not be detected.
+        rename: Maps old field names to new names.
+        limit: Convert at most this many records.
+        shuffle: Write the records in random order.
+        seed: Determines the results of `shuffle`, `sample` and `split_into`.
+        sample: Convert this many records, chosen at random.
+        split_into: Maps names to shares, as in `Dataset.split`. One dataset is written for each name.
+        check: Read the result back, and raise `CorruptError` if it differs from the source.
+        workers: The number of processes that convert shards. The default is one for each core if the source is large.
+            The result does not depend on the number.
+        resume: Continue an interrupted conversion from its finished shards.
+        overwrite: Replace an existing dataset once the new one is complete.
+        progress: Show a progress bar.
+        **options: The options of `bale.open` and `Writer`. `format` is the format of `dest`. With `raw=True`, undecoded
+            payloads become records of bytes, or the reverse.
+
+    Returns:
+        The number of records written.
+
+    Examples:
+        >>> bale.convert("train.bale", "train.parquet", rename={"text": "review"}, check=True)
+        100
     """
     selection = RecordSelection(limit, shuffle, seed, sample, split_into)
     conversion = Conversion(as_source(source), dest, source_format, rename, selection, check, options)

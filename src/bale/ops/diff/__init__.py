@@ -35,11 +35,22 @@ _MAX_STEP_RECORDS = 1 << 15
 def diff(
     a: Any, b: Any, *, fields: Iterable[str] | None = None, tolerance: float = 0, progress: bool = False, **options: Any
 ) -> Diff:
-    """Compare two datasets of any formats, to see whether they hold the same records in the same order.
+    """Compare two datasets in any formats, to see whether they hold the same records in the same order.
 
-    `a` and `b` are each anything that `bale.open` takes, a `Dataset`, or a table. Each of the `options` of `bale.open`
-    goes to the sides that accept it, and `format` may be a pair. Numbers that differ by no more than `tolerance` count
-    as equal.
+    Args:
+        a: Anything that `bale.open` accepts, a `Dataset`, or a table.
+        b: The dataset to compare with, in any of the same forms.
+        fields: Compare only these fields.
+        tolerance: Numbers that differ by at most this much count as equal.
+        progress: Show a progress bar.
+        **options: The options of `bale.open`. Each applies to the sides that accept it. `format` may be a pair.
+
+    Examples:
+        >>> dataset = bale.open("train.bale")
+        >>> bale.diff(dataset, "train.bale").same
+        True
+        >>> bale.diff(dataset, dataset.map(lambda record: record | {"label": 0})).differing
+        50
     """
     with Progress(is_shown=progress) as bar:
         return compare_sources(a, b, fields, tolerance, options, bar)

@@ -21,11 +21,23 @@ _MAX_PATHS = 100_000
 
 @dataclass
 class Diff:
-    """The result of `diff`, which is true if the datasets differ.
+    """The result of `bale.diff`. It is true if the datasets differ.
 
-    Changes that a format forces are listed in `forced`, and do not stop the datasets from being the `same`. `differing`
-    counts the records in which a value differs or is absent on one side. Each of the `examples` has a `record`, a
-    `field`, and the start of the values `a` and `b` as text.
+    Attributes:
+        records: The number of records in each dataset.
+        differing: The number of records in which a value differs or is absent on one side.
+        only_in_a: The fields that only the first dataset has.
+        only_in_b: The fields that only the second dataset has.
+        changed_types: Maps each field whose type differs to its two types.
+        forced: The changes that a format forces, by field. They do not count as differences.
+        examples: Some differing values. Each has a `record`, a `field`, and the start of the values `a` and `b` as
+            text.
+        changed_classes: Maps each field whose class names differ to its two lists of names.
+
+    Examples:
+        >>> result = bale.diff({"x": [1, 2]}, {"x": [1, 3]})
+        >>> bool(result), result.examples
+        (True, [{'record': 1, 'field': 'x', 'a': '2', 'b': '3'}])
     """
 
     __module__ = "bale"
@@ -41,6 +53,7 @@ class Diff:
 
     @property
     def same(self) -> bool:
+        """Whether the datasets are equal, apart from the changes in `forced`."""
         return self.records[0] == self.records[1] and not (self.differing or self.changed_types or self.changed_classes)
 
     def __bool__(self) -> bool:

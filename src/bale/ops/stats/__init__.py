@@ -37,10 +37,23 @@ def stats(
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Describe each field's values, in one pass and bounded memory. The result is what `bale stats --json` prints.
+    """Compute statistics of each field, in one pass and bounded memory.
 
-    `source` is anything that `bale.open` takes with these `options`, a `Dataset`, or a table. Each `"estimated"` list
-    in the result names the figures beside it that are not exact.
+    Args:
+        source: Anything that `bale.open` accepts, a `Dataset`, or a table.
+        fields: Describe only these fields.
+        limit: Read at most this many records.
+        progress: Show a progress bar.
+        **options: The options of `bale.open`.
+
+    Returns:
+        The dict that `bale stats --json` prints. Each `"estimated"` list in it names the figures beside it that are not
+        exact.
+
+    Examples:
+        >>> result = bale.stats("train.bale")
+        >>> result["records"], list(result["fields"])
+        (100, ['text', 'label'])
     """
     if limit is not None and limit < 0:
         raise ValueError("limit cannot be negative")
