@@ -23,7 +23,7 @@ PYTEST_FLAGS ?= -n auto
 FUZZ_SECONDS ?= 180
 PYTHONS ?= $(PYTHON)
 
-.PHONY: demo test lint test-large test-oldest test-core test-sanitized test-arm test-install wheel fuzz interop bench clean
+.PHONY: demo test lint docs test-large test-oldest test-core test-sanitized test-arm test-install wheel fuzz interop bench clean
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,9 @@ lint: .venv/.installed .venv/.test-tools
 	$(BIN)/clang-format --dry-run --Werror $(CORE) tests/core/* fuzz/*.cpp
 	printf '%s\n' $(TIDIED) | xargs -P $(shell nproc) -n 1 $(BIN)/clang-tidy --quiet -p build/editable
 	$(BIN)/clang-tidy --quiet tests/core/*.cpp fuzz/*.cpp -- $(CORE_FLAGS)
+
+docs: .venv/.docs-tools
+	NO_MKDOCS_2_WARNING=1 scripts/offline $(BIN)/mkdocs build --strict
 
 # These write files of several gigabytes.
 test-large: .venv/.installed .venv/.test-tools
@@ -130,6 +133,10 @@ clean:
 	touch $@
 
 .venv/.test-tools: requirements/test.txt .venv/.dependencies
+	$(BIN)/pip install -q -r $<
+	touch $@
+
+.venv/.docs-tools: requirements/docs.txt .venv/.build-tools
 	$(BIN)/pip install -q -r $<
 	touch $@
 
