@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/strtod.h"
 
 namespace bale {
 
@@ -39,6 +40,13 @@ std::optional<Number> number_in(Bytes text) {
   const auto [end, error] = std::from_chars(chars.data(), chars.data() + chars.size(), number);
   return error == std::errc() && end == chars.data() + chars.size() ? std::optional(number) : std::nullopt;
 }
+
+#ifndef __cpp_lib_to_chars
+template <>
+inline std::optional<double> number_in<double>(Bytes text) {
+  return parse_with_strtod(as_text(text));
+}
+#endif
 
 // Memory that stays where it is for as long as this lives.
 class Arena {
