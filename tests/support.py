@@ -95,6 +95,15 @@ def run_python(code, *arguments, check=True, **options):
     return result
 
 
+def measure_memory(code):
+    """Run code that prints a number of bytes, which it gets from `peak_memory()`, and return that number."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    prelude = f"import resource\npeak_memory = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * {unit}\n"
+    # On Linux a process starts with its parent's peak, so a small process stands between the code and pytest.
+    launcher = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, '-c', sys.argv[1]]))"
+    return int(run_python(launcher, prelude + textwrap.dedent(code)).stdout)
+
+
 def run_bale(*arguments, status=0, **options):
     command = [sys.executable, "-m", "bale", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, timeout=300, **options)

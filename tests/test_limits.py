@@ -19,7 +19,8 @@ from bale.message import json_text as json_text
 CAPPED = """
 import os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-resource.setrlimit(resource.RLIMIT_DATA, (1 << 29, 1 << 29))
+if sys.platform == "linux":  # macOS does not support limits on memory.
+    resource.setrlimit(resource.RLIMIT_DATA, (1 << 29, 1 << 29))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 import bale
 try:
@@ -66,9 +67,10 @@ def test_each_limit_is_reached_before_memory_runs_out(name):
 @pytest.mark.parametrize("value", ["'é\\n' * 100_000_000", "bytes(300_000_000)", "np.zeros((3, 12_500_000))"], ids=str)
 def test_a_300_mb_record_goes_through_json_lines_in_3_gb(value):
     code = f"""
-        import os, resource
+        import os, resource, sys
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2)
+        if sys.platform == "linux":
+            resource.setrlimit(resource.RLIMIT_AS, (3 << 30,) * 2)
         import bale, numpy as np
         value = {value}
         bale.write("x.jsonl", [{{"a": [value]}}])

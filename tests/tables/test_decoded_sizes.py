@@ -2,14 +2,13 @@
 
 import cProfile
 import pstats
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import measure_memory
 
 import bale
 from bale.columns.arrow.sizes import may_expand, row_sizes
@@ -96,11 +95,8 @@ def test_a_long_value_is_found_in_the_dictionary_if_the_footer_records_no_decode
 def test_converting_a_repeated_long_value_takes_bounded_memory(kind, target):
     column = repeated(4096)
     path = write_parquet(column, store_schema=False) if "parquet" in kind else write_arrow("a.arrow", column)
-    code = (
-        f"import bale; bale.convert({path!r}, {target!r}, compression='zstd'); print(open('/proc/self/status').read())"
-    )
-    status = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert int(status.split("VmHWM:")[1].split()[0]) < 450 * 1024  # All rows take 780 MB.
+    code = f"import bale; bale.convert({path!r}, {target!r}, compression='zstd'); print(peak_memory())"
+    assert measure_memory(code) < 450 * MB  # All rows take 780 MB.
     assert bale.open(target)[4095] == {"a": LONG}
 
 

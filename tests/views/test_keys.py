@@ -6,7 +6,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from support import assert_same, run_python
+from support import assert_same, measure_memory
 
 import bale
 from bale import _core
@@ -107,17 +107,17 @@ def test_keys_with_equal_hashes_are_compared_wherever_they_are_kept(memory):
 
 def test_unique_does_not_keep_long_texts_in_memory():
     code = """
-        import resource, bale
+        import bale
         class Texts:
             __len__ = lambda self: 4000
             __getitem__ = lambda self, row: {"text": f"{row % 2000:50000}"}
         bale.write("a.bale", bale.as_dataset(Texts()))
         len(bale.open("a.bale")[:200].unique("text"))
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        before = peak_memory()
         assert len(bale.open("a.bale").unique("text")) == 2000
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+        print(peak_memory() - before)
     """
-    assert int(run_python(code).stdout) < 70_000
+    assert measure_memory(code) < 70 << 20
 
 
 def test_a_group_is_an_episode():
