@@ -23,7 +23,8 @@ PYTEST_FLAGS ?= -n auto
 FUZZ_SECONDS ?= 180
 PYTHONS ?= $(PYTHON)
 
-.PHONY: demo test lint docs test-large test-oldest test-core test-sanitized test-arm test-install wheel fuzz interop bench clean
+.PHONY: demo test lint docs test-large test-oldest test-core test-sanitized test-arm test-cross test-without-linux \
+	test-install wheel fuzz interop bench clean
 
 demo: .venv/.installed
 	$(BIN)/python examples/demo.py
@@ -63,6 +64,14 @@ test-arm:
 	mkdir -p build
 	aarch64-linux-gnu-g++ $(CORE_FLAGS) -static $(CORE_TESTS) -o build/core-tests-arm
 	qemu-aarch64 build/core-tests-arm
+
+# Compiles the core for macOS and musl.
+test-cross: .venv/.cross-tools
+	$(BIN)/python scripts/cross-compile
+
+# The tests, without the calls and folders that macOS lacks.
+test-without-linux: .venv/.installed .venv/.test-tools
+	PYTHONPATH=$(CURDIR)/tests/without_linux scripts/offline $(BIN)/pytest -q $(PYTEST_FLAGS)
 
 test-install: .venv/.build-tools
 	scripts/check-install $(PYTHONS)
@@ -129,6 +138,10 @@ clean:
 
 .venv/.build-tools: requirements/build.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r $<
+	touch $@
+
+.venv/.cross-tools: requirements/cross.txt .venv/.build-tools
 	$(BIN)/pip install -q -r $<
 	touch $@
 
