@@ -5,6 +5,9 @@ import graphlib
 import importlib
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,16 +92,42 @@ def test_importing_bale_loads_no_library_but_numpy():
     assert loaded - importlib.import_module("sys").stdlib_module_names <= {"bale", "numpy"}
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their examples need data or other frameworks, and have their own tests.
+TESTED_ELSEWHERE = ("recipes.md", "language-models.md")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_examples_run_and_its_links_lead_somewhere(page):
-    text = page.read_text()
-    if page.name not in ("recipes.md", "language-models.md"):  # They need data or peers, and have their own tests.
-        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "__main__"})
-    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def run_shell_block(block):
+    """Run the commands and return their output. Commands that build or install bale are left out."""
+    commands = re.sub(r"(?m)^(make|pip) .*", "", block)
+    script = f'bale() {{ {shlex.quote(sys.executable)} -m bale "$@"; }}\n{commands}'
+    result = subprocess.run(["sh", "-ec", script], stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+    assert result.returncode == 0, f"{block}\n{result.stderr.decode()}"
+    return result.stdout.decode()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in TESTED_ELSEWHERE], ids=lambda p: p.name)
+def test_the_manuals_examples_run(page):
+    exec("\n".join(code_blocks(page, "python")), {"__name__": "__main__"})
+    output = "".join(map(run_shell_block, code_blocks(page, "sh")))
+    if page == README:
+        [shown_statistics] = code_blocks(page, "text")
+        assert output.endswith(shown_statistics)
+
+
+def test_pages_that_are_tested_elsewhere_have_no_shell_examples_to_miss():
+    assert [code_blocks(ROOT / "docs" / name, "sh") for name in TESTED_ELSEWHERE] == [[], []]
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page.name, link)
 
 
 def test_randomly_changed_input_raises_nothing_but_bales_errors():
