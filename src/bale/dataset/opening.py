@@ -72,8 +72,8 @@ def open(
 ) -> Dataset:
     """Open a dataset in any supported format.
 
-    The format and the compression are detected from the contents. Checksums are always verified. A size is a number of
-    bytes, or text such as `"256MB"` or `"1GiB"`.
+    The format and the compression are detected from the contents. Checksums are always verified. `cache_size`, `memory`
+    and `read_ahead` take a number of bytes, or text such as `"256MB"` or `"1GiB"`.
 
     Args:
         source: A path, a directory, a URL, a glob, a brace pattern such as `train-{000..127}.tar`, a numbered set such
