@@ -272,3 +272,10 @@ def test_bad_arguments():
         bale.build("b.bale", [], dict)
     with pytest.raises(TypeError, match="address of a cluster"):
         bale.build("b.bale", dict, [], ray=2)
+
+
+@pytest.mark.parametrize(("name", "workers"), [("a.bale", 2), ("a.parquet", 2), ("a.jsonl.gz", 1)])
+def test_a_misspelt_field_is_reported(name, workers):
+    bale.write(name, [{"id": i, "text": "a"} for i in range(8)])
+    with pytest.warns(bale.DataWarning, match="'txet'.*'text'"):
+        bale.build("b.bale", dict, bale.open(name, fields=["id", "txet"]), workers)

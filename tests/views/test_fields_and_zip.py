@@ -192,3 +192,9 @@ def test_workers_run_a_batched_function():
 
     view = bale.as_dataset({"i": np.arange(8)}).map(lambda batch: {"pid": batch["i"] * 0 + os.getpid()}, batched=True)
     assert os.getpid() not in np.concatenate([batch["pid"] for batch in bale.Loader(view, 4, workers=1)])
+
+
+@pytest.mark.parametrize("view", ["select_fields", "drop_fields"])
+def test_a_misspelt_name_is_reported(dataset, view):
+    with pytest.warns(bale.DataWarning, match="'txet'"):
+        list(getattr(dataset, view)(["i", "txet"]))

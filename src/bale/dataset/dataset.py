@@ -75,7 +75,9 @@ class Dataset:
         count = sum(map(len, lists))
         more = f" and {count - 1} more" if count > 1 else ""
         more += "" if files_of(without_slice(self._view)[0]) is not None else f", {self._view.describe()}"
-        name = escape_controls(lists[0].name(0)) if lists else ""
+        if not lists:
+            return f"<bale.Dataset {self._view.describe()}>"
+        name = escape_controls(lists[0].name(0))
         return f"<bale.Dataset {self.format} {name}{more}>"
 
     def _repr_html_(self) -> str | None:

@@ -81,7 +81,7 @@ def drop_fields(view: View, paths: Sequence[str]) -> View:
     info, is_dropped = view.info, Selection(paths).includes
     schema, declared = info.schema and without_fields_in(info.schema, paths), dropping_types(info.declared_types, paths)
     info = _with_new_paths(info, lambda path: None if is_dropped(path) else path, schema, declared_types=declared)
-    return Edited(_leaving_out(view, paths), _DropFields(paths), info)
+    return Edited(expecting(_leaving_out(view, paths), paths), _DropFields(paths), info)
 
 
 def _moved(path: str, names: Mapping[str, str]) -> str:

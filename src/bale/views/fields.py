@@ -98,7 +98,9 @@ class ExpectedFields(Edit):
         with contextlib.suppress(BaleError):  # The fields that were left out may be unreadable.
             paths = [*paths, *self._sample_block.field_paths()] if self._sample_block else paths
         real = {path.lower(): path for path in paths if path not in self.unseen}
-        matches = {path: get_close_matches(path.lower(), real, 1, cutoff=0) for path in list(self.unseen)}
+        # A table lists the columns that it has skipped because they will be dropped.
+        missing = [path for path in list(self.unseen) if path not in paths]
+        matches = {path: get_close_matches(path.lower(), real, 1, cutoff=0) for path in missing}
         return {path: real[found[0]] if found else None for path, found in matches.items()}
 
     def finish_scan(self) -> None:
@@ -111,6 +113,15 @@ def warn_of_unseen(nearest: Mapping[str, str | None]) -> None:
     for path, real in nearest.items():
         advice = "" if real is None else f". The nearest name is {real!r:.200}"
         warnings.warn(f"no record that was read has the field {path!r}{advice}", DataWarning, stacklevel=3)
+
+
+def warn_of_fields_missing_from_all(missing_by_part: Sequence[Mapping[str, str | None] | None]) -> None:
+    """Warn about the fields that were requested, but that no record of any part had."""
+    nonempty = [missing for missing in missing_by_part if missing is not None]
+    if nonempty:
+        warn_of_unseen(
+            {path: similar for path, similar in nonempty[0].items() if all(path in other for other in nonempty)}
+        )
 
 
 def expecting(view: View, paths: Sequence[str]) -> View:

@@ -24,6 +24,7 @@ from bale.ops.parts import CODE_KEY, Part, write_parts
 from bale.runtime.cores import core_count
 from bale.runtime.progress import Progress
 from bale.views.declared_types import only_time_zones
+from bale.views.fields import unseen_fields, warn_of_fields_missing_from_all
 from bale.views.view import View
 from bale.writer.target import target_of
 from bale.writer.target_casts import TargetCasts
@@ -114,7 +115,12 @@ def build(
     with Progress(is_shown=progress) as bar:
         bar.restart("building", total_size=plan.total, position=lambda: done)
         flags = {"overwrite": overwrite, "resume": resume, "ignore_code_changes": ignore_code_changes}
-        return write_parts(path, target, parts if is_divided else list(parts), description, runner, bar, **flags)[0]
+        count, unseen = write_parts(
+            path, target, parts if is_divided else list(parts), description, runner, bar, **flags
+        )
+    # Workers report what they missed. If this process decoded the inputs for them, it knows itself.
+    warn_of_fields_missing_from_all([unseen_fields(view)] if view is not None and not any(unseen) else unseen)
+    return count
 
 
 def _view_of_inputs(inputs: Any, batched: bool) -> View | None:

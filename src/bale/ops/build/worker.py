@@ -10,6 +10,7 @@ from bale.columns.take import take_rows
 from bale.errors import BaleError, add_context
 from bale.io.urls import redact
 from bale.ops.build.chunks import Chunk
+from bale.views.fields import unseen_fields
 from bale.views.view import View
 from bale.writer.part import PartWriter
 from bale.writer.target_casts import TargetCasts
@@ -35,8 +36,8 @@ class Job:
         return [] if result is None else [result]
 
 
-def write_chunk(get_job: Callable[[], Job], chunk: Chunk, writer: PartWriter, skipped: int) -> None:
-    """Write the chunk's results, except for the first `skipped` records."""
+def write_chunk(get_job: Callable[[], Job], chunk: Chunk, writer: PartWriter, skipped: int) -> Any:
+    """Write the chunk's results, except for the first `skipped` records. Return the named fields that no input had."""
     job, number = get_job(), chunk.first
     noun = "input" if job.view is None else "record"
     for argument, length in chunk.arguments(job.view, job.batch_size):
@@ -61,6 +62,7 @@ def write_chunk(get_job: Callable[[], Job], chunk: Chunk, writer: PartWriter, sk
         number += length
         if writer.progress:
             writer.progress.advance(writer.count - count, writer.size - size)
+    return None if job.view is None else unseen_fields(job.view)
 
 
 def _write_record(job: Job, record: Any, writer: PartWriter, skipped: int) -> int:

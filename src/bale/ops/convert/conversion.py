@@ -21,7 +21,7 @@ from bale.io.file_objects import ArrowStream
 from bale.io.paths import LocalPath, Path
 from bale.io.resolve import path_of_file
 from bale.ops.convert.arguments import Arguments
-from bale.ops.convert.copier import Copier, warn_of_fields_missing_from_all
+from bale.ops.convert.copier import Copier
 from bale.ops.convert.parts import is_divisible, known_size, local_runner, parts_by_shard
 from bale.ops.convert.selection import RecordSelection
 from bale.ops.convert.source import includes_dataset, open_source, takes_payloads
@@ -32,6 +32,7 @@ from bale.ops.sources import viewing
 from bale.runtime.progress import Progress
 from bale.schema.field import schema_to_json
 from bale.views.declared_types import metadata_to_write
+from bale.views.fields import warn_of_fields_missing_from_all
 from bale.views.view import View
 from bale.writer.destination import existing_real_paths
 from bale.writer.part import PartWriter

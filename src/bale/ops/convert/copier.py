@@ -8,7 +8,7 @@ from bale.columns.paths import with_renamed_fields
 from bale.columns.typed_columns import to_typed_column
 from bale.engine import engine
 from bale.formats.base.block import Block, decode
-from bale.views.fields import ExpectedFields, unseen_fields, warn_of_unseen
+from bale.views.fields import ExpectedFields, unseen_fields
 from bale.views.slice import limited
 from bale.views.view import View
 from bale.writer.copy import copy_blocks, payloads_of
@@ -54,12 +54,3 @@ class Copier:
         if skipped:
             return {}  # The records that were written earlier may have had any field.
         return unseen_fields(view) | to_rename.nearest() if writer.count else None
-
-
-def warn_of_fields_missing_from_all(missing_by_part: list[MissingFields | None]) -> None:
-    """Warn about the fields that were requested, but that no record of any part had."""
-    nonempty = [missing for missing in missing_by_part if missing is not None]
-    if nonempty:
-        warn_of_unseen(
-            {path: similar for path, similar in nonempty[0].items() if all(path in other for other in nonempty)}
-        )
