@@ -1,5 +1,6 @@
 """The core reads records from many local files in one call, and names the files that it cannot vouch for."""
 
+import itertools
 import os
 import resource
 import signal
@@ -196,11 +197,11 @@ def test_a_signal_handler_can_interrupt_a_long_call():
     shards = Shards("none")
     rows = np.zeros(300_000, np.int64)
     arguments = rows, shards.places[rows], rows, "none", NO_LIMIT, False
-    before, calls = open_descriptors(), []
+    before, calls = open_descriptors(), itertools.count(1)
 
     def interrupt(*_):
-        calls.append(None)
-        if len(calls) == 5:  # Signals that waited for the end of the call would be handled as one.
+        # Signals that waited for the end of the call would be handled as one. A handler can interrupt another.
+        if next(calls) == 5:
             raise TimeoutError
 
     def gather():
