@@ -5,13 +5,16 @@ tables, so that a frame can be found by its number without reading the rest of t
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from bale.aliases import Int64s
 from bale.errors import CorruptError
 from bale.values.media import Media
+
+Result = TypeVar("Result")
 
 _MAX_TABLES_SIZE = 256 << 20
 _MAX_FRAMES = 1 << 25
@@ -77,21 +80,36 @@ def _header_field(header: memoryview) -> int:
     return int.from_bytes(header[20:24] if header[0] else header[12:16])
 
 
-def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s, bool] | None:
-    """Return the ascending times of a track's shown frames and of its key frames, counted from the first shown frame.
-
-    The unit is that of the track. The third item tells whether frames are stored out of order. The file must not be
-    fragmented. Return None if the tables are irregular.
-    """
+def _read_track(media: Media, track_id: int, read: Callable[[memoryview, memoryview], Result]) -> Result | None:
+    """Call `read` with the movie's box and the track's. Return None if they are missing or cannot be read."""
     start, end = next(((start, end) for kind, start, end in _top_boxes(media) if kind == b"moov"), (0, 0))
     if not 0 < end - start <= _MAX_TABLES_SIZE:
         return None
     movie = memoryview(media._read(start, end))
     try:
         [track] = (track for track in _children(movie, b"trak") if _header_field(_find(track, b"tkhd")) == track_id)
-        return _track_times(movie, track)
+        return read(movie, track)
     except (ValueError, IndexError, ZeroDivisionError, OverflowError, struct.error):
         return None
+
+
+def _only_edit(edit_list: memoryview) -> tuple[int, int]:
+    """Return the length and the start of a track's edit. Raise `ValueError` for several, or for another speed."""
+    edits = list(struct.iter_unpack(">QqI" if edit_list[0] else ">IiI", edit_list[8:]))
+    # An edit that starts at -1 only delays the track.
+    [(length, first, rate)] = edits[1:] if edits[0][1] == -1 else edits
+    if rate != _NORMAL_RATE:
+        raise ValueError("the track is played at another speed")
+    return length, first
+
+
+def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s, bool] | None:
+    """Return the ascending times of a track's shown frames and of its key frames, counted from the first shown frame.
+
+    The unit is that of the track. The third item tells whether frames are stored out of order. The file must not be
+    fragmented. Return None if the tables are irregular.
+    """
+    return _read_track(media, track_id, _track_times)
 
 
 def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s, bool] | None:
@@ -105,12 +123,10 @@ def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s, 
     keys = times[_table(sync, 1)[:, 0] - 1] if (sync := _find(tables, b"stss")) else times
     shown, is_reordered = np.sort(times), bool((np.diff(times) < 0).any())
     if edit_list := _find(track, b"edts/elst"):
-        edits = list(struct.iter_unpack(">QqI" if edit_list[0] else ">IiI", edit_list[8:]))
-        # An edit that starts at -1 only delays the track.
-        [(length, first, rate)] = edits[1:] if edits[0][1] == -1 else edits
+        length, first = _only_edit(edit_list)
         track_scale, movie_scale = _header_field(_find(track, b"mdia/mdhd")), _header_field(_find(movie, b"mvhd"))
         length = (length * track_scale + movie_scale // 2) // movie_scale
-        if rate != _NORMAL_RATE or not length:
+        if not length:
             return None
         shown = shown[(shown >= first) & (shown < first + length)]
     return (shown - shown[0], np.sort(keys) - shown[0], is_reordered) if keys[0] == times[0] else None
