@@ -4,8 +4,7 @@ from typing import Any, ClassVar
 
 from bale.aliases import Array
 from bale.errors import CorruptError
-from bale.values.audio_decoder import MAX_SAMPLES, decode_audio, open_audio
-from bale.values.audio_source import skip_id3
+from bale.values.audio_source import MAX_SAMPLES, skip_id3
 from bale.values.html_preview import player_figure_html
 from bale.values.media import Media
 
@@ -60,6 +59,8 @@ class Audio(Media):
     @property
     def metadata(self) -> dict[str, Any]:
         """The `duration` in seconds, the `sample_rate` and the number of `channels`. An unknown property is None."""
+        from bale.values.audio_decoder import open_audio  # Imported late, to keep `import bale` fast.
+
         with open_audio(self) as source:
             if source is None:
                 raise CorruptError("the file has no audio stream")
@@ -96,6 +97,8 @@ class Audio(Media):
             >>> audio.decode(rate=16_000, channels=1, start=0.5, duration=1).shape
             (1, 16000)
         """
+        from bale.values.audio_decoder import decode_audio  # Imported late, to keep `import bale` fast.
+
         samples = decode_audio(self, rate, channels, start, duration, dtype, max_samples)
         if samples is None:
             raise CorruptError("the file has no audio stream")

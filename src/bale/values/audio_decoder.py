@@ -19,8 +19,6 @@ from bale.values.ffmpeg import open_container
 from bale.values.image_files import translate_decoder_errors
 from bale.values.media import Media
 
-MAX_SAMPLES = 2**29
-
 _DTYPES = ("float32", "float64", "int16", "stored")
 _SOUNDFILE_FORMATS = ("flac", "aiff", "caf", "au", "sph")
 # The resampler's filter reaches less far than this to each side, in samples at the lower of the two rates.

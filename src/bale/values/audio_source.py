@@ -11,6 +11,7 @@ from bale.aliases import Array
 from bale.errors import CorruptError, LimitError
 from bale.values.media import Media
 
+MAX_SAMPLES = 2**29
 # The end of a range that runs to the end of the file.
 END = 1 << 62
 

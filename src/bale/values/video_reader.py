@@ -9,7 +9,6 @@ import contextlib
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -179,7 +178,7 @@ class VideoReader:
     def seconds(self) -> Array:
         """Return when each frame starts, counted from the first, and when the last one ends."""
         if self._facts.seconds is None:
-            rate = self._stream.average_rate or self._stream.guessed_rate or Fraction(25)
+            rate = self._stream.average_rate or self._stream.guessed_rate or 25
             index = self.index()
             stamps = index.shown.tolist() if index else [frame.pts for frame in self.all_frames()]
             # Containers without presentation times, such as AVI, give frames the times of other packets.
