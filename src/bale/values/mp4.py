@@ -57,14 +57,14 @@ def _children(box: memoryview, wanted: bytes) -> Iterator[memoryview]:
         offset += size
 
 
-def _find(box: memoryview, path: bytes) -> memoryview:
+def find_box(box: memoryview, path: bytes) -> memoryview:
     """Return the content of a nested box, which is empty if there is none."""
     for name in path.split(b"/"):
         box = next(_children(box, name), memoryview(b""))
     return box
 
 
-def _table(box: memoryview, columns: int) -> Int64s:
+def read_table(box: memoryview, columns: int) -> Int64s:
     count = int.from_bytes(box[4:8])
     return np.frombuffer(box[8:], ">i4", count * columns).astype(np.int64).reshape(count, columns)
 
@@ -75,25 +75,25 @@ def _expanded(runs: Int64s) -> Int64s:
     return runs[:, 1].repeat(runs[:, 0])
 
 
-def _header_field(header: memoryview) -> int:
+def header_field(header: memoryview) -> int:
     """Return the number after the two dates of a header: a movie's or a medium's time scale, or a track's ID."""
     return int.from_bytes(header[20:24] if header[0] else header[12:16])
 
 
-def _read_track(media: Media, track_id: int, read: Callable[[memoryview, memoryview], Result]) -> Result | None:
+def read_track(media: Media, track_id: int, read: Callable[[memoryview, memoryview], Result]) -> Result | None:
     """Call `read` with the movie's box and the track's. Return None if they are missing or cannot be read."""
     start, end = next(((start, end) for kind, start, end in _top_boxes(media) if kind == b"moov"), (0, 0))
     if not 0 < end - start <= _MAX_TABLES_SIZE:
         return None
     movie = memoryview(media._read(start, end))
     try:
-        [track] = (track for track in _children(movie, b"trak") if _header_field(_find(track, b"tkhd")) == track_id)
+        [track] = (track for track in _children(movie, b"trak") if header_field(find_box(track, b"tkhd")) == track_id)
         return read(movie, track)
     except (ValueError, IndexError, ZeroDivisionError, OverflowError, struct.error):
         return None
 
 
-def _only_edit(edit_list: memoryview) -> tuple[int, int]:
+def only_edit(edit_list: memoryview) -> tuple[int, int]:
     """Return the length and the start of a track's edit. Raise `ValueError` for several, or for another speed."""
     edits = list(struct.iter_unpack(">QqI" if edit_list[0] else ">IiI", edit_list[8:]))
     # An edit that starts at -1 only delays the track.
@@ -109,22 +109,22 @@ def frame_times(media: Media, track_id: int) -> tuple[Int64s, Int64s, bool] | No
     The unit is that of the track. The third item tells whether frames are stored out of order. The file must not be
     fragmented. Return None if the tables are irregular.
     """
-    return _read_track(media, track_id, _track_times)
+    return read_track(media, track_id, _track_times)
 
 
 def _track_times(movie: memoryview, track: memoryview) -> tuple[Int64s, Int64s, bool] | None:
-    tables = _find(track, b"mdia/minf/stbl")
-    durations = _expanded(_table(_find(tables, b"stts"), 2))
-    if len(durations) != int.from_bytes(_find(tables, b"stsz")[8:12]) or (durations < 0).any():
+    tables = find_box(track, b"mdia/minf/stbl")
+    durations = _expanded(read_table(find_box(tables, b"stts"), 2))
+    if len(durations) != int.from_bytes(find_box(tables, b"stsz")[8:12]) or (durations < 0).any():
         return None
     times = durations.cumsum() - durations
-    if offsets := _find(tables, b"ctts"):
-        times += _expanded(_table(offsets, 2))
-    keys = times[_table(sync, 1)[:, 0] - 1] if (sync := _find(tables, b"stss")) else times
+    if offsets := find_box(tables, b"ctts"):
+        times += _expanded(read_table(offsets, 2))
+    keys = times[read_table(sync, 1)[:, 0] - 1] if (sync := find_box(tables, b"stss")) else times
     shown, is_reordered = np.sort(times), bool((np.diff(times) < 0).any())
-    if edit_list := _find(track, b"edts/elst"):
-        length, first = _only_edit(edit_list)
-        track_scale, movie_scale = _header_field(_find(track, b"mdia/mdhd")), _header_field(_find(movie, b"mvhd"))
+    if edit_list := find_box(track, b"edts/elst"):
+        length, first = only_edit(edit_list)
+        track_scale, movie_scale = header_field(find_box(track, b"mdia/mdhd")), header_field(find_box(movie, b"mvhd"))
         length = (length * track_scale + movie_scale // 2) // movie_scale
         if not length:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from bale.aliases import Array, Int64s
 from bale.errors import CorruptError
-from bale.values.audio_source import MAX_SAMPLES
+from bale.values.audio.source import MAX_SAMPLES
 from bale.values.crops import checked_crop
 from bale.values.ffmpeg import declared_properties, open_container
 from bale.values.html_preview import player_figure_html
@@ -152,7 +152,7 @@ class Video(Media):
             >>> bale.Video.from_file("clip.mp4").audio(rate=16_000, channels=1, duration=0.25).shape
             (1, 4000)
         """
-        from bale.values.audio_decoder import decode_audio  # Imported late, to keep `import bale` fast.
+        from bale.values.audio.decoder import decode_audio  # Imported late, to keep `import bale` fast.
 
         return decode_audio(self, rate, channels, start, duration, dtype, max_samples)
 

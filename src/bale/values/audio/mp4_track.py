@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bale.values.media import Media
-from bale.values.mp4 import _find, _header_field, _only_edit, _read_track, _table
+from bale.values.mp4 import find_box, header_field, only_edit, read_table, read_track
 
 
 class AudioTrack(NamedTuple):
@@ -15,21 +15,21 @@ class AudioTrack(NamedTuple):
 
 def audio_track(media: Media, track_id: int) -> AudioTrack | None:
     """Return None if the track has several edits, or tables that cannot be read."""
-    return _read_track(media, track_id, _describe)
+    return read_track(media, track_id, _describe)
 
 
 def _describe(movie: memoryview, track: memoryview) -> AudioTrack:
-    counts, durations = _table(_find(track, b"mdia/minf/stbl/stts"), 2).T
-    scale = _header_field(_find(track, b"mdia/mdhd"))
+    counts, durations = read_table(find_box(track, b"mdia/minf/stbl/stts"), 2).T
+    scale = header_field(find_box(track, b"mdia/mdhd"))
     seconds = int(counts @ durations) / scale
-    if edit_list := _find(track, b"edts/elst"):
-        length, first = _only_edit(edit_list)
+    if edit_list := find_box(track, b"edts/elst"):
+        length, first = only_edit(edit_list)
         seconds -= first / scale
         # An edit's length is rounded to the movie's coarser unit, so it counts only if it ends clearly earlier.
-        movie_scale = _header_field(_find(movie, b"mvhd"))
+        movie_scale = header_field(find_box(movie, b"mvhd"))
         if length and (length + 1) / movie_scale < seconds:
             seconds = length / movie_scale
-    if _find(movie, b"mvex") or not len(counts):
+    if find_box(movie, b"mvex") or not len(counts):
         return AudioTrack(seconds, False)
     inner = durations[:-1] if counts[-1] == 1 else durations
     return AudioTrack(max(0, seconds), bool((inner == durations[0]).all()))

@@ -14,12 +14,13 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.errors import CorruptError
-from bale.values import mp4, ogg
-from bale.values.audio_headers import check_whole
-from bale.values.audio_source import END, AudioSource, check_samples
+from bale.values import mp4
+from bale.values.audio import ogg
+from bale.values.audio.headers import check_whole
+from bale.values.audio.mp4_track import audio_track
+from bale.values.audio.source import END, AudioSource, check_samples
 from bale.values.ffmpeg import open_container
 from bale.values.media import Media
-from bale.values.mp4_audio import audio_track
 
 _PREROLL_SECONDS = 0.75
 # The first frames may be shortened by the codec's delay, and the first after a seek may have a wrong timestamp.

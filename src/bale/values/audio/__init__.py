@@ -1,10 +1,15 @@
-"""`Audio`: encoded audio that is decoded on request. `audio_decoder.py` does the decoding."""
+"""`Audio`: encoded audio that is decoded on request.
+
+`decoder` chooses an `AudioSource` for the file's format, reads a range of samples from it, mixes the channels and
+resamples. The sources are in `lossless`, `mp3` and `ffmpeg_source`. The other modules parse containers, to find exact
+positions and to detect files that are cut off.
+"""
 
 from typing import Any, ClassVar
 
 from bale.aliases import Array
 from bale.errors import CorruptError
-from bale.values.audio_source import MAX_SAMPLES, skip_id3
+from bale.values.audio.source import MAX_SAMPLES, skip_id3
 from bale.values.html_preview import player_figure_html
 from bale.values.media import Media
 
@@ -59,7 +64,7 @@ class Audio(Media):
     @property
     def metadata(self) -> dict[str, Any]:
         """The `duration` in seconds, the `sample_rate` and the number of `channels`. An unknown property is None."""
-        from bale.values.audio_decoder import open_audio  # Imported late, to keep `import bale` fast.
+        from bale.values.audio.decoder import open_audio  # Imported late, to keep `import bale` fast.
 
         with open_audio(self) as source:
             if source is None:
@@ -97,7 +102,7 @@ class Audio(Media):
             >>> audio.decode(rate=16_000, channels=1, start=0.5, duration=1).shape
             (1, 16000)
         """
-        from bale.values.audio_decoder import decode_audio  # Imported late, to keep `import bale` fast.
+        from bale.values.audio.decoder import decode_audio  # Imported late, to keep `import bale` fast.
 
         samples = decode_audio(self, rate, channels, start, duration, dtype, max_samples)
         if samples is None:

@@ -9,7 +9,7 @@ import zlib
 from typing import NamedTuple
 
 from bale.errors import CorruptError
-from bale.values.audio_source import cut_off
+from bale.values.audio.source import cut_off
 from bale.values.media import Media
 
 _HEADER = struct.Struct("<4sxBqIIIB")

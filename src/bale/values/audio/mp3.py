@@ -17,7 +17,7 @@ import numpy as np
 from bale.aliases import Array, Int64s
 from bale.errors import CorruptError
 from bale.runtime.extras import require
-from bale.values.audio_source import END, AudioSource, check_samples, cut_off, skip_id3
+from bale.values.audio.source import END, AudioSource, check_samples, cut_off, skip_id3
 from bale.values.image_files import translate_decoder_errors
 from bale.values.media import Media
 

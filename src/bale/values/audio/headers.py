@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from bale.errors import CorruptError
-from bale.values.audio_source import cut_off
+from bale.values.audio.source import cut_off
 from bale.values.media import Media
 
 ByteOrder = Literal["little", "big"]

@@ -10,11 +10,11 @@ import numpy as np
 
 from bale.aliases import Array
 from bale.runtime.extras import require
-from bale.values import audio_headers
-from bale.values.audio_ffmpeg import FFmpegSource
-from bale.values.audio_lossless import SoundFileSource, WavSource
-from bale.values.audio_mp3 import Mp3Source
-from bale.values.audio_source import END, AudioSource, check_samples, to_float
+from bale.values.audio import headers
+from bale.values.audio.ffmpeg_source import FFmpegSource
+from bale.values.audio.lossless import SoundFileSource, WavSource
+from bale.values.audio.mp3 import Mp3Source
+from bale.values.audio.source import END, AudioSource, check_samples, to_float
 from bale.values.ffmpeg import open_container
 from bale.values.image_files import translate_decoder_errors
 from bale.values.media import Media
@@ -34,13 +34,13 @@ def open_audio(media: Media) -> Iterator[AudioSource | None]:
     format, uses_soundfile = media.format, False
     # A failed read of a lazy value is no fault of the file, so these parts run outside `translate_decoder_errors`.
     if format in ("wav", "w64"):
-        header = audio_headers.read_wav_header(media)
+        header = headers.read_wav_header(media)
         if WavSource.can_read(header):
             yield WavSource(media, header)
             return
-        uses_soundfile = header.encoding in (audio_headers.WAV_A_LAW, audio_headers.WAV_MU_LAW)
+        uses_soundfile = header.encoding in (headers.WAV_A_LAW, headers.WAV_MU_LAW)
     elif format in _SOUNDFILE_FORMATS:
-        audio_headers.check_whole(media, format)
+        headers.check_whole(media, format)
         uses_soundfile = True
     elif format == "mp3" and (mp3 := getattr(media, "_mp3", None) or Mp3Source.open(media)):
         media._mp3 = mp3  # type: ignore[attr-defined]

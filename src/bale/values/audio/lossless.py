@@ -8,8 +8,8 @@ from bale.aliases import Array
 from bale.errors import CorruptError
 from bale.io.seekable import SeekableReader
 from bale.runtime.extras import require
-from bale.values.audio_headers import WAV_FLOATS, WAV_INTEGERS, WavHeader
-from bale.values.audio_source import END, AudioSource, check_samples
+from bale.values.audio.headers import WAV_FLOATS, WAV_INTEGERS, WavHeader
+from bale.values.audio.source import END, AudioSource, check_samples
 from bale.values.media import Media
 
 # The dtype for each encoding and number of bytes. Three bytes become the upper bytes of an int32.
