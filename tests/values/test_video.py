@@ -7,6 +7,7 @@ import pickle
 import struct
 from fractions import Fraction
 from pathlib import Path
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -52,6 +53,12 @@ def without_first_packets(data, count):
     return file.getvalue()
 
 
+def encoded_av1():
+    # The encoder reads its log level once in each process, and a test of LeRobot checks that it stays quiet.
+    with patch.dict(os.environ, SVT_LOG="1"):
+        return encoded(codec="libsvtav1", options={"g": "8", "preset": "12"})
+
+
 KINDS = {
     "B-frames": encoded,
     "no B-frames": lambda: encoded(options={"g": "7", "bf": "0"}),
@@ -68,7 +75,7 @@ KINDS = {
     "NTSC": lambda: encoded(rate=Fraction(30000, 1001)),
     "HEVC": lambda: encoded(codec="libx265", options={"x265-params": X265}),
     "HEVC layers": lambda: encoded(codec="libx265", options={"x265-params": f"{X265}:temporal-layers=3"}),
-    "AV1": lambda: encoded(codec="libsvtav1", options={"g": "8", "preset": "12"}),
+    "AV1": encoded_av1,
     "MPEG-4": lambda: encoded(codec="mpeg4", options={"g": "9", "bf": "2"}),
     "Motion JPEG": lambda: encoded("mov", "mjpeg", {}, pix_fmt="yuvj420p"),
     "Matroska": lambda: encoded("matroska", rate=30),
