@@ -127,16 +127,21 @@ def test_no_changed_byte_of_a_parquet_footer_ends_the_process():
     "work",
     [
         "bale.verify(paths)",
-        "list(bale.open(paths, fields=[]).batches(999))",
+        "[started() for _ in bale.open(paths, fields=[]).batches(999)]",
         "bale.convert(paths, 'y.jsonl', workers=2)",
     ],
 )
 def test_ctrl_c_stops_a_long_call(work):
     bale.write("x.bale", ({"id": i} for i in range(300_000)))
-    signal_later = "threading.Timer(1, print, [], dict(flush=True)).start()"
-    # A shell's background jobs start with the signal ignored.
-    listen = "signal.signal(signal.SIGINT, signal.default_int_handler)"
-    code = f"import bale, signal, threading; paths = ['x.bale'] * 20_000; {listen}; {signal_later}; {work}"
+    code = f"""if True:
+        import bale, bale.runtime.progress, functools, signal
+        # A shell's background jobs start with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        started = functools.cache(lambda: print(flush=True))
+        bale.runtime.progress.Progress.advance = lambda *_: started()
+        paths = ['x.bale'] * 20_000
+        {work}
+    """
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
