@@ -1,4 +1,4 @@
-"""Programs whose results the first release fixed. tests/golden/release has what they gave there.
+"""Programs whose results a release fixed. tests/golden/release has what they gave there.
 
 To pin a later release, add programs and files under new names, and run this file with that release installed.
 """
@@ -101,6 +101,8 @@ JSON_LINES = [
     [1, {"nested": [True]}],
 ]
 
+SHARDED = [{"id": i, "text": f"record {i}"} for i in range(25)]
+
 
 def _record():
     results = FOLDER / "results.json"
@@ -115,6 +117,11 @@ def _record():
     ]:
         if not (FOLDER / name).exists():
             bale.write(FOLDER / name, records, **options)
+    for suffix in ("tfrecord", "jsonl"):
+        manifest = FOLDER / "manifest-1" / f"{suffix}.manifest"
+        if not manifest.exists():
+            bale.write(manifest.with_name(f"a.{suffix}"), SHARDED, shard_size=10)
+            bale.manifest(manifest.with_name(f"a.{suffix}"), manifest, schema="infer")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from bale.values.decode_images import decode_images
     from bale.writer.writer import Writer, write
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Audio",

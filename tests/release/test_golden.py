@@ -27,3 +27,9 @@ def test_a_program_gives_what_it_gave(name):
 def test_a_stored_file_opens_whole(name, records, metadata):
     dataset = bale.open(released.FOLDER / name)
     assert_same([list(dataset), dataset.metadata], [records, metadata])
+
+
+@pytest.mark.parametrize("suffix", ["tfrecord", "jsonl"])
+def test_a_stored_manifest_opens(suffix):
+    dataset = bale.open(released.FOLDER / "manifest-1" / f"{suffix}.manifest")
+    assert (len(dataset), dataset[17], list(dataset)) == (25, released.SHARDED[17], released.SHARDED)
