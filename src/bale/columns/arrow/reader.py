@@ -60,12 +60,13 @@ def _list_offsets(lists: Any) -> Int64s:
     return offsets - offsets[0]  # type: ignore[no-any-return]
 
 
-def arrow_to_spans(strings: Any) -> _core.Spans:
-    """Return the values of a string or binary array as spans of its data buffer, without copying them."""
+def arrow_to_spans(strings: Any, rows: Int64s | None = None) -> _core.Spans:
+    """Return the values of a string or binary array, or those in `rows`, as spans of its data buffer."""
     _, offsets, data = strings.buffers()
     dtype = np.dtype(np.int32 if strings.type in (pa.string(), pa.binary()) else np.int64)
     bounds = np.frombuffer(offsets, dtype, len(strings) + 1, strings.offset * dtype.itemsize).astype(np.int64)
-    return _core.Spans.over(data or b"", bounds[:-1], bounds[1:])
+    starts, ends = (bounds[:-1], bounds[1:]) if rows is None else (bounds[rows], bounds[rows + 1])
+    return _core.Spans.over(data or b"", starts, ends)
 
 
 def _combine_parts(count: int, parts: list[tuple[Int64s, Column]]) -> Column:
@@ -165,7 +166,13 @@ class ArrowReader:
         elif nulls == "both":
             is_none = self._none_masks.field(types.none_mask_name(path)).flatten()
             none_rows = none_rows[_to_numpy_mask(is_none)]
-        values = self._read_non_null(array.filter(is_valid), spec, path, field) if len(rows) else Nones(0)
+        values: Column
+        if not len(rows):
+            values = Nones(0)
+        elif array.type in types.TEXT_TYPES and field is None:
+            values = Strings(arrow_to_spans(array, rows), str)  # Filtering would copy the text.
+        else:
+            values = self._read_non_null(array.filter(is_valid), spec, path, field)
         return _combine_parts(count, [(rows, values), (none_rows, Nones(len(none_rows)))])
 
     def _read_non_null(self, array: Any, spec: Spec | None, path: FieldPath, field: Any) -> Column:
