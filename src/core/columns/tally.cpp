@@ -6,15 +6,28 @@
 namespace bale::columns {
 namespace {
 
-constexpr size_t kLargestTable = size_t{1} << 15, kFirstFew = 32;
+constexpr size_t kLargestTable = size_t{1} << 15, kFirstFew = 32, kPrefetchDistance = 16;
 
 }  // namespace
 
-Tally::Entry& Tally::find(const std::array<uint64_t, 2>& words) {
+size_t Tally::first_slot(const std::array<uint64_t, 2>& words) const {
   const uint64_t hash = (words[0] + std::rotl(words[1], 29)) * 0x9e3779b97f4a7c15;
-  for (size_t at = (hash >> 32) * entries_.size() >> 32;; at = (at + 1) & (entries_.size() - 1)) {
+  return (hash >> 32) * entries_.size() >> 32;
+}
+
+Tally::Entry& Tally::find(const std::array<uint64_t, 2>& words) {
+  for (size_t at = first_slot(words);; at = (at + 1) & (entries_.size() - 1)) {
     Entry& entry = entries_[at];
     if (!entry.count || (entry.words[0] == words[0] && entry.words[1] == words[1])) return entry;
+  }
+}
+
+void Tally::add(std::span<const String> strings) {
+  // With many columns, each one's table has left the cache since its last turn.
+  for (size_t at = 0; at < strings.size(); ++at) {
+    const String& later = strings[std::min(at + kPrefetchDistance, strings.size() - 1)];
+    prefetch(&entries_[first_slot({later.head(), later.tail()})]);
+    add(strings[at]);
   }
 }
 

@@ -20,7 +20,7 @@ class Tally {
     uint64_t missed;
   };
 
-  void add(const String& string);
+  void add(std::span<const String> strings);
 
   // A string that occurred once is left out, unless it was among the first few.
   std::vector<Common> commonest(size_t most) const;
@@ -39,6 +39,8 @@ class Tally {
     size_t place = 0;
   };
 
+  void add(const String& string);
+  size_t first_slot(const std::array<uint64_t, 2>& words) const;
   Entry& find(const std::array<uint64_t, 2>& words);
   void make_room();
 

@@ -182,7 +182,7 @@ nb::object unequal_rows(const Spans& spans, const Spans& others) {
 // Only one thread may use a tally.
 void add_to(columns::Tally& tally, const Spans& spans) {
   const ReleaseGilFor work(16 * spans.all.size());
-  for (const String& string : spans.all) tally.add(string);
+  tally.add(spans.all);
 }
 
 nb::list commonest(const columns::Tally& tally, size_t most) {
