@@ -2,7 +2,7 @@
 
 `open` returns a `Dataset` for a file, folder or URL in any supported format, a `Loader` turns a dataset into training
 batches, and `Writer`, `write` and `convert` store records. Importing bale loads only NumPy and the compiled core. Other
-libraries, and the parts of bale that reading does not need, are imported on first use.
+libraries, and most of bale itself, are imported on first use.
 """
 
 import importlib
@@ -12,8 +12,6 @@ from bale.columns.batches import collate
 from bale.columns.pad import pad
 from bale.columns.ragged import Ragged
 from bale.damage import Damage
-from bale.dataset.dataset import Dataset
-from bale.dataset.opening import open
 from bale.errors import (
     BaleError,
     CorruptError,
@@ -37,6 +35,8 @@ from bale.values.video import Video
 if TYPE_CHECKING:
     from bale.dataset.as_dataset import as_dataset
     from bale.dataset.combining import Mix, concat, mix, zip
+    from bale.dataset.dataset import Dataset
+    from bale.dataset.opening import open
     from bale.loader.budget import Budget
     from bale.loader.loader import Loader
     from bale.ops.build import build
@@ -100,9 +100,11 @@ __all__ = [
 
 install_fork_hooks()
 
-# These submodules and names are imported on first use, so that programs which only read start sooner.
+# These submodules and names are imported on first use, so that a program loads only the parts that it needs.
 _LAZY_SUBMODULES = ("dam", "docarray", "litdata", "rpc")
 _MODULE_OF = {
+    "Dataset": "dataset.dataset",
+    "open": "dataset.opening",
     "Writer": "writer.writer",
     "write": "writer.writer",
     "concat": "dataset.combining",
