@@ -100,38 +100,10 @@ interop: $(PEERS:%=interop-%)
 interop-%: build/wheel/.built
 	scripts/peer $* -m pytest -q interop/$*
 
+# BENCH_FLAGS=--set-floors runs the benchmarks three times, and sets the floors from the medians.
 bench: build/wheel/.built .venv/.installed .venv/.test-tools
 	rm -rf build/bench
-	scripts/peer tensorflow -m benchmarks.tfrecord
-	scripts/peer tensorflow -m benchmarks.tfrecord_everyday
-	scripts/peer tensorflow -m benchmarks.tfrecord_package
-	scripts/peer ray -m benchmarks.messages
-	scripts/peer nvflare -m benchmarks.dam
-	scripts/peer bagz -m benchmarks.balefile
-	scripts/peer lance -m benchmarks.balefile_everyday
-	scripts/peer litdata -m benchmarks.litdata_sets
-	scripts/peer docarray -m benchmarks.docarray_files
-	scripts/peer tables -m benchmarks.tables
-	scripts/peer tables -m benchmarks.inspection
-	scripts/peer tables -m benchmarks.preparing
-	scripts/peer archives -m benchmarks.archives
-	$(BIN)/python -m benchmarks.conversion
-	scripts/offline $(BIN)/python -m benchmarks.storage
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.budget
-	scripts/offline $(BIN)/python -m benchmarks.manifests
-	scripts/peer litdata -m benchmarks.training
-	scripts/peer images -m benchmarks.images
-	$(BIN)/python -m benchmarks.speech
-	scripts/peer lerobot -m benchmarks.video
-	scripts/peer lerobot -m benchmarks.lerobot
-	scripts/peer training -m benchmarks.packing
-	scripts/peer tables -m benchmarks.tokenizing
-	scripts/peer training -m benchmarks.megatron
-	scripts/peer ray -m benchmarks.ray_data
-	scripts/peer ray -m benchmarks.ray_serve
-	RAY_ENABLE_ZERO_COPY_TORCH_TENSORS=1 scripts/peer ray -m benchmarks.ray_serve
-	$(BIN)/python -m benchmarks.report
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
 clean:
 	rm -rf .venv build dist

@@ -10,7 +10,7 @@ from array_record.python.array_record_module import ArrayRecordReader, ArrayReco
 from streaming import LocalDataset, MDSWriter
 
 import bale
-from benchmarks import everyday
+from benchmarks import everyday, workloads
 from benchmarks.harness import Results, chosen, drain, memory_backed_folder, race
 
 
@@ -24,7 +24,7 @@ def tar(folder: Path, results: Results) -> None:
         "bale": lambda: drain(bale.open(path)),
         "webdataset": lambda: drain(webdataset.WebDataset(path, shardshuffle=False).decode()),
     }
-    results.ratio("WebDataset, record by record", "blobs with labels", race(jobs), "webdataset", 10)
+    results.ratio("WebDataset, record by record", "blobs with labels", race(jobs), "webdataset")
 
 
 def array_record(folder: Path, results: Results) -> None:
@@ -36,7 +36,7 @@ def array_record(folder: Path, results: Results) -> None:
     theirs, ours = ArrayRecordReader(path, "readahead_buffer_size:0"), bale.open(path, raw=True)
     assert ours.take(picks) == theirs.read(picks)
     times = race({"bale": lambda: ours.take(picks), "array-record": lambda: theirs.read(picks)})
-    results.ratio("ArrayRecord, at random", "documents", times, "array-record", 1.2)
+    results.ratio("ArrayRecord, at random", "documents", times, "array-record")
 
 
 def mds(case: str, records: list[dict[str, Any]], columns: dict[str, str], folder: Path, results: Results) -> None:
@@ -48,7 +48,7 @@ def mds(case: str, records: list[dict[str, Any]], columns: dict[str, str], folde
             drain(map(writer.write, records))
 
     writers = {"bale": lambda: bale.write(folder / "out", records, format="mds", columns=columns)}
-    results.ratio("MDS, writing", case, race(writers | {"Mosaic": write_theirs}, before=clear), "Mosaic", 3)
+    results.ratio("MDS, writing", case, race(writers | {"Mosaic": write_theirs}, before=clear), "Mosaic")
     clear(), write_theirs()
 
     # LocalDataset is their quickest reader, having no downloads to coordinate.
@@ -57,12 +57,12 @@ def mds(case: str, records: list[dict[str, Any]], columns: dict[str, str], folde
         drain(map(dataset.get_item, range(len(dataset))))
 
     times = race({"bale": lambda: drain(bale.open(folder / "out")), "Mosaic": read_theirs})
-    results.ratio("MDS, record by record", case, times, "Mosaic", 3)
+    results.ratio("MDS, record by record", case, times, "Mosaic")
 
 
 def clicks(folder: Path, results: Results) -> None:
     """MDS has no absent fields, so they get their defaults."""
-    workload = everyday.clicks()
+    workload = everyday.clicks(workloads.FEW_RECORDS)
     defaults = {name: "" if "site" in name else 0.0 for name in workload.schema}
     columns = {name: "str" if "site" in name else "float64" for name in defaults}
     records = [defaults | record for record in workload.records]
@@ -79,7 +79,7 @@ def tokens(folder: Path, results: Results) -> None:
 CASES = {measure.__name__: measure for measure in (tar, array_record, clicks, tokens)}
 
 if __name__ == "__main__":
-    results = Results("archives")
+    results = Results()
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             CASES[name](folder, results)

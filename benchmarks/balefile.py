@@ -15,8 +15,6 @@ import bale
 from benchmarks import workloads
 from benchmarks.harness import Results, chosen, drain, in_new_process, memory_backed_folder, race
 
-FLOORS = {"tabular": 1.5, "embeddings": 1.5, "images": 0.8}
-
 
 def write_peers(folder: Path, records: list[Any]) -> None:
     array_record = ArrayRecordWriter(str(folder / "data.array_record"), "group_size:1,uncompressed")
@@ -49,7 +47,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         "bale": lambda: drain(dataset[i] for i in order),
         "Bagz": lambda: drain(pickle.loads(bag[i]) for i in order),
     }
-    results.ratio(".bale, one at random", name, race(jobs), "Bagz", FLOORS.get(name))
+    results.ratio(".bale, one at random", name, race(jobs), "Bagz")
     jobs = {
         "bale": lambda: drain(map(dataset.take, groups)),
         "Bagz: batched": lambda: unpickled(bag.read_indices),
@@ -57,7 +55,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         "ArrayRecord": lambda: unpickled(array_record.read),
     }
     times = race(jobs)
-    results.ratio(".bale, 256 at random", name, times, "Bagz", 0.8 if name == "images" else None)
+    results.ratio(".bale, 256 at random", name, times, "Bagz")
     results.ratio(".bale, 256 at random", name, times, "ArrayRecord")
 
     schema = {key: bytes for key, value in records[0].items() if isinstance(value, bytes)}
@@ -66,7 +64,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         "bale": lambda: drain(bale.open(folder / "data.bale").batches(size)),
         "bale's TFRecord": lambda: drain(bale.open(folder / "data.tfrecord", schema=schema).batches(size)),
     }
-    results.ratio(".bale, batches", name, race(jobs), "bale's TFRecord", 1)
+    results.ratio(".bale, batches", name, race(jobs), "bale's TFRecord")
 
 
 def measure_scale(folder: Path, results: Results) -> None:
@@ -92,7 +90,7 @@ print((resident() - before) / len(dataset))"""
 
 
 def main() -> None:
-    results = Results("balefile")
+    results = Results()
     for name in chosen([*workloads.NAMES, "scale"]):
         with memory_backed_folder() as folder:
             measure_scale(folder, results) if name == "scale" else measure(name, folder, results)

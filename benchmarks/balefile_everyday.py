@@ -40,7 +40,7 @@ def measure(name: str, folder: Path, results: Results) -> None:
         }
     )
     for peer in ("Lance", "Parquet"):
-        results.ratio(".bale, everyday batches", name, times, peer, 1)
+        results.ratio(".bale, everyday batches", name, times, peer)
 
 
 def float_table() -> pa.Table:
@@ -71,11 +71,11 @@ def measure_selection(name: str, path: Path, results: Results) -> None:
         "bale": lambda: drain(bale.open(path, fields=fields).batches(8192)),
         "all fields": lambda: drain(bale.open(path).batches(8192)),
     }
-    results.ratio(".bale, 10 of 200 fields", name, race(jobs), "all fields", 1.5)
+    results.ratio(".bale, 10 of 200 fields", name, race(jobs), "all fields")
 
 
 if __name__ == "__main__":
-    results = Results("balefile_everyday")
+    results = Results()
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             measure(name, folder, results)

@@ -47,4 +47,4 @@ def measure(results: Results) -> None:
 
 
 if __name__ == "__main__":
-    measure(Results("budget"))
+    measure(Results())

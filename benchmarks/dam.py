@@ -17,13 +17,13 @@ def round_trip(module: Any, values: Any, method: str) -> Any:
 
 def main() -> None:
     array = np.random.default_rng(0).random(1_000_000)
-    numbers, results = array.tolist(), Results("dam")
-    for case, values, method, floor in (("lists", numbers, "decode", 4), ("arrays", array, "view", 20)):
+    numbers, results = array.tolist(), Results()
+    for case, values, method in (("lists", numbers, "decode"), ("arrays", array, "view")):
         jobs = {
             "bale": lambda values=values, method=method: round_trip(bale.dam, values, f"{method}_float_array"),
             "NVFlare": lambda: round_trip(nvflare, numbers, "decode_float_array"),
         }
-        results.ratio("DAM, a million doubles", case, race(jobs), "NVFlare", floor)
+        results.ratio("DAM, a million doubles", case, race(jobs), "NVFlare")
 
 
 if __name__ == "__main__":

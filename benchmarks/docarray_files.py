@@ -12,26 +12,25 @@ from benchmarks.harness import Results, drain, memory_backed_folder, race
 
 def measure(path: Path, records: list[Any], documents: Any, results: Results, detail: str = "") -> None:
     protocol = path.suffix[1:]
-    is_protobuf = protocol.startswith("protobuf")
     jobs = {"bale": lambda: bale.write(path, records), "docarray": lambda: documents.save_binary(str(path))}
     times = race(jobs, before=lambda: path.unlink(missing_ok=True))
-    results.ratio("DocArray, writing", protocol + detail, times, "docarray", 3 if is_protobuf else 1.5)
+    results.ratio("DocArray, writing", protocol + detail, times, "docarray")
 
     documents.save_binary(str(path))
     jobs = {"bale": lambda: [*iter(bale.open(path))], "docarray": lambda: DocumentArray.load_binary(str(path))}
     if not protocol.endswith("-array"):
         jobs["bale: streaming"] = lambda: drain(bale.open(path))
         jobs["docarray: streaming"] = lambda: drain(DocumentArray.load_binary(str(path), streaming=True))
-    results.ratio("DocArray, reading", protocol + detail, race(jobs), "docarray", 3 if is_protobuf else 0.5)
+    results.ratio("DocArray, reading", protocol + detail, race(jobs), "docarray")
     path.unlink()
 
 
 def main() -> None:
     records = [
         {"id": str(row["id"]), "text": row["text"].decode(), "embedding": row["embedding"], "tags": {"split": "train"}}
-        for row in workloads.records(workloads.columns("embeddings"))
+        for row in workloads.records(workloads.columns("embeddings"))[: workloads.FEW_RECORDS]
     ]
-    documents, results = DocumentArray(Document(**record) for record in records), Results("docarray")
+    documents, results = DocumentArray(Document(**record) for record in records), Results()
     with memory_backed_folder() as folder:
         for protocol in ("protobuf", "protobuf-array", "pickle", "pickle-array"):
             measure(folder / f"docs.{protocol}", records, documents, results)

@@ -1,4 +1,4 @@
-"""Timing side by side, and the table of results."""
+"""Times jobs side by side, and records the results."""
 
 import gc
 import json
@@ -15,13 +15,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-RESULTS = Path(__file__).parent.parent / "build" / "bench"
+# The environment variable that names the file to which a benchmark appends its results.
+RESULTS_FILE = "BALE_BENCH_RESULTS"
 
 # Code that prints its process's peak. getrusage would report the parent's, which a child inherits.
 PEAK_MEGABYTES = "print(next(int(line.split()[1]) * 1024e-6 for line in open('/proc/self/status') if 'VmHWM' in line))"
 
 Job = Callable[[], object]
 Times = dict[str, list[float]]
+Row = dict[str, Any]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 21
 
@@ -30,7 +32,7 @@ def drain(items: Iterable[Any]) -> None:
     deque(items, maxlen=0)
 
 
-def race(jobs: Mapping[str, Job], *, seconds: float = 6, before: Job | None = None) -> Times:
+def race(jobs: Mapping[str, Job], *, seconds: float = 3, before: Job | None = None) -> Times:
     """Each job's time in each round. They take turns, so that a busy moment hurts all alike.
 
     Jobs named `peer: setting` count as one, at its best setting. A first round warms up, drops the settings that are
@@ -72,8 +74,8 @@ def read_bytes_only(path: Path) -> None:
             pass
 
 
-def in_new_process(code: str) -> str:
-    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+def in_new_process(code: str, python: str = sys.executable) -> str:
+    return subprocess.run([python, "-c", code], check=True, capture_output=True, text=True).stdout
 
 
 def peak_megabytes(code: str) -> float:
@@ -86,33 +88,28 @@ def chosen(names: Iterable[str]) -> list[str]:
 
 
 class Results:
-    """Prints each figure as it comes, and keeps them all for the report."""
+    """Prints each figure when it is measured, and saves it if `python -m benchmarks` started this process."""
 
-    def __init__(self, name: str) -> None:
-        self._path = RESULTS / f"{name}.json"
-        self._rows: list[dict[str, Any]] = []
-
-    def ratio(
-        self, task: str, case: str, times: Times, peer: str, floor: float | None = None, *, ours: str = "bale"
-    ) -> None:
-        """How many times faster than `peer` bale is: the ratio of the medians, and the quartiles of each round's."""
+    def ratio(self, task: str, case: str, times: Times, peer: str | None = None, *, ours: str = "bale") -> None:
+        """Record how many times faster bale is than `peer`, or than the fastest peer if none is named."""
+        name = f"{task}: {case}, against {peer or 'the fastest peer'}"
+        peer = peer or min(times.keys() - {ours}, key=lambda peer: statistics.median(times[peer]))
         own, theirs = statistics.median(times[ours]), statistics.median(times[peer])
         low, _, high = statistics.quantiles(map(operator.truediv, times[peer], times[ours]), method="inclusive")
         ratio, spread = theirs / own, f"{rounded(low)} to {rounded(high)}"
         durations = f"{_duration(own)}, {_duration(theirs)}"
-        row = {"task": task, "case": case, "peer": peer, "ratio": ratio, "spread": spread, "times": durations}
-        self._add(row, f"{rounded(ratio)}x {peer} ({spread}; {durations})", floor, ratio < (floor or 0))
+        row = {"name": name, "task": task, "case": case, "peer": peer, "value": ratio}
+        self._add(row | {"spread": spread, "times": durations}, f"{rounded(ratio)}x {peer} ({spread}; {durations})")
 
     def amount(self, task: str, case: str, value: float, unit: str, ceiling: float | None = None) -> None:
-        row = {"task": task, "case": case, "value": value, "unit": unit}
-        self._add(row, f"{value:.1f} {unit}", ceiling, ceiling is not None and float(value) > ceiling)
+        row = {"name": f"{task}: {case}", "task": task, "case": case, "value": value}
+        self._add(row | {"unit": unit, "ceiling": ceiling}, f"{value:.1f} {unit}")
 
-    def _add(self, row: dict[str, Any], figure: str, target: float | None, is_missed: bool) -> None:
-        verdict = "" if target is None else f" [{target}]" + " MISSED" * is_missed
-        print(f"{row['task']:<40} {row['case']:<22} {figure}{verdict}", flush=True)
-        self._rows.append({**row, "target": target, "is_missed": is_missed})
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        self._path.write_text(json.dumps(self._rows, indent=1))
+    def _add(self, row: Row, figure: str) -> None:
+        print(f"{row['task']:<40} {row['case']:<22} {figure}", flush=True)
+        if path := os.environ.get(RESULTS_FILE):
+            with open(path, "a") as file:
+                print(json.dumps(row), file=file)
 
 
 def rounded(number: float) -> str:

@@ -23,7 +23,6 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Case(NamedTuple):
     images: int
     stored_size: tuple[int, int]
-    floor: float
     size: int = 224
     crop: str | None = "random"
     mode: str = "RGB"
@@ -31,13 +30,13 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "500 x 375": Case(1536, (375, 500), 2.5),
-    "1600 x 1200": Case(256, (1200, 1600), 2.2),
-    "centre crops": Case(768, (375, 500), 1, crop="center"),
-    "greyscale": Case(768, (375, 500), 1, mode="L"),
-    "PNG": Case(256, (375, 500), 1, format="PNG"),
-    "32 x 32": Case(8192, (32, 32), 1, size=32, crop=None),
-    "32 x 32, PNG": Case(8192, (32, 32), 1, size=32, crop=None, format="PNG"),
+    "500 x 375": Case(1536, (375, 500)),
+    "1600 x 1200": Case(256, (1200, 1600)),
+    "centre crops": Case(768, (375, 500), crop="center"),
+    "greyscale": Case(768, (375, 500), mode="L"),
+    "PNG": Case(256, (375, 500), format="PNG"),
+    "32 x 32": Case(8192, (32, 32), size=32, crop=None),
+    "32 x 32, PNG": Case(8192, (32, 32), size=32, crop=None, format="PNG"),
 }
 
 
@@ -141,10 +140,10 @@ def measure(name: str, results: Results) -> None:
             jobs |= {"DALI": dali_epoch(case, files), "tf.data": tensorflow_epoch(case, files)}
         times = race(jobs)
     for peer in list(times)[1:]:
-        results.ratio("Image batches", name, times, peer, case.floor if peer == "torchvision" else 1)
+        results.ratio("Image batches", name, times, peer)
 
 
 if __name__ == "__main__":
-    results = Results("images")
+    results = Results()
     for name in chosen(CASES):
         measure(name, results)

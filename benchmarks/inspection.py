@@ -23,7 +23,7 @@ def summarize(records: list[dict[str, Any]], path: Path, results: Results) -> No
     names = dict.fromkeys(name for record in records[:100] for name in record)
     pq.write_table(pa.table({name: [record.get(name) for record in records] for name in names}), path, 20_000)
     times = race({"bale": lambda: bale.stats(path), "DuckDB": lambda: duckdb.sql(f"summarize '{path}'").fetchall()})
-    results.ratio("stats of Parquet", "clicks", times, "DuckDB", 0.5)
+    results.ratio("stats of Parquet", "clicks", times, "DuckDB")
 
 
 def read_both(paths: tuple[Path, Path], schema: Any) -> None:
@@ -47,11 +47,11 @@ def measure(name: str, folder: Path, results: Results) -> None:
             read_both, paths, everyday.clicks(1).schema if name == "clicks" else None
         ),
     }
-    results.ratio("diff", f"{name}, Parquet and .{suffix}", race(jobs), "reading both", 0.67)
+    results.ratio("diff", f"{name}, Parquet and .{suffix}", race(jobs), "reading both")
 
 
 if __name__ == "__main__":
-    results = Results("inspection")
+    results = Results()
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             measure(name, folder, results)

@@ -74,11 +74,11 @@ def measure(name: str, results: Results) -> None:
         expected, found = dataset[7], transform(bale.collate([windows[7]]))
         for field in offsets:
             np.testing.assert_allclose(found[field].squeeze(), expected[field].squeeze(), atol=0.02)
-    results.ratio("LeRobot windows", name, times, "LeRobotDataset", 1.5)
+    results.ratio("LeRobot windows", name, times, "LeRobotDataset")
 
 
 if __name__ == "__main__":
     restart_with_lerobot("benchmarks.lerobot")
-    results = Results("lerobot")
+    results = Results()
     for name in chosen(CASES):
         measure(name, results)

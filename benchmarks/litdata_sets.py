@@ -17,9 +17,6 @@ import bale
 from benchmarks import workloads
 from benchmarks.harness import Results, Times, chosen, drain, memory_backed_folder, race
 
-WRITING_FLOORS = {"tabular": 3, "tokens": 2, "embeddings": 3}
-READING_FLOORS = {"tabular": 1.5, "tokens": 2, "embeddings": 3, "images": 0.9}
-
 
 def litdata_write(path: Path, records: list[Any]) -> None:
     path.mkdir()
@@ -75,13 +72,12 @@ def measure(name: str, results: Results) -> None:
         litdata.constants._PYARROW_AVAILABLE.available = has_arrow
         with memory_backed_folder() as folder:
             runs.append(race_every_job(records, workloads.BATCH_SIZE[name], folder))
-    floors = {"writing": WRITING_FLOORS.get(name), "record by record": READING_FLOORS[name]}
     for job in runs[0]:
         times = min((run[job] for run in runs), key=lambda times: statistics.median(times["litdata"]))
-        results.ratio(f"LitData, {job}", name, times, "litdata", floors.get(job))
+        results.ratio(f"LitData, {job}", name, times, "litdata")
 
 
 if __name__ == "__main__":
-    results = Results("litdata")
+    results = Results()
     for name in chosen(workloads.NAMES):
         measure(name, results)

@@ -38,7 +38,7 @@ def measure(base: str, shards: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    results = Results("manifests")
+    results = Results()
     for suffix in chosen(("tfrecord", "jsonl.gz")):
         with memory_backed_folder() as folder, web_server(folder) as server:
             for count in (2, 50, 50_000):

@@ -55,9 +55,9 @@ def measure(folder: Path, results: Results) -> None:
         }
         results.ratio("Megatron, writing", case, race(writers, seconds=2), "Megatron")
         readers = {"bale": partial(batches_with_bale, prefix), "Megatron": partial(batches_with_megatron, prefix)}
-        results.ratio("Megatron, shuffled batches", case, race(readers, seconds=3), "Megatron", 1)
+        results.ratio("Megatron, shuffled batches", case, race(readers), "Megatron")
 
 
 if __name__ == "__main__":
     with memory_backed_folder() as folder:
-        measure(folder, Results("megatron"))
+        measure(folder, Results())

@@ -29,20 +29,20 @@ def codec_of(serializer: Any) -> tuple[Callable, Callable]:
 
 
 def main() -> None:
-    results, values = Results("messages"), workloads.messages()
+    results, values = Results(), workloads.messages()
     ours = {"bale": codec_of(bale.rpc.RPCSerializer())}
     pickle = {"pickle 5": codec_of(RaySerializer("pickle"))}
 
     spec = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
     times = round_trips(values["small"], 20_000, {**ours, "Ray's msgpack": codec_of(RaySerializer("msgpack"))})
-    results.ratio("Message", "small", times, "Ray's msgpack", 0.8)
+    results.ratio("Message", "small", times, "Ray's msgpack")
     times = round_trips(values["small"], 20_000, {"bale": (bale.dumps, bale.loads), "msgspec": spec})
-    results.ratio("Message", "small", times, "msgspec", 0.9)
+    results.ratio("Message", "small", times, "msgspec")
 
-    results.ratio("Message", "embed", round_trips(values["embed"], 5000, ours | pickle), "pickle 5", 5)
+    results.ratio("Message", "embed", round_trips(values["embed"], 5000, ours | pickle), "pickle 5")
 
     times = round_trips(values["batch"], 10, {**ours, **pickle, "buffers": (bale.dump_buffers, bale.loads)})
-    results.ratio("Message", "batch", times, "pickle 5", 2)
+    results.ratio("Message", "batch", times, "pickle 5")
     results.ratio("Message, as buffers", "batch", times, "pickle 5", ours="buffers")
 
 

@@ -43,7 +43,7 @@ def measure(folder: Path, results: Results) -> None:
     drain(map(bale.write, paths, corpora))
     for method in ("concat", "fit"):
         jobs = {"bale": partial(with_bale, paths, method), "Grain": partial(with_grain, corpora, method)}
-        results.ratio("Mixing and packing", method, race(jobs), "Grain", 4)
+        results.ratio("Mixing and packing", method, race(jobs), "Grain")
 
     packed = bale.open(paths[0]).pack("tokens", LENGTH, method="fit")
     waste = 100 * (1 - lengths_of(8000, 0).sum() / (len(packed) * LENGTH))
@@ -57,4 +57,4 @@ def measure(folder: Path, results: Results) -> None:
 
 if __name__ == "__main__":
     with memory_backed_folder() as folder:
-        measure(folder, Results("packing"))
+        measure(folder, Results())

@@ -39,17 +39,17 @@ def measure(case: str, folder: Path, results: Results) -> None:
         "bale": lambda: bale.open(path).unique("key"),
         "datasets": lambda: datasets.Dataset.from_file(path).unique("key"),
     }
-    results.ratio("Preparing, unique", case, race(jobs, seconds=1), "datasets", 1)
+    results.ratio("Preparing, unique", case, race(jobs, seconds=1), "datasets")
     jobs = {
         "bale": lambda: bale.open(path).sort("key"),
         "datasets": lambda: datasets.Dataset.from_file(path).sort("key"),
     }
-    results.ratio("Preparing, sort", case, race(jobs, seconds=1), "datasets", 1)
+    results.ratio("Preparing, sort", case, race(jobs, seconds=1), "datasets")
 
 
 if __name__ == "__main__":
     datasets.disable_caching()
-    results = Results("preparing")
+    results = Results()
     for case in chosen(CASES):
         with memory_backed_folder() as folder:
             measure(case, folder, results)

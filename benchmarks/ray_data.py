@@ -16,4 +16,4 @@ if __name__ == "__main__":
             "bale": lambda: read(files).materialize(),
             "read_tfrecords": lambda: ray.data.read_tfrecords(files).materialize(),
         }
-        Results("ray").ratio("Ray Data, reading TFRecord", "embeddings / 5", race(jobs), "read_tfrecords")
+        Results().ratio("Ray Data, reading TFRecord", "embeddings / 5", race(jobs), "read_tfrecords")

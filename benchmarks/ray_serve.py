@@ -1,6 +1,5 @@
 """Torch tensors to a Ray Serve deployment and back, with and without `wrap`."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -24,16 +23,18 @@ def call(handle: Any, value: Any, wraps: bool) -> None:
         handle.remote(wrap(value) if wraps else value, wraps).result()
 
 
-if __name__ == "__main__":
+def measure(peer: str) -> None:
     ray.init(_node_ip_address="127.0.0.1", include_dashboard=False, logging_level="error")
     serve.start(proxy_location="Disabled")
     handle = serve.run(Echo.bind(), route_prefix=None)
-    is_shared = "RAY_ENABLE_ZERO_COPY_TORCH_TENSORS" in os.environ
-    results = Results("ray_serve_shared" if is_shared else "ray_serve")
+    results = Results()
     for name in ("embed", "batch"):
         message = workloads.messages()[name]
         value = {key: torch.from_numpy(item) if hasattr(item, "dtype") else item for key, item in message.items()}
-        peer = "Ray's read-only tensors" if is_shared else "Ray"
         times = race({"bale": partial(call, handle, value, True), peer: partial(call, handle, value, False)})
         results.ratio("Ray Serve, 20 calls with tensors", name, times, peer)
     serve.shutdown()
+
+
+if __name__ == "__main__":
+    measure("Ray")

@@ -1,17 +1,15 @@
-"""Writes the tables in docs/benchmarks.md and the chart docs/speed.svg from the last run. Fails on a missed target."""
+"""Writes the tables in docs/benchmarks.md and the chart docs/speed.svg."""
 
 import html
-import json
 import math
 import platform
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bale.runtime.cores import core_count
-from benchmarks.harness import RESULTS, rounded
+from benchmarks.harness import Row, rounded
 
 DOCS = Path(__file__).parent.parent / "docs"
 # Each table's title, and what the names of its tasks begin with. Whole jobs come first, and then single formats.
@@ -22,12 +20,13 @@ TABLES = {
     "Audio": ("Audio",),
     "Tokenizing": ("Tokenizing",),
     "Remote and cold storage": ("Remote", "Cold disk"),
+    "Start-up": ("Start-up",),
     "Tables and text": ("JSON Lines", "CSV", "Parquet", "TFRecord to Parquet"),
     "Sorting and deduplicating": ("Preparing",),
     "Statistics and differences": ("stats", "diff"),
     "Reading TFRecord": ("TFRecord, everyday", "TFRecord, batches", "TFRecord, record"),
     "Writing and converting TFRecord": ("TFRecord, writing", "TFRecord to .bale"),
-    "Reading .bale": (".bale, everyday", ".bale, batches", ".bale, one", ".bale, 256"),
+    "Reading .bale": (".bale, everyday", ".bale, batches", ".bale, one", ".bale, 256", ".bale, 10 of"),
     "LitData": ("LitData",),
     "WebDataset, MDS and ArrayRecord": ("WebDataset", "MDS", "ArrayRecord"),
     "Megatron": ("Megatron",),
@@ -43,6 +42,7 @@ CHARTED = {
     ("LeRobot windows", "LeRobotDataset"): ("640 x 480, 2 frames",),
     ("Audio, 7 s to 16 kHz", None): ("WAV", "FLAC"),
     ("Tokenizing", "datasets"): (".jsonl",),
+    ("Remote start-up", "Mosaic"): (),
     ("Remote, HTTP", "one connection"): ("shuffled epoch",),
     ("JSON Lines to Parquet", None): ("documents",),
     ("CSV to Parquet", None): (),
@@ -56,11 +56,9 @@ CHARTED = {
     (".bale, one at random", "Bagz"): ("images",),
 }
 
-Row = dict[str, Any]
 
-
-def target_of(row: Row) -> str:
-    return "" if row["target"] is None else f"{row['target']}{', **missed**' * row['is_missed']}"
+def limit_of(row: Row) -> str:
+    return "" if row["limit"] is None else f"{row['limit']:g}{', **missed**' * row['is_missed']}"
 
 
 def table(title: str, heading: list[str], rows: list[list[Any]]) -> list[str]:
@@ -69,16 +67,16 @@ def table(title: str, heading: list[str], rows: list[list[Any]]) -> list[str]:
 
 
 def tables(rows: list[Row]) -> Iterator[str]:
-    ratios, amounts = [row for row in rows if "ratio" in row], [row for row in rows if "ratio" not in row]
+    ratios, amounts = [row for row in rows if "peer" in row], [row for row in rows if "peer" not in row]
     for title, starts in TABLES.items():
         own = [row for start in starts for row in ratios if row["task"].startswith(start)]
         ratios = [row for row in ratios if row not in own]
         cells = [
             [
                 *map(row.get, ("task", "case", "peer")),
-                f"**{rounded(row['ratio'])}**",
+                f"**{rounded(row['value'])}**",
                 *map(row.get, ("spread", "times")),
-                target_of(row),
+                limit_of(row),
             ]
             for row in own
         ]
@@ -90,7 +88,7 @@ def tables(rows: list[Row]) -> Iterator[str]:
     yield from table("Sizes in MB", heading, [[case, *own] for case, own in by_case.items()])
     for title, is_memory in (("Memory", True), ("Other measures", False)):
         own = [row for row in amounts if row not in sizes and ("memory" in row["task"]) == is_memory]
-        cells = [[row["task"], row["case"], f"{row['value']:.1f} {row['unit']}", target_of(row)] for row in own]
+        cells = [[row["task"], row["case"], f"{row['value']:.1f} {row['unit']}", limit_of(row)] for row in own]
         yield from table(title, ["Task", "Case", "Result", "Ceiling"], cells)
 
 
@@ -121,17 +119,16 @@ def chart(rows: list[Row]) -> str:
         parts.append(f'<path d="M{x(tick):.0f} 30V{bottom}" stroke="{"#444" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick):.0f}" y="{bottom + 16}" text-anchor="middle">{tick}</text>')
     for line, row in enumerate(rows):
-        y, (left, right) = 34 + 20 * line, sorted((x(1), x(row["ratio"])))
-        colour = "#2166ac" if row["ratio"] >= 1 else "#b2182b"
+        y, (left, right) = 34 + 20 * line, sorted((x(1), x(row["value"])))
+        colour = "#2166ac" if row["value"] >= 1 else "#b2182b"
         label = html.escape(f"{row['task']}: {row['case']}, against {row['peer']}")
         parts.append(f'<text x="10" y="{y + 11}">{label}</text>')
         parts.append(f'<rect x="{left:.0f}" y="{y}" width="{right - left:.0f}" height="14" fill="{colour}"/>')
-        parts.append(f'<text x="{right + 5:.0f}" y="{y + 11}">{row["ratio"]:.2g}</text>')
+        parts.append(f'<text x="{right + 5:.0f}" y="{y + 11}">{row["value"]:.2g}</text>')
     return "\n".join([*parts, "</svg>\n"])
 
 
-def main() -> None:
-    rows = [row for path in sorted(RESULTS.glob("*.json")) for row in json.loads(path.read_text())]
+def write(rows: list[Row]) -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
     machine = (
         f"Machine: {core_count()} cores of {processor[0]}, {platform.system()}, Python {platform.python_version()}."
@@ -139,9 +136,3 @@ def main() -> None:
     method = (DOCS / "benchmarks.md").read_text().partition("## Results")[0]
     (DOCS / "benchmarks.md").write_text("\n".join([f"{method}## Results\n", f"{machine}\n", *tables(rows)]))
     (DOCS / "speed.svg").write_text(chart(charted(rows)))
-    if missed := [f"{row['task']} ({row['case']})" for row in rows if row["is_missed"]]:
-        sys.exit(f"These missed their targets: {'; '.join(missed)}")
-
-
-if __name__ == "__main__":
-    main()

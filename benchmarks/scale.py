@@ -28,7 +28,7 @@ def measure(path: Path, times: int) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    results = Results("scale")
+    results = Results()
     for name in chosen(FILES):
         with memory_backed_folder() as folder:
             small, large = measure(folder / name, 1), measure(folder / name, 10)

@@ -29,8 +29,8 @@ def measure_clips(format: str, results: Results) -> None:
     def theirs() -> None:
         drain(soxr.resample(*soundfile.read(io.BytesIO(clip), dtype="float32"), RATE) for clip in clips)
 
-    times = race({"bale": ours, "soundfile and soxr": theirs}, seconds=3)
-    results.ratio("Audio, 7 s to 16 kHz", format, times, "soundfile and soxr", 0.9)
+    times = race({"bale": ours, "soundfile and soxr": theirs})
+    results.ratio("Audio, 7 s to 16 kHz", format, times, "soundfile and soxr")
 
 
 def measure_ranges(format: str, results: Results) -> None:
@@ -43,12 +43,12 @@ def measure_ranges(format: str, results: Results) -> None:
     def theirs() -> None:
         drain(soundfile.read(io.BytesIO(data), 3 * RATE, start * RATE, dtype="float32") for start in starts)
 
-    times = race({"bale": ours, "soundfile": theirs}, seconds=3)
-    results.ratio("Audio, 3 s of 5 minutes", format, times, "soundfile", 0.8)
+    times = race({"bale": ours, "soundfile": theirs})
+    results.ratio("Audio, 3 s of 5 minutes", format, times, "soundfile")
 
 
 if __name__ == "__main__":
-    results = Results("speech")
+    results = Results()
     for format in chosen(FORMATS):
         measure_clips(format, results)
         measure_ranges(format, results)

@@ -17,7 +17,7 @@ import numpy as np
 
 import bale
 from benchmarks import workloads
-from benchmarks.harness import RESULTS, Results, drain, memory_backed_folder, race
+from benchmarks.harness import Results, drain, memory_backed_folder, race
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from servers import Server, files_in
@@ -46,9 +46,9 @@ def remote(records: list[Any], folder: Path, results: Results) -> None:
     bale.write(folder / "bucket/many.tfrecord", records, shard_size=len(records) // 100)
     bale.write(folder / "bucket/own.bale", records, shard_size=len(records) // 10)
     cases = {
-        "one file": (in_order, "one.tfrecord", 6),
-        "100 shards": (in_order, "many@100.tfrecord", 6),
-        "shuffled epoch": (shuffled, "own@10.bale", 4),
+        "one file": (in_order, "one.tfrecord"),
+        "100 shards": (in_order, "many@100.tfrecord"),
+        "shuffled epoch": (shuffled, "own@10.bale"),
     }
     with slow_store(folder) as url:
 
@@ -56,13 +56,11 @@ def remote(records: list[Any], folder: Path, results: Results) -> None:
             with urllib.request.urlopen(f"{url}/bucket/one.tfrecord") as reply:
                 drain(iter(partial(reply.read, 1 << 20), b""))
 
-        for case, (read, name, floor) in cases.items():
+        for case, (read, name) in cases.items():
             over_s3 = partial(read, f"s3://bucket/{name}", anon=True, endpoint_url=url)
             times = race({"bale": partial(read, f"{url}/bucket/{name}"), "S3": over_s3, "one connection": download})
-            results.ratio("Remote, HTTP", case, times, "one connection", floor)
-            results.ratio(
-                "Remote, s3://", case, {"bale": times["S3"], "bale on HTTP": times["bale"]}, "bale on HTTP", 0.67
-            )
+            results.ratio("Remote, HTTP", case, times, "one connection")
+            results.ratio("Remote, s3://", case, {"bale": times["S3"], "bale on HTTP": times["bale"]}, "bale on HTTP")
 
 
 def cold(records: list[Any], folder: Path, shards: int, results: Results) -> None:
@@ -86,15 +84,15 @@ def cold(records: list[Any], folder: Path, shards: int, results: Results) -> Non
     peer = "32 threads of pread"
     jobs = {"bale": lambda: drain(islice(bale.Loader(bale.open(folder), 256, shuffle=True), 80)), peer: parallel_reads}
     results.ratio(
-        "Cold disk, shuffled", f"{shards} shards" if shards > 1 else "one file", race(jobs, before=evict), peer, 0.8
+        "Cold disk, shuffled", f"{shards} shards" if shards > 1 else "one file", race(jobs, before=evict), peer
     )
     drain(map(os.close, descriptors))
 
 
 if __name__ == "__main__":
-    results, records = Results("storage"), list(workloads.records(workloads.columns("embeddings", 2)))
+    results, records = Results(), list(workloads.records(workloads.columns("embeddings", 2)))
     with memory_backed_folder() as folder:
         remote(records, folder, results)
     for shards in (1, 20):
-        with tempfile.TemporaryDirectory(dir=RESULTS) as disk:
+        with tempfile.TemporaryDirectory(dir="build") as disk:
             cold(records, Path(disk), shards, results)

@@ -19,7 +19,7 @@ from benchmarks import everyday, workloads
 from benchmarks.harness import Results, chosen, drain, memory_backed_folder, peak_megabytes, race
 
 
-def text_to_parquet(task: str, name: str, source: Path, floor: float, results: Results) -> None:
+def text_to_parquet(task: str, name: str, source: Path, results: Results) -> None:
     dest, is_csv = source.with_name("out.parquet"), source.suffix == ".csv"
     scan = polars.scan_csv if is_csv else polars.scan_ndjson
     read = pyarrow.csv.read_csv if is_csv else pyarrow.json.read_json
@@ -30,7 +30,7 @@ def text_to_parquet(task: str, name: str, source: Path, floor: float, results: R
         "pyarrow": lambda: pq.write_table(read(source), dest),
     }
     times = race(jobs, before=lambda: dest.unlink(missing_ok=True))
-    results.ratio(task, name, times, min(times.keys() - {"bale"}, key=lambda peer: np.median(times[peer])), floor)
+    results.ratio(task, name, times)
 
     header, _, rows = source.read_bytes().partition(b"\n") if is_csv else (b"", b"", source.read_bytes())
     for copies in (1, 10):
@@ -50,8 +50,8 @@ def json_lines(name: str, folder: Path, results: Results) -> None:
             drain(map(orjson.loads, file))
 
     times = race({"bale": lambda: drain(bale.open(source)), "orjson": with_orjson})
-    results.ratio("JSON Lines, record by record", name, times, "orjson", 0.8)
-    text_to_parquet("JSON Lines to Parquet", name, source, 0.6, results)
+    results.ratio("JSON Lines, record by record", name, times, "orjson")
+    text_to_parquet("JSON Lines to Parquet", name, source, results)
 
 
 def delimited(name: str, folder: Path, results: Results) -> None:
@@ -60,7 +60,7 @@ def delimited(name: str, folder: Path, results: Results) -> None:
         writer = csv.DictWriter(file, [field for field in workload.schema if field != "seen"], extrasaction="ignore")
         writer.writeheader()
         writer.writerows(workload.records)
-    text_to_parquet("CSV to Parquet", name, source, 0.4, results)
+    text_to_parquet("CSV to Parquet", name, source, results)
 
 
 def _numpy_columns(batch: Any) -> list[Any]:
@@ -87,23 +87,23 @@ def parquet(name: str, folder: Path, results: Results) -> None:
         "bale": lambda: drain(bale.open(table).batches(size)),
         "pyarrow": lambda: drain(map(_numpy_columns, pq.ParquetFile(table).iter_batches(size))),
     }
-    results.ratio("Parquet, batches", name, race(jobs), "pyarrow", 0.9)
+    results.ratio("Parquet, batches", name, race(jobs), "pyarrow")
 
-    def against_rewriting(task: str, source: Path, format: str, floor: float) -> None:
+    def against_rewriting(task: str, source: Path, format: str) -> None:
         jobs = {
             "bale": lambda: bale.convert(source, out, format=format),
             "pyarrow rewriting": lambda: pq.write_table(pq.read_table(table), out),
         }
-        results.ratio(task, name, race(jobs, before=lambda: out.unlink(missing_ok=True)), "pyarrow rewriting", floor)
+        results.ratio(task, name, race(jobs, before=lambda: out.unlink(missing_ok=True)), "pyarrow rewriting")
 
-    against_rewriting("Parquet to TFRecord", table, "tfrecord", 0.8)
-    against_rewriting("TFRecord to Parquet", records, "parquet", 0.9)
+    against_rewriting("Parquet to TFRecord", table, "tfrecord")
+    against_rewriting("TFRecord to Parquet", records, "parquet")
 
 
 CASES = {"documents": json_lines, "chats": json_lines, "clicks": delimited, "tabular": parquet, "embeddings": parquet}
 
 if __name__ == "__main__":
-    results = Results("tables")
+    results = Results()
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             CASES[name](name, folder, results)

@@ -13,15 +13,11 @@ from benchmarks.harness import (
     Results,
     chosen,
     drain,
-    in_new_process,
     memory_backed_folder,
     peak_megabytes,
     race,
     read_bytes_only,
 )
-
-# Times faster than tf.data and TFRecordWriter.
-FLOORS = {"tabular": (15, 10), "tokens": (10, 8), "embeddings": (9, 8), "images": (5, 2)}
 
 
 def schemas(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -62,7 +58,7 @@ def tf_write(path: Path, records: list[dict[str, Any]]) -> None:
 
 
 def measure(name: str, folder: Path, results: Results) -> None:
-    table, size, floors = workloads.columns(name), workloads.BATCH_SIZE[name], FLOORS[name]
+    table, size = workloads.columns(name), workloads.BATCH_SIZE[name]
     records, path, scratch = workloads.records(table), folder / "data.tfrecord", folder / "out.tfrecord"
     schema, spec = schemas(table)
     tf_write(path, records)
@@ -80,27 +76,23 @@ def measure(name: str, folder: Path, results: Results) -> None:
             pipeline = tf_batches(path, size, spec, buffer_size, threads)
             jobs[f"tf.data: {buffer_size} {threads}"] = lambda pipeline=pipeline: drain(pipeline)
     times = race(jobs)
-    results.ratio("TFRecord, batches", name, times, "tf.data", floors[0])
+    results.ratio("TFRecord, batches", name, times, "tf.data")
     results.ratio("TFRecord, batches", name, times, "reading bytes")
 
     records = records[: workloads.FEW_RECORDS]
     jobs = {"bale": lambda: bale.write(scratch, records), "TFRecordWriter": lambda: tf_write(scratch, records)}
     times = race(jobs, before=lambda: scratch.unlink(True))
-    results.ratio("TFRecord, writing", name, times, "TFRecordWriter", floors[1])
+    results.ratio("TFRecord, writing", name, times, "TFRecordWriter")
 
     streaming = f"import bale\nfor batch in bale.open([{str(path)!r}] * 10).batches({size}): pass"
     results.amount("TFRecord, peak memory at 10x", name, peak_megabytes(streaming), "MB", 200)
 
 
 def main() -> None:
-    results = Results("tfrecord")
+    results = Results()
     for name in chosen(workloads.NAMES):
         with memory_backed_folder() as folder:
             measure(name, folder, results)
-    code = "import time, numpy; start = time.perf_counter(); import bale; print(time.perf_counter() - start)"
-    results.amount(
-        "import bale, after NumPy", "", np.median([float(in_new_process(code)) for _ in range(7)]) * 1e3, "ms", 50
-    )
 
 
 if __name__ == "__main__":

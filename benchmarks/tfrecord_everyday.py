@@ -21,18 +21,18 @@ def tensors() -> everyday.Workload:
     return everyday.Workload(records, schema, 256)
 
 
-# The workload, how it is written, and how many times faster than tf.data bale must be.
-CASES: dict[str, tuple[Callable[[], everyday.Workload], dict[str, Any], float]] = {
-    "clicks": (everyday.clicks, {}, 3),
-    "clicks, gzip": (everyday.clicks, {"compression": "gzip", "shard_size": 6250}, 2.5),
-    "clicks, shuffled keys": (everyday.clicks, {}, 3),
-    "numbers, shuffled keys": (everyday.numbers, {}, 3),
-    "sparse": (everyday.sparse, {}, 3),
-    "boxes": (everyday.boxes, {}, 3),
-    "words": (everyday.words, {}, 3),
-    "raw": (everyday.raw, {}, 3),
-    "tensors": (tensors, {}, 3),
-    "sequences": (everyday.sequences, {}, 2),
+# The workload, and the options with which it is written.
+CASES: dict[str, tuple[Callable[[], everyday.Workload], dict[str, Any]]] = {
+    "clicks": (everyday.clicks, {}),
+    "clicks, gzip": (everyday.clicks, {"compression": "gzip", "shard_size": 6250}),
+    "clicks, shuffled keys": (everyday.clicks, {}),
+    "numbers, shuffled keys": (everyday.numbers, {}),
+    "sparse": (everyday.sparse, {}),
+    "boxes": (everyday.boxes, {}),
+    "words": (everyday.words, {}),
+    "raw": (everyday.raw, {}),
+    "tensors": (tensors, {}),
+    "sequences": (everyday.sequences, {}),
 }
 
 
@@ -87,7 +87,7 @@ def shuffle_keys(path: Path) -> None:
 
 
 def measure(name: str, folder: Path, results: Results) -> None:
-    make, options, floor = CASES[name]
+    make, options = CASES[name]
     workload, path = make(), folder / "data.tfrecord"
     bale.write(path, workload.records, **options)
     if name.endswith("shuffled keys"):
@@ -101,14 +101,14 @@ def measure(name: str, folder: Path, results: Results) -> None:
         payloads = tf.data.TFRecordDataset(files, options.get("compression", "").upper(), 1 << 20, readers)
         pipeline = payloads.batch(size).map(tf_parser(workload.schema), num_parallel_calls=threads)
         jobs[f"tf.data: {threads}"] = lambda pipeline=pipeline: drain(pipeline.prefetch(2))
-    results.ratio("TFRecord, everyday batches", name, race(jobs), "tf.data", floor)
+    results.ratio("TFRecord, everyday batches", name, race(jobs), "tf.data")
     if name in ("clicks", "clicks, gzip"):
         streaming = f"import bale\nfor batch in bale.open([{str(path)!r}] * 10).batches({size}): pass"
         results.amount("TFRecord, peak memory at 10x", name, peak_megabytes(streaming), "MB", 200)
 
 
 if __name__ == "__main__":
-    results = Results("tfrecord_everyday")
+    results = Results()
     for name in chosen(CASES):
         with memory_backed_folder() as folder:
             measure(name, folder, results)

@@ -46,7 +46,7 @@ def measure(folder: Path, results: Results) -> None:
         arguments = folder / name, partial(tokenize, tokenizer), output
         jobs = {"bale": partial(with_bale, *arguments), "datasets": partial(with_datasets, *arguments)}
         times = race(jobs, before=partial(shutil.rmtree, output, ignore_errors=True))
-        results.ratio("Tokenizing", name.removeprefix("corpus"), times, "datasets", 0.95)
+        results.ratio("Tokenizing", name.removeprefix("corpus"), times, "datasets")
 
     peaks = []
     for copies in (3, 30):
@@ -60,4 +60,4 @@ if __name__ == "__main__":
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Both sides have a process for each core.
     datasets.disable_progress_bars()
     with memory_backed_folder() as folder:
-        measure(folder, Results("tokenizing"))
+        measure(folder, Results())

@@ -25,7 +25,7 @@ def measure_embeddings(folder: Path, results: Results) -> None:
         dataset = StreamingDataset(str(folder / "data.litdata"), shuffle=True)
         jobs[f"litdata: {workers}"] = partial(drain, StreamingDataLoader(dataset, batch_size=256, num_workers=workers))
     times = race(jobs)
-    results.ratio("Shuffled epoch, .bale", "embeddings", times, "litdata", 5)
+    results.ratio("Shuffled epoch, .bale", "embeddings", times, "litdata")
     results.ratio("Shuffled epoch, LitData", "embeddings", times, "litdata", ours="same files")
 
 
@@ -41,14 +41,14 @@ def epochs_in_torch(dataset: bale.Dataset, size: int) -> dict[str, Any]:
 def measure_transforms(folder: Path, results: Results) -> None:
     bale.write(folder / "small.bale", ({"x": np.full(64, i, np.float32), "y": i} for i in range(60_000)))
     dataset = bale.open(folder / "small.bale")
-    for option, floor in [("transform", 0.9), ("batch_transform", 3)]:
+    for option in ("transform", "batch_transform"):
         loader = bale.Loader(dataset, 256, shuffle=True, arrays="torch", **{option: double})
         times = race({"bale": partial(drain, loader), **epochs_in_torch(dataset.map(double), 256)})
-        results.ratio("Shuffled epoch, .bale", f"a {option}", times, "DataLoader", floor)
+        results.ratio("Shuffled epoch, .bale", f"a {option}", times, "DataLoader")
 
 
 if __name__ == "__main__":
-    results = Results("training")
+    results = Results()
     for measure in (measure_embeddings, measure_transforms):
         with memory_backed_folder() as folder:
             measure(folder, results)

@@ -75,7 +75,7 @@ def measure(name: str, results: Results) -> None:
                     assert abs(decode(clips[0]).numpy() - with_bale(clips[0]).astype(float)).mean() < 3
                     jobs[f"torchcodec: {seek_mode} {resizes} {threads}"] = partial(run, mapper, decode, clips)
         times = race(jobs)
-    results.ratio("Video clips", name, times, "torchcodec", 1.3)
+    results.ratio("Video clips", name, times, "torchcodec")
 
 
 def run(mapper: Any, decode: Any, clips: list[Clip]) -> None:
@@ -84,6 +84,6 @@ def run(mapper: Any, decode: Any, clips: list[Clip]) -> None:
 
 if __name__ == "__main__":
     restart_with_lerobot("benchmarks.video")
-    results = Results("video")
+    results = Results()
     for name in chosen(CASES):
         measure(name, results)

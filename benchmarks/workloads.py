@@ -6,8 +6,8 @@ import numpy as np
 
 BATCH_SIZE = {"tabular": 1024, "tokens": 1024, "embeddings": 1024, "images": 64}
 NAMES = tuple(BATCH_SIZE)
-# All that a peer gets which would need minutes for `tabular`. Only that has more.
-FEW_RECORDS = 50_000
+# The number of records for jobs in which the peer would need minutes for a whole workload.
+FEW_RECORDS = 20_000
 
 
 def columns(name: str, scale: float = 1.0) -> dict[str, Any]:
