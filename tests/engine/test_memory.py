@@ -76,6 +76,12 @@ def test_a_large_row_group_is_streamed(spilled, decoded):
     assert (spilled, decoded) == ([], [0])
 
 
+def test_a_single_scan_pauses_even_if_the_budget_is_smaller_than_its_buffers(spilled, decoded):
+    table("a.parquet", 1, 600, 100_000)
+    assert peak_while(bale.Loader(bale.open("a.parquet", memory="32MB"), 8, threads=0)) < 32 * MB
+    assert (spilled, decoded) == ([], [0])
+
+
 @pytest.mark.parametrize("name", ["a.parquet", "a.jsonl.gz", "a.tfrecord.gz"])
 def test_epochs_in_order_write_no_temporary_file(name, spilled):
     bale.write(name, ({"id": number, "text": "x" * 2000} for number in range(3000)), shard_size=1000)

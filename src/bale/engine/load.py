@@ -49,7 +49,8 @@ class MemoryBudget:
         self._limit = _SHARE_FOR_LOADS * memory
         self.scratch = Scratch(file_size=_SPILL_FILE_SIZE)
         self._lock = Lock()
-        self._held = 0.0
+        # All the bytes that are held, and those among them that are the buffers of paused scans.
+        self._held = self._paused = 0
         # The estimated sizes of the loads that were handed to the background and have not been read yet.
         self._expected: dict[Load, float] = {}
         self._expected_size = 0.0
@@ -75,9 +76,14 @@ class MemoryBudget:
             if left > size:
                 self._expected[load] = left - size
 
-    def charge(self, size: float) -> None:
+    def can_pause(self, size: int) -> bool:
+        """One scan may always pause, since finishing it would need the same buffers and a temporary file as well."""
+        return not self._paused or self.has_room(size)
+
+    def add_paused(self, size: int) -> None:
         with self._lock:
             self._held += size
+            self._paused += size
 
     def keep(self, part: _Part, last_step: int) -> None:
         with self._lock:
@@ -112,7 +118,7 @@ class Load:
         self._parts: list[_Part] = []
         # Where each part begins among the rows, and where the last one ends.
         self._bounds = [0]
-        self._paused_size = 0.0
+        self._paused_size = 0
         # An earlier load whose scan this one continues, and this load's own scan, with the index of its shard.
         self._previous: Load | None = None
         self._cursor: tuple[int, ScanCursor] | None = None
@@ -212,12 +218,12 @@ class Load:
     def read_up_to(self, row: int, context: Context) -> None:
         with self._lock:
             self.is_busy = True
-            self._budget.charge(-self._paused_size)
+            self._budget.add_paused(-self._paused_size)
             try:
-                pause = min(self.size, _PAUSED_SCAN_SIZE)
-                # If the budget has no room for a paused scan, it is better to finish it.
+                pause = int(min(self.size, _PAUSED_SCAN_SIZE))
+                # If the budget has no room for another paused scan, it is better to finish this one.
                 while not (self.is_complete or self._failure or self._budget.is_closed) and not (
-                    self._has_row(row) and self._budget.has_room(pause)
+                    self._has_row(row) and self._budget.can_pause(pause)
                 ):
                     self._read_part(context)
             except Exception as error:
@@ -225,7 +231,7 @@ class Load:
                 self._budget.stop_expecting(self)
             finally:
                 self._paused_size = 0 if self.is_complete or self._failure else pause
-                self._budget.charge(self._paused_size)
+                self._budget.add_paused(self._paused_size)
                 self.is_busy = False
 
     def prefetch(self, context: Context) -> None:
