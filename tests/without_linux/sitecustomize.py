@@ -32,7 +32,8 @@ def is_hidden(path, caller):
 
 
 def hide_folders(event, arguments):
-    if event in ("open", "os.listdir", "os.mkdir", "os.scandir") and is_hidden(arguments[0], sys._getframe(1)):
+    # There is no calling frame while the interpreter opens its script.
+    if event in ("open", "os.listdir", "os.mkdir", "os.scandir") and is_hidden(arguments[0], sys._getframe().f_back):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), arguments[0])
 
 
@@ -47,4 +48,6 @@ for module_name, pattern in LINUX_ONLY.items():
         if name in getattr(module, "__all__", ()):
             module.__all__.remove(name)
 os.access = access
+if sys.version_info >= (3, 13):
+    os.process_cpu_count = os.cpu_count  # As Python defines it where there is no sched_getaffinity.
 sys.addaudithook(hide_folders)
