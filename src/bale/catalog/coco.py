@@ -130,7 +130,7 @@ def _image_folder(file: str, document: _Document, images: list[str]) -> str:
         matches.update("/".join(parts[:-depth]) for depth in depths if "/".join(parts[-depth:]) in listed)
 
     def likelihood(folder: str) -> tuple[bool, bool, int, int]:
-        shared = len(posixpath.commonprefix([folder, file]))
+        shared = max(length for length in range(len(folder) + 1) if file.startswith(folder[:length]))
         return split_of_path(folder) == split_of_path(file), name_of(folder) in file, matches[folder], shared
 
     # The images of another split are never the right ones, even if they have the same names.

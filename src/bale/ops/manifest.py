@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
@@ -164,7 +164,9 @@ def _relative_names(paths: list[Path], dest: Path) -> tuple[Path, list[str], boo
             for name in names:
                 confinement / name
             return dest.parent, names, True
-    common = posixpath.commonprefix(texts).rpartition("/")[0]
+    # commonpath would turn the "//" of a URL into one slash.
+    levels = zip(*(text.split("/")[:-1] for text in (min(texts), max(texts))), strict=False)
+    common = "/".join(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], levels))
     if any(path.is_remote for path in paths) and ("://" not in common or "::" in common):
         raise ValueError("The shards of a manifest must all be local, or all lie in one bucket or on one server")
     folder = paths[0] if paths[0].is_remote else LocalPath(texts[0])

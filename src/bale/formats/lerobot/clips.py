@@ -165,7 +165,8 @@ def encoded_clip(images: list[Image], fps: float, codec: str) -> Clip:
     try:
         with av.open(file := io.BytesIO(), "w", format="mp4") as container:
             stream = container.add_stream(encoder, rate_of(fps), options)
-            stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+            settings = stream.codec_context
+            settings.width, settings.height, settings.pix_fmt = width, height, "yuv420p"
             for number, image in enumerate(images):
                 frame = av.VideoFrame.from_ndarray(image.decode("RGB"), "rgb24")
                 frame.pts = number
