@@ -89,7 +89,8 @@ def test_only_the_cores_io_folder_reads_files():
 def test_importing_bale_loads_no_library_but_numpy():
     code = "import sys, numpy; before = set(sys.modules); import bale; print(*set(sys.modules) - before)"
     loaded = {name.partition(".")[0] for name in run_python(code).stdout.split()}
-    assert loaded - importlib.import_module("sys").stdlib_module_names <= {"bale", "numpy"}
+    # Python 3.15 does not list this module of its own.
+    assert loaded - importlib.import_module("sys").stdlib_module_names <= {"bale", "numpy", "_missing_stdlib_info"}
 
 
 README = ROOT / "README.md"

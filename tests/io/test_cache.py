@@ -69,7 +69,8 @@ def test_processes_that_share_a_cache_download_each_shard_once():
 
 
 def size_of(folder):
-    return sum(path.stat().st_size for path in Path(folder).iterdir())
+    # Path.iterdir would call os.scandir, whose calls a test counts.
+    return sum(Path(folder, name).stat().st_size for name in os.listdir(folder))
 
 
 @pytest.mark.parametrize("cache_size", [10**9, 100_000], ids=["roomy", "full"])

@@ -41,7 +41,7 @@ def with_ffmpeg(format, codec, bit_rate=32_000, **options):
     with av.open(file := io.BytesIO(), "w", format=format, options=options) as container:
         # Without noise substitution, whose random numbers depend on where decoding began.
         stream = container.add_stream(codec, RATE, {"aac_pns": "0"} if codec == "aac" else {}, layout="mono")
-        stream.bit_rate = bit_rate
+        stream.codec_context.bit_rate = bit_rate
         frame = av.AudioFrame.from_ndarray(signal(), "fltp", "mono")
         frame.sample_rate, frame.pts = RATE, 0
         container.mux([*stream.encode(frame), *stream.encode()])
@@ -105,11 +105,17 @@ def test_a_range_is_a_slice_of_the_whole(name, capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("name", sorted(FILES.keys() - PADDED))
+@pytest.mark.parametrize("name", sorted(FILES.keys() - PADDED - {"mp3, constant"}))
 def test_the_samples_are_those_that_were_encoded(name):
     samples = bale.Audio(file_of(name)).decode(rate=RATE)
-    assert abs(samples.shape[1] - LENGTH) <= (50 if name == "mp3, constant" else 0)
-    assert np.abs(samples[0, :LENGTH] - signal()[0]).mean() < 0.025
+    assert samples.shape[1] == LENGTH
+    assert np.abs(samples[0] - signal()[0]).mean() < 0.025
+
+
+def test_an_mp3_file_is_trimmed_as_its_header_says():
+    # The delay that FFmpeg writes there depends on its version, so another decoder is the reference.
+    data = file_of("mp3, constant")
+    np.testing.assert_allclose(bale.Audio(data).decode()[0], soundfile.read(io.BytesIO(data))[0], atol=1e-3)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -156,7 +162,9 @@ def test_a_wav_whose_sizes_are_zero_decodes():
 def test_an_edit_list_trims_audio():
     data = file_of("m4a, edit list")
     offset = data.index(b"elst") + 12
-    trimmed = bale.Audio(data[:offset] + struct.pack(">Ii", 2500, 1024 + RATE) + data[offset + 8 :])
+    (ticks_per_second,) = struct.unpack_from(">I", data, data.index(b"mvhd") + 16)
+    edit = struct.pack(">Ii", 5 * ticks_per_second // 2, 1024 + RATE)
+    trimmed = bale.Audio(data[:offset] + edit + data[offset + 8 :])
     expected = bale.Audio(data).decode(start=1, duration=2.5)
     np.testing.assert_allclose(trimmed.decode(), expected, atol=1e-4)
     np.testing.assert_allclose(trimmed.decode(start=2), expected[:, 2 * RATE :], atol=1e-4)
