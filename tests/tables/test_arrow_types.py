@@ -239,3 +239,18 @@ def test_units_that_parquet_lacks_pass_the_check(name):
     columns |= {"day": pa.array([86_400_000, None], pa.date64()), "took": pa.array([1, None], pa.duration("s"))}
     bale.convert(saved_stream(pa.table(columns)), name, check=True)
     assert bale.open(name)[0]["clock"] == "01:02:03"
+
+
+@pytest.mark.parametrize("schema", [None, "stored"])
+@pytest.mark.parametrize(
+    "column",
+    [pa.array([{"b": 1, "Cuba": 1}]), pa.array([[{"b": 1, "Cuba": 1}]]), pa.array([0], pa.timestamp("s", "Cuba"))],
+    ids=["struct", "list of structs", "time zone"],
+)
+def test_a_name_in_a_type_that_is_not_utf_8_is_damage(column, schema):
+    table = pa.table({"a": column})
+    with pa.ipc.new_file("a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    Path("a.arrow").write_bytes(Path("a.arrow").read_bytes().replace(b"Cuba", b"\x97uba"))
+    with pytest.raises(bale.CorruptError, match=r"a\.arrow.*utf-8"):
+        list(bale.open("a.arrow", schema=schema))

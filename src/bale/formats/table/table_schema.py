@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bale.columns.arrow import array_encodings, hf_features, types
 from bale.columns.arrow.extensions import fields_with_extensions, list_extensions
@@ -29,6 +30,8 @@ class TableSchema:
         if len(set(self.names)) < len(self.names):
             repeated = next(name for name in self.names if len(arrow.get_all_field_indices(name)) > 1)
             raise FormatError(f"the table has two columns named {repeated!r:.100}")
+        # pyarrow decodes these only on access. Doing so now makes a damaged one fail where damage is reported.
+        _names_within(arrow.types)
         self.arrow, self.layout = hf_features.with_json_marks(arrow), layout
         extended = fields_with_extensions(self.arrow)
         self.reader = ArrowReader(options.arrays == "stored", options.allow_pickle, extension_fields=extended)
@@ -105,6 +108,22 @@ class BatchSchema:
         ours, theirs = self.table, other.table
         is_read_alike = ours is theirs or (ours.layout == theirs.layout and ours.extensions == theirs.extensions)
         return is_read_alike and self.arrow.equals(other.arrow)
+
+
+def _names_within(arrow_types: Iterable[Any]) -> list[str | None]:
+    """Return the names of the nested fields and the time zones in these types."""
+    names = []
+    for arrow_type in arrow_types:
+        if arrow_type.num_fields:
+            for child in map(arrow_type.field, range(arrow_type.num_fields)):
+                names += [child.name, *_names_within([child.type])]
+        elif isinstance(arrow_type, pa.TimestampType):
+            names.append(arrow_type.tz)
+        elif isinstance(arrow_type, pa.DictionaryType):
+            names += _names_within([arrow_type.value_type])
+        elif isinstance(arrow_type, pa.BaseExtensionType):
+            names += _names_within([arrow_type.storage_type])
+    return names
 
 
 def _positions(flags: Iterable[bool]) -> list[int]:
