@@ -30,7 +30,7 @@ class TableSchema:
         if len(set(self.names)) < len(self.names):
             repeated = next(name for name in self.names if len(arrow.get_all_field_indices(name)) > 1)
             raise FormatError(f"the table has two columns named {repeated!r:.100}")
-        # pyarrow decodes these only on access. Doing so now makes a damaged one fail where damage is reported.
+        # pyarrow decodes nested names lazily. Read them now, so that invalid UTF-8 is reported as a damaged file.
         _names_within(arrow.types)
         self.arrow, self.layout = hf_features.with_json_marks(arrow), layout
         extended = fields_with_extensions(self.arrow)
