@@ -18,7 +18,7 @@ from bale.errors import CorruptError, FormatError
 from bale.formats.base.shard import Contents
 from bale.io.confinement import Confinement
 from bale.io.paths import Path
-from bale.io.shard_names import media_kind, plain_suffix
+from bale.io.shard_names import common_prefix, media_kind, plain_suffix
 from bale.io.split_names import group_by_split, split_of_path
 
 _FIRST_KEY = re.compile(r'\s*\{.*?"(images|annotations|categories|licenses)"\s*:\s*\[\s*[\]{]', re.DOTALL)
@@ -130,7 +130,7 @@ def _image_folder(file: str, document: _Document, images: list[str]) -> str:
         matches.update("/".join(parts[:-depth]) for depth in depths if "/".join(parts[-depth:]) in listed)
 
     def likelihood(folder: str) -> tuple[bool, bool, int, int]:
-        shared = max(length for length in range(len(folder) + 1) if file.startswith(folder[:length]))
+        shared = len(common_prefix([folder, file]))
         return split_of_path(folder) == split_of_path(file), name_of(folder) in file, matches[folder], shared
 
     # The images of another split are never the right ones, even if they have the same names.

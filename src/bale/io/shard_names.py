@@ -152,6 +152,15 @@ def expand_set_name(name: str) -> list[str]:
     return [str(ShardName(match[1], number, total, match[3])) for number in range(total)]
 
 
+def common_prefix(names: list[str]) -> str:
+    """Return the text that all `names` begin with. Python 3.15 deprecates `os.path.commonprefix`, which does this."""
+    # No two names differ earlier than the first and the last in sorted order.
+    prefix, last = min(names), max(names)
+    while not last.startswith(prefix):
+        prefix = prefix[:-1]
+    return prefix
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Return a sort key that puts `part-2` before `part-10`."""
     parts = re.split(r"([0-9]+)", name)

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import takewhile
 from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
@@ -25,6 +24,7 @@ from bale.io.confinement import Confinement
 from bale.io.paths import LocalPath, Path
 from bale.io.remote import MAX_REQUESTS
 from bale.io.resolve import path_of_file, resolve_path
+from bale.io.shard_names import common_prefix
 from bale.runtime.cores import core_count
 from bale.runtime.executor import ordered_map
 from bale.runtime.progress import Progress
@@ -164,9 +164,7 @@ def _relative_names(paths: list[Path], dest: Path) -> tuple[Path, list[str], boo
             for name in names:
                 confinement / name
             return dest.parent, names, True
-    # commonpath would turn the "//" of a URL into one slash.
-    levels = zip(*(text.split("/")[:-1] for text in (min(texts), max(texts))), strict=False)
-    common = "/".join(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], levels))
+    common = common_prefix(texts).rpartition("/")[0]
     if any(path.is_remote for path in paths) and ("://" not in common or "::" in common):
         raise ValueError("The shards of a manifest must all be local, or all lie in one bucket or on one server")
     folder = paths[0] if paths[0].is_remote else LocalPath(texts[0])
